@@ -40,7 +40,8 @@ Timing read_timing(const Json& timing) {
           .least_copies = timing.at("least_copies"),
           .cold_bytes = timing.at("cold_mib").get<double>() * mebibyte,
           .most_bytes = timing.at("most_mib").get<double>() * mebibyte,
-          .steps = timing.at("steps")};
+          .steps = timing.at("steps"),
+          .checked_steps = timing.at("checked_steps")};
 }
 
 /// Names hold parentheses and ^, so a filter counts as plain text too, and need not be a valid expression.

@@ -41,6 +41,7 @@ struct Timing {
   double cold_bytes;  ///< The copies together are this large, so that no cache holds them.
   double most_bytes;  ///< Fewer calls are made where they would touch more than this.
   int steps;          ///< Of training, in one sample.
+  int checked_steps;  ///< Over which a compiled step must follow the eager one, and repeat.
 };
 
 /// One list of cases.json, and what goes with it.

@@ -16,11 +16,11 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Settings {
-  std::string suite, filter, cases, json, peer_from;
+  std::string suite, filter, cases, json, peer_from, first_call_of;
   std::string device = "best";
   std::string python = "python3";
-  std::vector<std::string> peer_modes = {"eager", "graph", "compiled"};
-  bool no_peer = false, each_kernel = false, kernels = false, explain = false, list = false;
+  std::vector<std::string> peer_modes;
+  bool no_peer = false, each_kernel = false, kernels = false, explain = false, first_call = false, list = false;
 };
 
 /// Gives nothing after --help.
@@ -35,15 +35,17 @@ std::optional<Settings> parse_arguments(int argc, char** argv) {
   app.add_flag("--list", settings.list, "Print the cases' names, and time nothing");
   app.add_flag("--kernels", settings.kernels, "Also list the kernels of each call or step");
   app.add_flag("--explain", settings.explain, "Also print each compiled step's plan, with the time of each call");
+  app.add_flag("--first-call", settings.first_call, "Also time each compiled step's first call, in fresh processes");
+  app.add_option("--first-call-of", settings.first_call_of)->group("");  // what those processes are told
   app.add_flag("--each-kernel", settings.each_kernel, "Also time each kernel that accepts a convolution or a product");
   app.add_flag("--no-peer", settings.no_peer, "Do not run PyTorch");
   app.add_option("--peer-from", settings.peer_from,
                  "Reuse the PyTorch times that an earlier --json took on this device")
       ->type_name("FILE");
-  app.add_option("--peer-modes", settings.peer_modes, "How PyTorch trains on a GPU, with commas; the fastest counts")
+  app.add_option("--peer-modes", settings.peer_modes,
+                 "How PyTorch trains on a GPU, with commas, where a case leaves it open; the fastest counts")
       ->delimiter(',')
-      ->check(CLI::IsMember({"eager", "graph", "compiled", "autotuned"}))
-      ->capture_default_str();
+      ->check(CLI::IsMember({"eager", "graph", "compiled", "autotuned"}));
   app.add_option("--python", settings.python, "The interpreter that has PyTorch")->capture_default_str();
   try {
     app.parse(argc, argv);
@@ -68,14 +70,18 @@ void show_progress(const std::string& text) {
   if (isatty(STDERR_FILENO) != 0) std::cerr << "\r\033[K" << text << std::flush;
 }
 
-Result measure(const Case& source, Device device, const Timing& timing, bool each_kernel, bool explains = false) {
+Result measure(const Case& source, Device device, const Timing& timing, const Settings& settings) {
   show_progress(source.name());
   Result result{source};
   try {
     if (source.text("workload").empty()) {
-      measure_kernel(result, device, timing, each_kernel);
+      measure_kernel(result, device, timing, settings.each_kernel);
     } else {
-      measure_training(result, device, timing, explains);
+      measure_training(result, device, timing, settings.explain);
+    }
+    if (settings.first_call && result.step) {
+      measure_first_calls(result, {fs::read_symlink("/proc/self/exe"), "train", "--cases", settings.cases, "--device",
+                                   to_string(device), "--first-call-of", source.name()});
     }
   } catch (const std::exception& error) {
     result.error = error.what();
@@ -86,28 +92,34 @@ Result measure(const Case& source, Device device, const Timing& timing, bool eac
 }
 
 /// Tells whether every check passed.
-bool run(const Settings& settings) {
+bool run(Settings settings) {
   const Device device = Device::parse(settings.device);
   const fs::path folder = find_bench_folder();
-  const std::string cases_path = settings.cases.empty() ? (folder / "cases.json").string() : settings.cases;
-  const Suite suite = read_suite(cases_path, settings.suite, device);
+  if (settings.cases.empty()) settings.cases = folder / "cases.json";
+  const Suite suite = read_suite(settings.cases, settings.suite, device);
+  if (!settings.first_call_of.empty()) {
+    const auto found = std::ranges::find(suite.cases, settings.first_call_of, &Case::name);
+    if (found == suite.cases.end()) throw Error("there is no case \"" + settings.first_call_of + '"');
+    std::cout << first_call_seconds(*found, device) << '\n';
+    return true;
+  }
   const std::vector<Case> cases = select_cases(suite.cases, settings.filter, device);
   if (settings.list) {
     for (const Case& one : cases) std::cout << one.name() << '\n';
     return true;
   }
-  PeerTimes known = settings.peer_from.empty() ? PeerTimes{} : read_peer_times(settings.peer_from, device_name(device));
+  PeerResults known =
+      settings.peer_from.empty() ? PeerResults{} : read_peer_results(settings.peer_from, device_name(device));
   if (!settings.json.empty() && !std::ofstream(settings.json, std::ios::app)) {
     throw Error("cannot write " + settings.json);
   }
 
   const StreamScope scope(Stream::create(device));  // the default stream cannot be captured
   const double peak = peak_flops(device) / 1e6;     // in a microsecond
-  std::vector<Result> results{measure(suite.streaming, device, suite.timing, false)};
+  std::vector<Result> results{measure(suite.streaming, device, suite.timing, {})};
   if (!results[0].is_timed()) throw Error("cannot measure the memory's bandwidth: " + results[0].error);
-  for (const Case& one : cases)
-    results.push_back(measure(one, device, suite.timing, settings.each_kernel, settings.explain));
-  for (Result& result : results) result.peer_modes_us = known[result.source.name()];
+  for (const Case& one : cases) results.push_back(measure(one, device, suite.timing, settings));
+  for (Result& result : results) result.peer = known[result.source.name()];
 
   if (!settings.no_peer) {
     if (!settings.json.empty()) Report(suite, device, peak, results).save(settings.json);  // in case of an interrupt

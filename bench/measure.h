@@ -13,4 +13,10 @@ void measure_kernel(Result& result, Device device, const Timing& timing, bool ea
 /// With `explains`, a compiled step also gives its plan, measured.
 void measure_training(Result& result, Device device, const Timing& timing, bool explains);
 
+/// Adds the first calls to the result of a compiled step. `command` prints `first_call_seconds` in a fresh process.
+void measure_first_calls(Result& result, const std::vector<std::string>& command);
+
+/// The first call of a compiled step, by the wall clock. The device, the model and the batch are ready before it.
+double first_call_seconds(const Case& source, Device device);
+
 }  // namespace bench

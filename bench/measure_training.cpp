@@ -1,8 +1,6 @@
-#include <algorithm>
 #include <cmath>
 
 #include "measure.h"
-#include "problems/problem.h"
 #include "timing.h"
 #include "workloads.h"
 
@@ -26,8 +24,8 @@ class Training {
 
   std::string explain() const { return compiled_ ? compiled_->explain({.measure = true}) : ""; }
 
-  std::vector<double> losses_of_steps(int count) {
-    std::vector<double> losses(count);
+  Losses losses_of_steps(size_t count) {
+    Losses losses(count);
     for (double& loss : losses) {
       step();
       loss = loss_.item<double>();
@@ -69,25 +67,34 @@ class Training {
   std::optional<Compiled<std::function<void()>>> compiled_;
 };
 
-/// The loss must start at chance or somewhat above, follow that of another eager run, and fall.
-void check_losses(const std::vector<double>& losses, const std::vector<double>& eager, double chance) {
-  expect_near("the loss", 0, losses.front(), 1.9 * chance, chance);
-  for (size_t i = 0; i < losses.size(); ++i) {
-    expect_near("the loss", static_cast<int64_t>(i), losses[i], eager[i], 0.02 * std::max(chance, eager[i]));
-  }
-  if (losses.back() > 0.98 * losses.front()) {
-    throw Error("the loss does not fall: from " + std::to_string(losses.front()) + " to " +
-                std::to_string(losses.back()));
-  }
+/// Nothing else is alive meanwhile, and nothing is subtracted from the peak, so what the libraries keep counts too.
+StepFigures run_compiled(const Case& source, Device device, const Losses& eager) {
+  reset_peak_memory(device);
+  Training training(source, device, true);
+  StepFigures step{training.losses_of_steps(eager.size()), eager, training.chance()};
+  step.peak_mib = static_cast<double>(memory_stats(device).peak_allocated_bytes) / (1 << 20);
+  return step;
 }
 
 }  // namespace
 
+double first_call_seconds(const Case& source, Device device) {
+  Training training(source, device, true);
+  return wall_clock_us([&] { training.step(); }, 1).front() / 1e6;
+}
+
 void measure_training(Result& result, Device device, const Timing& timing, bool explains) {
-  constexpr int checked_steps = 20;
-  const std::vector<double> eager = Training(result.source, device, false).losses_of_steps(checked_steps);
-  Training training(result.source, device, result.source.flag("compiled"));
-  check_losses(training.losses_of_steps(checked_steps), eager, training.chance());
+  const bool is_compiled = result.source.flag("compiled");
+  const int checked_steps = is_compiled ? timing.checked_steps : close_steps;
+  const Losses eager = Training(result.source, device, false).losses_of_steps(checked_steps);
+  std::optional<StepFigures> first_run;
+  if (is_compiled) first_run = run_compiled(result.source, device, eager);
+
+  Training training(result.source, device, is_compiled);
+  const Losses losses = training.losses_of_steps(checked_steps);
+  check_losses(losses, eager, training.chance());
+  check_repeat(first_run ? first_run->losses : eager, losses);
+  result.step = std::move(first_run);
   {
     const KernelLog log;
     training.step();

@@ -3,26 +3,17 @@
 #include <algorithm>
 #include <cmath>
 #include <fstream>
-#include <iomanip>
 #include <nlohmann/json.hpp>
 #include <span>
-#include <sstream>
+
+#include "step_report.h"
+#include "table.h"
 
 namespace bench {
 namespace {
 
-std::string fixed(double value, int decimals) {
-  std::ostringstream text;
-  text << std::fixed << std::setprecision(decimals) << value;
-  return text.str();
-}
-
 std::string microseconds(double us) { return fixed(us, us < 10 ? 2 : us < 1000 ? 1 : 0); }
 std::string percent(double share) { return fixed(100 * share, 0) + '%'; }
-
-void append(std::string& list, const char* separator, const std::string& item) {
-  list += list.empty() ? item : separator + item;
-}
 
 template <class T>
 Json or_null(const std::optional<T>& value) {
@@ -43,23 +34,6 @@ std::string kernel_names(const Result& result) {
 
 bool ran(const Result& result, const std::string& kernel) {
   return std::ranges::any_of(result.kernels, [&](const KernelLog::Entry& entry) { return entry.kernel == kernel; });
-}
-
-/// A row of two cells is a name and a message, which runs across the columns.
-void print_table(std::ostream& out, const std::vector<std::vector<std::string>>& rows) {
-  constexpr size_t last_number = 6;
-  std::vector<size_t> widths(rows.front().size());
-  for (const auto& row : rows) {
-    for (size_t i = 0; i < (row.size() == 2 ? 1 : row.size()); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  for (const auto& row : rows) {
-    std::string line;
-    for (size_t i = 0; i < row.size(); ++i) {
-      const std::string padding(widths[i] - std::min(widths[i], row[i].size()), ' ');
-      append(line, "  ", i >= 1 && i <= last_number ? padding + row[i] : row[i] + padding);
-    }
-    out << line.substr(0, line.find_last_not_of(' ') + 1) << '\n';
-  }
 }
 
 }  // namespace
@@ -149,8 +123,7 @@ void Report::print_means(std::ostream& out) const {
 void Report::print(std::ostream& out) const {
   out << device_name(device_) << ": streaming " << fixed(bytes_per_us_ / 1e3, 1) << " GB/s, f32 FMA peak "
       << fixed(operations_per_us_ / 1e3, 0) << " GFLOP/s\n";
-  std::vector<std::vector<std::string>> rows{
-      {"case", "us", "spread", "peer", "ratio", "floor", "share", "bar", "kernel"}};
+  Table rows{{"case", "us", "spread", "peer", "ratio", "floor", "share", "bar", "kernel"}};
   int met = 0, judged = 0, failed = 0;
   for (const Result& result : results_) {
     rows.push_back(cells(result));
@@ -159,10 +132,11 @@ void Report::print(std::ostream& out) const {
     judged += is_met ? 1 : 0;
     failed += result.is_timed() ? 0 : 1;
   }
-  print_table(out, rows);
+  print_table(out, rows, 6);
   print_means(out);
   if (judged > 0) out << met << " of " << judged << " cases meet their bars\n";
   if (failed > 0) out << failed << " of " << results_.size() << " cases FAILED\n";
+  print_steps(out, results_, device_);
 }
 
 void Report::print_kernels(std::ostream& out) const {
@@ -179,7 +153,7 @@ Json Report::json_line(const Result& result) const {
                {"peer_us", or_null(result.peer_us())},
                {"floor_us", floor_us(result)},
                {"device", device_name(device_)}};
-  if (!result.peer_modes_us.empty()) line["peer_modes_us"] = result.peer_modes_us;
+  if (!result.peer.modes_us.empty()) line["peer_modes_us"] = result.peer.modes_us;
   if (!result.is_timed()) {
     line["error"] = result.error;
     return line;
@@ -191,6 +165,7 @@ Json Report::json_line(const Result& result) const {
                {"bar", verdict.bar},
                {"bar_met", or_null(verdict.is_met)}});
   if (!result.kernel_us.empty()) line["kernel_us"] = result.kernel_us;
+  line.update(step_json(result, device_));
   return line;
 }
 

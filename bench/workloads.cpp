@@ -4,6 +4,7 @@
 
 #include "common/gpt.h"
 #include "common/models.h"
+#include "snake.h"
 
 namespace bench {
 namespace {
@@ -44,6 +45,43 @@ Workload resnet9(int64_t width, const Shape& shape, Device device) {
                     shape, device);
 }
 
+/// Three hidden layers, each of which `add_activation` ends.
+Workload perceptron(int64_t width, const std::function<void(nn::Sequential&)>& add_activation, const Shape& shape,
+                    Device device) {
+  nn::Sequential model;
+  for (const int64_t in : {shape[1], width, width}) {
+    model.append(nn::Linear(in, width));
+    add_activation(model);
+  }
+  model.append(nn::Linear(width, 10));
+  return classifier(std::move(model), {shape[1] * width, 2 * width * width, width * 10}, shape, device);
+}
+
+/// MobileNet's blocks: a 3x3 filter for each channel, and then a 1x1 one across them. Every other block halves the
+/// image's sides and doubles its channels.
+Workload depthwise(int64_t width, const Shape& shape, Device device) {
+  nn::Sequential model;
+  std::vector<int64_t> multiply_adds;
+  int64_t channels = shape[1], pixels = shape[2] * shape[3];
+  const auto add_conv = [&](int64_t out, int64_t filter, int64_t stride, int64_t groups) {
+    model.append(
+        nn::Conv2d(channels, out, filter, {.stride = stride, .padding = filter / 2, .groups = groups, .bias = false}));
+    model.append(nn::BatchNorm2d(out));
+    model.append(nn::ReLU());
+    pixels /= stride * stride;
+    multiply_adds.push_back(pixels * out * filter * filter * channels / groups);
+    channels = out;
+  };
+  add_conv(width, 3, 1, 1);
+  for (const int64_t stride : {1, 2, 1, 2, 1, 2}) {
+    add_conv(channels, 3, stride, channels);
+    add_conv(channels * stride, 1, 1, 1);
+  }
+  model.append(nn::Sequential{nn::AdaptiveAvgPool2d(1), nn::Flatten(), nn::Linear(channels, 10)});
+  multiply_adds.push_back(channels * 10);
+  return classifier(std::move(model), multiply_adds, shape, device);
+}
+
 Workload gpt(const example::GptOptions& sizes, const Shape& shape, Device device) {
   Workload workload = with_model(example::Gpt(sizes), device);
   workload.classes = example::Gpt::vocabulary;
@@ -67,6 +105,16 @@ Workload make_workload(const Case& source, Device device) {
   if (name == "resnet9") return resnet9(source.integer("width", 64), shape, device);
   if (name == "gpt" || name == "gpt-tiny") {
     return gpt({source.integer("layers"), source.integer("width"), source.integer("heads"), shape[1]}, shape, device);
+  }
+  if (name == "depthwise") return depthwise(source.integer("width"), shape, device);
+  if (name == "silu-norm") {
+    const int64_t width = source.integer("width");
+    const auto add = [&](nn::Sequential& model) { model.append(nn::Sequential{nn::LayerNorm(width), nn::SiLU()}); };
+    return perceptron(width, add, shape, device);
+  }
+  if (name == "custom-op") {
+    return perceptron(
+        source.integer("width"), [](nn::Sequential& model) { model.append(snake); }, shape, device);
   }
   throw Error("there is no workload \"" + name + '"');
 }

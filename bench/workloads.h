@@ -16,7 +16,7 @@ struct Workload {
   double operations = 0;  ///< Of the products in a training step.
 };
 
-/// The case's "workload" on a device: mlp, cnn, resnet9, gpt-tiny or gpt.
+/// The case's "workload" on a device: mlp, cnn, resnet9, gpt-tiny, gpt, silu-norm, depthwise or custom-op.
 Workload make_workload(const Case& source, Device device);
 
 }  // namespace bench

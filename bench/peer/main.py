@@ -1,6 +1,7 @@
 """The PyTorch side of `bench`, which sends the chosen cases of cases.json on stdin.
 
-It prints one line of JSON for each case, with the microseconds of a call in each mode that was tried.
+It prints one line of JSON for each case, with the microseconds of a call in each mode that was tried,
+and on a GPU the peak memory of a training step.
 """
 
 import importlib.util
@@ -30,10 +31,13 @@ def main() -> None:
     for case in request["cases"]:
         try:
             times = training.measure(case) if "workload" in case else torch_kernels.measure(case, device)
+            line = {"case": case["name"], "peer_modes_us": times}
+            if case.get("compiled") and device.type == "cuda":
+                line["peer_peak_mib"] = torch_train.eager_peak_mib(case, device)
         except Exception as error:  # the other cases are still worth having
             print(f"the peer failed on {case['name']}: {error!r:.500}", file=sys.stderr)
         else:
-            print(json.dumps({"case": case["name"], "peer_modes_us": times}), flush=True)
+            print(json.dumps(line), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """A whole training step in PyTorch: forward, loss, backward and AdamW, on a batch that is already on the device.
 
 Modes: eager; graph, the eager step as one CUDA graph; compiled, torch.compile and then the step as one CUDA graph;
-autotuned, the same with max-autotune, which takes minutes. The CPU runs eager only.
+autotuned, the same with max-autotune, which takes minutes. The CPU runs eager only. A case's "peer_modes" are its only
+ones; its "extra_peer_modes" join the usual ones, unless the command line chose others.
 """
 
+import gc
 from collections.abc import Callable
 
 import torch
@@ -13,6 +15,7 @@ from torch import Tensor, nn
 
 Layer = Callable[[Tensor], Tensor]
 VOCABULARY = 256
+USUAL_MODES = ["eager", "graph", "compiled"]
 
 
 def mlp() -> nn.Module:
@@ -41,6 +44,28 @@ def resnet9(channels: int, width: int) -> nn.Module:
     first = [conv_bn_relu(channels, width), conv_bn_relu(width, 2 * width), nn.MaxPool2d(2), Residual(2 * width)]
     middle = [conv_bn_relu(2 * width, 4 * width), nn.MaxPool2d(2), conv_bn_relu(4 * width, 8 * width), nn.MaxPool2d(2)]
     return nn.Sequential(*first, *middle, Residual(8 * width), nn.MaxPool2d(4), nn.Flatten(), nn.Linear(8 * width, 10))
+
+
+class Snake(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + x.sin().square()
+
+
+def perceptron(features: int, width: int, activation: Callable[[], nn.Module]) -> nn.Module:
+    hidden = [layer for size in (features, width, width) for layer in (nn.Linear(size, width), activation())]
+    return nn.Sequential(*hidden, nn.Linear(width, 10))
+
+
+def depthwise(channels: int, width: int) -> nn.Module:
+    def conv(c_in: int, c_out: int, size: int, stride: int = 1, groups: int = 1) -> list[nn.Module]:
+        layer = nn.Conv2d(c_in, c_out, size, stride, size // 2, groups=groups, bias=False)
+        return [layer, nn.BatchNorm2d(c_out), nn.ReLU()]
+
+    layers = conv(channels, width, 3)
+    for stride in (1, 2, 1, 2, 1, 2):
+        layers += conv(width, width, 3, stride, groups=width) + conv(width, width * stride, 1)
+        width *= stride
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 10))
 
 
 class Block(nn.Module):
@@ -81,11 +106,21 @@ def make_workload(case: Case, device: torch.device) -> tuple[nn.Module, Tensor, 
     if name in ("gpt", "gpt-tiny"):
         tokens, targets = torch.randint(VOCABULARY, [2, *shape], device=device)
         return Gpt(case["layers"], case["width"], case["heads"], shape[1]).to(device), tokens, targets.flatten()
-    model = resnet9(shape[1], case.get("width", 64)) if name == "resnet9" else {"mlp": mlp, "cnn": cnn}[name]()
-    return model.to(device), torch.randn(shape, device=device), torch.randint(10, shape[:1], device=device)
+    width = case.get("width", 64)
+    models: dict[str, Callable[[], nn.Module]] = {
+        "mlp": mlp,
+        "cnn": cnn,
+        "resnet9": lambda: resnet9(shape[1], width),
+        "silu-norm": lambda: perceptron(shape[1], width, lambda: nn.Sequential(nn.LayerNorm(width), nn.SiLU())),
+        "depthwise": lambda: depthwise(shape[1], width),
+        "custom-op": lambda: perceptron(shape[1], width, Snake),
+    }
+    return models[name]().to(device), torch.randn(shape, device=device), torch.randint(10, shape[:1], device=device)
 
 
 def make_step(case: Case, mode: str, device: torch.device) -> Work:
+    torch.backends.cudnn.allow_tf32 = True
+    torch.set_float32_matmul_precision("high")
     model, x, y = make_workload(case, device)
     in_bf16 = case.get("bf16", False) and device.type == "cuda"
     if x.dim() == 4:
@@ -111,12 +146,23 @@ def make_step(case: Case, mode: str, device: torch.device) -> Work:
 
 
 def step_us(case: Case, mode: str, device: torch.device) -> float:
-    torch.backends.cudnn.allow_tf32 = True
-    torch.set_float32_matmul_precision("high")
     step = make_step(case, mode, device)  # it owns the tensors that a graph uses
     run = step if mode == "eager" else capture(step, warm_up=step).replay
     steps = range(case["calls"])
     return wall_clock_us(lambda: [run() for _ in steps], case["replays"], device) / len(steps)
+
+
+def eager_peak_mib(case: Case, device: torch.device) -> float:
+    """The most that is allocated, from before the model is made to the end of some steps."""
+    make_step(case, "eager", device)()  # cuDNN's search takes far more than a step does, so it is left out
+    gc.collect()
+    torch._C._cuda_clearCublasWorkspaces()  # they count, as kiln's do
+    torch.cuda.reset_peak_memory_stats(device)
+    left_by_other_cases = torch.cuda.memory_allocated(device)
+    step = make_step(case, "eager", device)
+    for _ in range(3):
+        step()
+    return (torch.cuda.max_memory_allocated(device) - left_by_other_cases) / 2**20
 
 
 class Timer:
@@ -124,13 +170,18 @@ class Timer:
 
     def __init__(self, device: torch.device, modes: list[str]) -> None:
         self.device = device
-        self.modes = modes if device.type == "cuda" else ["eager"]
+        self.chosen_modes = modes
         self.known: dict[str, float] = {}
 
+    def modes(self, case: Case) -> list[str]:
+        """kiln's eager step meets only the eager one."""
+        if self.device.type != "cuda" or not case.get("compiled"):
+            return ["eager"]
+        return case.get("peer_modes") or self.chosen_modes or [*USUAL_MODES, *case.get("extra_peer_modes", [])]
+
     def measure(self, case: Case) -> dict[str, float]:
-        """kiln's compiled step meets every mode, and its eager step the eager one."""
         times = {}
-        for mode in self.modes if case.get("compiled") else ["eager"]:
+        for mode in self.modes(case):
             key = f"{case['workload']} {case['shape']} {mode}"
             if key not in self.known:
                 self.known[key] = step_us(case, mode, self.device)
