@@ -123,6 +123,10 @@ std::vector<Sample> samples_of(ShapeOf first, ShapeOf second, bool takes_bias = 
     samples.push_back({{randn(first(g), f64), randn(second(g), f64)}, ConvAttrs{g, g.groups == 2}});
     if (takes_bias && g.groups != 2) samples.back().inputs.push_back(randn({g.out_channels}, f64));
   }
+  const ConvGeometry g = geometry_for({1, 4, 2, 3}, {4, 4, 3, 2}, {.padding = {1, 0}});  // for the tensor cores
+  const auto channels_last = [&](const Shape& shape) { return detail::to_channels_last(randn(shape, f64)); };
+  samples.push_back({{channels_last(first(g)), channels_last(second(g))}, ConvAttrs{g, true, true}});
+  if (takes_bias) samples.back().inputs.push_back(randn({g.out_channels}, f64));
   return samples;
 }
 

@@ -1,4 +1,5 @@
 // The passes for convolutional networks: each rewrites what it should, and leaves the values as eager gives them.
+#include <kiln/detail/gpu.h>
 #include <kiln/kernel.h>
 
 #include <algorithm>
@@ -59,6 +60,26 @@ TEST_P(ConvPasses, ReluMovesAfterPoolingWithTiesAndNan) {
                   {channels_last ? to_channels_last(x) : x});
       EXPECT_TRUE(ops.starts_with(" max_pool2d ") && !has(ops, "max_pool2d_grad relu_grad")) << ops;
     }
+  }
+}
+
+TEST_P(ConvPasses, ConvolutionAppliesTheGradientOfTheReluBeforeIt) {
+  if (device().is_cuda() && detail::gpu::properties(device()).compute_capability < 80) GTEST_SKIP() << "no TF32";
+  set_allow_tf32(true);
+  const Net plain = [](const TensorList& in) { return TensorList{conv2d(relu(in[0]), in[1])}; };
+  const Net with_skip = [](const TensorList& in) {
+    const Tensor active = relu(in[0]);
+    return TensorList{conv2d(active, in[1], {}, {.padding = 1}) + active};
+  };
+  for (const int64_t filters : {32, 64}) {
+    const Tensor x = whole_numbers({3, 32, 10, 11}, on_device()),
+                 weight = whole_numbers({filters, 32, 3, 3}, on_device());
+    const TensorList leaves = {to_channels_last(x), to_channels_last(weight)};
+    const std::string ops = compare(plain, leaves);
+    EXPECT_TRUE(has(ops, "conv2d_input_relu_grad") && !has(ops, "relu_grad")) << ops;
+    EXPECT_FALSE(has(compare(plain, {x, weight}), "conv2d_input_relu_grad"));
+    if (filters != 32) continue;
+    EXPECT_FALSE(has(compare(with_skip, leaves), "conv2d_input_relu_grad"));
   }
 }
 

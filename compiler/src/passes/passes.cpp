@@ -14,6 +14,7 @@ constexpr void (*passes[])(Rewriter&) = {
     pool_before_relu,
     add_bias_in_pooling,
     sum_before_unpooling,
+    fold_relu_into_conv_grads,
     fold_relu_into_products,
     fold_bias_gradients,
     widen_products,

@@ -26,6 +26,8 @@ void pool_before_relu(Rewriter& rewriter);
 void add_bias_in_pooling(Rewriter& rewriter);
 /// Takes a sum over the images of a max pooling's gradient, such as a bias's gradient, from the pooled side.
 void sum_before_unpooling(Rewriter& rewriter);
+/// Folds a relu's gradient into the input gradient of the convolution after it, where the kernel can apply it.
+void fold_relu_into_conv_grads(Rewriter& rewriter);
 /// Folds a relu into the small `linear` before it, and a relu's gradient into the small product before it.
 void fold_relu_into_products(Rewriter& rewriter);
 /// Has the small product that gives a weight's gradient also sum the bias's.
