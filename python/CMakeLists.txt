@@ -1,0 +1,46 @@
+# The Python package, which the target kiln_python puts together in <build>/python/kiln.
+# This folder also builds on its own: against the library that KILN_LIBRARY names, or else an installed kiln.
+cmake_minimum_required(VERSION 3.25...4.1)
+
+if(NOT TARGET kiln::kiln)
+  project(kiln_python LANGUAGES CXX)
+  set(KILN_LIBRARY "" CACHE FILEPATH "A libkiln.so that was built from this source tree")
+  if(KILN_LIBRARY)
+    file(GLOB headers ${PROJECT_SOURCE_DIR}/../include ${PROJECT_SOURCE_DIR}/../*/include)
+    add_library(kiln::kiln SHARED IMPORTED)
+    set_target_properties(kiln::kiln PROPERTIES
+      IMPORTED_LOCATION ${KILN_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES "${headers}")
+  else()
+    find_package(kiln CONFIG REQUIRED)
+  endif()
+endif()
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m pybind11 --cmakedir
+  OUTPUT_VARIABLE pybind11_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(pybind11 2.12 CONFIG REQUIRED HINTS ${pybind11_hint})
+
+set(package ${PROJECT_BINARY_DIR}/python/kiln)
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+Python_add_library(kiln_python MODULE WITH_SOABI ${sources})
+target_link_libraries(kiln_python PRIVATE kiln::kiln pybind11::headers $<TARGET_NAME_IF_EXISTS:kiln_warnings>)
+target_compile_features(kiln_python PRIVATE cxx_std_20)
+target_compile_options(kiln_python PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>) # it is glue, and pybind11 is slow to optimise
+set_target_properties(kiln_python PROPERTIES
+  OUTPUT_NAME _kiln LIBRARY_OUTPUT_DIRECTORY $<1:${package}> CXX_VISIBILITY_PRESET hidden)
+
+file(GLOB_RECURSE scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/kiln kiln/*.py kiln/*.pyi kiln/py.typed)
+foreach(script IN LISTS scripts)
+  add_custom_command(OUTPUT ${package}/${script} DEPENDS kiln/${script}
+    COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/kiln/${script} ${package}/${script})
+endforeach()
+list(TRANSFORM scripts PREPEND ${package}/)
+add_custom_target(kiln_python_scripts DEPENDS ${scripts})
+add_dependencies(kiln_python kiln_python_scripts)
+
+if(SKBUILD) # In a wheel, the package's folder is also the prefix of kiln's own install.
+  get_target_property(soversion kiln SOVERSION)
+  set_target_properties(kiln PROPERTIES VERSION ${soversion}) # a wheel would turn each link into a copy
+  set_target_properties(kiln_python PROPERTIES INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
+  install(TARGETS kiln_python DESTINATION .)
+endif()

@@ -1,0 +1,98 @@
+"""Dtypes, devices, and the names that annotations use."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from . import _kiln
+
+
+class dtype(enum.Enum):
+    """The type of a tensor's elements. Wherever one is asked for, its name or a NumPy dtype will do."""
+
+    float64 = "f64"
+    float32 = "f32"
+    float16 = "f16"
+    bfloat16 = "bf16"
+    int64 = "i64"
+    int32 = "i32"
+    uint8 = "u8"
+    bool = "bool"
+
+    @classmethod
+    def _missing_(cls, value: object) -> dtype:
+        given: Any = {float: "float64", int: "int64"}.get(value, value) if isinstance(value, type) else value
+        name = given if isinstance(given, str) else np.dtype(given).name
+        if name not in cls.__members__:
+            raise TypeError(f"kiln has no dtype {name!r}, only {', '.join(cls.__members__)}")
+        return cls[name]
+
+    @property
+    def is_floating_point(self) -> _Bool:
+        """Whether this is float64, float32, float16 or bfloat16."""
+        return "float" in self.name
+
+    @property
+    def itemsize(self) -> int:
+        """Bytes in one element."""
+        return _kiln.size_of(self)
+
+    def __repr__(self) -> str:
+        return f"kiln.{self.name}"
+
+    __str__ = __repr__
+
+
+class device:
+    """Where a tensor lives: "cpu", "cuda", "cuda:N", or "best" for the first GPU if there is one.
+
+    Wherever a device is asked for, such a string will do. Naming a GPU that is not there is an error.
+    """
+
+    __slots__ = ("_name",)
+
+    def __init__(self, type: DeviceLike, index: int | None = None) -> None:
+        self._name = _full_name(str(type) if index is None else f"{type}:{index}")
+
+    @property
+    def type(self) -> str:
+        """Either "cpu" or "cuda"."""
+        return self._name.partition(":")[0]
+
+    @property
+    def index(self) -> int | None:
+        """The GPU's number, or None for the CPU."""
+        return None if self._name == "cpu" else int(self._name.partition(":")[2])
+
+    def hardware_name(self) -> str:
+        """The hardware's own name, such as "NVIDIA H100 80GB HBM3"."""
+        return _kiln.hardware_name(self)
+
+    def __eq__(self, other: object) -> bool:
+        return self._name == other._name if isinstance(other, device) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._name)
+
+    def __str__(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        return f"kiln.device({self._name!r})"
+
+
+@functools.cache
+def _full_name(name: str) -> str:
+    return _kiln.device_name(name)
+
+
+_Bool: TypeAlias = bool
+DTypeLike: TypeAlias = dtype | str | type | np.dtype[Any]
+DeviceLike: TypeAlias = device | str
+Ints: TypeAlias = int | Sequence[int]
+"""A shape, some dimensions, or a size along height and width."""

@@ -1,0 +1,75 @@
+#pragma once
+
+/// What every file of the extension includes: the conversions between kiln's values and Python's, and the GIL guards.
+/// The extension takes its arguments by position; names, defaults and docstrings are in the package's Python files.
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <optional>
+
+#include "gil.h"
+#include "kiln/ops.h"
+#include "kiln/tensor.h"
+
+namespace kiln::python {
+
+void bind_tensor(py::module_& module);
+void bind_ops(py::module_& module);
+void bind_nn(py::module_& module);
+void bind_optim(py::module_& module);
+void bind_compile(py::module_& module);
+void bind_check(py::module_& module);
+void bind_io(py::module_& module);
+void bind_dlpack(py::module_& module);
+
+/// The tensor inside a `kiln.Tensor`; null for any other object.
+const Tensor* tensor_in(py::handle object);
+
+/// Nothing if the object is of the wrong type; an exception if it is of the right type but has a bad value.
+template <class T>
+std::optional<T> from_python(py::handle object);
+template <class T>
+py::object to_python(const T& value);
+
+template <class T>
+struct Caster {
+  std::optional<T> value;
+
+  bool load(py::handle object, bool /*convert*/) { return (value = from_python<T>(object)).has_value(); }
+  static py::handle cast(const T& source, py::return_value_policy, py::handle) { return to_python(source).release(); }
+
+  template <class U>
+  using cast_op_type = py::detail::movable_cast_op_type<U>;
+  operator T*() { return &*value; }
+  operator T&() { return *value; }
+  operator T&&() && { return std::move(*value); }
+};
+
+}  // namespace kiln::python
+
+#define KILN_PYTHON_CASTER(Type, python_name)                                               \
+  template <>                                                                               \
+  std::optional<kiln::Type> kiln::python::from_python<kiln::Type>(pybind11::handle object); \
+  template <>                                                                               \
+  pybind11::object kiln::python::to_python<kiln::Type>(const kiln::Type& value);            \
+  template <>                                                                               \
+  struct pybind11::detail::type_caster<kiln::Type> : kiln::python::Caster<kiln::Type> {     \
+    static constexpr auto name = const_name(python_name);                                   \
+  }
+
+// Both ways. None is the undefined tensor, and handles of one tensor are one Python object.
+KILN_PYTHON_CASTER(Tensor, "Tensor");
+KILN_PYTHON_CASTER(Shape, "int | Sequence[int]");
+KILN_PYTHON_CASTER(DType, "dtype | str");
+KILN_PYTHON_CASTER(Device, "device | str");
+KILN_PYTHON_CASTER(Scalar, "float");
+KILN_PYTHON_CASTER(Size2d, "int | tuple[int, int]");
+
+// Only from Python. The enumerations come as their names.
+KILN_PYTHON_CASTER(Dims, "int | Sequence[int] | None");
+KILN_PYTHON_CASTER(Operand, "Tensor | float");
+KILN_PYTHON_CASTER(Padding, "int | tuple[int, int] | str");
+KILN_PYTHON_CASTER(Approximation, "str");
+KILN_PYTHON_CASTER(PadMode, "str");
+KILN_PYTHON_CASTER(Reduction, "str");

@@ -1,0 +1,151 @@
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+#include "bindings.h"
+#include "python_types.h"
+
+namespace kiln::python {
+namespace {
+
+std::optional<int64_t> integer_in(py::handle object) {
+  if (PyIndex_Check(object.ptr()) == 0) return {};
+  const int64_t value = PyLong_AsLongLong(object.ptr());
+  if (value == -1 && PyErr_Occurred() != nullptr) throw py::error_already_set();
+  return value;
+}
+
+// `names` are in the order of the enumeration.
+template <class Enum>
+std::optional<Enum> choice_in(py::handle object, const char* what, std::initializer_list<std::string_view> names) {
+  if (!py::isinstance<py::str>(object)) return {};
+  const auto given = object.cast<std::string>();
+  std::string known;
+  for (const std::string_view& name : names) {
+    if (name == given) return static_cast<Enum>(&name - names.begin());
+    known.append(known.empty() ? "'" : ", '").append(name).append("'");
+  }
+  throw Error(std::string(what) + " is '" + given + "' but must be one of " + known);
+}
+
+}  // namespace
+
+template <>
+std::optional<Shape> from_python(py::handle object) {
+  if (!py::isinstance<py::tuple>(object) && !py::isinstance<py::list>(object) && !PyRange_Check(object.ptr())) {
+    const auto size = integer_in(object);
+    return size ? std::optional(Shape{*size}) : std::nullopt;
+  }
+  Shape shape;
+  for (const py::handle item : object) {
+    const auto size = integer_in(item);
+    if (!size) return {};
+    shape.push_back(*size);
+  }
+  return shape;
+}
+
+template <>
+py::object to_python(const Shape& value) {
+  py::tuple sizes(value.rank());
+  for (int i = 0; i < value.rank(); ++i) sizes[i] = py::int_(value[i]);
+  return sizes;
+}
+
+template <>
+std::optional<Dims> from_python(py::handle object) {
+  if (object.is_none()) return Dims();
+  return from_python<Shape>(object);
+}
+
+template <>
+std::optional<DType> from_python(py::handle object) {
+  if (object.is_none()) return {};
+  int index = 0;
+  for (const py::handle dtype : py::reinterpret_borrow<py::tuple>(python_types.dtypes)) {
+    if (dtype.is(object)) return static_cast<DType>(index);
+    ++index;
+  }
+  return from_python<DType>(python_types.parse_dtype(object));
+}
+
+template <>
+py::object to_python(const DType& value) {
+  return py::reinterpret_borrow<py::tuple>(python_types.dtypes)[static_cast<size_t>(value)];
+}
+
+template <>
+std::optional<Device> from_python(py::handle object) {
+  if (!py::isinstance<py::str>(object) && !py::isinstance(object, python_types.device)) return {};
+  return Device::parse(std::string(py::str(object)));
+}
+
+template <>
+py::object to_python(const Device& value) {
+  return python_types.device(to_string(value));
+}
+
+template <>
+std::optional<Scalar> from_python(py::handle object) {
+  if (PyBool_Check(object.ptr())) return Scalar(object.ptr() == Py_True);
+  if (PyFloat_Check(object.ptr())) return Scalar(PyFloat_AsDouble(object.ptr()));
+  if (PyLong_Check(object.ptr())) return Scalar(*integer_in(object));
+
+  // NumPy's scalars, and tensors of rank 0 that have no gradient to lose.
+  const Tensor* tensor = tensor_in(object);
+  if (tensor != nullptr && tensor->requires_grad()) return {};
+  if (!py::getattr(object, "ndim", py::none()).equal(py::int_(0))) return {};
+  const py::object item = object.attr("item")();
+  return PyFloat_Check(item.ptr()) || PyLong_Check(item.ptr()) ? from_python<Scalar>(item) : std::nullopt;
+}
+
+template <>
+py::object to_python(const Scalar& value) {
+  if (value.dtype() == DType::boolean) return py::bool_(value.as<bool>());
+  if (value.dtype() == DType::i64) return py::int_(value.as<int64_t>());
+  return py::float_(value.as<double>());
+}
+
+template <>
+std::optional<Operand> from_python(py::handle object) {
+  if (const Tensor* tensor = tensor_in(object)) return *tensor;
+  return from_python<Scalar>(object);
+}
+
+template <>
+std::optional<Size2d> from_python(py::handle object) {
+  const auto sizes = from_python<Shape>(object);
+  if (!sizes) return {};
+  if (sizes->empty() || sizes->rank() > 2) {
+    throw Error("a size along height and width needs one number or two, but got " + std::string(py::repr(object)));
+  }
+  return Size2d((*sizes)[0], (*sizes)[-1]);
+}
+
+template <>
+py::object to_python(const Size2d& value) {
+  return to_python(Shape{value.height, value.width});
+}
+
+template <>
+std::optional<Padding> from_python(py::handle object) {
+  if (const auto same = choice_in<bool>(object, "padding", {"valid", "same"})) return *same ? Padding::same : 0;
+  return from_python<Size2d>(object);
+}
+
+template <>
+std::optional<Approximation> from_python(py::handle object) {
+  return choice_in<Approximation>(object, "approximate", {"none", "tanh"});
+}
+
+template <>
+std::optional<PadMode> from_python(py::handle object) {
+  return choice_in<PadMode>(object, "mode", {"constant", "reflect", "replicate", "circular"});
+}
+
+template <>
+std::optional<Reduction> from_python(py::handle object) {
+  return choice_in<Reduction>(object, "reduction", {"none", "mean", "sum"});
+}
+
+}  // namespace kiln::python

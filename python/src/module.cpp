@@ -1,0 +1,87 @@
+// The module, its errors, and the state of the process and the thread: modes, seeds, devices and memory.
+
+#include <new>
+#include <string>
+
+#include "bindings.h"
+#include "kiln/grad_mode.h"
+#include "kiln/memory.h"
+#include "kiln/random.h"
+#include "python_types.h"
+
+namespace kiln::python {
+namespace {
+
+void bind_errors(py::module_& module) {
+  const py::object error = py::register_exception<Error>(module, "Error", PyExc_RuntimeError);
+  error.doc() = "What kiln raises for a failure. The message names the op or file, what it expected and what it got.";
+  error.attr("__module__") = py::str("kiln");
+  const py::object out_of_memory = py::register_exception<OutOfMemory>(module, "OutOfMemory", error);
+  out_of_memory.doc() = "An allocation failed, even after the cache was released. The device stays usable.";
+  out_of_memory.attr("__module__") = py::str("kiln");
+}
+
+// Opens a scope and never closes it: a Python context manager puts the previous value back in the same way.
+template <class Scope, class Value>
+void set_mode(Value value) {
+  alignas(Scope) std::byte place[sizeof(Scope)];
+  new (place) Scope(value);
+}
+
+py::tuple memory_figures(Device device) {
+  const MemoryStats stats = memory_stats(device);
+  return py::make_tuple(stats.allocated_bytes, stats.reserved_bytes, stats.peak_allocated_bytes,
+                        stats.peak_reserved_bytes, stats.raw_allocations, stats.raw_frees);
+}
+
+void bind_state(py::module_& module) {
+  module.def("is_grad_enabled", is_grad_enabled);
+  module.def("set_grad_enabled", set_mode<GradMode, bool>);
+  module.def("autocast_dtype", autocast_dtype);
+  module.def("set_autocast_dtype", set_mode<Autocast, std::optional<DType>>);
+  module.def("allow_tf32", allow_tf32);
+  module.def("set_allow_tf32", set_allow_tf32);
+  module.def("num_threads", num_threads);
+  module.def("set_num_threads", set_num_threads);
+  module.def("manual_seed", manual_seed);
+  module.def("random_state", [] { return py::make_tuple(random_state().seed, random_state().draw); });
+  module.def("set_random_state", [](uint64_t seed, uint64_t draw) { set_random_state({seed, draw}); });
+
+  module.def("size_of", size_of);
+  module.def("promote_types", promote_types);
+  module.def("broadcast_shapes", broadcast_shapes);
+  module.def(
+      "device_name", +[](Device device) { return to_string(device); });
+  module.def(
+      "hardware_name", +[](Device device) { return device.hardware_name(); });
+  module.def("cuda_device_count", cuda_device_count);
+  module.def("synchronize", synchronize, WithoutGil());
+
+  module.def("memory_stats", memory_figures);
+  module.def("reset_peak_memory", reset_peak_memory);
+  module.def("set_memory_limit", set_memory_limit);
+  module.def("empty_cache", empty_cache, WithoutGil());
+}
+
+}  // namespace
+}  // namespace kiln::python
+
+PYBIND11_MODULE(_kiln, module) {
+  using namespace kiln::python;
+  module.doc() = "The compiled part of kiln. Use it through the package.";
+  module.def("set_python_types", [](py::handle tensor, py::handle dtypes, py::handle parse_dtype, py::handle device) {
+    python_types = {tensor.inc_ref(), dtypes.inc_ref(), parse_dtype.inc_ref(), device.inc_ref()};
+  });
+  wait_for_calls_at_exit();
+
+  bind_errors(module);
+  bind_state(module);
+  bind_tensor(module);
+  bind_ops(module);
+  bind_nn(module);
+  bind_optim(module);
+  bind_compile(module);
+  bind_check(module);
+  bind_io(module);
+  bind_dlpack(module);
+}

@@ -1,0 +1,161 @@
+// `TensorBase`, the Python object that holds a Tensor, and the functions that the class `Tensor` makes its methods of.
+// It is a plain CPython type, so that C++ can make instances of that subclass, and quickly.
+
+#include <cstring>
+#include <sstream>
+#include <unordered_map>
+
+#include "bindings.h"
+#include "kiln/detail/tensor_access.h"
+#include "python_types.h"
+
+namespace kiln::python {
+namespace {
+
+struct TensorObject {
+  PyObject base;
+  Tensor tensor;
+};
+
+PyTypeObject* base_type = nullptr;
+
+// The Python object of each tensor that has one, so that `is`, sets and dicts see a tied weight as one.
+auto& objects = *new std::unordered_map<const void*, PyObject*>;
+
+const void* identity(const Tensor& tensor) { return &detail::impl_of(tensor); }
+
+void deallocate(PyObject* self) {
+  PyTypeObject* type = Py_TYPE(self);
+  Tensor& tensor = reinterpret_cast<TensorObject*>(self)->tensor;
+  const auto entry = objects.find(identity(tensor));
+  if (entry != objects.end() && entry->second == self) objects.erase(entry);
+  tensor.~Tensor();
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
+PyObject* refuse_new(PyTypeObject*, PyObject*, PyObject*) {
+  PyErr_SetString(PyExc_TypeError, "make a Tensor with kiln.tensor(data), or a factory such as kiln.zeros");
+  return nullptr;
+}
+
+py::handle make_base_type() {
+  PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(refuse_new)},
+                         {Py_tp_dealloc, reinterpret_cast<void*>(deallocate)},
+                         {0, nullptr}};
+  PyType_Spec spec{"kiln._kiln.TensorBase", sizeof(TensorObject), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
+  PyObject* type = PyType_FromSpec(&spec);
+  if (type == nullptr) throw py::error_already_set();
+  base_type = reinterpret_cast<PyTypeObject*>(type);
+  return type;
+}
+
+// Both buffers are C-contiguous NumPy arrays in the machine's byte order.
+
+Tensor from_buffer(const py::buffer& buffer, const Shape& shape, DType stored, DType dtype, Device device) {
+  const py::buffer_info info = buffer.request();
+  const ReleaseGil released;
+  return detail::from_host(info.ptr, static_cast<size_t>(info.size), stored, shape, {dtype, device});
+}
+
+template <class T>
+void read_as(const Tensor& tensor, void* destination) {
+  const std::vector<T> values = tensor.to_vector<T>();
+  std::copy(values.begin(), values.end(), static_cast<T*>(destination));
+}
+
+void to_buffer(const Tensor& tensor, const py::buffer& buffer) {
+  const py::buffer_info info = buffer.request(true);
+  const ReleaseGil released;
+  switch (tensor.dtype()) {
+    case DType::f64: return read_as<double>(tensor, info.ptr);
+    case DType::f32:
+    case DType::bf16: return read_as<float>(tensor, info.ptr);  // NumPy has no bf16
+    case DType::f16: return read_as<Half>(tensor, info.ptr);
+    case DType::i64: return read_as<int64_t>(tensor, info.ptr);
+    case DType::i32: return read_as<int32_t>(tensor, info.ptr);
+    case DType::u8:
+    case DType::boolean: return read_as<uint8_t>(tensor, info.ptr);
+  }
+}
+
+Scalar item(const Tensor& tensor) {
+  if (is_floating(tensor.dtype())) return tensor.item<double>();
+  if (tensor.dtype() == DType::boolean) return tensor.item<bool>();
+  return tensor.item<int64_t>();
+}
+
+std::string describe(const Tensor& tensor) {
+  std::ostringstream out;
+  out << tensor;
+  return out.str();
+}
+
+}  // namespace
+
+const Tensor* tensor_in(py::handle object) {
+  if (PyObject_TypeCheck(object.ptr(), base_type) == 0) return nullptr;
+  return &reinterpret_cast<TensorObject*>(object.ptr())->tensor;
+}
+
+template <>
+std::optional<Tensor> from_python(py::handle object) {
+  if (const Tensor* tensor = tensor_in(object)) return *tensor;
+  return object.is_none() ? std::optional(Tensor()) : std::nullopt;
+}
+
+template <>
+py::object to_python(const Tensor& value) {
+  if (!value.defined()) return py::none();
+  const auto known = objects.find(identity(value));
+  // An object with no references is being destroyed, and this is a callback of a weak reference to it.
+  if (known != objects.end() && Py_REFCNT(known->second) > 0) return py::reinterpret_borrow<py::object>(known->second);
+  auto* type = reinterpret_cast<PyTypeObject*>(python_types.tensor.ptr());
+  auto object = py::reinterpret_steal<py::object>(type->tp_alloc(type, 0));
+  if (!object) throw py::error_already_set();
+  new (&reinterpret_cast<TensorObject*>(object.ptr())->tensor) Tensor(value);
+  objects[identity(value)] = object.ptr();
+  return object;
+}
+
+void bind_tensor(py::module_& module) {
+  module.attr("TensorBase") = make_base_type();
+  module.def("from_buffer", from_buffer);
+  module.def("to_buffer", to_buffer);
+  module.def("item", item, WithoutGil());
+  module.def("describe", describe, WithoutGil());
+
+  module.def("shape", &Tensor::shape);
+  module.def("strides", &Tensor::strides);
+  module.def("dtype_of", &Tensor::dtype);
+  module.def("device_of", &Tensor::device);
+  module.def("is_contiguous", &Tensor::is_contiguous);
+  module.def("requires_grad", &Tensor::requires_grad);
+  module.def("is_leaf", &Tensor::is_leaf);
+  module.def("data_ptr", [](const Tensor& x) { return reinterpret_cast<uintptr_t>(x.raw_data()); });
+
+  module.def("view", &Tensor::view, WithoutGil());
+  module.def("reshape", &Tensor::reshape, WithoutGil());
+  module.def("permute", &Tensor::permute, WithoutGil());
+  module.def("expand", &Tensor::expand, WithoutGil());
+  module.def("flatten", &Tensor::flatten, WithoutGil());
+  module.def("transpose", &Tensor::transpose, WithoutGil());
+  module.def("select", &Tensor::select, WithoutGil());
+  module.def("squeeze", &Tensor::squeeze, WithoutGil());
+  module.def("unsqueeze", &Tensor::unsqueeze, WithoutGil());
+  module.def("slice", &Tensor::slice, WithoutGil());
+
+  module.def("to_dtype", py::overload_cast<DType>(&Tensor::to, py::const_), WithoutGil());
+  module.def("to_device", py::overload_cast<Device>(&Tensor::to, py::const_), WithoutGil());
+  module.def("contiguous", &Tensor::contiguous, WithoutGil());
+  module.def("clone", &Tensor::clone, WithoutGil());
+  module.def("detach", &Tensor::detach, WithoutGil());
+  module.def("copy_", &Tensor::copy_, WithoutGil());
+  module.def("fill_", &Tensor::fill_, WithoutGil());
+
+  module.def("set_requires_grad", &Tensor::requires_grad_);
+  module.def("get_grad", &Tensor::grad, WithoutGil());
+  module.def("set_grad", &Tensor::set_grad);
+}
+
+}  // namespace kiln::python
