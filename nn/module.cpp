@@ -7,6 +7,7 @@
 #include "kiln/detail/tensor_access.h"
 #include "kiln/detail/trace.h"
 #include "kiln/grad_mode.h"
+#include "kiln/kernel/layout.h"
 #include "kiln/kernel/require.h"
 #include "kiln/nn/module_list.h"
 #include "kiln/ops/arrange.h"
@@ -42,8 +43,10 @@ void convert_all(std::vector<NamedTensor> entries, const std::function<Tensor(co
   // Every copy is made before the first is used, so that running out of memory leaves the module whole.
   std::vector<Change> changes;
   for (const NamedTensor& entry : without_repeats(std::move(entries))) {
-    const Tensor contents = convert(entry.tensor);
+    Tensor contents = convert(entry.tensor);
     if (contents.is_same(entry.tensor)) continue;
+    // A copy of a weight for one channel forgets the stride that marks it as channels-last.
+    if (is_channels_last(entry.tensor) && entry.tensor.stride(1) == 1) contents = to_channels_last(contents);
     const Tensor gradient = entry.tensor.grad();
     changes.push_back({entry.tensor, contents, gradient.defined() ? convert(gradient) : Tensor()});
   }

@@ -54,11 +54,18 @@ inline void check_operands(std::string_view function, const Tensor& x, const Ten
   require_in(function, bias.shape() == shape, "the bias is ", bias.shape(), " but must be ", shape);
 }
 
+/// A tensor of one channel is in both layouts at once. The stride of that channel tells which is meant, as in PyTorch.
+inline bool is_marked_channels_last(const Tensor& tensor) {
+  return tensor.rank() == 4 && tensor.size(1) == 1 && tensor.stride(1) == 1 && tensor.stride(3) == 1 &&
+         tensor.size(2) * tensor.size(3) > 1 && tensor.is_contiguous();
+}
+
 /// The operands as the ops take them: x with a batch dimension and channels-last if the weight is, and all in the dtype
 /// of any `Autocast`.
 struct ConvInputs {
   Tensor x, weight, bias;
   bool channels_last_weight;  ///< As it was given, and so as its gradient should be.
+  bool channels_last_input;
 
   ConvInputs(const Tensor& images, const Tensor& filters, const Tensor& offsets)
       : x(autocast_down(images.rank() == 3 ? images.unsqueeze(0) : images)),
@@ -68,11 +75,11 @@ struct ConvInputs {
     // The copy that narrows a weight also lays it out like x, which spares cuDNN a copy in each of two passes.
     const bool narrows = filters.dtype() == DType::f32 && autocast_dtype() == x.dtype();
     weight = narrows && lies_channels_last(x) ? to_channels_last(filters, x.dtype()) : autocast_down(filters);
+    channels_last_input = lies_channels_last(x) ||
+                          (x.size(1) == 1 && (is_marked_channels_last(filters) || is_marked_channels_last(images)));
   }
 
-  ConvAttrs attrs(const ConvGeometry& geometry) const {
-    return {geometry, channels_last_weight, lies_channels_last(x)};
-  }
+  ConvAttrs attrs(const ConvGeometry& geometry) const { return {geometry, channels_last_weight, channels_last_input}; }
 };
 
 }  // namespace kiln::detail

@@ -83,7 +83,8 @@ void infer_forward(Call& call) {
   check_operand(call, 0, "input", x_shape(g));
   check_operand(call, 1, "the weight", weight_shape(g));
   if (call.has_input(2)) check_operand(call, 2, "the bias", {g.out_channels});
-  add_output(call, y_shape(g), lies_channels_last(call.input(0)));
+  const bool is_meant_so = g.in_channels == 1 && call.attrs<ConvAttrs>().channels_last_input;
+  add_output(call, y_shape(g), lies_channels_last(call.input(0)) || is_meant_so);
 }
 
 void infer_input_grad(Call& call) {
@@ -127,6 +128,8 @@ std::vector<Sample> samples_of(ShapeOf first, ShapeOf second, bool takes_bias = 
   const auto channels_last = [&](const Shape& shape) { return detail::to_channels_last(randn(shape, f64)); };
   samples.push_back({{channels_last(first(g)), channels_last(second(g))}, ConvAttrs{g, true, true}});
   if (takes_bias) samples.back().inputs.push_back(randn({g.out_channels}, f64));
+  const ConvGeometry grey = geometry_for({1, 1, 3, 2}, {8, 1, 2, 2}, {});  // a first layer
+  samples.push_back({{channels_last(first(grey)), channels_last(second(grey))}, ConvAttrs{grey, false, true}});
   return samples;
 }
 

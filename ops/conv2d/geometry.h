@@ -16,7 +16,7 @@
 // dtype. A gradient has the shape of what it belongs to. The batch, the channels and the input image may be empty.
 //
 // y and dx are channels-last where input 0 is channels-last and not also contiguous, and contiguous otherwise.
-// dweight follows the forward call's weight in the same way.
+// dweight follows the forward call's weight in the same way. For an x of one channel, `channels_last_input` decides.
 namespace kiln::detail {
 
 /// The sizes of a convolution, which are the attributes of all three ops. Output row i and filter row r meet at input

@@ -86,7 +86,9 @@ Tensor Tensor::clone() const { return copy_op({*this}, CopyAttrs{.contiguous = t
 
 Tensor to_channels_last(const Tensor& x) {
   require_in("to_channels_last", x.rank() == 4, "needs images [N, C, H, W] but got ", x.shape());
-  return detail::to_channels_last(x, x.dtype());
+  if (x.size(1) != 1 || x.stride(1) == 1) return detail::to_channels_last(x, x.dtype());
+  // One channel needs no copy, but its stride of 1 tells a convolution which layout to write.
+  return x.contiguous().view({x.size(0), x.size(2), x.size(3), 1}).permute({0, 3, 1, 2});
 }
 
 const Tensor& Tensor::copy_(const Tensor& source) const {

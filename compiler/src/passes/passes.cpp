@@ -18,6 +18,8 @@ constexpr void (*passes[])(Rewriter&) = {
     fold_relu_into_products,
     fold_bias_gradients,
     widen_products,
+    fold_into_first_layer,
+    transpose_in_dropout,
     // What they leave.
     drop_dead_calls,
     drop_zeroing,

@@ -34,6 +34,10 @@ void fold_relu_into_products(Rewriter& rewriter);
 void fold_bias_gradients(Rewriter& rewriter);
 /// Has a bf16 product that is only cast to f32 write f32 itself.
 void widen_products(Rewriter& rewriter);
+/// Folds a relu into a convolution of few input channels, and the gradients of that and the bias into the weight's.
+void fold_into_first_layer(Rewriter& rewriter);
+/// Joins a dropout with the copy from or to channels-last beside it, and with a relu or its gradient beyond that.
+void transpose_in_dropout(Rewriter& rewriter);
 /// Lowers the peak of memory, by making large activations again where the backward pass reads them.
 void recompute_activations(Rewriter& rewriter);
 /// Turns the first sum into a tensor of zeros, such as a gradient's, into a copy.

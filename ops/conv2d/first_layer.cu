@@ -1,0 +1,14 @@
+#include "conv2d/first_layer.h"
+#include "elementwise/each_index.h"
+
+namespace kiln::detail {
+namespace {
+
+const Kernel& relu_plain =
+    add_kernel("conv2d_relu", {.name = "plain", .device = DeviceType::cuda, .run = each_index_on_cuda<PlainConvRelu>});
+const Kernel& parameter_grads_plain =
+    add_kernel("conv2d_parameter_grads",
+               {.name = "plain", .device = DeviceType::cuda, .run = each_index_on_cuda<PlainParameterGrads>});
+
+}  // namespace
+}  // namespace kiln::detail
