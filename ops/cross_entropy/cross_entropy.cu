@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "cross_entropy/cross_entropy.h"
+#include "kiln/kernel/early_launch.cuh"
 #include "nll_loss/grid_sum.cuh"
 #include "softmax/contiguous_rows.cuh"
 
@@ -63,6 +64,7 @@ __device__ __forceinline__ RowSums<C> join_lanes(RowSums<C> own, int lanes) {
 template <class T, bool is_smoothed>
 __global__ void __launch_bounds__(rows::max_row_threads)
     sum_rows(Forward<T> op, int lanes, bool is_aligned, Sums<Compute<T>>* partial, unsigned* ticket) {
+  cuda::wait_for_earlier_kernels();
   const int lane = static_cast<int>(threadIdx.x % lanes);
   const int64_t rows_in_block = blockDim.x / lanes;
   Sums<Compute<T>> total{};
@@ -71,7 +73,7 @@ __global__ void __launch_bounds__(rows::max_row_threads)
     const bool exists = row < op.targets.count;
     const bool leads = exists && lane == 0;
     const int64_t start = exists ? row * op.targets.classes : 0;
-    const int64_t target = leads ? __ldg(op.targets.values + row) : op.targets.ignore_index;
+    const int64_t target = leads ? op.targets.values[row] : op.targets.ignore_index;
     const auto own = scan_row<is_smoothed>(op, start, exists ? op.targets.classes : 0, lane, lanes, is_aligned);
     const auto picked = op.pick(start, target);
     const auto sums = join_lanes<is_smoothed>(own, lanes);
@@ -186,8 +188,8 @@ void launch_rows(const Call& call, const Forward<T>& op) {
   const int lanes = static_cast<int>(fits_warp ? std::min<uint64_t>(std::bit_ceil<uint64_t>(needed), warp_size)
                                                : std::min(ceil_div(needed, warp_size) * warp_size, most_lanes));
   const unsigned threads = fits_warp ? usual_threads : lanes;
-  launch(call, sum_rows<T, is_smoothed>, {blocks_of(call, threads / lanes), threads}, op, lanes,
-         is_aligned(call.input(0), 16), call.scratch<Sums<Compute<T>>>(), call.tickets());
+  cuda::launch_early(call, sum_rows<T, is_smoothed>, {blocks_of(call, threads / lanes), threads}, op, lanes,
+                     is_aligned(call.input(0), 16), call.scratch<Sums<Compute<T>>>(), call.tickets());
 }
 
 /// More threads share a bundle while the GPU is not full and each keeps a whole batch, down to a sector's width.

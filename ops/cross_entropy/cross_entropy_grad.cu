@@ -1,4 +1,5 @@
 #include "cross_entropy/cross_entropy.h"
+#include "kiln/kernel/early_launch.cuh"
 #include "softmax/contiguous_rows.cuh"
 
 /// With the normalisers at hand the gradient needs no reduction: each logit is read once, and its gradient written.
@@ -27,7 +28,7 @@ struct RowInPack {
   int target_slot;
 
   __device__ __forceinline__ static RowInPack at(const Gradient<T>& op, int64_t row, int64_t column, C scale) {
-    const int64_t target = __ldg(op.targets.values + row);
+    const int64_t target = op.targets.values[row];
     return {op.of_row(row, target, scale), row, column, slot_of(target, column, pack_size<T>)};
   }
 
@@ -41,6 +42,7 @@ struct RowInPack {
 /// taken to lie within one row; each later row that begins inside it then replaces the rest.
 template <class T, bool by_weight>
 __global__ void __launch_bounds__(threads) write_rows(Gradient<T> op, Divider by_classes, bool is_aligned) {
+  cuda::wait_for_earlier_kernels();
   using C = Compute<T>;
   using Part = rows::Stretch<T, row_packs>;
   using Row = RowInPack<T, by_weight>;
@@ -135,8 +137,8 @@ void run(const Call& call) {
     const Gradient<T> op(call);
     if (op.targets.inner == 1) {
       const unsigned blocks = blocks_for(call.output().numel(), threads * row_packs * pack_size<T>);
-      launch(call, op.spreads_by_weight() ? write_rows<T, true> : write_rows<T, false>, {blocks, threads}, op,
-             Divider(op.targets.classes), is_wide);
+      cuda::launch_early(call, op.spreads_by_weight() ? write_rows<T, true> : write_rows<T, false>, {blocks, threads},
+                         op, Divider(op.targets.classes), is_wide);
     } else if (is_wide && op.targets.inner % pack_size<T> == 0) {
       launch_planes<T, pack_size<T>>(call, op);
     } else {

@@ -75,14 +75,13 @@ class BlockRunner {
     loop_.out.strides[0] = 1;
   }
 
-  void run(int64_t first, int64_t count) {
-    for (size_t i = 0; i < states_.size(); ++i) {
-      const Node& node = formula_.nodes[i];
-      if (node.kind == Node::Kind::load) load(node, states_[i], first, count);
-      if (node.kind == Node::Kind::functor) apply(node, states_[i], count);
-      if (node.kind == Node::Kind::dropout) drop(node, states_[i], first, count);
+  /// Runs these of the first `period` positions, and the same in each later period.
+  void run(int64_t first, int64_t count, int64_t period) {
+    for (int64_t start = first; start < formula_.count; start += period) {
+      const int64_t length = std::min(count, formula_.count - start);
+      run_once(start, length);
+      if (formula_.fold) fold(formula_.fold->node, first, length, start == first);
     }
-    for (size_t i = 0; i < formula_.stores.size(); ++i) store(formula_.stores[i], stored_[i], first, count);
   }
 
  private:
@@ -91,6 +90,16 @@ class BlockRunner {
     void* input = nullptr;
     LoopFunction run = nullptr;
   };
+
+  void run_once(int64_t first, int64_t count) {
+    for (size_t i = 0; i < states_.size(); ++i) {
+      const Node& node = formula_.nodes[i];
+      if (node.kind == Node::Kind::load) load(node, states_[i], first, count);
+      if (node.kind == Node::Kind::functor) apply(node, states_[i], count);
+      if (node.kind == Node::Kind::dropout) drop(node, states_[i], first, count);
+    }
+    for (size_t i = 0; i < formula_.stores.size(); ++i) store(formula_.stores[i], stored_[i], first, count);
+  }
 
   static void load(const Node& node, State& state, int64_t first, int64_t count) {
     with_dtype(node.dtype, [&]<class T>() {
@@ -148,6 +157,15 @@ class BlockRunner {
     });
   }
 
+  void fold(int node, int64_t first, int64_t count, bool starts) const {
+    with_floating(formula_.nodes[node].dtype, [&]<class T>() {
+      Compute<T>* const sums = stored_[formula_.stores.size()].data<Compute<T>>() + first;
+      const T* const terms = static_cast<const T*>(states_[node].values);
+      if (starts) std::fill_n(sums, count, 0);
+      for (int64_t i = 0; i < count; ++i) sums[i] += convert<Compute<T>>(terms[i]);
+    });
+  }
+
   const Formula& formula_;
   int64_t room_;
   std::unique_ptr<double[]> buffers_;
@@ -162,13 +180,14 @@ void run_fused_on_cpu(const Call& call) {
   const Tensor* inputs = call.inputs().data();
   for (const Formula& formula : call.attrs<FusedAttrs>().fusion->formulas) {
     const int64_t grain = grain_for(block_size * std::ssize(formula.nodes) / 2);
-    parallel_for(ceil_div(formula.count, block_size), grain, [&](int64_t begin, int64_t end) {
+    const int64_t period = formula.fold ? formula.fold->parts.numel() : formula.count;
+    parallel_for(ceil_div(period, block_size), grain, [&](int64_t begin, int64_t end) {
       BlockRunner runner(formula, inputs);
       for (int64_t first = begin * block_size; first < end * block_size; first += block_size)
-        runner.run(first, std::min(block_size, formula.count - first));
+        runner.run(first, std::min(block_size, period - first), period);
     });
     const auto has_input = [](const Node& node) { return node.kind != Node::Kind::functor; };
-    inputs += std::ranges::count_if(formula.nodes, has_input) + std::ssize(formula.stores);
+    inputs += std::ranges::count_if(formula.nodes, has_input) + std::ssize(formula.stores) + (formula.fold ? 1 : 0);
   }
 }
 

@@ -87,6 +87,29 @@ __device__ __forceinline__ void run_block(const uint64_t* words, unsigned block)
   }
 }
 
+/// Runs one block of a formula with a fold, whose first words are its count, its parts' size and their address. The
+/// block owns a pack of the parts for each lane. Its warps take turns at the positions that go there, and then add up.
+template <class Formula, class Index, int Width, class C, int Warps>
+__device__ __forceinline__ void run_folding_block(const uint64_t* words, unsigned block) {
+  constexpr int lanes = 32, owned = lanes * Width;
+  const Index count = static_cast<Index>(words[0]), period = static_cast<Index>(words[1]), first = Index{block} * owned;
+  const unsigned warp = threadIdx.x / lanes, place = threadIdx.x % lanes * Width;
+  Pack<C, Width> sums = splat<Width>(C{0});
+  for (uint64_t i = first + place + uint64_t{warp} * period; first + place < period && i < count; i += Warps * period) {
+    const auto terms = Formula::template run<Width>(words, static_cast<Index>(i));
+#pragma unroll
+    for (int lane = 0; lane < Width; ++lane) sums[lane] += convert<C>(terms[lane]);
+  }
+  __shared__ alignas(16) C of_warp[Warps][owned];
+  cuda::store(&of_warp[warp][place], sums);
+  __syncthreads();
+  if (threadIdx.x >= owned || first + threadIdx.x >= period) return;
+  C sum = 0;
+#pragma unroll
+  for (int other = 0; other < Warps; ++other) sum += of_warp[other][threadIdx.x];
+  address<C>(words[2])[first + threadIdx.x] = sum;
+}
+
 /// Among several formulas, the one that a block works on.
 struct Share {
   unsigned kind, first_word, block;

@@ -122,8 +122,16 @@ std::optional<Formula> formula_of(const Call& call) {
   return functor_formula(call, functor->domain);
 }
 
+std::optional<int> node_stored_in(const Formula& formula, const Tensor& tensor) {
+  const Array array = array_along(tensor, tensor);
+  for (const Formula::Store& store : formula.stores) {
+    if (tensor.is_contiguous() && is_same(store.array, array)) return store.node;
+  }
+  return {};
+}
+
 std::optional<Formula> join(Formula first, const Formula& second) {
-  if (first.count != second.count || first.device() != second.device()) return {};
+  if (first.count != second.count || first.device() != second.device() || first.fold || second.fold) return {};
   if (clashes(first, second) || clashes(second, first)) return {};
   std::vector<int> places;  // of the second's nodes
   for (Node node : second.nodes) {

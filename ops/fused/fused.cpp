@@ -16,6 +16,7 @@ void for_each_input(const Fusion& fusion, const Visit& visit) {
       if (node.kind != Formula::Node::Kind::functor) visit(node.array.tensor, false);
     }
     for (const Formula::Store& store : formula.stores) visit(store.array.tensor, true);
+    if (formula.fold) visit(formula.fold->parts, true);
   }
 }
 

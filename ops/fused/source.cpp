@@ -85,11 +85,16 @@ class FormulaWriter {
     if (formula.count < width_ || !std::ranges::all_of(formula.stores, packs)) width_ = 1;
   }
 
-  unsigned blocks() const { return static_cast<unsigned>(ceil_div(formula_.count / width_, FusedKernel::threads)); }
+  unsigned blocks() const {
+    return static_cast<unsigned>(formula_.fold ? ceil_div(formula_.fold->parts.numel() / width_, lanes)
+                                               : ceil_div(formula_.count / width_, FusedKernel::threads));
+  }
 
   /// The members of a struct whose `block(words, block)` runs the formula. All loads are issued first.
   std::string write() {
     word(formula_.count);
+    if (formula_.fold)
+      kernel_.words.insert(kernel_.words.end(), {static_cast<uint64_t>(formula_.fold->parts.numel()), 0});
     std::string loads, rest;
     for (size_t i = 0; i < formula_.nodes.size(); ++i) {
       (formula_.nodes[i].kind == Node::Kind::load ? loads : rest) +=
@@ -99,13 +104,26 @@ class FormulaWriter {
       rest += concat("    cuda::store(address<", type_in_source(store.array.tensor.dtype()), ">(", address_word(),
                      ") + (", offset_in(store.array), "), v", store.node, ");\n");
     }
-    return concat("  template <int W>\n  static __forceinline__ void run(const uint64_t* w, ", index_, " i) {\n", loads,
+    if (formula_.fold) {
+      kernel_.address_words.push_back(first_word_ + 2);
+      rest += concat("    return v", formula_.fold->node, ";\n");
+    }
+    return concat("  template <int W>\n  static __forceinline__ auto run(const uint64_t* w, ", index_, " i) {\n", loads,
                   rest, "  }\n  template <class Self>\n",
-                  "  static __forceinline__ void block(const uint64_t* w, unsigned b) { run_block<Self, ", index_, ", ",
-                  width_, ", ", formula_.count % width_ != 0 ? "true" : "false", ">(w, b); }\n");
+                  "  static __forceinline__ void block(const uint64_t* w, unsigned b) { ", block_runner(),
+                  "(w, b); }\n");
   }
 
  private:
+  static constexpr int lanes = 32;
+
+  std::string block_runner() const {
+    const std::string common = concat("block<Self, ", index_, ", ", width_, ", ");
+    if (!formula_.fold) return concat("run_", common, formula_.count % width_ != 0 ? "true>" : "false>");
+    return concat("run_folding_", common, type_in_source(formula_.fold->parts.dtype()), ", ",
+                  FusedKernel::threads / lanes, '>');
+  }
+
   std::string word(uint64_t contents) {
     kernel_.words.push_back(contents);
     return concat("w[", kernel_.words.size() - 1 - first_word_, ']');

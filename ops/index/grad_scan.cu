@@ -1,4 +1,5 @@
 #include "index/row_sums.cuh"
+#include "kiln/kernel/early_launch.cuh"
 
 namespace kiln::detail {
 namespace {
@@ -32,6 +33,7 @@ __device__ __forceinline__ int find_entries(const Selection& selection, int64_t 
 template <class T, int Pack>
 __global__ void __launch_bounds__(warps* cuda::warp_size)
     scan_kernel(const T* grad, T* out, Selection selection, RowUnits units) {
+  cuda::wait_for_earlier_kernels();
   __shared__ uint32_t found[warps][chunk];
   const unsigned warp = threadIdx.x / cuda::warp_size;
   for (int64_t unit = blockIdx.x; unit < units.count; unit += gridDim.x) {
@@ -56,8 +58,8 @@ void scan(const Call& call) {
   const Selection selection(call);
   with_columns(call, selection, [&]<class T, int Pack>() {
     const RowUnits units(selection, Pack);
-    cuda::launch(call, scan_kernel<T, Pack>, {cuda::blocks_for(units.count, 1), warps * cuda::warp_size}, call.in<T>(0),
-                 call.out<T>(), selection, units);
+    cuda::launch_early(call, scan_kernel<T, Pack>, {cuda::blocks_for(units.count, 1), warps * cuda::warp_size},
+                       call.in<T>(0), call.out<T>(), selection, units);
   });
 }
 

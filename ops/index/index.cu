@@ -1,4 +1,5 @@
 #include "kiln/detail/kernel_tools.h"
+#include "kiln/kernel/early_launch.cuh"
 
 #include "index/selection.h"
 
@@ -11,8 +12,9 @@ constexpr int block_size = 256;
 
 /// A thread copies one word of the output. A row is only bytes here, so the dtype does not limit a word's width.
 template <class Word>
-__global__ void copy_rows_kernel(const Word* __restrict__ table, Word* __restrict__ out, Selection selection,
-                                 int64_t words, int64_t row_words, cuda::Divider by_row, cuda::Divider by_count) {
+__global__ void copy_rows_kernel(const Word* table, Word* out, Selection selection, int64_t words, int64_t row_words,
+                                 cuda::Divider by_row, cuda::Divider by_count) {
+  cuda::wait_for_earlier_kernels();
   for (int64_t i = cuda::thread_index(); i < words; i += cuda::thread_count()) {
     const auto [out_row, word] = by_row(i);
     const auto [outer, entry] = by_count(out_row);
@@ -34,9 +36,9 @@ void copy_rows(const Call& call) {
   }
   using Word = cuda::Word<Bytes>;
   const auto words = static_cast<int64_t>(out.nbytes() / Bytes), row_words = static_cast<int64_t>(row_bytes / Bytes);
-  cuda::launch(call, copy_rows_kernel<Word>, {cuda::blocks_for(words, block_size), block_size},
-               static_cast<const Word*>(table.raw_data()), static_cast<Word*>(out.raw_data()), selection, words,
-               row_words, cuda::Divider(row_words), cuda::Divider(selection.count));
+  cuda::launch_early(call, copy_rows_kernel<Word>, {cuda::blocks_for(words, block_size), block_size},
+                     static_cast<const Word*>(table.raw_data()), static_cast<Word*>(out.raw_data()), selection, words,
+                     row_words, cuda::Divider(row_words), cuda::Divider(selection.count));
 }
 
 const Kernel& index_select_cuda =

@@ -37,7 +37,7 @@ class ColumnSum {
   }
 
   /// Adds the `count` rows of `grad` that `entries` names.
-  __device__ __forceinline__ void add(const T* __restrict__ grad, const uint32_t* entries, int count) {
+  __device__ __forceinline__ void add(const T* grad, const uint32_t* entries, int count) {
     if (!active_) return;
     constexpr int in_flight = 8;
     for (int first = 0; first < count; first += in_flight) {

@@ -1,5 +1,6 @@
 // Each direction is two launches: one sums over each channel, and one writes the output. The sums walk x from its end,
 // which the kernel before left in the L2 cache, and so leave its start there for the second launch.
+#include "kiln/kernel/early_launch.cuh"
 #include "normalization/channel_walk.cuh"
 
 namespace kiln::normalization {
@@ -11,6 +12,7 @@ template <class T, int width>
 __global__ void __launch_bounds__(block_threads, 1)
     statistics_kernel(const T* x, ChannelForward<T> forward, ChannelPlan plan, Moments<Compute<T>>* parts,
                       unsigned* tickets) {
+  cuda::wait_for_earlier_kernels();
   using C = Compute<T>;
   using Walk = ChannelWalk<T, width>;
   const auto origin_of = [&](int64_t channel) { return plan.steps > 0 ? convert<C>(x[channel * plan.inner]) : C{0}; };
@@ -45,6 +47,7 @@ template <class T, int width>
 __global__ void __launch_bounds__(block_threads, 1)
     gradient_sums_kernel(const T* x, const T* dy, ChannelGradient<T> gradient, ChannelPlan plan,
                          SumPair<Compute<T>>* parts, unsigned* tickets) {
+  cuda::wait_for_earlier_kernels();
   using C = Compute<T>;
   using Pack = typename ChannelWalk<T, width>::Pack;
   const ChannelWalk<T, width> walk(plan);
@@ -69,6 +72,7 @@ __global__ void __launch_bounds__(block_threads, 1)
 template <class T, int width, class Channel, class... Inputs>
 __global__ void __launch_bounds__(block_threads, 1)
     map_kernel(T* out, Channel channel, ChannelPlan plan, Inputs... inputs) {
+  cuda::wait_for_earlier_kernels();
   using Map = decltype(channel.map(0, false));
   __shared__ Map of_tile[ChannelPlan::max_columns(width)];
   const int64_t first = int64_t{blockIdx.x} * plan.columns;
@@ -103,10 +107,11 @@ void normalize(const Call& call) {
   const ChannelForward<T> forward(call);
   const T* x = call.in<T>(0);
   if (forward.training) {
-    cuda::launch(call, statistics_kernel<T, width>, plan.shape(), x, forward, plan, call.scratch<Moments<Compute<T>>>(),
-                 call.tickets());
+    cuda::launch_early(call, statistics_kernel<T, width>, plan.shape(), x, forward, plan,
+                       call.scratch<Moments<Compute<T>>>(), call.tickets());
   }
-  cuda::launch(call, map_kernel<T, width, ChannelForward<T>, const T*>, plan.shape(), call.out<T>(), forward, plan, x);
+  cuda::launch_early(call, map_kernel<T, width, ChannelForward<T>, const T*>, plan.shape(), call.out<T>(), forward,
+                     plan, x);
 }
 
 template <class T, int width>
@@ -114,10 +119,10 @@ void differentiate(const Call& call) {
   const ChannelPlan plan(call, width);
   const ChannelGradient<T> gradient(call);
   const T *x = call.in<T>(0), *dy = call.in<T>(2);
-  cuda::launch(call, gradient_sums_kernel<T, width>, plan.shape(), x, dy, gradient, plan,
-               call.scratch<SumPair<Compute<T>>>(), call.tickets());
-  cuda::launch(call, map_kernel<T, width, ChannelGradient<T>, const T*, const T*>, plan.shape(), call.out<T>(),
-               gradient, plan, x, dy);
+  cuda::launch_early(call, gradient_sums_kernel<T, width>, plan.shape(), x, dy, gradient, plan,
+                     call.scratch<SumPair<Compute<T>>>(), call.tickets());
+  cuda::launch_early(call, map_kernel<T, width, ChannelGradient<T>, const T*, const T*>, plan.shape(), call.out<T>(),
+                     gradient, plan, x, dy);
 }
 
 template <bool is_gradient>

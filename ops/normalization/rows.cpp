@@ -40,7 +40,7 @@ void add_gradients(Call& call) {
   const Tensor& x = call.input(0);
   const auto& attrs = call.attrs<RowAttrs>();
   add_output_like_x(call, x.dtype());
-  for (int i = 0; attrs.wants_parameters && i < 2; ++i) call.add_output(row_shape(x, attrs), compute_dtype(x.dtype()));
+  for (int i = 0; i < attrs.summed_outputs(); ++i) call.add_output(row_shape(x, attrs), compute_dtype(x.dtype()));
 }
 
 void infer_gradient(Call& call) {
@@ -122,6 +122,7 @@ TensorList composed_fused(const TensorList& inputs, const Attrs& raw_attrs) {
 TensorList composed_fused_gradient(const TensorList& inputs, const Attrs& attrs) {
   TensorList outputs = composed_gradient({inputs[0], inputs[1], inputs[2].to(inputs[0].dtype())}, attrs);
   outputs[0] = shifted(outputs[0], inputs[3]);
+  if (attrs.as<RowAttrs>().summed_outputs() == 3) outputs.push_back(sum_to_size(outputs[0], outputs[1].shape()));
   if (attrs.as<RowAttrs>().cast) outputs.push_back(outputs[0]);
   return outputs;
 }
@@ -159,14 +160,15 @@ std::vector<Sample> fused_samples() {
     } else {
       inputs.insert(inputs.end(), {is_centered ? randn({shape[1]}, f64) : Tensor(), addend(incoming)});
     }
-    all.push_back({inputs, RowAttrs{1, 0.01, is_centered, for_gradient && is_centered, cast, !cast || !is_centered}});
+    all.push_back(
+        {inputs, RowAttrs{1, 0.01, is_centered, for_gradient && is_centered, cast, !cast || !is_centered, adds}});
   };
   add({19, 136}, true, true, DType::bf16, DType::bf16);
   add({3, 8}, false, true, DType::f16, DType::f16);
   add({3, 8}, true, true, DType::f64, {});
   add({2, 16}, true, false, DType::f64, DType::bf16);
   add({4, 7}, true, true, DType::bf16, DType::f16);
-  add({1, 8200}, false, true, DType::bf16, DType::bf16);
+  add({2, 8200}, for_gradient, true, DType::bf16, DType::bf16);
   return all;
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "kiln/kernel/early_launch.cuh"
 #include "normalization/row.cuh"
 
 namespace kiln::normalization {
@@ -11,9 +12,10 @@ namespace {
 
 template <class T, int width, bool is_held, bool may_fuse>
 __global__ void __launch_bounds__(block_threads)
-    normalize_kernel(const T* __restrict__ input, Parameter<T> weight, Parameter<T> bias, T* __restrict__ y, T* sum,
-                     Extras extras, RowPlan<Compute<T>> plan) {
+    normalize_kernel(const T* input, Parameter<T> weight, Parameter<T> bias, T* y, T* sum, Extras extras,
+                     RowPlan<Compute<T>> plan) {
   using Part = Row<T, width, is_held>;
+  cuda::wait_for_earlier_kernels();
   const int64_t step = int64_t{gridDim.x} * plan.rows_per_block;
   for (int64_t first = int64_t{blockIdx.x} * plan.rows_per_block; first < plan.count; first += step) {
     const Part row(plan, first + threadIdx.x / plan.lanes);
@@ -36,23 +38,24 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
-/// A thread's sums for dweight and dbias, which end up in `parts`, [parts, 2, size], unless that is null. Those of
-/// held rows stay in registers, and the block adds them up into one part. Otherwise each group of lanes has a part,
-/// and sums in it.
-template <class T, int width, bool is_held>
+/// A thread's sums for dweight, dbias and, if `kinds` is 3, dx. They end up in `parts`, [parts, kinds, size], unless
+/// that is null. Those of held rows stay in registers, and the block adds them up into one part. Otherwise each group
+/// of lanes has a part, and sums in it.
+template <class T, int width, bool is_held, int most_kinds>
 class ParameterSums {
   using Part = Row<T, width, is_held>;
   using C = Compute<T>;
   using Pack = typename Part::Pack;
 
  public:
-  __device__ __forceinline__ ParameterSums(C* parts, const RowPlan<C>& plan) : size_(plan.size) {
+  __device__ __forceinline__ ParameterSums(C* parts, int kinds, const RowPlan<C>& plan)
+      : size_(plan.size), kinds_(kinds) {
     if (parts == nullptr) return;
     const int64_t part = is_held ? blockIdx.x : int64_t{blockIdx.x} * plan.rows_per_block + threadIdx.x / plan.lanes;
-    own_ = parts + part * 2 * size_;
+    own_ = parts + part * kinds * size_;
     if constexpr (!is_held) {
       any_row(plan).for_each([&](int /*slot*/, int64_t column) {
-        for (int which = 0; which < 2; ++which) cuda::store(own_ + which * size_ + column, Pack{});
+        for (int which = 0; which < kinds; ++which) cuda::store(own_ + which * size_ + column, Pack{});
       });
     }
   }
@@ -61,7 +64,7 @@ class ParameterSums {
     if constexpr (is_held) {
 #pragma unroll
       for (int i = 0; i < width; ++i) held_[which][slot][i] += terms[i];
-    } else if (own_ != nullptr) {
+    } else if (which < kinds_) {
       Pack sums = cuda::load<width>(own_ + which * size_ + column);
 #pragma unroll
       for (int i = 0; i < width; ++i) sums[i] += terms[i];
@@ -76,7 +79,8 @@ class ParameterSums {
       __shared__ Pack table[block_threads * Part::slots];  // [rows_per_block, size]
       const int size = static_cast<int>(size_), start = static_cast<int>(threadIdx.x) / plan.lanes * size;
 #pragma unroll
-      for (int which = 0; which < 2; ++which) {
+      for (int which = 0; which < most_kinds; ++which) {
+        if (which == kinds_) return;
         __syncthreads();
         any_row(plan).for_each([&](int slot, int column) { table[(start + column) / width] = held_[which][slot]; });
         __syncthreads();
@@ -95,17 +99,19 @@ class ParameterSums {
   __device__ __forceinline__ static Part any_row(const RowPlan<C>& plan) { return Part(plan, -1); }
 
   int64_t size_;
+  int kinds_;
   C* own_ = nullptr;
-  Pack held_[2][Part::slots] = {};
+  Pack held_[most_kinds][Part::slots] = {};
 };
 
 template <class T, int width, bool is_held, bool may_fuse>
 __global__ void __launch_bounds__(block_threads)
-    differentiate_kernel(const T* __restrict__ input, Parameter<T> weight, Operand upstream, T* dx, Compute<T>* parts,
+    differentiate_kernel(const T* input, Parameter<T> weight, Operand upstream, T* dx, Compute<T>* parts, int kinds,
                          Extras extras, RowPlan<Compute<T>> plan) {
   using Part = Row<T, width, is_held>;
   using C = Compute<T>;
-  ParameterSums<T, width, is_held> parameter_sums(parts, plan);
+  cuda::wait_for_earlier_kernels();
+  ParameterSums<T, width, is_held, may_fuse ? 3 : 2> parameter_sums(parts, kinds, plan);
   const int64_t step = int64_t{gridDim.x} * plan.rows_per_block;
   const int group = static_cast<int>(threadIdx.x) / plan.lanes;
   const bool adds = may_fuse && extras.addend.is_given();
@@ -149,6 +155,7 @@ __global__ void __launch_bounds__(block_threads)
         pack[i] = statistics.rstd * (grad[i] * scale[i] - level - statistics.normalize(pack[i]) * slope);
       if (adds) pack = Part::plus(pack, addend.at(slot, column));
       row.write(dx, column, pack);
+      if constexpr (may_fuse) parameter_sums.add(2, slot, column, pack);
       if (may_fuse && extras.cast.is_given()) row.write(extras.cast, column, pack);
     });
   }
@@ -158,16 +165,21 @@ __global__ void __launch_bounds__(block_threads)
 constexpr int columns_per_block = 8;
 
 template <class C>
+struct Totals {
+  C *dweight, *dbias, *of_dx;
+};
+
+/// The grid's y is the kind of sum.
+template <class C>
 __global__ void __launch_bounds__(block_threads)
-    add_parts_kernel(const C* __restrict__ parts, int count, int64_t size, C* dweight, C* dbias) {
+    add_parts_kernel(const C* parts, int count, int64_t size, Totals<C> totals) {
+  cuda::wait_for_earlier_kernels();
   const int64_t first = int64_t{blockIdx.x} * columns_per_block;
-  const SumPair<C> sums = sum_columns(count, columns_per_block, [=](int part, int column) {
-    const C* entry = parts + 2 * size * part + first + column;
-    return first + column < size ? SumPair<C>{entry[size], entry[0]} : SumPair<C>{};
+  const C sum = sum_columns(count, columns_per_block, [=](int part, int column) {
+    return first + column < size ? parts[(int64_t{part} * gridDim.y + blockIdx.y) * size + first + column] : C{0};
   });
   if (threadIdx.x >= columns_per_block || first + threadIdx.x >= size) return;
-  dweight[first + threadIdx.x] = sums.weighted;
-  dbias[first + threadIdx.x] = sums.plain;
+  (blockIdx.y == 0 ? totals.dweight : blockIdx.y == 1 ? totals.dbias : totals.of_dx)[first + threadIdx.x] = sum;
 }
 
 template <class T>
@@ -183,7 +195,8 @@ class RowLaunch {
     is_packed_ = rows_.size % pack == 0 && std::ranges::all_of(inputs, is_wide) &&
                  std::ranges::all_of(call.outputs(), is_wide) && has_packs(optional_input(inputs, 3)) &&
                  (!is_gradient || has_packs(call.input(2))) && (!attrs_.cast || has_packs(call.outputs().back()));
-    is_fused_ = call.has_input(3) || attrs_.cast || (is_gradient && call.input(2).dtype() != dtype_of<T>);
+    is_fused_ = call.has_input(3) || attrs_.cast || attrs_.sums_columns ||
+                (is_gradient && call.input(2).dtype() != dtype_of<T>);
     const int64_t packs = is_packed_ ? rows_.size / pack : rows_.size;
     const int64_t needed = ceil_div(packs, held_packs<T>);
     is_held_ = is_packed_ && needed <= block_threads;
@@ -200,24 +213,28 @@ class RowLaunch {
                         : is_fused_ ? normalize_kernel<T, pack, true, true>
                                     : normalize_kernel<T, pack, true, false>;
     const ForwardOutputs<T> out(call_);
-    cuda::launch(call_, kernel, {cuda::blocks_for(rows_.count, threads / lanes_), static_cast<unsigned>(threads)},
-                 call_.in<T>(0), Parameter<T>(call_, 1), Parameter<T>(call_, 2), out.y, out.sum, Extras(call_),
-                 plan(threads));
+    cuda::launch_early(call_, kernel, {cuda::blocks_for(rows_.count, threads / lanes_), static_cast<unsigned>(threads)},
+                       call_.in<T>(0), Parameter<T>(call_, 1), Parameter<T>(call_, 2), out.y, out.sum, Extras(call_),
+                       plan(threads));
   }
 
-  size_t gradient_scratch() const { return attrs_.wants_parameters ? part_count() * 2 * rows_.size * sizeof(C) : 0; }
+  size_t gradient_scratch() const {
+    return size_t{1} * part_count() * attrs_.summed_outputs() * rows_.size * sizeof(C);
+  }
 
   void differentiate() const {
     const auto kernel = !is_packed_ ? differentiate_kernel<T, 1, false, true>
                         : !is_held_ ? differentiate_kernel<T, pack, false, true>
                         : is_fused_ ? differentiate_kernel<T, pack, true, true>
                                     : differentiate_kernel<T, pack, true, false>;
-    C* parts = attrs_.wants_parameters ? call_.scratch<C>() : nullptr;
-    cuda::launch(call_, kernel, {gradient_blocks(), block_threads}, call_.in<T>(0), Parameter<T>(call_, 1),
-                 Operand::of(call_.input(2)), call_.out<T>(), parts, Extras(call_), plan(block_threads));
+    const int kinds = attrs_.summed_outputs();
+    C* parts = kinds > 0 ? call_.scratch<C>() : nullptr;
+    cuda::launch_early(call_, kernel, {gradient_blocks(), block_threads}, call_.in<T>(0), Parameter<T>(call_, 1),
+                       Operand::of(call_.input(2)), call_.out<T>(), parts, kinds, Extras(call_), plan(block_threads));
     if (parts == nullptr) return;
-    cuda::launch(call_, add_parts_kernel<C>, {cuda::blocks_for(rows_.size, columns_per_block), block_threads}, parts,
-                 part_count(), rows_.size, call_.out<C>(1), call_.out<C>(2));
+    const dim3 blocks(cuda::blocks_for(rows_.size, columns_per_block), kinds);
+    cuda::launch_early(call_, add_parts_kernel<C>, {blocks, block_threads}, parts, part_count(), rows_.size,
+                       Totals<C>{call_.out<C>(1), call_.out<C>(2), kinds == 3 ? call_.out<C>(3) : nullptr});
   }
 
  private:

@@ -152,6 +152,16 @@ void differentiate_row(const NormalRow<T> normal, const T* dy, const Compute<T>*
 }
 
 template <class T>
+void sum_columns(const T* table, const RowExtent& rows, Compute<T>* sums) {
+  parallel_for(rows.size, std::max<int64_t>(64, grain_for(rows.count)), [=](int64_t begin, int64_t end) {
+    std::fill(sums + begin, sums + end, 0);
+    for (const T* row = table; row < table + rows.count * rows.size; row += rows.size) {
+      for (int64_t i = begin; i < end; ++i) sums[i] += convert<Compute<T>>(row[i]);
+    }
+  });
+}
+
+template <class T>
 void differentiate(const Call& call) {
   using C = Compute<T>;
   const RowAttrs attrs = call.attrs<RowAttrs>();
@@ -181,6 +191,7 @@ void differentiate(const Call& call) {
   }
   std::copy_n(sums, size, call.out<C>(1));
   std::copy_n(sums + size, size, call.out<C>(2));
+  if (attrs.sums_columns) sum_columns(dx, rows, call.out<C>(3));
 }
 
 size_t gradient_scratch(const Call& call) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kiln/detail/kernel_tools.h"
+#include "kiln/kernel/early_launch.cuh"
 
 #include <bit>
 
@@ -97,7 +98,7 @@ class ReduceThread {
     clear();
   }
 
-  __device__ __forceinline__ void read_input(const In* __restrict__ x) {
+  __device__ __forceinline__ void read_input(const In* x) {
     if (!active()) return;
     constexpr int unroll = ReduceGrid::unroll;
     x += place_[0].in;
@@ -203,6 +204,7 @@ __global__ void __launch_bounds__(ReduceGrid::block_size, ReduceGrid::resident_b
     reduce_kernel(const __grid_constant__ ReduceGrid grid, const __grid_constant__ Reducer reducer,
                   const typename Reducer::In* x, typename Reducer::Out* out, typename Reducer::Acc* partials,
                   unsigned* tickets) {
+  cuda::wait_for_earlier_kernels();
   for (int64_t tile = blockIdx.x; tile < grid.tiles; tile += gridDim.x) {
     ReduceThread<Reducer, Pack, ByColumns> thread(grid, reducer, tile);
     thread.read_input(x);
@@ -250,10 +252,10 @@ class CudaReduction {
                             ? (packed_ ? reduce_kernel<Reducer, wide, true> : reduce_kernel<Reducer, 1, true>)
                             : (packed_ ? reduce_kernel<Reducer, wide, false> : reduce_kernel<Reducer, 1, false>);
     const dim3 blocks(cuda::blocks_for(grid_.tiles, 1), static_cast<unsigned>(parts_));
-    cuda::launch(call, kernel, {blocks, ReduceGrid::block_size}, grid_, Reducer(grid_.length, mode_),
-                 static_cast<const In*>(call.input(0).raw_data()),
-                 static_cast<typename Reducer::Out*>(call.output().raw_data()), call.scratch<Acc>(),
-                 parts_ > 1 ? call.tickets() : nullptr);
+    cuda::launch_early(call, kernel, {blocks, ReduceGrid::block_size}, grid_, Reducer(grid_.length, mode_),
+                       static_cast<const In*>(call.input(0).raw_data()),
+                       static_cast<typename Reducer::Out*>(call.output().raw_data()), call.scratch<Acc>(),
+                       parts_ > 1 ? call.tickets() : nullptr);
   }
 
  private:

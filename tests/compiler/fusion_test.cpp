@@ -183,7 +183,8 @@ TEST_F(FusedSource, CompilesForEveryKindOfTerm) {
   })(randn({6, 16}, {DType::bf16}));
   compile([](const Tensor& x) { x.slice(0, 0, 9, 2) += dropout(x.slice(0, 0, 5), 0.5); })(randn({9}));
   compile([&] { return cast_around(weights); })();
-  EXPECT_GE(compiler.count, 3);
+  compile([](const Tensor& x) { return sum(tanh(x), 0); })(randn({2048, 1024}, {DType::bf16}));
+  EXPECT_GE(compiler.count, 4);
 }
 
 TEST_F(FusedSource, CompilesForRandomPrograms) {

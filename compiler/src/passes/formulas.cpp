@@ -35,17 +35,24 @@ Formulas::Formulas(Rewriter& rewriter, const std::set<const Op*>& refused) : rew
 const Formula* Formulas::at(int step) const {
   if (const auto traced = traced_.find(step); traced != traced_.end()) return &traced->second;
   const auto fused = fused_.find(step);
-  return fused != fused_.end() && fused->second->formulas.size() == 1 ? fused->second->formulas.data() : nullptr;
+  if (fused == fused_.end()) return nullptr;
+  const std::vector<Formula>& formulas = fused->second->formulas;
+  return formulas.size() == 1 && !formulas[0].fold ? formulas.data() : nullptr;
 }
 
 std::optional<int> Formulas::fuse(const std::vector<int>& steps, std::vector<Formula> formulas) {
-  const std::optional<int> place = rewriter_.meeting_place(steps);
-  const auto fusion = std::make_shared<Fusion>(Fusion{std::move(formulas)});
-  const auto call = [&] {
-    call_fused(*fusion);
+  return fuse(steps, {}, [&](Fusion& fusion) {
+    fusion.formulas = std::move(formulas);
+    call_fused(fusion);
     return TensorList();
-  };
-  if (!place || !rewriter_.replace(steps, {}, call)) return {};
+  });
+}
+
+std::optional<int> Formulas::fuse(const std::vector<int>& steps, const TensorList& old,
+                                  const std::function<TensorList(Fusion&)>& body) {
+  const std::optional<int> place = rewriter_.meeting_place(steps);
+  const auto fusion = std::make_shared<Fusion>();
+  if (!place || !rewriter_.replace(steps, old, [&] { return body(*fusion); })) return {};
   for (const int step : steps) {
     traced_.erase(step);
     fused_.erase(step);
@@ -73,6 +80,8 @@ void fuse_elementwise(Program& program) {
     Rewriter rewriter(program);
     Formulas formulas(rewriter, refused);
     fuse_chains(rewriter, formulas);
+    fuse_siblings(rewriter, formulas);
+    fold_column_sums(rewriter, formulas);
     batch_casts(rewriter, formulas);
     std::move(rewriter).finish();
     fusions = formulas.fusions();

@@ -9,6 +9,9 @@
 
 namespace kiln::detail {
 
+/// Beyond this many loads, computations and stores, a kernel runs short of registers and is slow to compile.
+inline constexpr size_t most_terms = 32;
+
 /// The steps of a program as formulas, while they are being fused.
 class Formulas {
  public:
@@ -19,6 +22,9 @@ class Formulas {
   const Formula* at(int step) const;
   /// Replaces the steps, given in rising order, by one launch of `formulas`. Returns its step, if they can meet.
   std::optional<int> fuse(const std::vector<int>& steps, std::vector<Formula> formulas);
+  /// The same, where `body` calls the fusion among other ops and gives tensors for `old`, as in `Rewriter::replace`.
+  std::optional<int> fuse(const std::vector<int>& steps, const TensorList& old,
+                          const std::function<TensorList(Fusion&)>& body);
   /// Those that the program calls.
   std::vector<std::shared_ptr<Fusion>> fusions() const;
 
@@ -30,6 +36,12 @@ class Formulas {
 
 /// Joins each formula with those that wrote what it reads, and drops the stores that nothing else needs.
 void fuse_chains(const Rewriter& rewriter, Formulas& formulas);
+
+/// Joins formulas that stand close together and read the same large array, so that it is read once.
+void fuse_siblings(const Rewriter& rewriter, Formulas& formulas);
+
+/// Has a formula add up most of a sum down the columns of its large result, such as a bias's gradient.
+void fold_column_sums(const Rewriter& rewriter, Formulas& formulas);
 
 /// Gathers small casts that do not depend on each other.
 void batch_casts(const Rewriter& rewriter, Formulas& formulas);

@@ -3,9 +3,6 @@
 namespace kiln::detail {
 namespace {
 
-/// Beyond this many loads, computations and stores, a kernel runs short of registers and is slow to compile.
-constexpr size_t most_terms = 32;
-
 std::optional<int> try_to_fuse(const Rewriter& rewriter, Formulas& formulas, int writer, int reader) {
   if (formulas.at(writer) == nullptr) return {};
   std::optional<Formula> joined = join(*formulas.at(writer), *formulas.at(reader));

@@ -1,4 +1,8 @@
-// dy = a 16-bit gradient in f32;  dx = the normalisation's gradient;  sum = dx + addend;  cast = sum in 16 bits
+// dy = a 16-bit gradient in f32;  dx = the normalisation's gradient;  sum = dx + addend;  cast = sum in 16 bits;
+// and the sums down its columns, which are the gradient of the bias in the layer before.
+#include <algorithm>
+
+#include "column_sum.h"
 #include "kiln/detail/row_norm.h"
 #include "passes.h"
 #include "row_norm_parts.h"
@@ -44,6 +48,20 @@ void join_add(const Rewriter& rewriter, int step, Fusion& fusion) {
   if (fusion.join(rewriter, after, 3, addend)) fusion.outputs[0] = add->output();
 }
 
+/// Takes in the sum down the columns of `summed`, if it has the norm's rows.
+bool join_column_sum(const Rewriter& rewriter, Fusion& fusion, const Tensor& summed) {
+  const std::optional<ColumnSum> sum = find_column_sum(rewriter, std::ranges::max(fusion.steps), summed);
+  if (!sum || sum->result.numel() != fusion.outputs[1].numel()) return false;
+  std::vector<int> steps = fusion.steps;
+  for (const int step : sum->steps) {
+    if (!can_join(rewriter, steps, step, fusion.inputs)) return false;
+    steps.push_back(step);
+  }
+  fusion.steps = std::move(steps);
+  fusion.outputs.insert(fusion.outputs.begin() + 3, sum->result);
+  return true;
+}
+
 void fuse(Rewriter& rewriter, int step, const Call& gradient) {
   if (!is_whole(gradient.output())) return;
   RowNormAttrs attrs = gradient.attrs<RowNormAttrs>();
@@ -56,6 +74,8 @@ void fuse(Rewriter& rewriter, int step, const Call& gradient) {
     fusion.outputs.push_back(rewriter.call(*after)->output());
     attrs.cast = fusion.outputs.back().dtype();
   }
+  attrs.sums_columns =
+      attrs.wants_parameters && join_column_sum(rewriter, fusion, Tensor(fusion.outputs[attrs.cast ? 3 : 0]));
   if (fusion.steps.size() > 1)
     replace_by_call(rewriter, fusion.steps, fusion.outputs, "fused_row_norm_grad", fusion.inputs, attrs);
 }

@@ -18,8 +18,6 @@ bool has_plain_operands(const Call* call, size_t count) {
 
 }  // namespace
 
-bool is_whole(const Tensor& tensor) { return tensor.is_contiguous() && covers_storage(tensor); }
-
 bool is_same_whole(const Tensor& a, const Tensor& b) {
   return &storage_of(a) == &storage_of(b) && a.dtype() == b.dtype() && is_whole(a) && is_whole(b);
 }

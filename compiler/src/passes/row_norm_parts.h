@@ -1,13 +1,11 @@
 #pragma once
 
-#include "rewriter.h"
+#include "sole_source.h"
 
 /// What the passes round row normalisations look for beside them. They take only contiguous tensors, so that a view in
 /// another shape between two calls changes nothing.
 namespace kiln::detail {
 
-/// Whether the tensor is all of its storage, in order.
-bool is_whole(const Tensor& tensor);
 /// Whether both are whole, and the same elements in any shapes.
 bool is_same_whole(const Tensor& a, const Tensor& b);
 /// Whether one dtype has 16 bits and the other is f32, which holds all its values.

@@ -91,10 +91,11 @@ struct FlatOperands {
 };
 
 /// The usual case, in which all tensors lie alike in memory: each thread moves 16 bytes of each, with no index
-/// arithmetic. The first few threads also take the elements that fill no pack.
+/// arithmetic. The first few threads also take the elements that fill no pack. The blocks start from the end, which is
+/// what the kernel before has left in the cache, and finish where the next will start.
 template <class Functor, class In, class Out, int Width, int Arity>
 __device__ __forceinline__ void compute_flat(const FlatOperands<Compute<In>, Arity>& operands) {
-  const int64_t thread = cuda::thread_index(), packs = operands.count / Width;
+  const int64_t thread = int64_t{gridDim.x - 1 - blockIdx.x} * blockDim.x + threadIdx.x, packs = operands.count / Width;
   if (thread < packs) operands.template compute<Functor, In, Out, Width>(thread * Width);
   if (thread < operands.count % Width) operands.template compute<Functor, In, Out, 1>(packs * Width + thread);
 }

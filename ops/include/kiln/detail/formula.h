@@ -48,9 +48,20 @@ struct Formula {
     int node;
   };
 
+  /// Adds up a node: position i goes to element i % numel of `parts`, which is contiguous and of the compute dtype.
+  /// Where its rows are as long as those of the node's tensor, its columns have the same sums, in far fewer bytes.
+  struct Fold {
+    static constexpr int64_t most_terms = 32;  // in one element
+    static constexpr int64_t multiple = 8;     // of the count and of the parts' size
+
+    Tensor parts;
+    int node;
+  };
+
   int64_t count = 0;
   std::vector<Node> nodes;
   std::vector<Store> stores;
+  std::optional<Fold> fold = {};
 
   Device device() const { return stores.front().array.tensor.device(); }
 };
@@ -59,8 +70,11 @@ struct Formula {
 /// chosen that a formula cannot stand in for.
 std::optional<Formula> formula_of(const Call& call);
 
+/// The node whose values the formula stores in a contiguous tensor, position by position.
+std::optional<int> node_stored_in(const Formula& formula, const Tensor& tensor);
+
 /// The formula that does `first` and then `second`, which takes straight from `first` whatever that stores. None if
-/// their counts differ, or if one position could touch an element that another writes.
+/// their counts differ, if either has a fold, or if one position could touch an element that another writes.
 std::optional<Formula> join(Formula first, const Formula& second);
 
 }  // namespace kiln::detail

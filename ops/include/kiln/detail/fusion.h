@@ -32,7 +32,7 @@ struct Fusion {
 };
 
 /// Calls the op "fused". Its inputs are, formula by formula, the tensor of each load and dropout and then that of each
-/// store. The fusion must outlive the call, and on a GPU be loaded before that is launched.
+/// store and of the fold. The fusion must outlive the call, and on a GPU be loaded before that is launched.
 void call_fused(const Fusion& fusion);
 
 /// Compiles, side by side, the kernels of those that are for a GPU, and loads them. Returns those that fail.

@@ -10,11 +10,11 @@
 ///   layer_norm, rms_norm             x, [weight], [bias]             y
 ///   layer_norm_grad, rms_norm_grad   x, [weight], dy                 dx, [dweight, dbias]
 ///   fused_row_norm                   x, [weight], [bias], [addend]   [y], [x + addend], [cast of y]
-///   fused_row_norm_grad              x, [weight], dy, [addend]       dx + addend, [dweight, dbias], [cast of the
-///   first]
+///   fused_row_norm_grad              x, [weight], dy, [addend]       dx', [dweight, dbias], [sums], [cast of dx']
 ///
 /// `fused_row_norm` normalises the sum. Its addend, and the fused gradient's dy, may be of any floating dtype, and are
-/// converted to x's. Both ops round wherever separate ops would. dweight and dbias are in the compute dtype.
+/// converted to x's. dx' is dx + addend, and `sums` its sum over all rows. Both ops round wherever separate ops would,
+/// except that the sums' terms are not cast. They, dweight and dbias are in the compute dtype.
 namespace kiln::detail {
 
 struct RowNormAttrs {
@@ -24,6 +24,10 @@ struct RowNormAttrs {
   bool wants_parameters = false;   ///< Whether a gradient op gives dweight and dbias.
   std::optional<DType> cast = {};  ///< Of a fused op's last output.
   bool wants_y = true;             ///< Whether `fused_row_norm` gives y beside its cast.
+  bool sums_columns = false;       ///< Whether `fused_row_norm_grad` gives the sums; only with dweight and dbias.
+
+  /// How many of a gradient op's outputs are sums over the rows.
+  int summed_outputs() const { return !wants_parameters ? 0 : sums_columns ? 3 : 2; }
 };
 
 }  // namespace kiln::detail

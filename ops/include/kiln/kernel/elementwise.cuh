@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kiln/detail/elementwise_device.cuh"
-#include "kiln/kernel/cuda.cuh"
+#include "kiln/kernel/early_launch.cuh"
 #include "kiln/kernel/elementwise.h"
 
 namespace kiln::detail {
@@ -33,12 +33,14 @@ FlatOperands<T, Arity> flat_operands(const ElementwiseLoop& loop) {
 template <class Functor, class In, class Out, int Width, int Arity>
 __global__ void __launch_bounds__(elementwise_threads)
     elementwise_flat(const FlatOperands<Compute<In>, Arity> operands) {
+  cuda::wait_for_earlier_kernels();
   compute_flat<Functor, In, Out, Width>(operands);
 }
 
 template <class Functor, class In, class Out, int Width, int Arity>
 __global__ void __launch_bounds__(elementwise_threads)
     elementwise_rows(const __grid_constant__ DeviceLoop<Compute<In>, Arity> loop) {
+  cuda::wait_for_earlier_kernels();
   compute_rows<Functor, In, Out, Width>(loop);
 }
 
@@ -56,11 +58,11 @@ bool try_packed(const Call& call, const ElementwiseLoop& loop) {
   if (packing == Packing::none) return false;
   const cuda::LaunchShape shape{cuda::blocks_for(loop.count / width, elementwise_threads), elementwise_threads};
   if (packing == Packing::rows) {
-    cuda::launch(call, elementwise_rows<Functor, In, Out, width, arity>, shape,
-                 device_loop<Compute<In>, arity>(loop, width));
+    cuda::launch_early(call, elementwise_rows<Functor, In, Out, width, arity>, shape,
+                       device_loop<Compute<In>, arity>(loop, width));
   } else {
-    cuda::launch(call, elementwise_flat<Functor, In, Out, width, arity>, shape,
-                 flat_operands<Compute<In>, arity>(loop));
+    cuda::launch_early(call, elementwise_flat<Functor, In, Out, width, arity>, shape,
+                       flat_operands<Compute<In>, arity>(loop));
   }
   return true;
 }
