@@ -88,6 +88,60 @@ TEST(DiskCache, AReaderSeesOnlyWholeEntriesOfAnotherProcess) {
   EXPECT_EQ(folder.entry_count(), 1);
 }
 
+void make_older(const fs::path& folder) {
+  for (const fs::path& file : fs::directory_iterator(folder))
+    fs::last_write_time(file, fs::last_write_time(file) - std::chrono::hours(2));
+}
+
+TEST(DiskCache, DropsWhatWasUsedLongestAgo) {
+  const Folder folder;
+  const rtc::DiskCache cache(folder / "", 3500);
+  const std::string code(1000, 'x');
+  for (const char* key : {"a", "b", "c"}) {
+    cache.write(key, code);
+    make_older(folder / "");
+  }
+  EXPECT_EQ(cache.read("a"), code);
+  cache.write("d", code);
+  EXPECT_EQ(cache.read("b"), std::nullopt);
+  for (const char* key : {"a", "c", "d"}) EXPECT_EQ(cache.read(key), code) << key;
+}
+
+TEST(DiskCache, DeletesOnlyItsOwnFiles) {
+  const Folder folder;
+  const std::string theirs[] = {folder.file("kiln notes", "notes.code"), folder.file("a user's", "12.code"),
+                                folder.file("kiln 1", "12.txt")};
+  folder.file("of a process that died", "kiln-partial-abcdef");
+  make_older(folder / "");
+  const std::string unfinished = folder.file("still being written", "kiln-partial-ghijkl");
+  rtc::DiskCache(folder / "", 0).write("key", "code");
+  for (const std::string& file : theirs) EXPECT_TRUE(fs::exists(file)) << file;
+  EXPECT_TRUE(fs::exists(unfinished));
+  EXPECT_EQ(folder.entry_count(), 4);
+}
+
+TEST(DiskCache, TwoProcessesKeepItWithinItsSize) {
+  const Folder folder;
+  const rtc::DiskCache cache(folder / "", 3500);
+  const auto churn = [&](int first) {
+    bool is_right = true;
+    for (int i = first; i < first + 100; ++i) {
+      const std::string key = std::to_string(i % 7), code(1000, key[0]);
+      cache.write(key, code);
+      is_right = is_right && cache.read(key).value_or(code) == code;
+    }
+    return is_right;
+  };
+  const pid_t child = fork();
+  ASSERT_GE(child, 0);
+  if (child == 0) _exit(churn(3) ? 0 : 1);
+  EXPECT_TRUE(churn(0));
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_LE(folder.entry_count(), 3);
+}
+
 TEST(Nvrtc, AMissingLibraryIsAClearError) {
   const Folder folder;
   EXPECT_TRUE(fails_with([&] { rtc::Nvrtc({folder / "libnvrtc.so"}); }, {"NVRTC", "KILN_NVRTC", "libnvrtc.so"}));

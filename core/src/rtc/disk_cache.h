@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -10,8 +11,10 @@ namespace kiln::detail::rtc {
 /// damaged counts as missing, and one that cannot be written is not kept.
 class DiskCache {
  public:
-  /// With an empty path it keeps nothing.
-  explicit DiskCache(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  /// With an empty path it keeps nothing. A write that takes it past `most_bytes` deletes the entries that were used
+  /// longest ago.
+  explicit DiskCache(std::filesystem::path folder, uintmax_t most_bytes = uintmax_t{256} << 20)
+      : folder_(std::move(folder)), most_bytes_(most_bytes) {}
 
   /// KILN_CACHE_DIR if that is set, else kiln/ in XDG_CACHE_HOME or in ~/.cache.
   static std::filesystem::path usual_folder();
@@ -21,8 +24,10 @@ class DiskCache {
 
  private:
   std::filesystem::path file_of(const std::string& key) const;
+  void evict() const;
 
   std::filesystem::path folder_;
+  uintmax_t most_bytes_;
 };
 
 }  // namespace kiln::detail::rtc
