@@ -23,7 +23,9 @@ struct MemoryPlan {
 inline constexpr size_t plan_alignment = 256;
 
 /// Places the buffers in one arena. Two share bytes only if the schedule already puts every use of one before every
-/// use of the other, so reuse makes no task wait.
-MemoryPlan plan_memory(const std::vector<Buffer>& buffers, const std::vector<Task>& tasks, const Schedule& schedule);
+/// use of the other, so reuse makes no task wait. The `most_fitted` largest get the lowest offset that is free, which
+/// takes time quadratic in their number. The rest lie above those, and share only with others of about their size.
+MemoryPlan plan_memory(const std::vector<Buffer>& buffers, const std::vector<Task>& tasks, const Schedule& schedule,
+                       size_t most_fitted = 4096);
 
 }  // namespace kiln::detail

@@ -123,10 +123,21 @@ TEST(MemoryPlan, TasksThatTouchTheSameBytesAreOrdered) {
     const Schedule schedule = make_schedule(problem.tasks, limits);
     ASSERT_LE(schedule.lanes, limits.lanes);
     ASSERT_EQ(schedule.lanes > 1, limits.lanes > 1);
-    const MemoryPlan plan = plan_memory(problem.buffers, problem.tasks, schedule);
-    expect_clashes_are_ordered(problem, schedule, plan);
-    expect_contents_survive(problem, plan);
+    for (const size_t most_fitted : {0, 20, 100}) {
+      SCOPED_TRACE(most_fitted);
+      const MemoryPlan plan = plan_memory(problem.buffers, problem.tasks, schedule, most_fitted);
+      expect_clashes_are_ordered(problem, schedule, plan);
+      expect_contents_survive(problem, plan);
+    }
   }
+}
+
+TEST(MemoryPlan, AVeryLongChainOfGrowingBuffersStillReusesMemory) {
+  constexpr size_t length = 20000, unit = 256;
+  Problem chain;
+  int last = chain.add_buffer(0);
+  for (size_t i = 1; i <= length; ++i) last = chain.add_task({last}, i * unit);
+  EXPECT_LT(chain.planned_bytes({}), 20 * length * unit);  // with no reuse, 10000 times the largest
 }
 
 TEST(MemoryPlan, AChainNeedsOneLaneAndTwoBuffers) {
