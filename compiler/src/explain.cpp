@@ -109,6 +109,18 @@ std::string summary_of(const Measurement& times, const std::vector<bool>& is_cri
                 counted(std::ranges::count(is_critical, true), "call"), '\n');
 }
 
+std::string notes_of(const Program& program) {
+  std::string text;
+  size_t bytes = 0;
+  for (const WeightCopy& kept : program.weight_copies) bytes += kept.copy.nbytes();
+  if (bytes > 0) {
+    text = concat("kept between calls: ", readable_bytes(bytes), " of the planned memory, for ",
+                  counted(program.weight_copies.size(), "weight"), " in 16 bits\n");
+  }
+  for (const std::string& note : program.notes) text += one_line(note) + '\n';
+  return text;
+}
+
 }  // namespace
 
 std::string describe(const Program& program, const Blueprint& blueprint, const CompileStats& stats,
@@ -130,7 +142,7 @@ std::string describe(const Program& program, const Blueprint& blueprint, const C
   const std::string text =
       concat(counted(stats.calls, "call"), stats.is_graph ? " as one CUDA graph on " : " as a list on ",
              counted(stats.lanes, "lane"), ", in ", readable_bytes(stats.planned_bytes), " of planned memory\n",
-             table_of(rows, times ? 3 : 2));
+             table_of(rows, times ? 3 : 2), notes_of(program));
   return times ? text + summary_of(*times, is_critical, stats.is_graph) + floor_of(program) : text;
 }
 

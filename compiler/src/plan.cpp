@@ -17,9 +17,10 @@ const Tensor& leaf_of(const GradientUse& use, const TensorList& arguments) {
 
 }  // namespace
 
-Plan::Plan(Program program, const CompileOptions& options, Arena& arena)
+Plan::Plan(Program program, const CompileOptions& options, Arena& arena, KeptCopies& copies)
     : program_(std::move(program)),
       arena_(arena),
+      copies_(copies.provide(program_.weight_copies)),
       gpu_(find_only_gpu(program_)),
       blueprint_(make_blueprint(program_, {.lanes = gpu_ && options.overlap ? max_lanes : 1})),
       boundary_(program_, blueprint_, gpu_),
@@ -105,7 +106,9 @@ void Plan::replay(const TensorList& inputs, TensorList outputs) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!executor_.uses(storage_of(outputs[i])) && boundary_.try_store(i, outputs[i])) outputs[i] = Tensor();
   }
+  for (const auto& copy : copies_) copy->refresh();
   executor_.run();
+  for (const auto& copy : copies_) copy->mark_fresh();
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].defined()) outputs[i].copy_(blueprint_.stored[i]);
   }
@@ -137,6 +140,7 @@ CompileStats Plan::stats() const {
   size_t bytes = 0;
   for (const Placement& placement : blueprint_.placements) bytes += placement.bytes;
   for (const auto& storage : program_.escaped) bytes += storage->bytes();
+  for (const WeightCopy& kept : program_.weight_copies) bytes += kept.copy.nbytes();
   return {.calls = static_cast<int>(program_.calls.size()),
           .planned_bytes = bytes,
           .is_graph = gpu_.has_value(),

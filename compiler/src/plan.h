@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "executor.h"
+#include "kept_copies.h"
 
 namespace kiln::detail {
 
@@ -12,7 +13,7 @@ namespace kiln::detail {
 class Plan {
  public:
   /// The arena must outlive it.
-  Plan(Program program, const CompileOptions& options, Arena& arena);
+  Plan(Program program, const CompileOptions& options, Arena& arena, KeptCopies& copies);
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
@@ -33,6 +34,7 @@ class Plan {
 
   Program program_;
   Arena& arena_;
+  std::vector<std::shared_ptr<KeptCopy>> copies_;
   std::optional<Device> gpu_;  // of its graph
   Blueprint blueprint_;
   Boundary boundary_;

@@ -17,6 +17,7 @@ constexpr size_t most_plans = 16;
 struct PlanCache::State {
   CompileOptions options;
   Arena arena;
+  KeptCopies copies;
   std::list<Plan> plans;  // the last one used comes first
   int traces = 0;
 };
@@ -45,7 +46,7 @@ TensorList PlanCache::run(const TensorList& arguments, const Function& function)
     Program program = trace(function, arguments);
     if (state_->options.rewrite) rewrite(program);
     if (plans.size() == most_plans) plans.pop_back();
-    plans.emplace_front(std::move(program), state_->options, state_->arena);
+    plans.emplace_front(std::move(program), state_->options, state_->arena, state_->copies);
     ++state_->traces;
   }
   return plans.front().run(arguments);

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "kiln/compile.h"
@@ -34,6 +35,12 @@ struct GradientUse {
   Tensor after;  // what it left instead; undefined if nothing
 };
 
+/// A 16-bit copy of a weight, which the calls expect to find at the start, and leave up to date. Both tensors cover
+/// their storages, and lie alike.
+struct WeightCopy {
+  Tensor weight, copy;
+};
+
 /// A traced step, as a list of calls. None of its tensors is tracked by the tape.
 struct Program {
   std::vector<Call> calls;
@@ -47,6 +54,11 @@ struct Program {
   std::vector<std::shared_ptr<Storage>> temporaries;
   /// Storage made during the trace that the step's own code kept hold of.
   std::vector<std::shared_ptr<Storage>> escaped;
+  /// The copies are neither of those, and have no memory yet.
+  std::vector<WeightCopy> weight_copies;
+
+  /// For `explain`: what the passes had to leave undone, and why.
+  std::vector<std::string> notes;
 
   /// The ops of which the user forced a kernel, around the step or inside it.
   std::vector<const Op*> forced_ops;

@@ -10,11 +10,6 @@
 namespace kiln::optim::gradients {
 namespace {
 
-void require_number(const Tensor& tensor, const char* what) {
-  require(tensor.rank() == 0 && is_floating(tensor.dtype()), what, " must be a floating scalar but is ", tensor.dtype(),
-          ' ', tensor.shape());
-}
-
 /// The dtype of the inputs from `first` on.
 DType shared_dtype(const Call& call, size_t first) {
   const DType dtype = call.input(first).dtype();

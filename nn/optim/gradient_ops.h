@@ -19,6 +19,11 @@ struct Span {
   static Span of(const Tensor& tensor) { return {tensor.data<T>(), tensor.numel()}; }
 };
 
+inline void require_number(const Tensor& tensor, const char* what) {
+  require(tensor.rank() == 0 && is_floating(tensor.dtype()), what, " must be a floating scalar but is ", tensor.dtype(),
+          ' ', tensor.shape());
+}
+
 /// A scalar input of any floating dtype.
 struct Number {
   const void* address;

@@ -1,6 +1,7 @@
 #include "optim/update.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -15,19 +16,38 @@ void require_like(const Tensor& tensor, const char* what, size_t parameter, DTyp
 }
 
 template <class Rule>
+void infer_extras(Call& call) {
+  using At = Places<Rule>;
+  if (call.has_input(At::skip(call)))
+    require_scalar(call.input(At::skip(call)), "the flag that skips it", DType::boolean);
+  if (call.has_input(At::norm(call))) {
+    require(!call.has_input(At::skip(call)), "cannot both clip and skip");
+    gradients::require_number(call.input(At::norm(call)), "the norm");
+    for (size_t i = 0; i < At::count(call); ++i) call.will_write(At::gradient(i));
+  }
+  std::optional<DType> dtype;
+  for (size_t i = 0; i < At::count(call); ++i) {
+    if (!call.has_input(At::copy(call, i))) continue;
+    const Tensor &parameter = call.input(At::parameter(i)), &copy = call.input(At::copy(call, i));
+    if (!dtype) dtype = copy.dtype() == DType::f16 ? DType::f16 : DType::bf16;
+    require_like(parameter, "copied value", i, DType::f32, parameter.shape());
+    require_like(copy, "copy", i, *dtype, parameter.shape());
+    call.will_write(At::copy(call, i));
+  }
+}
+
+template <class Rule>
 void infer(Call& call) {
   using At = Places<Rule>;
-  call.attrs<Rule>();
-  const size_t others = call.inputs().size() % At::each;
-  require(At::count(call) > 0 && (others == 1 || others == 2), "needs a learning rate and ", At::each,
-          " tensors for each parameter, but got ", call.inputs().size(), " inputs");
+  const size_t inputs = call.inputs().size();
+  require(At::count(call) > 0 && inputs >= At::skip(call) && inputs <= At::copy(call, At::count(call)),
+          "needs a learning rate and ", At::each, " tensors for each parameter, but got ", call.inputs().size(),
+          " inputs");
   const Tensor& lr = call.input(At::lr);
   const DType dtype = call.input(At::parameter(0)).dtype();
   require(is_floating(dtype), "needs floating parameters but got ", dtype);
   require(lr.rank() == 0 && (lr.dtype() == dtype || lr.dtype() == compute_dtype(dtype)), "the learning rate is ",
           lr.dtype(), ' ', lr.shape(), " but must be ", compute_dtype(dtype), " []");
-  if (call.has_input(At::skip(call)))
-    require_scalar(call.input(At::skip(call)), "the flag that skips it", DType::boolean);
   for (size_t i = 0; i < At::count(call); ++i) {
     const Shape& shape = call.input(At::parameter(i)).shape();
     require_like(call.input(At::parameter(i)), "value", i, dtype, shape);
@@ -40,6 +60,7 @@ void infer(Call& call) {
       call.will_write(At::moment(i, m));
     }
   }
+  infer_extras<Rule>(call);
 }
 
 /// `target` and `step` come by value, so that the compiler knows that no store changes them.
@@ -57,20 +78,44 @@ void update_range(Target<Rule, T, S> target, Step step, int64_t begin, int64_t e
   }
 }
 
+template <class T>
+void clip_range(T* values, gradients::Multiply<Compute<T>> clip, int64_t begin, int64_t end) {
+  for (int64_t i = begin; i < end; ++i) values[i] = convert<T>(clip(convert<Compute<T>>(values[i])));
+}
+
+void copy_range(const float* values, void* copy, DType dtype, int64_t begin, int64_t end) {
+  const auto copy_to = [=]<class T>(T* to) {
+    std::transform(values + begin, values + end, to + begin, [](float x) { return convert<T>(x); });
+  };
+  if (dtype == DType::bf16) return copy_to(static_cast<BFloat16*>(copy));
+  copy_to(static_cast<Half*>(copy));
+}
+
+/// Clipping, the rule and the copy each have a loop of their own, over pieces that stay in the cache.
 template <class Rule>
 void run_on_cpu(const Call& call) {
-  const bool* skip = call.in<bool>(Places<Rule>::skip(call));
-  if (skip != nullptr && *skip) return;
+  constexpr int64_t piece = 4096;
+  const Extras extras = Extras::of<Rule>(call);
+  if (extras.is_skipped()) return;
   with_element_types<Rule>(call, [&]<class T, class S>() {
     std::vector<Target<Rule, T, S>> targets;
     for (size_t i = 0; i < Places<Rule>::count(call); ++i) {
       targets.push_back(Target<Rule, T, S>::of(call, i));
       ++*targets.back().steps;
     }
-    const Rule& rule = call.attrs<Rule>();
+    const Rule& rule = call.attrs<Settings<Rule>>().rule;
+    const auto clip = extras.start_clip<Compute<T>>();
     const auto lr = convert<Compute<T>>(*call.in<S>(Places<Rule>::lr));
     parallel_for_elements(targets, grain_for(Rule::operations), [&](const auto& target, int64_t begin, int64_t end) {
-      update_range(target, rule.at(lr, *target.steps), begin, end);
+      const auto step = rule.at(lr, *target.steps);
+      for (int64_t first = begin; first < end; first += piece) {
+        const int64_t last = std::min(first + piece, end);
+        if (!clip.is_idle) clip_range(target.gradient, clip, first, last);
+        update_range(target, step, first, last);
+        if constexpr (std::is_same_v<T, float>) {
+          if (target.copy != nullptr) copy_range(target.parameter, target.copy, extras.copy_dtype, first, last);
+        }
+      }
     });
   });
 }
@@ -84,14 +129,15 @@ Sample sample_of(const Rule& rule) {
     inputs.insert(inputs.end(), {randn(shape, f64), randn(shape, f64), full({}, steps++)});
     for (int m = 0; m < Rule::moments; ++m) inputs.push_back(rand(shape, f64) + 0.5);
   }
-  return {inputs, rule};
+  return {inputs, Settings<Rule>{rule, inputs.size() / Places<Rule>::each, 1}};
 }
 
 template <class Rule>
 Cost cost(const Call& call) {
   Cost total;
   for (size_t i = 0; i < call.inputs().size(); ++i) {
-    total.bytes += static_cast<double>(call.input(i).nbytes()) * (call.writes(i) ? 2 : 1);
+    const bool is_rewritten = call.writes(i) && i < Places<Rule>::skip(call);
+    if (call.has_input(i)) total.bytes += static_cast<double>(call.input(i).nbytes()) * (is_rewritten ? 2 : 1);
   }
   for (size_t i = 0; i < Places<Rule>::count(call); ++i) {
     total.operations += static_cast<double>(call.input(Places<Rule>::parameter(i)).numel()) * Rule::operations;
@@ -106,6 +152,10 @@ const Op& define_update(const std::vector<Rule>& sample_rules) {
     std::transform(sample_rules.begin(), sample_rules.end(), list.begin(), sample_of<Rule>);
     for (const bool skip : {false, true})
       list.emplace_back(sample_of(sample_rules[0])).inputs.push_back(full({}, skip));
+    for (const double norm : {0.5, 3.0}) {
+      TensorList& inputs = list.emplace_back(sample_of(sample_rules[0])).inputs;
+      inputs.insert(inputs.end(), {Tensor(), full({}, norm, {DType::f64})});
+    }
     return list;
   };
   return define_op({.name = Rule::op,
@@ -115,14 +165,20 @@ const Op& define_update(const std::vector<Rule>& sample_rules) {
                     .cost = cost<Rule>});
 }
 
+template <class Rule>
+void call_update(const Op& op, const Rule& rule, TensorList inputs) {
+  const Settings<Rule> settings{rule, inputs.size() / Places<Rule>::each};
+  op.call(std::move(inputs), settings);
+}
+
 const Op& sgd_op = define_update<Sgd>({{0}, {0.25}});
 const Op& sgd_momentum_op = define_update<SgdMomentum>({{{0}, 0.9, 0.5, false}, {{0.25}, 0.5, 0, true}});
 const Op& adam_op = define_update<Adam>({Adam(0.9, 0.999, 1e-8, 0.01, true), Adam(0, 0.5, 0.125, 0.25, false)});
 
 }  // namespace
 
-void apply(const Sgd& rule, TensorList inputs) { sgd_op.call(std::move(inputs), rule); }
-void apply(const SgdMomentum& rule, TensorList inputs) { sgd_momentum_op.call(std::move(inputs), rule); }
-void apply(const Adam& rule, TensorList inputs) { adam_op.call(std::move(inputs), rule); }
+void apply(const Sgd& rule, TensorList inputs) { call_update(sgd_op, rule, std::move(inputs)); }
+void apply(const SgdMomentum& rule, TensorList inputs) { call_update(sgd_momentum_op, rule, std::move(inputs)); }
+void apply(const Adam& rule, TensorList inputs) { call_update(adam_op, rule, std::move(inputs)); }
 
 }  // namespace kiln::optim::rules

@@ -14,36 +14,50 @@ __device__ __forceinline__ bool is_aligned_for_packs(const Target<Rule, T, S>& t
   return addresses % 16 == 0;
 }
 
+__device__ __forceinline__ void store_copy(const Run<4>& run, void* copy, DType dtype, const Pack<float, 4>& values) {
+  if (dtype == DType::bf16) return run.store(static_cast<BFloat16*>(copy), cuda::convert_pack<BFloat16>(values));
+  run.store(static_cast<Half*>(copy), cuda::convert_pack<Half>(values));
+}
+
 /// Each thread updates 16 bytes of one parameter. While those loads are in flight, the block's first thread reads the
 /// step count and works out the step's factors. Only then does it take the parameter's ticket, so the block that takes
 /// the last one may advance the count. No block reads what another wrote, and so none needs a fence.
-template <class Rule, class T, class S, int Capacity>
+template <class Rule, class T, class S, int Capacity, bool MayClipOrCopy>
 __global__ void __launch_bounds__(threads)
     update_kernel(const __grid_constant__ Table<Target<Rule, T, S>, Capacity> table, Rule rule, const S* lr,
-                  const bool* skip, unsigned* tickets) {
+                  Extras extras, unsigned* tickets) {
   using C = Compute<T>;
   constexpr int n = cuda::pack_size<T>;
   __shared__ typename Rule::template Step<C> step;
+  [[maybe_unused]] __shared__ gradients::Multiply<C> clip;
 
-  if (skip != nullptr && *skip) return;
+  if (extras.is_skipped()) return;
   const int owner = table.owner_of_block();
   const Target<Rule, T, S> target = table.targets[owner];
-  const Run<n> run(blockIdx.x - table.first_block[owner], target.size, is_aligned_for_packs(target));
+  const bool is_copy_aligned = !MayClipOrCopy || reinterpret_cast<uintptr_t>(target.copy) % 8 == 0;
+  const Run<n> run(blockIdx.x - table.first_block[owner], target.size, is_aligned_for_packs(target) && is_copy_aligned);
   Pack<T, n> values = run.load(target.parameter);
-  const Pack<T, n> gradients = run.load(target.gradient);
+  Pack<T, n> gradients = run.load(target.gradient);
   Pack<S, n> moments[moment_slots<Rule>];
 #pragma unroll
   for (int m = 0; m != Rule::moments; ++m) moments[m] = run.load(target.moments[m]);
 
   __shared__ int64_t number;
+  __shared__ volatile unsigned last_ticket;  // read again at the end, which spares a register
   if (threadIdx.x == 0) {
+    last_ticket = table.first_block[owner + 1] - table.first_block[owner] - 1;
     number = *target.steps + 1;
+    if constexpr (MayClipOrCopy) clip = extras.start_clip<C>();
     step = rule.at(convert<C>(*lr), number);
   }
   __syncthreads();
-  const unsigned last_ticket = table.first_block[owner + 1] - table.first_block[owner] - 1;
   const unsigned ticket = threadIdx.x == 0 ? atomicInc(tickets + owner, last_ticket) : 0;  // the last one wraps to 0
 
+  if (MayClipOrCopy && !clip.is_idle) {
+#pragma unroll
+    for (int i = 0; i < n; ++i) gradients[i] = convert<T>(clip(convert<C>(gradients[i])));
+    run.store(target.gradient, gradients);
+  }
 #pragma unroll
   for (int i = 0; i < n; ++i) {
     C value = convert<C>(values[i]);
@@ -56,6 +70,9 @@ __global__ void __launch_bounds__(threads)
     values[i] = convert<T>(value);
   }
   run.store(target.parameter, values);
+  if constexpr (MayClipOrCopy && std::is_same_v<T, float>) {
+    if (target.copy != nullptr) store_copy(run, target.copy, extras.copy_dtype, values);
+  }
 #pragma unroll
   for (int m = 0; m != Rule::moments; ++m) run.store(target.moments[m], moments[m]);
   if (threadIdx.x == 0 && ticket == last_ticket) *target.steps = number;
@@ -64,11 +81,15 @@ __global__ void __launch_bounds__(threads)
 template <class Rule, class T, class S, int Capacity>
 void launch_updates(const Call& call) {
   using At = Places<Rule>;
+  auto kernel = update_kernel<Rule, T, S, Capacity, true>;
+  if constexpr (std::is_same_v<T, float>) {  // a plain update needs fewer registers, so an SM holds more blocks
+    if (call.inputs().size() <= At::norm(call)) kernel = update_kernel<Rule, T, S, Capacity, false>;
+  }
   for_each_table<Target<Rule, T, S>, Capacity>(
       At::count(call), threads * cuda::pack_size<T>, [&](size_t i) { return Target<Rule, T, S>::of(call, i); },
       [&](const auto& table) {
-        cuda::launch(call, update_kernel<Rule, T, S, Capacity>, {table.blocks(), threads}, table, call.attrs<Rule>(),
-                     call.in<S>(At::lr), call.in<bool>(At::skip(call)), call.tickets());
+        cuda::launch(call, kernel, {table.blocks(), threads}, table, call.attrs<Settings<Rule>>().rule,
+                     call.in<S>(At::lr), Extras::of<Rule>(call), call.tickets());
       });
 }
 

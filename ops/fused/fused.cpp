@@ -61,7 +61,12 @@ void call_fused(const Fusion& fusion) {
   fused_op().call(std::move(inputs), FusedAttrs{&fusion});
 }
 
-std::vector<const Fusion*> load_fusions([[maybe_unused]] const std::vector<std::shared_ptr<Fusion>>& fusions) {
+std::string KernelLoader::why_unavailable(Device device) const {
+  return device.is_cuda() ? rtc::why_unavailable() : "";
+}
+
+std::vector<FusionFailure> KernelLoader::load(
+    [[maybe_unused]] const std::vector<std::shared_ptr<Fusion>>& fusions) const {
 #ifdef KILN_WITH_CUDA
   return load_on_cuda(fusions);
 #else
@@ -69,12 +74,12 @@ std::vector<const Fusion*> load_fusions([[maybe_unused]] const std::vector<std::
 #endif
 }
 
-bool functor_compiles(const Op& op) {
+std::string KernelLoader::why_functor_fails(const Op& op) {
   try {
     rtc::compile(elementwise_source(*functor_of(op), DType::f32), 75);
-    return true;
-  } catch (const Error&) {
-    return false;
+    return {};
+  } catch (const Error& error) {
+    return error.what();
   }
 }
 

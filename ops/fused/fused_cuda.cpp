@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <map>
 #include <set>
 #include <thread>
 
@@ -15,8 +16,11 @@ namespace {
 
 int capability_of(Device device) { return gpu::properties(device).compute_capability; }
 
-/// Fills the cache of compiled code from several threads, and returns the texts that do not compile.
-std::set<std::string> compile_side_by_side(const std::vector<Fusion*>& fusions) {
+/// The texts that do not compile, each with its error.
+using Errors = std::map<std::string, std::string>;
+
+/// Fills the cache of compiled code from several threads.
+Errors compile_side_by_side(const std::vector<Fusion*>& fusions) {
   std::set<std::string_view> seen;
   std::vector<std::pair<const rtc::Source*, int>> jobs;
   for (const Fusion* fusion : fusions) {
@@ -25,38 +29,40 @@ std::set<std::string> compile_side_by_side(const std::vector<Fusion*>& fusions) 
   }
   std::atomic<size_t> next = 0;
   const auto work = [&] {
-    std::set<std::string> failed;
+    Errors failed;
     for (size_t job = next++; job < jobs.size(); job = next++) {
       try {
         rtc::compile(*jobs[job].first, jobs[job].second);
-      } catch (const Error&) {
-        failed.insert(jobs[job].first->text);
+      } catch (const Error& error) {
+        failed.emplace(jobs[job].first->text, error.what());
       }
     }
     return failed;
   };
-  std::vector<std::future<std::set<std::string>>> others;
+  std::vector<std::future<Errors>> others;
   for (size_t i = 1; i < std::min<size_t>(jobs.size(), std::thread::hardware_concurrency()); ++i)
     others.push_back(std::async(std::launch::async, work));
-  std::set<std::string> failed = work();
+  Errors failed = work();
   for (auto& other : others) failed.merge(other.get());
   return failed;
 }
 
 }  // namespace
 
-std::vector<const Fusion*> load_on_cuda(const std::vector<std::shared_ptr<Fusion>>& fusions) {
+std::vector<FusionFailure> load_on_cuda(const std::vector<std::shared_ptr<Fusion>>& fusions) {
   std::vector<Fusion*> on_gpu;
   for (const std::shared_ptr<Fusion>& fusion : fusions) {
     if (fusion->formulas.front().device().is_cuda()) on_gpu.push_back(fusion.get());
   }
   for (Fusion* fusion : on_gpu) fusion->kernel = generate_kernel(fusion->formulas);
-  const std::set<std::string> failed_texts = compile_side_by_side(on_gpu);
-  std::vector<const Fusion*> failed;
+  const Errors errors = compile_side_by_side(on_gpu);
+  std::vector<FusionFailure> failed;
   for (Fusion* fusion : on_gpu) {
     const rtc::Source& source = fusion->kernel.source;
-    if (CUDART_VERSION < 12080 || failed_texts.contains(source.text)) {  // an older runtime cannot load the code
-      failed.push_back(fusion);
+    if (CUDART_VERSION < 12080) {
+      failed.push_back({fusion, "loading generated code needs a kiln built with CUDA 12.8 or later"});
+    } else if (errors.contains(source.text)) {
+      failed.push_back({fusion, errors.at(source.text)});
     } else {
       fusion->function = rtc::load(source, fusion->formulas.front().device(), "fused");
     }

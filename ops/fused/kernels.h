@@ -13,6 +13,6 @@ void run_fused_on_cpu(const Call& call);
 // These exist only in a build with CUDA.
 
 void run_fused_on_cuda(const Call& call);
-std::vector<const Fusion*> load_on_cuda(const std::vector<std::shared_ptr<Fusion>>& fusions);
+std::vector<FusionFailure> load_on_cuda(const std::vector<std::shared_ptr<Fusion>>& fusions);
 
 }  // namespace kiln::detail

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <sstream>
 
 #include "support/support.h"
 
@@ -45,6 +46,21 @@ TEST_P(Explain, ListsEachCallWithItsShapesAndOrigin) {
     expect_mentions(text, {device().is_cuda() ? "CUDA graph" : "list on 1 lane,", "planned memory", "lane  op",
                            "f32 [8, 16]", "module 3, backward of linear", "adam", "update"});
   });
+}
+
+TEST_P(Explain, SaysWhatWasFusedIntoEachKernel) {
+  auto step = compile([](const Tensor& x) {
+    Tensor y = cumsum(relu(x * 2 + 1), 0);
+    for (int i = 0; i < 14; ++i) y = y * 2;
+    return y;
+  });
+  step(floats({1, 2}));
+  std::istringstream text(step.explain());
+  std::vector<std::string> fused;  // for each line
+  for (std::string line; std::getline(text, line);)
+    fused.push_back(line.substr(std::min(line.find("; fuses"), line.size())));
+  const std::string many = "; fuses mul, mul, mul, mul, mul, mul, mul, mul, mul, mul, mul, mul and 2 more";
+  EXPECT_EQ(fused, (std::vector<std::string>{"", "", "; fuses mul, add, relu", "", many})) << text.str();
 }
 
 TEST_P(Explain, MeasuringChangesNothing) {

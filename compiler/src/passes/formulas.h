@@ -15,8 +15,11 @@ inline constexpr size_t most_terms = 32;
 /// The steps of a program as formulas, while they are being fused.
 class Formulas {
  public:
-  /// Calls of the `refused` ops have no formula.
-  Formulas(Rewriter& rewriter, const std::set<const Op*>& refused);
+  /// Calls of the `refused` ops have no formula, nor those on a device for which the loader can make no kernel.
+  Formulas(Rewriter& rewriter, const std::set<const Op*>& refused, const KernelLoader& loader);
+
+  /// The loader's reason, if that has cost a call its formula.
+  const std::string& why_unavailable() const { return why_unavailable_; }
 
   /// Null unless the step is one formula, which can be fused on its device.
   const Formula* at(int step) const;
@@ -30,6 +33,7 @@ class Formulas {
 
  private:
   Rewriter& rewriter_;
+  std::string why_unavailable_;
   std::map<int, Formula> traced_;
   std::map<int, std::shared_ptr<Fusion>> fused_;
 };
@@ -45,5 +49,9 @@ void fold_column_sums(const Rewriter& rewriter, Formulas& formulas);
 
 /// Gathers small casts that do not depend on each other.
 void batch_casts(const Rewriter& rewriter, Formulas& formulas);
+
+/// Runs those two, and loads their kernels. It comes last, since no pattern matches a fused call. What has no kernel
+/// stays unfused, with a note in the program.
+void fuse_elementwise(Program& program, const KernelLoader& loader);
 
 }  // namespace kiln::detail

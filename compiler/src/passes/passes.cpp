@@ -1,5 +1,7 @@
 #include "passes.h"
 
+#include "formulas.h"
+
 namespace kiln::detail {
 namespace {
 
@@ -25,6 +27,8 @@ constexpr void (*passes[])(Rewriter&) = {
     drop_zeroing,
     drop_copies,
     fold_constants,
+    clip_in_update,
+    cast_in_update,
     recompute_activations,
 };
 
@@ -34,12 +38,13 @@ void rewrite(Program& program) {
   const bool is_watched = are_values_observed();
   program.guards.emplace_back([is_watched] { return is_watched == are_values_observed(); });
   if (is_watched) return;
-  for (const auto pass : passes) {
+  // Most passes change nothing, and making the index costs more than they do.
+  for (const auto* pass = std::begin(passes); pass != std::end(passes);) {
     Rewriter rewriter(program);
-    pass(rewriter);
+    while (pass != std::end(passes) && !rewriter.has_changed()) (*pass++)(rewriter);
     std::move(rewriter).finish();
   }
-  fuse_elementwise(program);
+  fuse_elementwise(program, KernelLoader());
 }
 
 }  // namespace kiln::detail

@@ -48,8 +48,9 @@ void drop_copies(Rewriter& rewriter);
 void merge_repeated_calls(Rewriter& rewriter);
 /// Runs once, while compiling, what makes small constants, such as the 1 that a backward pass starts from.
 void fold_constants(Rewriter& rewriter);
-
-/// Fuses elementwise calls, and loads their kernels. It comes last, since no pattern matches a fused call.
-void fuse_elementwise(Program& program);
+/// Has the optimizer's calls scale the gradients that `clip_grad_norm_` would scale just before them.
+void clip_in_update(Rewriter& rewriter);
+/// Has the optimizer's call write the 16-bit copies of its weights, which the next replay would begin by making.
+void cast_in_update(Rewriter& rewriter);
 
 }  // namespace kiln::detail

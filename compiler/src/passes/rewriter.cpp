@@ -23,6 +23,8 @@ bool is_same_view(const Tensor& a, const Tensor& b) {
 }
 
 Rewriter::Rewriter(Program& program) : program_(program), steps_(program.calls.size()) {
+  uses_.reserve(program.temporaries.size());
+  hidden_.reserve(program.temporaries.size());
   for (int step = 0; step < size(); ++step) {
     steps_[step].calls.push_back(std::move(program.calls[step]));
     steps_[step].origin = std::move(program.origins[step]);
@@ -67,7 +69,7 @@ const Call* Rewriter::call(int step, std::string_view op) const {
 }
 
 const Rewriter::Uses& Rewriter::uses_of(const Tensor& tensor) const {
-  static const Uses none;
+  static const Uses none(std::pmr::null_memory_resource());
   const auto found = uses_.find(&storage_of(tensor));
   return found != uses_.end() ? found->second : none;
 }
@@ -77,7 +79,7 @@ void Rewriter::index(int step) {
   for (const Call& call : steps_[step].calls) {
     const auto note = [&](const Tensor& tensor, bool is_read, bool is_written) {
       if (!tensor.defined()) return;
-      Uses& uses = uses_[&storage_of(tensor)];
+      Uses& uses = uses_.try_emplace(&storage_of(tensor), &memory_).first->second;
       uses.steps.try_emplace(step, is_read || !covers_storage(tensor));
       if (is_written) uses.writers.insert(step);
     };
@@ -88,9 +90,10 @@ void Rewriter::index(int step) {
 }
 
 void Rewriter::unindex(int step) {
+  has_changed_ = true;  // every change to a step begins here
   for (const Call& call : steps_[step].calls) {
     for_each_use(call, [&](const Tensor& tensor, bool /*is_written*/) {
-      Uses& uses = uses_[&storage_of(tensor)];
+      Uses& uses = uses_.try_emplace(&storage_of(tensor), &memory_).first->second;
       uses.steps.erase(step);
       uses.writers.erase(step);
     });
@@ -98,19 +101,19 @@ void Rewriter::unindex(int step) {
 }
 
 int Rewriter::last_writer(int step, const Tensor& tensor) const {
-  const std::set<int>& writers = uses_of(tensor).writers;
+  const std::pmr::set<int>& writers = uses_of(tensor).writers;
   const auto after = writers.lower_bound(step);
   return after == writers.begin() ? -1 : *std::prev(after);
 }
 
 int Rewriter::next_writer(int step, const Tensor& tensor) const {
-  const std::set<int>& writers = uses_of(tensor).writers;
+  const std::pmr::set<int>& writers = uses_of(tensor).writers;
   const auto after = writers.upper_bound(step);
   return after == writers.end() ? size() : *after;
 }
 
 int Rewriter::next_user(int step, const Tensor& tensor) const {
-  const std::map<int, bool>& users = uses_of(tensor).steps;
+  const std::pmr::map<int, bool>& users = uses_of(tensor).steps;
   const auto after = users.upper_bound(step);
   return after == users.end() ? size() : after->first;
 }
@@ -127,7 +130,7 @@ std::optional<Producer> Rewriter::producer(int step, const Tensor& tensor) const
 }
 
 std::vector<int> Rewriter::readers(int step, const Tensor& tensor) const {
-  const std::map<int, bool>& users = uses_of(tensor).steps;
+  const std::pmr::map<int, bool>& users = uses_of(tensor).steps;
   std::vector<int> found;
   for (auto use = users.upper_bound(step); use != users.end() && use->second; ++use) found.push_back(use->first);
   return found;
@@ -142,7 +145,7 @@ std::optional<int> Rewriter::only_reader(int step, const Tensor& tensor) const {
 bool Rewriter::is_visible(const Tensor& tensor) const { return !hidden_.contains(&storage_of(tensor)); }
 
 bool Rewriter::is_needed(int step, const Tensor& tensor) const {
-  const std::map<int, bool>& users = uses_of(tensor).steps;
+  const std::pmr::map<int, bool>& users = uses_of(tensor).steps;
   const auto next = users.upper_bound(step);
   return next != users.end() ? next->second : is_visible(tensor);
 }
@@ -179,6 +182,12 @@ void Rewriter::make_permanent(const Tensor& tensor) {
   storage_of(tensor).allocate();
   hidden_.erase(&storage_of(tensor));
   permanent_.insert(&storage_of(tensor));
+}
+
+void Rewriter::keep(const WeightCopy& copy) {
+  hidden_.erase(&storage_of(copy.copy));
+  permanent_.insert(&storage_of(copy.copy));
+  program_.weight_copies.push_back(copy);
 }
 
 void Rewriter::repeat(int step, int reader) {

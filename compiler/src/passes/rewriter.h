@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <memory_resource>
 #include <optional>
 #include <set>
 #include <string_view>
@@ -34,6 +35,7 @@ class Rewriter {
   explicit Rewriter(Program& program);
   /// Puts the changed list of calls back into the program.
   void finish() &&;
+  bool has_changed() const { return has_changed_; }
 
   int size() const { return static_cast<int>(steps_.size()); }
   /// Null if the step was removed, or replaced by several calls, or if the user forces a kernel of its op. A change to
@@ -87,6 +89,10 @@ class Rewriter {
   void redirect(int step, const Tensor& from, const Tensor& to);
   /// Takes a temporary out of the plan's memory, and gives it its own for the program's life.
   void make_permanent(const Tensor& tensor);
+  /// Takes a temporary out of the plan's memory, as one of the program's `weight_copies`.
+  void keep(const WeightCopy& copy);
+  /// Notes, for `explain`, that a replaced step also does the work of a call of `op`.
+  void credit(int step, const Op& op) { steps_[step].origin.fused.push_back(&op); }
   /// Runs a step again just before `reader`, into new storage, which that and later steps read instead, unchecked.
   void repeat(int step, int reader);
 
@@ -96,8 +102,10 @@ class Rewriter {
     Origin origin;
   };
   struct Uses {
-    std::map<int, bool> steps;  // whether each depends on what the storage held before it
-    std::set<int> writers;
+    explicit Uses(std::pmr::memory_resource* memory) : steps(memory), writers(memory) {}
+
+    std::pmr::map<int, bool> steps;  // whether each depends on what the storage held before it
+    std::pmr::set<int> writers;
   };
 
   const Uses& uses_of(const Tensor& tensor) const;
@@ -108,8 +116,10 @@ class Rewriter {
 
   Program& program_;
   std::vector<Step> steps_;
-  std::unordered_map<const Storage*, Uses> uses_;
-  std::unordered_set<const Storage*> hidden_;  // temporaries that only calls reach
+  bool has_changed_ = false;
+  std::pmr::monotonic_buffer_resource memory_;  // the index has several small nodes for each call
+  std::pmr::unordered_map<const Storage*, Uses> uses_{&memory_};
+  std::pmr::unordered_set<const Storage*> hidden_{&memory_};  // temporaries that only calls reach
   std::unordered_set<const Storage*> permanent_;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "kiln/detail/formula.h"
@@ -27,7 +28,7 @@ struct Fusion {
   static constexpr size_t most_formulas = 120;
 
   std::vector<Formula> formulas;
-  FusedKernel kernel = {};  // these two are set by `load_fusions`
+  FusedKernel kernel = {};  // these two are set by `KernelLoader::load`
   rtc::Function function = {};
 };
 
@@ -35,10 +36,23 @@ struct Fusion {
 /// store and of the fold. The fusion must outlive the call, and on a GPU be loaded before that is launched.
 void call_fused(const Fusion& fusion);
 
-/// Compiles, side by side, the kernels of those that are for a GPU, and loads them. Returns those that fail.
-std::vector<const Fusion*> load_fusions(const std::vector<std::shared_ptr<Fusion>>& fusions);
+/// A fusion that has no kernel.
+struct FusionFailure {
+  const Fusion* fusion;
+  std::string reason;
+};
 
-/// Whether NVRTC can compile this op's functor, which it cannot if that uses a name from its own file.
-bool functor_compiles(const Op& op);
+/// Gives fusions their kernels. Each reason is empty where nothing fails.
+class KernelLoader {
+ public:
+  virtual ~KernelLoader() = default;
+
+  /// Why nothing can be fused on this device.
+  virtual std::string why_unavailable(Device device) const;
+  /// Compiles, side by side, the kernels of those that are for a GPU, and loads them.
+  virtual std::vector<FusionFailure> load(const std::vector<std::shared_ptr<Fusion>>& fusions) const;
+  /// Why NVRTC cannot compile this op's functor, as when that uses a name from its own file.
+  static std::string why_functor_fails(const Op& op);
+};
 
 }  // namespace kiln::detail

@@ -1,0 +1,59 @@
+// Shows the optimizers' calls to the passes of `compile`.
+#include "kiln/detail/weight_update.h"
+#include "optim/update.h"
+
+namespace kiln::optim {
+namespace {
+
+using detail::WeightUpdate;
+
+template <class Rule>
+void call_with(const Op& op, const Rule& rule, const WeightUpdate& update) {
+  TensorList inputs = {update.lr};
+  for (const WeightUpdate::Weight& weight : update.weights) {
+    inputs.insert(inputs.end(), {weight.value, weight.gradient});
+    inputs.insert(inputs.end(), weight.state.begin(), weight.state.end());
+  }
+  inputs.insert(inputs.end(), {update.skip, update.norm});
+  for (const WeightUpdate::Weight& weight : update.weights) inputs.push_back(weight.copy);
+  op.call(std::move(inputs), rules::Settings<Rule>{rule, update.weights.size(), update.max_norm});
+}
+
+template <class Rule>
+WeightUpdate take_apart(const Call& call) {
+  using At = rules::Places<Rule>;
+  const auto given = [&](size_t i) { return call.has_input(i) ? call.input(i) : Tensor(); };
+  const auto& settings = call.attrs<rules::Settings<Rule>>();
+  WeightUpdate update{
+      .weights = {},
+      .lr = call.input(At::lr),
+      .skip = given(At::skip(call)),
+      .norm = given(At::norm(call)),
+      .max_norm = settings.max_norm,
+      .call = [op = &call.op(), rule = settings.rule](const WeightUpdate& parts) { call_with(*op, rule, parts); }};
+  for (size_t i = 0; i < At::count(call); ++i) {
+    TensorList state;
+    for (size_t entry = At::steps(i); entry < At::parameter(i + 1); ++entry) state.push_back(call.input(entry));
+    update.weights.push_back(
+        {call.input(At::parameter(i)), call.input(At::gradient(i)), std::move(state), given(At::copy(call, i))});
+  }
+  return update;
+}
+
+std::optional<WeightUpdate> update_of(const Call& call) {
+  const std::string& op = call.op().name();
+  if (op == rules::Sgd::op) return take_apart<rules::Sgd>(call);
+  if (op == rules::SgdMomentum::op) return take_apart<rules::SgdMomentum>(call);
+  if (op == rules::Adam::op) return take_apart<rules::Adam>(call);
+  return {};
+}
+
+std::optional<double> max_norm_of(const Call& call) {
+  if (call.op().name() != gradients::ClipNorm::op) return {};
+  return call.attrs<gradients::ClipNorm>().max_norm;
+}
+
+[[maybe_unused]] const detail::OptimizerHook& hook = detail::optimizer_hook = {update_of, max_norm_of};
+
+}  // namespace
+}  // namespace kiln::optim
