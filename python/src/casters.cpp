@@ -9,7 +9,7 @@ namespace kiln::python {
 namespace {
 
 std::optional<int64_t> integer_in(py::handle object) {
-  if (PyIndex_Check(object.ptr()) == 0) return {};
+  if (PyIndex_Check(object.ptr()) == 0 || PyBool_Check(object.ptr())) return {};
   const int64_t value = PyLong_AsLongLong(object.ptr());
   if (value == -1 && PyErr_Occurred() != nullptr) throw py::error_already_set();
   return value;

@@ -1,12 +1,14 @@
 // `TensorBase`, the Python object that holds a Tensor, and the functions that the class `Tensor` makes its methods of.
 // It is a plain CPython type, so that C++ can make instances of that subclass, and quickly.
 
-#include <cstring>
+#include <algorithm>
 #include <sstream>
 #include <unordered_map>
 
 #include "bindings.h"
+#include "kiln/autograd.h"
 #include "kiln/detail/tensor_access.h"
+#include "kiln/hooks.h"
 #include "python_types.h"
 
 namespace kiln::python {
@@ -91,6 +93,27 @@ std::string describe(const Tensor& tensor) {
   return out.str();
 }
 
+void backward(const Tensor& tensor, const Tensor& upstream, bool retain_graph, bool create_graph) {
+  tensor.backward(upstream, {retain_graph, create_graph});
+}
+
+TensorList gradients(const TensorList& outputs, const TensorList& inputs, const TensorList& grad_outputs,
+                     bool retain_graph, bool create_graph, bool allow_unused) {
+  return grad(outputs, inputs, {grad_outputs, retain_graph, create_graph, allow_unused});
+}
+
+// Returns the function that removes the hook.
+py::object add_hook(const Tensor& tensor, const py::function& hook) {
+  const HookHandle handle = register_hook(
+      tensor, GradHook([function = share(hook)](const Tensor& gradient) {
+        const AcquireGil gil;
+        const py::object result = (*function)(gradient);
+        if (auto replacement = from_python<Tensor>(result)) return *replacement;
+        throw py::type_error(std::string("a hook must return a Tensor or None, not ") + Py_TYPE(result.ptr())->tp_name);
+      }));
+  return py::cpp_function([handle] { handle.remove(); });
+}
+
 }  // namespace
 
 const Tensor* tensor_in(py::handle object) {
@@ -156,6 +179,9 @@ void bind_tensor(py::module_& module) {
   module.def("set_requires_grad", &Tensor::requires_grad_);
   module.def("get_grad", &Tensor::grad, WithoutGil());
   module.def("set_grad", &Tensor::set_grad);
+  module.def("backward", backward, WithoutGil());
+  module.def("grad", gradients, WithoutGil());
+  module.def("register_hook", add_hook);
 }
 
 }  // namespace kiln::python
