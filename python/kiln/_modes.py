@@ -115,7 +115,9 @@ class autocast(_Mode):
     does: float16 for "cuda", else bfloat16.
     """
 
-    def __init__(self, device_type: DeviceLike | DTypeLike | None = None, dtype: DTypeLike | None = None, enabled: bool = True) -> None:
+    def __init__(
+        self, device_type: DeviceLike | DTypeLike | None = None, dtype: DTypeLike | None = None, enabled: bool = True
+    ) -> None:
         default: DTypeLike = _types.dtype.bfloat16
         if isinstance(device_type, _types.device) or device_type in ("cpu", "cuda"):
             default = _types.dtype.float16 if str(device_type).startswith("cuda") else default
@@ -143,11 +145,21 @@ def _listed(tensors: Tensor | Iterable[Any]) -> list[Any]:
     return [tensors] if isinstance(tensors, Tensor) else list(tensors)
 
 
-def grad(outputs: Tensor | Iterable[Tensor], inputs: Tensor | Iterable[Tensor], grad_outputs: Tensor | Iterable[Tensor | None] | None = None, retain_graph: bool | None = None, create_graph: bool = False, *, allow_unused: bool = False) -> tuple[Tensor, ...]:
+def grad(
+    outputs: Tensor | Iterable[Tensor],
+    inputs: Tensor | Iterable[Tensor],
+    grad_outputs: Tensor | Iterable[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool = False,
+) -> tuple[Tensor, ...]:
     """The gradients of `outputs`, summed, for each of `inputs`, which need not be leaves. No `Tensor.grad` changes.
 
     `grad_outputs` may be left out for outputs of one element. With `allow_unused`, an input that no output depends on
     gives None, not an error.
     """
     upstream = [] if grad_outputs is None else _listed(grad_outputs)
-    return tuple(_kiln.grad(_listed(outputs), _listed(inputs), upstream, retain_graph or False, create_graph, allow_unused))
+    return tuple(
+        _kiln.grad(_listed(outputs), _listed(inputs), upstream, retain_graph or False, create_graph, allow_unused)
+    )

@@ -154,7 +154,14 @@ class Tensor(FunctionMethods):
         """This tensor if it is contiguous, else a copy that is."""
         return _kiln.contiguous(self)
 
-    def to(self, *targets: DeviceLike | DTypeLike | Tensor | None, device: DeviceLike | None = None, dtype: DTypeLike | None = None, non_blocking: _bool = False, copy: _bool = False) -> Tensor:
+    def to(
+        self,
+        *targets: DeviceLike | DTypeLike | Tensor | None,
+        device: DeviceLike | None = None,
+        dtype: DTypeLike | None = None,
+        non_blocking: _bool = False,
+        copy: _bool = False,
+    ) -> Tensor:
         """This tensor on a device, in a dtype, or with both of another tensor; itself if nothing has to change.
 
         `non_blocking` changes nothing: only a copy to the CPU waits.
@@ -282,7 +289,9 @@ class Tensor(FunctionMethods):
     def grad(self, gradient: Tensor | None) -> None:
         _kiln.set_grad(self, gradient)
 
-    def backward(self, gradient: Tensor | None = None, retain_graph: _bool | None = None, create_graph: _bool = False) -> None:
+    def backward(
+        self, gradient: Tensor | None = None, retain_graph: _bool | None = None, create_graph: _bool = False
+    ) -> None:
         """Adds this tensor's gradient to the `grad` of each leaf that it depends on.
 
         `gradient` has this tensor's shape, and may be left out if that has one element. `retain_graph` lets backward

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from .. import _kiln, _types
-from .._types import DeviceLike, DTypeLike, Ints
+from .. import _kiln
+from .._types import Ints
 
 if TYPE_CHECKING:
     from .._tensor import Tensor

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import builtins
-import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -40,7 +38,9 @@ def _holds_plain_numbers(data: object) -> bool:
     return not str(getattr(data, "dtype", "")).endswith("float64")
 
 
-def tensor(data: object, requires_grad: bool = False, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
+def tensor(
+    data: object, requires_grad: bool = False, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Tensor:
     """A copy of an array, a tensor, a number or nested lists of numbers, with no history.
 
     An array or a tensor keeps its dtype. Python's floats give float32, and its ints int64.
@@ -50,7 +50,9 @@ def tensor(data: object, requires_grad: bool = False, *, dtype: DTypeLike | None
         return _leaf(source.detach().to(device, dtype, copy=True), requires_grad)
     array = np.asarray(data)
     if array.dtype.kind not in "biuf":
-        raise TypeError(f"tensor: the data must be real numbers that fit 64 bits, but NumPy reads them as {array.dtype}")
+        raise TypeError(
+            f"tensor: the data must be real numbers that fit 64 bits, but NumPy reads them as {array.dtype}"
+        )
     stored = array.dtype.name
     if stored not in _types.dtype.__members__:
         if dtype is None:
@@ -71,83 +73,160 @@ def as_tensor(data: object, dtype: DTypeLike | None = None, device: DeviceLike |
     return result.to(device, dtype)
 
 
-def empty(*sizes: Ints, size: Ints | None = None, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False) -> Tensor:
+def empty(
+    *sizes: Ints,
+    size: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """A tensor whose elements are not set."""
     return _leaf(_kiln.empty(_shape(sizes, size), dtype, device or "cpu"), requires_grad)
 
 
-def zeros(*sizes: Ints, size: Ints | None = None, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False) -> Tensor:
+def zeros(
+    *sizes: Ints,
+    size: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """A tensor of zeros."""
     return _leaf(_kiln.zeros(_shape(sizes, size), dtype, device or "cpu"), requires_grad)
 
 
-def ones(*sizes: Ints, size: Ints | None = None, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False) -> Tensor:
+def ones(
+    *sizes: Ints,
+    size: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """A tensor of ones."""
     return _leaf(_kiln.ones(_shape(sizes, size), dtype, device or "cpu"), requires_grad)
 
 
-def rand(*sizes: Ints, size: Ints | None = None, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False) -> Tensor:
+def rand(
+    *sizes: Ints,
+    size: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """Uniform numbers in [0, 1). A seed gives the same ones on every device."""
     return _leaf(_kiln.rand(_shape(sizes, size), dtype, device or "cpu"), requires_grad)
 
 
-def randn(*sizes: Ints, size: Ints | None = None, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False) -> Tensor:
+def randn(
+    *sizes: Ints,
+    size: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """Standard normal numbers."""
     return _leaf(_kiln.randn(_shape(sizes, size), dtype, device or "cpu"), requires_grad)
 
 
-def full(size: Ints, fill_value: float, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False) -> Tensor:
+def full(
+    size: Ints,
+    fill_value: float,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """Every element is `fill_value`. Without a dtype: float32, int64 or bool, by the kind of the value."""
     return _leaf(_kiln.full(size, fill_value, dtype, device or "cpu"), requires_grad)
 
 
-def empty_like(input: Tensor, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False) -> Tensor:
+def empty_like(
+    input: Tensor, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
+) -> Tensor:
     """As `empty`, with the input's shape, and by default its dtype and device."""
     if dtype is None and device is None:
         return _leaf(_kiln.empty_like(input), requires_grad)
     return _leaf(_kiln.empty(input.shape, dtype or input.dtype, device or input.device), requires_grad)
 
 
-def full_like(input: Tensor, fill_value: float, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False) -> Tensor:
+def full_like(
+    input: Tensor,
+    fill_value: float,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """As `full`, with the input's shape, and by default its dtype and device."""
     if dtype is None and device is None:
         return _leaf(_kiln.full_like(input, fill_value), requires_grad)
     return _leaf(_kiln.full(input.shape, fill_value, dtype or input.dtype, device or input.device), requires_grad)
 
 
-def zeros_like(input: Tensor, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False) -> Tensor:
+def zeros_like(
+    input: Tensor, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
+) -> Tensor:
     """As `zeros`, with the input's shape, and by default its dtype and device."""
     return full_like(input, 0, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
-def ones_like(input: Tensor, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False) -> Tensor:
+def ones_like(
+    input: Tensor, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
+) -> Tensor:
     """As `ones`, with the input's shape, and by default its dtype and device."""
     return full_like(input, 1, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
-def rand_like(input: Tensor, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False) -> Tensor:
+def rand_like(
+    input: Tensor, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
+) -> Tensor:
     """As `rand`, with the input's shape, and by default its dtype and device."""
     return _leaf(_kiln.rand(input.shape, dtype or input.dtype, device or input.device), requires_grad)
 
 
-def randn_like(input: Tensor, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False) -> Tensor:
+def randn_like(
+    input: Tensor, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
+) -> Tensor:
     """As `randn`, with the input's shape, and by default its dtype and device."""
     return _leaf(_kiln.randn(input.shape, dtype or input.dtype, device or input.device), requires_grad)
 
 
-def arange(start: float = 0, end: float | None = None, step: float = 1, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False) -> Tensor:
+def arange(
+    start: float = 0,
+    end: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """start, start + step, ... up to, and without, `end`. One number alone is the end. Integers give int64."""
     if end is None:
         start, end = 0, start
     return _leaf(_kiln.arange(start, end, step, dtype, device or "cpu"), requires_grad)
 
 
-def eye(n: int, m: int | None = None, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False) -> Tensor:
+def eye(
+    n: int,
+    m: int | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """An n by m matrix, square by default, with ones on its diagonal and zeros elsewhere."""
     return _leaf(ones(n, n if m is None else m, dtype=dtype, device=device).tril().triu(), requires_grad)
 
 
-def randint(low: int = 0, high: Ints | None = None, size: Ints | None = None, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False) -> Tensor:
+def randint(
+    low: int = 0,
+    high: Ints | None = None,
+    size: Ints | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """Uniform int64 numbers in [low, high), as `randint(high, size)` or `randint(low, high, size)`."""
     if size is None and isinstance(high, Sequence):
         low, high, size = 0, low, high
@@ -158,7 +237,9 @@ def randint(low: int = 0, high: Ints | None = None, size: Ints | None = None, *,
     return _leaf(_kiln.randint(low, high, size, dtype, device or "cpu"), requires_grad)
 
 
-def randperm(n: int, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False) -> Tensor:
+def randperm(
+    n: int, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
+) -> Tensor:
     """0 to n - 1 in a random order, as int64."""
     return _leaf(_kiln.randperm(n, dtype, device or "cpu"), requires_grad)
 

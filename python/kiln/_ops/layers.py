@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import builtins
-import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from .. import _kiln, _types
-from .._types import DeviceLike, DTypeLike, Ints
+from .. import _kiln
+from .._types import DTypeLike, Ints
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -51,14 +47,30 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     return _kiln.dropout(input, p, training)
 
 
-def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1, padding: Ints | str = 0, dilation: Ints = 1, groups: int = 1) -> Tensor:
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Tensor:
     """Cross-correlates input [N, C, L] or [C, L] with weight [K, C / groups, S]. Padding may be "same" or "valid"."""
     if not isinstance(padding, str):
         padding = _single("padding", padding)
     return _kiln.conv1d(input, weight, bias, _single("stride", stride), padding, _single("dilation", dilation), groups)
 
 
-def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1, padding: Ints | str = 0, dilation: Ints = 1, groups: int = 1) -> Tensor:
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Tensor:
     """Cross-correlates input [N, C, H, W] or [C, H, W] with weight [K, C / groups, R, S], and adds bias [K].
 
     The padding may be "same" or "valid".
@@ -66,17 +78,40 @@ def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: In
     return _kiln.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
 
-def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1, padding: Ints = 0, output_padding: Ints = 0, groups: int = 1, dilation: Ints = 1) -> Tensor:
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+) -> Tensor:
     """The gradient of `conv2d` by its input, as a layer, with weight [C, K / groups, R, S] and bias [K]."""
     return _kiln.conv_transpose2d(input, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
-def max_pool2d(input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = False) -> Tensor:
+def max_pool2d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
     """The maximum of each window, of which the first gets the gradient. The stride is by default the window's size."""
     return _kiln.max_pool2d(input, kernel_size, kernel_size if stride is None else stride, padding, dilation, ceil_mode)
 
 
-def avg_pool2d(input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, ceil_mode: bool = False, count_include_pad: bool = True) -> Tensor:
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
     """The mean of each window. The stride is by default the window's size."""
     stride = kernel_size if stride is None else stride
     return _kiln.avg_pool2d(input, kernel_size, stride, padding, ceil_mode, count_include_pad)
@@ -90,7 +125,9 @@ def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) 
     return _kiln.adaptive_avg_pool2d(input, sizes)
 
 
-def layer_norm(input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
+def layer_norm(
+    input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
     """Gives the last dimensions, of `normalized_shape`, mean 0 and variance 1, then scales and shifts them."""
     return _kiln.layer_norm(input, normalized_shape, weight, bias, eps)
 
@@ -100,17 +137,36 @@ def rms_norm(input: Tensor, normalized_shape: Ints, weight: Tensor | None = None
     return _kiln.rms_norm(input, normalized_shape, weight, eps)
 
 
-def batch_norm(input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, weight: Tensor | None = None, bias: Tensor | None = None, training: bool = False, momentum: float = 0.1, eps: float = 1e-5) -> Tensor:
-    """Normalises each channel of input [N, C, ...]: in training by the batch's statistics, which move the running ones."""
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalises each channel of input [N, C, ...]. Training uses the batch's statistics and moves the running ones."""
     return _kiln.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
 
 
-def group_norm(input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
+def group_norm(
+    input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
     """Normalises each group of channels in each sample of input [N, C, ...]. Weight and bias are [C]."""
     return _kiln.group_norm(input, num_groups, weight, bias, eps)
 
 
-def scaled_dot_product_attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0, is_causal: bool = False, scale: float | None = None) -> Tensor:
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
     """softmax(scale * query key^T) value. A query that sees no key gives a zero row.
 
     A bool mask is true where a query sees a key, and a floating one is added to the scores.
@@ -118,7 +174,15 @@ def scaled_dot_product_attention(query: Tensor, key: Tensor, value: Tensor, attn
     return _kiln.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, scale)
 
 
-def positional_encoding(positions: Tensor, dim: int, layout: str = "planar_sin_cos", scale: float = 1.0, max_period: float = 10000.0, downscale_freq_shift: float = 1.0, dtype: DTypeLike | None = None) -> Tensor:
+def positional_encoding(
+    positions: Tensor,
+    dim: int,
+    layout: str = "planar_sin_cos",
+    scale: float = 1.0,
+    max_period: float = 10000.0,
+    downscale_freq_shift: float = 1.0,
+    dtype: DTypeLike | None = None,
+) -> Tensor:
     """Maps positions of any shape to that shape plus [dim], of sines and cosines.
 
     With h = dim // 2, angle k is scale * position * max_period ** (-k / (h - downscale_freq_shift)). The layout is
@@ -138,7 +202,9 @@ def random_crop(images: Tensor, size: Ints, padding: Ints = 0, fill: float = 0) 
     return _kiln.random_crop(images, size, padding, fill)
 
 
-def nll_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean") -> Tensor:
+def nll_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
+) -> Tensor:
     """-weight[target] * input[target], for log-probabilities [C], [N, C] or [N, C, d1, ...] and int64 targets.
 
     The mean divides by the summed weights of the targets that count, and is 0 where that sum is 0.
@@ -146,7 +212,15 @@ def nll_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, *, ign
     return _kiln.nll_loss(input, target, weight, ignore_index, reduction)
 
 
-def cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean", label_smoothing: float = 0.0) -> Tensor:
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
     """`nll_loss` of the `log_softmax` of the logits. The reduction is "none", "mean" or "sum", as in every loss."""
     return _kiln.cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing)
 
@@ -161,6 +235,13 @@ def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor
     return _kiln.l1_loss(input, target, reduction)
 
 
-def binary_cross_entropy_with_logits(input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean", pos_weight: Tensor | None = None) -> Tensor:
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
     """The cross-entropy between sigmoid(input) and target probabilities of the same shape, with no overflow."""
     return _kiln.binary_cross_entropy_with_logits(input, target, weight, reduction, pos_weight)

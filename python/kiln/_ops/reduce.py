@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import builtins
-import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, NamedTuple, overload
 
 import numpy as np
 
 from .. import _kiln, _types
-from .._types import DeviceLike, DTypeLike, Ints
+from .._types import DTypeLike, Ints
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -42,12 +39,26 @@ def mean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype
     return _kiln.mean(_cast(input, dtype), dim, keepdim)
 
 
-def var(input: Tensor, dim: Ints | None = None, *, correction: float = 1, keepdim: bool = False, unbiased: bool | None = None) -> Tensor:
+def var(
+    input: Tensor,
+    dim: Ints | None = None,
+    *,
+    correction: float = 1,
+    keepdim: bool = False,
+    unbiased: bool | None = None,
+) -> Tensor:
     """The variance over `dim`. `correction` is taken from the count in the divisor; `unbiased` sets it to 1 or 0."""
     return _kiln.var(input, dim, correction if unbiased is None else unbiased, keepdim)
 
 
-def std(input: Tensor, dim: Ints | None = None, *, correction: float = 1, keepdim: bool = False, unbiased: bool | None = None) -> Tensor:
+def std(
+    input: Tensor,
+    dim: Ints | None = None,
+    *,
+    correction: float = 1,
+    keepdim: bool = False,
+    unbiased: bool | None = None,
+) -> Tensor:
     """The square root of `var`."""
     return _kiln.sqrt(var(input, dim, correction=correction, keepdim=keepdim, unbiased=unbiased))
 
