@@ -8,11 +8,13 @@
 #include <utility>
 
 #include "kiln/kernel/require.h"
+#include "registration.h"
 
 namespace kiln {
 namespace {
 
 using detail::OpAccess;
+using detail::Registration;
 using OpMap = std::map<std::string, std::unique_ptr<Op>, std::less<>>;
 
 struct Registry {
@@ -22,6 +24,7 @@ struct Registry {
   std::set<std::string, std::less<>> awaited;  // the names of such ops, until an error has told of them
   std::atomic<bool> awaits_any = false;
   std::list<Kernel> retired;
+  std::vector<std::unique_ptr<Op>> retired_ops;
 };
 
 Registry& registry() {
@@ -39,22 +42,28 @@ Op& entry_of(OpMap& ops, std::string_view name) {
 
 bool is_defined(const Op& op) { return op.record().infer != nullptr; }
 
+bool is_tried_before(const Kernel& a, const Kernel& b) {
+  return a.priority != b.priority ? a.priority > b.priority : a.name < b.name;
+}
+
+/// Keeps the kernel's address. Does nothing if it is not in `from`.
+void move_kernel(const Kernel* kernel, std::list<Kernel>& from, std::list<Kernel>& to) {
+  const auto place = std::ranges::find(from, kernel, [](const Kernel& listed) { return &listed; });
+  if (place != from.end()) to.splice(to.end(), from, place);
+}
+
 const Kernel& insert_kernel(std::string_view op, std::list<Kernel>& kernels, Kernel kernel) {
   require_in(op, !kernel.name.empty() && kernel.run != nullptr, "a kernel needs a name and a `run` function");
   for (const Kernel& other : kernels) {
     require_in(op, other.name != kernel.name || other.device != kernel.device, "there already is a kernel named \"",
                kernel.name, "\" for this device");
   }
-  const auto place = std::find_if(kernels.begin(), kernels.end(), [&](const Kernel& other) {
-    return other.priority != kernel.priority ? other.priority < kernel.priority : other.name > kernel.name;
-  });
+  const auto place = std::ranges::find_if(kernels, [&](const Kernel& other) { return is_tried_before(kernel, other); });
   return *kernels.insert(place, std::move(kernel));
 }
 
-}  // namespace
-
 // These errors are mostly thrown before main, where the message is all that the user gets.
-const Op& define_op(OpRecord record) {
+const Op& register_op(OpRecord record) {
   require_in("define_op", !record.name.empty(), "an op needs a name");
   require_in(record.name, record.infer != nullptr, "define_op needs an `infer` function");
   const std::lock_guard lock(registry().mutex);
@@ -71,7 +80,7 @@ const Op& define_op(OpRecord record) {
   return op;
 }
 
-const Kernel& add_kernel(std::string_view op, Kernel kernel) {
+const Kernel& register_kernel(std::string_view op, Kernel kernel) {
   const std::lock_guard lock(registry().mutex);
   Op& entry = entry_of(registry().ops, op);
   const Kernel& added = insert_kernel(op, OpAccess::kernels(entry), std::move(kernel));
@@ -80,6 +89,63 @@ const Kernel& add_kernel(std::string_view op, Kernel kernel) {
     registry().awaits_any = true;
   }
   return added;
+}
+
+}  // namespace
+
+const Op& define_op(OpRecord record) {
+  Registration* const library = Registration::current();
+  if (library == nullptr) return register_op(std::move(record));
+  try {
+    return *library->ops.emplace_back(&register_op(record));
+  } catch (const Error& error) {
+    library->errors.emplace_back(error.what());
+    const std::lock_guard lock(registry().mutex);
+    Op& stand_in = *registry().retired_ops.emplace_back(OpAccess::make());
+    OpAccess::record(stand_in) = std::move(record);
+    return stand_in;
+  }
+}
+
+const Kernel& add_kernel(std::string_view op, Kernel kernel) {
+  Registration* const library = Registration::current();
+  if (library == nullptr) return register_kernel(op, std::move(kernel));
+  try {
+    return *library->kernels.emplace_back(op, &register_kernel(op, kernel)).second;
+  } catch (const Error& error) {
+    library->errors.emplace_back(error.what());
+    const std::lock_guard lock(registry().mutex);
+    return registry().retired.emplace_back(std::move(kernel));
+  }
+}
+
+Registration*& Registration::current() {
+  thread_local Registration* registration = nullptr;
+  return registration;
+}
+
+void Registration::check_kernels() {
+  const std::lock_guard lock(registry().mutex);
+  for (const auto& [op, kernel] : kernels) {
+    if (is_defined(entry_of(registry().ops, op))) continue;
+    errors.push_back(detail::concat(op, ": there is no such op to take the kernel \"", kernel->name, '"'));
+  }
+}
+
+void Registration::undo() {
+  const std::lock_guard lock(registry().mutex);
+  for (const auto& [op, kernel] : displaced) {
+    std::list<Kernel>& list = OpAccess::kernels(entry_of(registry().ops, op));
+    move_kernel(kernel, registry().retired, list);
+    list.sort(is_tried_before);
+  }
+  for (const auto& [op, kernel] : kernels) {
+    std::list<Kernel>& list = OpAccess::kernels(entry_of(registry().ops, op));
+    move_kernel(kernel, list, registry().retired);
+    if (list.empty()) registry().awaited.erase(op);
+  }
+  registry().awaits_any = !registry().awaited.empty();
+  for (const Op* op : ops) registry().retired_ops.push_back(std::move(registry().ops.extract(op->name()).mapped()));
 }
 
 const Op& find_op(std::string_view name) {
@@ -102,7 +168,9 @@ void detail::retire_kernel(std::string_view op, std::string_view kernel) {
   const std::lock_guard lock(registry().mutex);
   std::list<Kernel>& kernels = OpAccess::kernels(entry_of(registry().ops, op));
   const auto found = std::find_if(kernels.begin(), kernels.end(), [&](const Kernel& k) { return k.name == kernel; });
-  if (found != kernels.end()) registry().retired.splice(registry().retired.end(), kernels, found);
+  if (found == kernels.end()) return;
+  if (Registration* const library = Registration::current()) library->displaced.emplace_back(op, &*found);
+  registry().retired.splice(registry().retired.end(), kernels, found);
 }
 
 void detail::check_no_kernel_is_stray() {

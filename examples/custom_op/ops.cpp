@@ -1,5 +1,7 @@
 #include "ops.h"
 
+#include <kiln/kernel/named_attrs.h>
+
 #include <algorithm>
 
 using namespace kiln;
@@ -82,6 +84,9 @@ const Op& unit_rows_op = define_op({
     .samples = samples,
     .reference = [](const TensorList& in, const Attrs& attrs) -> TensorList { return {in[0] / lengths(in[0], attrs)}; },
 });
+
+// So that Python can write unit_rows(x, eps=0.5).
+const Op& named_unit_rows_op = name_attrs<UnitRows>({{"eps", &UnitRows::eps}}, unit_rows_op);
 
 bool unit_rows_has_cuda_kernel() {
   return std::ranges::any_of(unit_rows_op.kernels(), [](const Kernel& k) { return k.device == DeviceType::cuda; });
