@@ -12,7 +12,7 @@ namespace kiln::detail {
 /// `define_op` and `add_kernel` note their errors in it, and return stand-ins.
 struct Registration {
   std::vector<const Op*> ops;
-  std::vector<std::pair<std::string, const Kernel*>> kernels;  // of `add_kernel`, each with its op's name
+  std::vector<std::pair<std::string, const Kernel*>> kernels;    // of `add_kernel`, each with its op's name
   std::vector<std::pair<std::string, const Kernel*>> displaced;  // by `retire_kernel`
   std::vector<std::string> errors;
 

@@ -9,7 +9,7 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
 endif()
 
-set(sources main.cpp ops.cpp)
+set(sources ops.cpp)
 
 # Only the hand-written kernel needs nvcc. -DCMAKE_CUDA_COMPILER=NOTFOUND leaves it out.
 if(kiln_WITH_CUDA)
@@ -24,5 +24,12 @@ if(kiln_WITH_CUDA)
   endif()
 endif()
 
-add_executable(custom_op ${sources})
-target_link_libraries(custom_op PRIVATE kiln::kiln)
+add_library(custom_op_objects OBJECT ${sources})
+set_target_properties(custom_op_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_link_libraries(custom_op_objects PUBLIC kiln::kiln)
+
+add_executable(custom_op main.cpp)
+target_link_libraries(custom_op PRIVATE custom_op_objects)
+
+add_library(custom_ops MODULE) # libcustom_ops.so, for load_library
+target_link_libraries(custom_ops PRIVATE custom_op_objects)

@@ -1,5 +1,19 @@
 """A small tensor framework with autograd, for the CPU and CUDA, that follows PyTorch's names."""
 
+from . import io as io
+from . import nn as nn
+from . import optim as optim
+from ._check_op import CheckOpReport as CheckOpReport
+from ._check_op import Sample as Sample
+from ._check_op import check_op as check_op
+from ._checkpoint import Checkpoint as Checkpoint
+from ._checkpoint import load_weights as load_weights
+from ._compile import Compiled as Compiled
+from ._compile import CompileStats as CompileStats
+from ._compile import compile as compile
+from ._gradcheck import GradcheckReport as GradcheckReport
+from ._gradcheck import gradcheck as gradcheck
+from ._gradcheck import gradgradcheck as gradgradcheck
 from ._kiln import Error as Error
 from ._kiln import OutOfMemory as OutOfMemory
 from ._modes import *  # noqa: F403
@@ -8,6 +22,9 @@ from ._ops.elementwise import *  # noqa: F403
 from ._ops.factory import *  # noqa: F403
 from ._ops.layers import *  # noqa: F403
 from ._ops.reduce import *  # noqa: F403
+from ._registry import Op as Op
+from ._registry import all_ops as all_ops
+from ._registry import load_library as load_library
 from ._runtime import *  # noqa: F403
 from ._tensor import Tensor as Tensor
 from ._types import device as device

@@ -1,7 +1,175 @@
+// gradcheck, and the registry: loading ops, and calling and checking them by name. A report crosses as nested tuples,
+// in the order of its Python class's fields.
+
+#include <string>
+#include <utility>
+
 #include "bindings.h"
+#include "kiln/check_op.h"
+#include "kiln/gradcheck.h"
+#include "kiln/kernel/elementwise.h"
+#include "kiln/kernel/named_attrs.h"
+#include "kiln/library.h"
+#include "kiln/nn/module.h"
+#include "options.h"
 
 namespace kiln::python {
+namespace {
 
-void bind_check(py::module_& /*module*/) {}
+template <class Item, class Convert>
+py::list list_of(const std::vector<Item>& items, Convert convert) {
+  py::list list;
+  for (const Item& item : items) list.append(convert(item));
+  return list;
+}
+
+/// A kiln.Error that a Python function raised. gradcheck treats it as one from C++, such as an op's refusal of f64.
+template <class Base>
+struct Raised : Base, std::nested_exception {
+  using Base::Base;
+};
+
+GradcheckFunction from_callable(py::handle function) {
+  if (function.is_none()) return {};
+  return [function](const TensorList& inputs) {
+    const AcquireGil gil;
+    try {
+      return function(inputs).cast<TensorList>();
+    } catch (const py::error_already_set& error) {
+      const py::module_ extension = py::module_::import("kiln._kiln");
+      if (error.matches(extension.attr("OutOfMemory"))) throw Raised<OutOfMemory>(py::str(error.value()));
+      if (error.matches(extension.attr("Error"))) throw Raised<Error>(py::str(error.value()));
+      throw;
+    }
+  };
+}
+
+py::tuple fields_of(const GradcheckReport::Entry& e) {
+  return py::make_tuple(e.input, e.input_name, e.input_index, e.output, e.output_name, e.output_index, e.analytic,
+                        e.numeric);
+}
+
+py::tuple fields_of(const GradcheckReport& r) {
+  const auto mismatch = [](const GradcheckReport::Mismatch& m) {
+    return fields_of(m) +
+           py::make_tuple(to_string(m.fault), to_string(m.diagnosis), m.factor, m.wrong_entries, m.message);
+  };
+  const auto kink = [](const GradcheckReport::Kink& k) { return fields_of(k) + py::make_tuple(k.left, k.right); };
+  return py::make_tuple(list_of(r.mismatches, mismatch), list_of(r.kinks, kink), r.ok(), r.text(), r.kink_count,
+                        r.checked_entries, r.unresolved_entries, r.order, r.fast_mode, to_string(r.method), r.dtype,
+                        r.eps, r.atol, r.rtol, r.notes);
+}
+
+py::tuple run_gradcheck(int order, py::handle function, const TensorList& inputs, py::handle reference,
+                        const nn::Module& module, const py::dict& given) {
+  const Options o(order == 1 ? "gradcheck" : "gradgradcheck", given);
+  const GradcheckOptions options{o.maybe<double>("eps"),
+                                 o.maybe<double>("atol"),
+                                 o.maybe<double>("rtol"),
+                                 o.get<bool>("fast_mode"),
+                                 o.get<double>("nondet_tol"),
+                                 from_callable(reference),
+                                 &module,
+                                 o.maybe<DType>("precision"),
+                                 o.get<uint64_t>("seed")};
+  const GradcheckFunction checked = from_callable(function);
+  GradcheckReport report;
+  try {
+    const ReleaseGil released;
+    report = order == 1 ? gradcheck(checked, inputs, options) : gradgradcheck(checked, inputs, options);
+  } catch (const std::nested_exception& raised) {
+    raised.rethrow_nested();  // with its traceback
+  }
+  return fields_of(report);
+}
+
+py::tuple fields_of(const CheckOpReport& r) {
+  const auto finding = [](const CheckOpReport::Finding& f) {
+    return py::make_tuple(to_string(f.fault), f.kernel, f.device, f.dtype, f.sample, f.message, f.cases);
+  };
+  const auto kernel = [](const CheckOpReport::CheckedKernel& k) {
+    return py::make_tuple(k.name, k.device, k.dtypes, k.cases, k.verified_cases, k.replays, k.reference);
+  };
+  const auto skipped = [](const CheckOpReport::Skipped& s) {
+    return py::make_tuple(static_cast<int>(s.what), s.reason);
+  };
+  const auto timing = [](const CheckOpReport::Timing& t) {
+    return py::make_tuple(t.kernel, t.device, t.sample, t.inputs, t.microseconds, t.floor_microseconds);
+  };
+  return py::make_tuple(list_of(r.findings, finding), list_of(r.kernels, kernel), list_of(r.skipped, skipped),
+                        list_of(r.timings, timing), r.ok(), r.text(), r.op, r.samples, r.empty_samples, r.view_cases,
+                        r.gradient_entries, r.second_gradient_entries, r.gradient_cases);
+}
+
+using Arguments = std::pair<std::vector<std::optional<Operand>>, AttrValues>;
+
+/// An elementwise op takes numbers among its operands, and they are its attributes.
+Sample sample_of(const Op& op, const Arguments& arguments) {
+  const auto& [operands, values] = arguments;
+  const bool is_elementwise = detail::functor_of(op) != nullptr;
+  Sample sample{{}, make_attrs(op, values)};
+  Numbers numbers;
+  for (const std::optional<Operand>& operand : operands) {
+    const size_t i = sample.inputs.size();
+    if (is_elementwise) {
+      require_in(op.name(), operand.has_value(), "operand ", i, " is None");
+      if (i < detail::max_operands) numbers.values[i] = operand->number();
+    } else {
+      require_in(op.name(), !operand || operand->is_tensor(), "input ", i,
+                 " is a number, but must be a tensor or None. Give attributes by keyword");
+    }
+    sample.inputs.push_back(operand ? operand->tensor() : Tensor());
+  }
+  if (is_elementwise) sample.attrs = numbers;
+  return sample;
+}
+
+TensorList call_op(const std::string& name, const Arguments& arguments) {
+  const Op& op = find_op(name);
+  Sample sample = sample_of(op, arguments);
+  return op.call(std::move(sample.inputs), sample.attrs);
+}
+
+using Samples = std::optional<std::vector<Arguments>>;
+
+std::function<std::vector<Sample>()> samples_of(const Op& op, const Samples& samples) {
+  if (!samples) return {};
+  std::vector<Sample> list;
+  for (const Arguments& arguments : *samples) list.push_back(sample_of(op, arguments));
+  return [list] { return list; };
+}
+
+py::tuple run_check_op(const std::string& name, const Samples& samples, const Samples& timed_samples,
+                       const py::dict& given) {
+  const Op& op = find_op(name);
+  const Options o("check_op", given);
+  const CheckOpOptions options{.device = o.maybe<Device>("device"),
+                               .kernel = o.get<std::string>("kernel"),
+                               .dtypes = o.get<std::vector<DType>>("dtypes"),
+                               .samples = samples_of(op, samples),
+                               .timed_samples = samples_of(op, timed_samples),
+                               .gradient_order = o.get<int>("gradient_order"),
+                               .tolerance_scale = o.get<double>("tolerance_scale"),
+                               .seed = o.get<uint64_t>("seed")};
+  return fields_of([&] {
+    const ReleaseGil released;
+    return check_op(op, options);
+  }());
+}
+
+py::list names_of(const std::vector<const Op*>& ops) {
+  return list_of(ops, [](const Op* op) { return op->name(); });
+}
+
+}  // namespace
+
+void bind_check(py::module_& module) {
+  module.def("gradcheck", run_gradcheck);
+  module.def("check_op", run_check_op);
+  module.def("call_op", call_op, WithoutGil());
+  module.def("find_op", [](const std::string& name) { return find_op(name).name(); });
+  module.def("all_ops", [] { return names_of(all_ops()); });
+  module.def("load_library", [](const std::string& path) { return names_of(load_library(path)); });
+}
 
 }  // namespace kiln::python

@@ -1,7 +1,60 @@
+#include "kiln/compile.h"
+
+#include <mutex>
+
 #include "bindings.h"
 
 namespace kiln::python {
+namespace {
 
-void bind_compile(py::module_& /*module*/) {}
+/// The plans of one function. It holds no Python object: the function comes with each call.
+class Plans {
+ public:
+  Plans(bool rewrite, bool overlap) : cache_({rewrite, overlap}) {}
+
+  /// `function` takes a list of tensors and gives one. It is called only to trace.
+  TensorList run(const TensorList& arguments, py::handle function) {
+    const Turn turn(mutex_);
+    return cache_.run(arguments, [function](const TensorList& stand_ins) {
+      const AcquireGil gil;
+      return function(stand_ins).cast<TensorList>();
+    });
+  }
+
+  std::string explain(bool measure) {
+    const Turn turn(mutex_);
+    return cache_.explain({measure});
+  }
+
+  py::tuple stats() {
+    const CompileStats s = [this] {
+      const Turn turn(mutex_);
+      return cache_.stats();
+    }();
+    return py::make_tuple(s.plans, s.traces, s.calls, s.planned_bytes, s.is_graph, s.lanes);
+  }
+
+ private:
+  /// Threads take turns. They wait without the GIL, which the one whose turn it is may need for a trace.
+  struct Turn {
+    explicit Turn(std::recursive_mutex& mutex) : lock(mutex) {}
+
+    ReleaseGil released;
+    std::lock_guard<std::recursive_mutex> lock;
+  };
+
+  detail::PlanCache cache_;
+  std::recursive_mutex mutex_;
+};
+
+}  // namespace
+
+void bind_compile(py::module_& module) {
+  py::class_<Plans>(module, "Plans")
+      .def(py::init<bool, bool>())
+      .def("run", &Plans::run)
+      .def("explain", &Plans::explain)
+      .def("stats", &Plans::stats);
+}
 
 }  // namespace kiln::python

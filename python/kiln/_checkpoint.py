@@ -1,0 +1,56 @@
+"""Saving and resuming a training run."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from . import _kiln
+from ._paths import Path, encoded
+from ._tensor import Tensor
+from .nn import Module, SkippedKeys
+from .optim import GradScaler, Optimizer, Scheduler
+
+Part: TypeAlias = Module | Optimizer | Scheduler | GradScaler | Tensor
+
+
+class Checkpoint:
+    """A model, the random state and named parts, as one safetensors file that C++ reads and writes too.
+
+    checkpoint = kiln.Checkpoint(model, optimizer=optimizer, scheduler=scheduler, epoch=kiln.tensor(0))
+    """
+
+    def __init__(self, model: Module, /, **parts: Part) -> None:
+        if not isinstance(model, Module):
+            raise TypeError(f"Checkpoint: the model must be a Module, but is a {type(model).__name__}")
+        for name, part in parts.items():
+            if not isinstance(part, Part):
+                raise TypeError(
+                    f"Checkpoint: {name} is a {type(part).__name__}, but must be a module, optimizer, scheduler, "
+                    "scaler or tensor. Keep a number in a tensor, which a load can change"
+                )
+        self._model, self._parts = model, parts
+
+    def save(self, path: Path, metadata: Mapping[str, str] | None = None) -> None:
+        """Writes the file. Whatever happens, `path` holds the old checkpoint or the new one, whole."""
+        self._use(path, dict(metadata or {}))
+
+    def load(self, path: Path) -> None:
+        """Restores every part in place, so that compiled steps stay valid. After an error no part has changed."""
+        self._use(path, None)
+
+    def _use(self, path: Path, metadata: dict[str, str] | None) -> None:
+        parts = {name: _native(part) for name, part in self._parts.items()}
+        _kiln.use_checkpoint(self._model._mirror(only_saved=True), parts, encoded(path), metadata)
+
+
+def load_weights(model: Module, path: Path, strict: bool = True) -> SkippedKeys:
+    """Loads only parameters and buffers, from a checkpoint or a plain file. A tied weight needs one of its names.
+
+    Without `strict`, missing and unexpected entries are passed over and returned. After an error nothing has changed.
+    """
+    return SkippedKeys(*_kiln.load_weights(model._mirror(only_saved=True), encoded(path), strict))
+
+
+def _native(part: Part) -> object:
+    if isinstance(part, Module):
+        return part._mirror(only_saved=True)
+    return part if isinstance(part, Tensor) else part._native

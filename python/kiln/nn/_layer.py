@@ -1,0 +1,44 @@
+"""What the built-in layers share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import _kiln
+from .._tensor import Tensor
+from .._types import DeviceLike, DTypeLike
+from ._module import Module, Parameter
+
+
+class Layer(Module):
+    """A module that a C++ layer checks, initialises and runs. Its options are attributes that cannot be changed."""
+
+    _kind: str
+    _options: dict[str, Any]
+
+    def __init__(
+        self, kind: str, device: DeviceLike | None = None, dtype: DTypeLike | None = None, **options: Any
+    ) -> None:
+        super().__init__()
+        vars(self).update(_node=_kiln.make_layer(kind, options), _kind=kind, _options=options)
+        for name, tensor, is_parameter in self._node.slots():
+            if is_parameter:
+                self._parameters[name] = None if tensor is None else Parameter._adopt(tensor)
+            else:
+                self._buffers[name] = tensor
+        vars(self).update({name: value for name, value in options.items() if name not in self._parameters})
+        Module.to(self, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        """The layer's result."""
+        if not isinstance(input, Tensor):
+            raise TypeError(f"{self._kind}: needs a Tensor but got {type(input).__name__}")
+        return self._node.forward(input)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self).get("_options", ()) and name in vars(self) and vars(self)[name] != value:
+            raise AttributeError(f"{self._kind}: {name} is fixed when the layer is made. Make another layer")
+        super().__setattr__(name, value)
+
+    def _fresh_node(self) -> _kiln.Node:
+        return _kiln.remake_layer(self._kind, self._options)

@@ -1,0 +1,164 @@
+"""SGD, Adam and AdamW."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from .. import _kiln
+from .._tensor import Tensor
+from ..nn._module import checked_state
+
+Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+
+
+class ParamGroup(Mapping[str, Any]):
+    """A group's "params" and options. Only "lr" can be changed; compiled steps see that too."""
+
+    def __init__(self, native: _kiln.Optimizer, index: int, entries: dict[str, Any]) -> None:
+        self._native, self._index, self._entries = native, index, entries
+
+    def __getitem__(self, key: str) -> Any:
+        return self._native.lrs()[self._index] if key == "lr" else self._entries[key]
+
+    def __setitem__(self, key: str, value: float) -> None:
+        if key != "lr":
+            raise TypeError(f"only a group's 'lr' can be changed, not its {key!r}")
+        lrs = self._native.lrs()
+        lrs[self._index] = value
+        self._native.set_lrs(lrs)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __repr__(self) -> str:
+        return repr({**self, "params": f"<{len(self['params'])} tensors>"})
+
+
+class Optimizer:
+    """What the optimizers share. One launch updates all parameters of a group that have one device and dtype.
+
+    `params` holds tensors, or groups: dicts of "params" and of the options in which they differ from the optimizer's.
+    """
+
+    _native: _kiln.Optimizer
+
+    def __init__(self, kind: str, params: Params, **defaults: Any) -> None:
+        self._kind, self._defaults = kind, defaults
+        self._groups: list[ParamGroup] = []
+        if isinstance(params, (Tensor, set)):
+            raise TypeError(f"{kind}: params must list tensors or groups in order, but is a {type(params).__name__}")
+        given = list(params)
+        if not given:
+            raise ValueError(f"{kind}: got no parameters")
+        groups: Any = given if isinstance(given[0], Mapping) else [{"params": given}]
+        for group in groups:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Adds a group, whose parameters are in no other. Compiled steps are traced again."""
+        if not isinstance(param_group, Mapping) or "params" not in param_group:
+            raise TypeError(f"{self._kind}: a group must be a dict with 'params'")
+        unknown = [key for key in param_group if key not in ("params", "name", *self._defaults)]
+        if unknown:
+            raise TypeError(f"{self._kind}: a group has no option {unknown[0]!r}, only {', '.join(self._defaults)}")
+        given = param_group["params"]
+        params = (given,) if isinstance(given, Tensor) else tuple(given)
+        for index, param in enumerate(params):
+            if not isinstance(param, Tensor):
+                raise TypeError(f"{self._kind}: parameter {index} is a {type(param).__name__}, not a Tensor")
+        entries = {**self._defaults, **param_group, "params": params}
+        if self._groups:
+            self._native.add_group(self._kind, params, entries)
+        else:
+            self._native = _kiln.make_optimizer(self._kind, params, entries)
+        self._groups.append(ParamGroup(self._native, len(self._groups), entries))
+
+    @property
+    def param_groups(self) -> Sequence[ParamGroup]:
+        """The groups, in order."""
+        return tuple(self._groups)
+
+    def step(self) -> None:
+        """Updates each parameter that has a gradient. The others, and their state, stay as they are."""
+        self._native.step(None)
+
+    def step_unless(self, skip: Tensor) -> None:
+        """The same, but changes nothing if `skip`, a bool scalar on the parameters' device, is true. Does not wait."""
+        self._native.step(skip)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drops the parameters' gradients, or without `set_to_none` fills them with zeros."""
+        if set_to_none:
+            self._native.zero_grad()
+            return
+        for parameter in self._native.parameters():
+            if (gradient := parameter.grad) is not None:
+                gradient.detach().fill_(0)
+
+    def lr(self, group: int = 0) -> float:
+        """A group's learning rate."""
+        return self._native.lrs()[group]
+
+    def set_lr(self, lr: float) -> None:
+        """Gives all groups this rate in later steps, compiled ones too. An error inside a compiled step."""
+        self._native.set_lrs([lr] * len(self._groups))
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Flat, for `kiln.io.save`: "param_groups.0.lr", "state.0.step", "state.0.exp_avg" and so on."""
+        return self._native.state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
+        """Copies the state in, in place, so that compiled steps stay valid. After an error nothing has changed."""
+        self._native.load_state_dict(checked_state("load_state_dict", state_dict))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._groups})"
+
+
+class SGD(Optimizer):
+    """Stochastic gradient descent, as in PyTorch."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+    ) -> None:
+        super().__init__(
+            "SGD", params, lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay, nesterov=nesterov
+        )
+
+
+class Adam(Optimizer):
+    """Adam, as in PyTorch. The weight decay, times the parameter, is added to the gradient."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+    ) -> None:
+        super().__init__("Adam", params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
+
+
+class AdamW(Optimizer):
+    """Adam with decoupled weight decay, as in PyTorch."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+    ) -> None:
+        super().__init__("AdamW", params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)

@@ -1,0 +1,94 @@
+"""Learning rate schedules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from .. import _kiln
+from .._tensor import Tensor
+from ..nn._module import checked_state
+from ._optimizers import Optimizer
+
+
+class Schedule:
+    """The factor by which learning rates are multiplied at each step, from step 0.
+
+    One's own is a function of the step, as for PyTorch's LambdaLR. With a length, another can follow it.
+    """
+
+    def __init__(self, factor: Callable[[int], float], length: int | None = None) -> None:
+        if not callable(factor):
+            raise TypeError(f"Schedule: needs a function of the step, but got {type(factor).__name__}")
+        self._native = _kiln.own_schedule(factor, length)
+        self._functions: tuple[object, ...] = (factor,)  # `_native` only borrows them
+
+    @staticmethod
+    def _of(native: _kiln.Schedule, functions: tuple[object, ...] = ()) -> Schedule:
+        schedule = object.__new__(Schedule)
+        schedule._native, schedule._functions = native, functions
+        return schedule
+
+    def __call__(self, step: int) -> float:
+        """The factor at a step."""
+        return self._native.at(step)
+
+    def then(self, next: Schedule) -> Schedule:
+        """This schedule for its length, and then `next` from its own step 0: `warmup(100).then(cosine(900))`."""
+        return Schedule._of(self._native.then(next._native), self._functions + next._functions)
+
+
+def warmup(steps: int, start_factor: float | None = None) -> Schedule:
+    """A straight line from `start_factor`, by default 1 / (steps + 1), to 1, where it stays: PyTorch's LinearLR."""
+    return Schedule._of(_kiln.warmup(steps, start_factor))
+
+
+def cosine(steps: int, end_factor: float = 0) -> Schedule:
+    """Half a cosine from 1 to `end_factor`, where it stays: CosineAnnealingLR."""
+    return Schedule._of(_kiln.cosine(steps, end_factor))
+
+
+def step_decay(step_size: int, gamma: float = 0.1) -> Schedule:
+    """1, multiplied by `gamma` every `step_size` steps without end: StepLR."""
+    return Schedule._of(_kiln.step_decay(step_size, gamma))
+
+
+def one_cycle(
+    total_steps: int,
+    pct_start: float = 0.3,
+    div_factor: float = 25,
+    final_div_factor: float = 1e4,
+    linear: bool = False,
+) -> Schedule:
+    """Up to 1 and down again: OneCycleLR, with each group's rate as its max_lr. The momentum is not cycled."""
+    return Schedule._of(_kiln.one_cycle(total_steps, pct_start, div_factor, final_div_factor, linear))
+
+
+class Scheduler:
+    """Sets each group's learning rate to the rate that it first had, times a schedule's factor, starting at step 0."""
+
+    def __init__(self, optimizer: Optimizer, schedule: Schedule | Callable[[int], float]) -> None:
+        self.optimizer = optimizer
+        own = schedule if isinstance(schedule, Schedule) else Schedule(schedule)
+        self._functions = own._functions
+        self._native = _kiln.Scheduler(optimizer._native, own._native)
+
+    def step(self) -> None:
+        """Sets the rates of the next step, with no wait for a GPU. Call it outside a compiled step."""
+        self._native.step()
+
+    @property
+    def step_count(self) -> int:
+        """How often `step` was called, counting the runs that this one resumed."""
+        return self._native.step_count()
+
+    def get_last_lr(self) -> list[float]:
+        """Each group's current rate."""
+        return self.optimizer._native.lrs()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The entries "step" and "base_lrs". The current rates are in the optimizer's state."""
+        return self._native.state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
+        """Copies the state in. After an error nothing has changed."""
+        self._native.load_state_dict(checked_state("load_state_dict", state_dict))
