@@ -99,9 +99,16 @@ uint32_t batch_alignment(const MatrixLayout& matrix, DType dtype) {
   return static_cast<uint32_t>(std::gcd(matrix.alignment, matrix.batch_stride * static_cast<int64_t>(size_of(dtype))));
 }
 
+/// A product that fills the GPU with short sums gains nothing from splitting them. Offered a workspace, cuBLASLt would
+/// keep a counter of tiles there, and clearing that takes a launch which no neighbour can overlap.
+uint64_t workspace_limit(const Gemm& gemm) {
+  constexpr int64_t filling_elements = int64_t{1} << 22, short_sum = 2048;
+  return gemm.batch * gemm.m * gemm.n >= filling_elements && gemm.k <= short_sum ? 0 : max_workspace_bytes;
+}
+
 Preference describe_limits(const Gemm& gemm, DType c_dtype) {
   Preference preference;
-  preference.set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, max_workspace_bytes);
+  preference.set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_limit(gemm));
   // A split sum goes through the workspace, in the compute type and in a fixed order.
   preference.set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   preference.set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, batch_alignment(gemm.b, gemm.dtype));

@@ -39,9 +39,9 @@ __global__ void __launch_bounds__(block_threads)
 }
 
 /// A thread's sums for dweight, dbias and, if `kinds` is 3, dx. They end up in `parts`, [parts, kinds, size], unless
-/// that is null. Those of held rows stay in registers, and the block adds them up into one part. Otherwise each group
-/// of lanes has a part, and sums in it.
-template <class T, int width, bool is_held, int most_kinds>
+/// that is null. For held rows, two stay in registers and the third in shared memory, and the block adds them up into
+/// one part. Otherwise each group of lanes has a part, and sums in it.
+template <class T, int width, bool is_held>
 class ParameterSums {
   using Part = Row<T, width, is_held>;
   using C = Compute<T>;
@@ -49,26 +49,23 @@ class ParameterSums {
 
  public:
   __device__ __forceinline__ ParameterSums(C* parts, int kinds, const RowPlan<C>& plan)
-      : size_(plan.size), kinds_(kinds) {
+      : size_(plan.size), kinds_(kinds), group_(static_cast<int>(threadIdx.x) / plan.lanes) {
     if (parts == nullptr) return;
-    const int64_t part = is_held ? blockIdx.x : int64_t{blockIdx.x} * plan.rows_per_block + threadIdx.x / plan.lanes;
-    own_ = parts + part * kinds * size_;
-    if constexpr (!is_held) {
-      any_row(plan).for_each([&](int /*slot*/, int64_t column) {
-        for (int which = 0; which < kinds; ++which) cuda::store(own_ + which * size_ + column, Pack{});
-      });
-    }
+    own_ = parts + (is_held ? blockIdx.x : int64_t{blockIdx.x} * plan.rows_per_block + group_) * kinds * size_;
+    any_row(plan).for_each([&](int /*slot*/, auto column) {
+      for (int which = is_held ? 2 : 0; which < kinds; ++which) cuda::store(in_memory(which, column), Pack{});
+    });
   }
 
-  __device__ __forceinline__ void add(int which, int slot, int64_t column, const Pack& terms) {
-    if constexpr (is_held) {
+  __device__ __forceinline__ void add(int which, int slot, typename Part::Column column, const Pack& terms) {
+    if (is_held && which < 2) {
 #pragma unroll
       for (int i = 0; i < width; ++i) held_[which][slot][i] += terms[i];
     } else if (which < kinds_) {
-      Pack sums = cuda::load<width>(own_ + which * size_ + column);
+      Pack sums = cuda::load<width>(in_memory(which, column));
 #pragma unroll
       for (int i = 0; i < width; ++i) sums[i] += terms[i];
-      cuda::store(own_ + which * size_ + column, sums);
+      cuda::store(in_memory(which, column), sums);
     }
   }
 
@@ -76,20 +73,13 @@ class ParameterSums {
   __device__ __forceinline__ void finish(const RowPlan<C>& plan) const {
     if constexpr (is_held) {
       if (own_ == nullptr) return;
-      __shared__ Pack table[block_threads * Part::slots];  // [rows_per_block, size]
-      const int size = static_cast<int>(size_), start = static_cast<int>(threadIdx.x) / plan.lanes * size;
+      if (kinds_ == 3) add_up_table(2, plan);
 #pragma unroll
-      for (int which = 0; which < most_kinds; ++which) {
-        if (which == kinds_) return;
+      for (int which = 0; which < 2; ++which) {
         __syncthreads();
-        any_row(plan).for_each([&](int slot, int column) { table[(start + column) / width] = held_[which][slot]; });
-        __syncthreads();
-        for (int column = static_cast<int>(threadIdx.x); column < size; column += block_threads) {
-          C sum = 0;
-          for (int row = 0; row < plan.rows_per_block; ++row)
-            sum += table[(row * size + column) / width][column % width];
-          own_[which * size + column] = sum;
-        }
+        any_row(plan).for_each(
+            [&](int slot, int column) { cuda::store(in_memory(which, column), held_[which][slot]); });
+        add_up_table(which, plan);
       }
     }
   }
@@ -98,10 +88,34 @@ class ParameterSums {
   /// The thread's columns, even if there are no rows.
   __device__ __forceinline__ static Part any_row(const RowPlan<C>& plan) { return Part(plan, -1); }
 
+  /// [rows_per_block, size], for one kind at a time.
+  __device__ __forceinline__ static C* table() {
+    __shared__ alignas(16) C values[block_threads * Part::slots * width];
+    return values;
+  }
+
+  __device__ __forceinline__ C* in_memory(int which, typename Part::Column column) const {
+    if constexpr (is_held) {
+      return table() + group_ * static_cast<int>(size_) + column;
+    } else {
+      return own_ + which * size_ + column;
+    }
+  }
+
+  __device__ __forceinline__ void add_up_table(int which, const RowPlan<C>& plan) const {
+    const int size = static_cast<int>(size_);
+    __syncthreads();
+    for (int column = static_cast<int>(threadIdx.x); column < size; column += block_threads) {
+      C sum = 0;
+      for (int row = 0; row < plan.rows_per_block; ++row) sum += table()[row * size + column];
+      own_[which * size + column] = sum;
+    }
+  }
+
   int64_t size_;
-  int kinds_;
+  int kinds_, group_;
   C* own_ = nullptr;
-  Pack held_[most_kinds][Part::slots] = {};
+  Pack held_[2][Part::slots] = {};
 };
 
 template <class T, int width, bool is_held, bool may_fuse>
@@ -111,7 +125,7 @@ __global__ void __launch_bounds__(block_threads)
   using Part = Row<T, width, is_held>;
   using C = Compute<T>;
   cuda::wait_for_earlier_kernels();
-  ParameterSums<T, width, is_held, may_fuse ? 3 : 2> parameter_sums(parts, kinds, plan);
+  ParameterSums<T, width, is_held> parameter_sums(parts, kinds, plan);
   const int64_t step = int64_t{gridDim.x} * plan.rows_per_block;
   const int group = static_cast<int>(threadIdx.x) / plan.lanes;
   const bool adds = may_fuse && extras.addend.is_given();

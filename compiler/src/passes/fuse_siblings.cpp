@@ -9,7 +9,7 @@ namespace {
 /// A smaller array is read from the cache the second time.
 constexpr size_t least_bytes = size_t{4} << 20;
 /// One of the two moves to the other, and its results then hold memory for longer.
-constexpr int most_steps_apart = 6;
+constexpr int most_steps_apart = 3;
 
 bool fuse_with_next_reader(const Rewriter& rewriter, Formulas& formulas, int step, const Tensor& tensor) {
   const int next = rewriter.next_user(step, tensor);
