@@ -1,4 +1,5 @@
 #include <cmath>
+#include <thread>
 
 #include "measure.h"
 #include "timing.h"
@@ -103,6 +104,9 @@ void measure_training(Result& result, Device device, const Timing& timing, bool 
   const auto steps = [&] {
     for (int i = 0; i < timing.steps; ++i) training.step();
   };
+  // Seconds of heavy steps take a GPU to its power limit, which lowers its clock. The peer starts from an idle one.
+  if (device.is_cuda()) std::this_thread::sleep_for(std::chrono::seconds(2));
+  steps();
   result.time = summarise(wall_clock_us(steps, timing.replays), timing.steps);
   result.calls = timing.steps;
   result.bytes = training.least_bytes();

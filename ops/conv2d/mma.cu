@@ -44,11 +44,12 @@ bool accepts(const Call& call, ConvPass pass) {
 
 /// Wide layers are left to cuDNN, which has faster instructions for them, and so are those whose channels or images
 /// would leave much of the warps' tiles empty.
-bool suits(const Call& call) {
-  constexpr int64_t most_channel_pairs = 64 * 64, least_side = 8;
+bool suits(const Call& call, ConvPass pass) {
+  constexpr int64_t channel_multiple = 16, least_side = 8;
+  const int64_t most_channel_pairs = pass == ConvPass::forward ? 64 * 32 : 64 * 128;
   const ConvGeometry g = geometry_of(call);
   return allow_tf32() && g.filter_height == filter_side && g.filter_width == filter_side &&
-         g.in_channels % warp_inputs == 0 && g.out_channels % warp_inputs == 0 &&
+         g.in_channels % channel_multiple == 0 && g.out_channels % channel_multiple == 0 &&
          g.in_channels * g.out_channels <= most_channel_pairs && std::min(g.out_height, g.out_width) >= least_side;
 }
 
@@ -58,7 +59,7 @@ Kernel kernel_for(ConvPass pass) {
                 .priority = 15,
                 .strided = true,
                 .accepts = [pass](const Call& call) { return accepts(call, pass); },
-                .suits = suits,
+                .suits = [pass](const Call& call) { return suits(call, pass); },
                 .run = [pass](const Call& call) { correlate(call, pass); }};
   if (pass == ConvPass::weight_grad) {
     kernel.scratch = weight_grad_scratch;
