@@ -12,4 +12,9 @@ add_test(NAME install.moved COMMAND ${CMAKE_COMMAND}
   -DSETTINGS=${CMAKE_CURRENT_BINARY_DIR}/settings.cmake -DWORK=${CMAKE_CURRENT_BINARY_DIR}/work
   -DNVCC=$<$<BOOL:${kiln_with_cuda}>:${CMAKE_CUDA_COMPILER}>
   -P ${CMAKE_CURRENT_SOURCE_DIR}/moved_install.cmake)
-set_tests_properties(install.moved PROPERTIES ENVIRONMENT "CMAKE_GENERATOR=${generator}")
+
+add_test(NAME install.subproject COMMAND ${CMAKE_COMMAND}
+  -DKILN_SOURCE=${PROJECT_SOURCE_DIR} -DSETTINGS=${CMAKE_CURRENT_BINARY_DIR}/settings.cmake
+  -DWORK=${CMAKE_CURRENT_BINARY_DIR}/parent -DWITH_CUDA=${kiln_with_cuda}
+  -P ${CMAKE_CURRENT_SOURCE_DIR}/subproject.cmake)
+set_tests_properties(install.moved install.subproject PROPERTIES ENVIRONMENT "CMAKE_GENERATOR=${generator}")

@@ -1,8 +1,17 @@
-# A user's project, built against an installed kiln.
+# A user's project, which takes kiln from a git URL, from a folder, or else from an install.
 cmake_minimum_required(VERSION 3.25)
 project(kiln_user CXX)
 
-find_package(kiln 0.1 CONFIG REQUIRED)
+if(GIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(kiln GIT_REPOSITORY ${GIT_URL} GIT_TAG ${GIT_TAG})
+  FetchContent_MakeAvailable(kiln)
+elseif(FOLDER)
+  add_subdirectory(${FOLDER} kiln)
+else()
+  find_package(kiln 0.1 CONFIG REQUIRED)
+endif()
+
 add_executable(fit fit.cpp)
 target_link_libraries(fit PRIVATE kiln::kiln)
 

@@ -1,0 +1,45 @@
+# A project that includes kiln's FOLDER, and fails to configure if that changes anything of its own.
+cmake_minimum_required(VERSION 3.25)
+project(parent CXX)
+enable_testing()
+set(CMAKE_CXX_STANDARD 23)
+
+# Lists NAME=VALUE for each variable, cached or not, and for the folder's own settings.
+function(list_settings result)
+  get_cmake_property(names VARIABLES)
+  list(FILTER names EXCLUDE REGEX "^(ARG.*|result|before)$")
+  foreach(name IN LISTS names)
+    string(MAKE_C_IDENTIFIER "${${name}}" value)
+    list(APPEND settings "${name}=${value}")
+  endforeach()
+  foreach(name COMPILE_DEFINITIONS COMPILE_OPTIONS INCLUDE_DIRECTORIES LINK_OPTIONS IMPORTED_TARGETS)
+    get_directory_property(value ${name})
+    string(MAKE_C_IDENTIFIER "${value}" value)
+    list(APPEND settings "${name}=${value}")
+  endforeach()
+  set(${result} ${settings} PARENT_SCOPE)
+endfunction()
+
+list_settings(before)
+add_subdirectory(${FOLDER} kiln)
+list_settings(changed)
+list(REMOVE_ITEM changed ${before})
+
+# What is left is named after kiln, or is what CMake itself caches on finding a package or a compiler.
+list(FILTER changed EXCLUDE REGEX "^(KILN_|kiln_|CMAKE_(CUDA|C)_|FETCHCONTENT_|FIND_PACKAGE_MESSAGE_)")
+list(FILTER changed EXCLUDE REGEX "^(CUDA|CUDAToolkit|_cmake_CUDAToolkit|OpenMP|ZLIB|Eigen3|nlohmann_json)_")
+list(FILTER changed EXCLUDE REGEX "^CMAKE_(HAVE_LIBC_PTHREAD|PROJECT_VERSION[A-Z_]*)=")
+if(changed)
+  list(JOIN changed "\n  " changed)
+  message(FATAL_ERROR "kiln set these in its parent project:\n  ${changed}")
+endif()
+
+get_directory_property(targets DIRECTORY ${FOLDER} BUILDSYSTEM_TARGETS)
+get_directory_property(folders DIRECTORY ${FOLDER} SUBDIRECTORIES)
+list(FILTER targets EXCLUDE REGEX "^kiln(_|$)")
+if(targets OR folders)
+  message(FATAL_ERROR "kiln added more than its library: ${targets} ${folders}")
+endif()
+
+add_executable(fit ../user/fit.cpp)
+target_link_libraries(fit PRIVATE kiln::kiln)
