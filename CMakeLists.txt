@@ -1,10 +1,17 @@
 cmake_minimum_required(VERSION 3.25...4.1)
 project(kiln VERSION 0.1.0 DESCRIPTION "A small C++20 and CUDA tensor framework with autograd" LANGUAGES CXX)
 
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
+  set(kiln_default_cpu native)
+else()
+  set(kiln_default_cpu portable) # a wheel, or another project's program, may be run on another machine
+endif()
+
 set(KILN_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO (where there are both nvcc and a GPU)")
 set(KILN_CUDNN AUTO CACHE STRING "Use cuDNN in a CUDA build: ON, OFF, or AUTO (where it is found)")
-set(KILN_CPU native CACHE STRING "The processors to build for: native, portable, or a value for -march")
+set(KILN_CPU ${kiln_default_cpu} CACHE STRING "The processors to build for: native, portable, or a value for -march")
 option(KILN_WERROR "Treat compiler warnings as errors" OFF)
+option(KILN_QUICK_BUILD "Optimise only the CPU kernels fully: for checking, not for timing" OFF)
 option(KILN_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
@@ -23,10 +30,13 @@ elseif(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release) # for kiln's own folders only: unoptimised kernels are of no use to the parent
 endif()
 
-include(GNUInstallDirs)
+if(KILN_INSTALL)
+  include(GNUInstallDirs)
+endif()
 include(cmake/cuda.cmake)
 include(cmake/embed.cmake)
 include(cmake/flags.cmake)
+include(cmake/precompile.cmake)
 include(cmake/layers.cmake)
 include(third_party/dependencies.cmake)
 
@@ -44,11 +54,11 @@ kiln_publish_headers(include)
 
 kiln_layer(core USES ${CMAKE_DL_LIBS})
 kiln_layer(autograd ABOVE core)
-kiln_layer(ops ABOVE autograd USES Eigen3::Eigen)
+kiln_layer(ops KERNELS ABOVE autograd USES Eigen3::Eigen)
 kiln_embed_device_headers(kiln_ops)
 kiln_layer(compiler ABOVE ops)
 kiln_layer(io ABOVE ops USES kiln_minizip ZLIB::ZLIB nlohmann_json::nlohmann_json)
-kiln_layer(nn ABOVE io)
+kiln_layer(nn KERNELS ABOVE io)
 kiln_layer(inspect ABOVE nn USES nlohmann_json::nlohmann_json)
 kiln_layer(check ABOVE compiler nn)
 

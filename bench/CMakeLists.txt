@@ -6,6 +6,7 @@ kiln_select_sources(sources)
 add_executable(bench ${sources})
 target_include_directories(bench PRIVATE . ../examples) # the models are the examples' own
 target_link_libraries(bench PRIVATE kiln::kiln CLI11::CLI11 nlohmann_json::nlohmann_json kiln_warnings)
+target_precompile_headers(bench PRIVATE <kiln/kiln.h> <algorithm> <cmath> <iostream> <sstream>)
 if(kiln_with_cuda)
   target_link_libraries(bench PRIVATE CUDA::cudart_static)
 endif()

@@ -1,6 +1,7 @@
 # How kiln's own code is compiled. Gives two targets, neither of which reaches a user's program:
 #   kiln_warnings   for everything in this project
 #   kiln_options    for the library: the warnings, the processor, OpenMP and CUDA
+# and, in a quick build, kiln_light_optimisation for the layers that have no kernels.
 
 # What <kiln/kernel.h> needs of nvcc, and so what kiln::kiln passes on to a user's .cu files. The standard is a flag:
 # CMake 3.25.1 does not know cuda_std_20, and later ones refuse it in a parent project that has not enabled CUDA.
@@ -58,3 +59,15 @@ target_link_libraries(kiln_options INTERFACE kiln_warnings kiln_cuda OpenMP::Ope
 kiln_add_flags(kiln_options CXX ${kiln_cpu_flag} -fno-math-errno -fno-trapping-math -fno-semantic-interposition)
 target_compile_features(kiln_options INTERFACE cxx_std_20)
 kiln_add_flags(kiln_options CUDA ${kiln_nvcc_flags})
+
+if(KILN_QUICK_BUILD)
+  add_library(kiln_light_optimisation INTERFACE)
+  kiln_add_flags(kiln_light_optimisation CXX -O1)
+  if(kiln_with_cuda)
+    # nvcc takes one -O, and it is for the host's code.
+    string(REGEX REPLACE "-O[0-3]" "-O0" CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
+    if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.9)
+      kiln_add_flags(kiln_options CUDA --Ofast-compile=max)
+    endif()
+  endif()
+endif()

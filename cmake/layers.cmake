@@ -19,11 +19,19 @@ function(kiln_select_sources variable)
   return(PROPAGATE ${variable})
 endfunction()
 
-# kiln_layer(name [ABOVE layer...] [USES library...])
+set(kiln_common_headers <algorithm> <array> <atomic> <cmath> <functional> <list> <map> <memory> <mutex>
+  <numeric> <optional> <set> <span> <sstream> <string> <unordered_map> <unordered_set> <vector>)
+kiln_precompiled_headers(kiln_std_pch HEADERS ${kiln_common_headers} USES kiln_options)
+if(KILN_QUICK_BUILD)
+  kiln_precompiled_headers(kiln_light_std_pch HEADERS ${kiln_common_headers} USES kiln_options kiln_light_optimisation)
+endif()
+
+# kiln_layer(name [KERNELS] [ABOVE layer...] [USES library...])
 # Compiles the folder `name` into kiln. It sees its own files and the public headers of the layers that it is above,
 # so an upward include does not compile. The libraries that it uses stay hidden from the layers above it.
+# KERNELS marks a layer with CPU kernels, which even a quick build optimises fully.
 function(kiln_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "ABOVE;USES")
+  cmake_parse_arguments(PARSE_ARGV 1 layer KERNELS "" "ABOVE;USES")
   list(TRANSFORM layer_ABOVE PREPEND kiln_)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp ${name}/*.cu)
   kiln_select_sources(sources)
@@ -32,9 +40,10 @@ function(kiln_layer name)
   target_include_directories(kiln_${name} PUBLIC ${name}/include PRIVATE ${name})
   target_link_libraries(kiln_${name} PUBLIC ${layer_ABOVE} PRIVATE kiln_options ${layer_USES})
   target_link_libraries(kiln PRIVATE kiln_${name})
-  # Reading the standard headers is a third of a typical file's compile time.
-  set(headers algorithm array cmath functional list map memory mutex numeric optional sstream string unordered_map
-    unordered_set vector)
-  list(TRANSFORM headers REPLACE ".+" "$<$<COMPILE_LANGUAGE:CXX>:<\\0$<ANGLE-R>>")
-  target_precompile_headers(kiln_${name} PRIVATE ${headers})
+  if(KILN_QUICK_BUILD AND NOT layer_KERNELS)
+    target_link_libraries(kiln_${name} PRIVATE kiln_light_optimisation)
+    target_precompile_headers(kiln_${name} REUSE_FROM kiln_light_std_pch)
+  else()
+    target_precompile_headers(kiln_${name} REUSE_FROM kiln_std_pch)
+  endif()
 endfunction()

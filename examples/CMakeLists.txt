@@ -1,6 +1,6 @@
 # One program for each NAME.cpp here, with common/ as their shared code, and one for each folder that is a project.
 # Their time is spent in the library, and optimising CLI11 fully would take longer than a short run does.
-add_compile_options($<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
+add_compile_options($<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O$<IF:$<BOOL:${KILN_QUICK_BUILD}>,0,1>>)
 
 file(GLOB common_sources CONFIGURE_DEPENDS common/*.cpp)
 add_library(kiln_examples_common STATIC ${common_sources})

@@ -25,7 +25,9 @@ file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 Python_add_library(kiln_python MODULE WITH_SOABI ${sources})
 target_link_libraries(kiln_python PRIVATE kiln::kiln pybind11::headers $<TARGET_NAME_IF_EXISTS:kiln_warnings>)
 target_compile_features(kiln_python PRIVATE cxx_std_20)
-target_compile_options(kiln_python PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>) # it is glue, and pybind11 is slow to optimise
+# It is glue, and pybind11 is slow to optimise.
+target_compile_options(kiln_python PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O$<IF:$<BOOL:${KILN_QUICK_BUILD}>,0,1>>)
+target_precompile_headers(kiln_python PRIVATE <pybind11/pybind11.h>)
 set_target_properties(kiln_python PROPERTIES
   OUTPUT_NAME _kiln LIBRARY_OUTPUT_DIRECTORY $<1:${package}> CXX_VISIBILITY_PRESET hidden)
 

@@ -2,7 +2,7 @@
 # Part of ./dev: the formatters and linters. Their versions are fixed, because each release has new opinions.
 
 clang_format='clang-format-14'
-clang_tidy='clang-tidy-22' # the first to skip system headers, where older ones spend most of their time
+clang=22 # its clang-tidy is the first to skip system headers, where older ones spend most of their time
 python_linters=(ruff==0.17.8 mypy==2.5.0)
 venv=$root/build/linters
 
@@ -23,12 +23,10 @@ on_files() { xargs --null --no-run-if-empty "$@"; }
 install_linters() {
   install_packages git:git "$@" || die "these Debian packages or their like are needed: git ${*%%:*}"
   git rev-parse --git-dir >/dev/null || die "the linters take their list of files from git, so they need a clone"
-  if [[ $(list_files "${python_files[@]}" | wc -c) == 0 ]]; then return; fi
   if [[ -f $venv/versions && $(<"$venv/versions") == "${python_linters[*]}" ]]; then return; fi
   say "installing from PyPI into $venv: ${python_linters[*]}"
-  python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
-  python3 -m venv --system-site-packages "$venv" # mypy reads the types of the packages that are installed
-  "$venv/bin/pip" install --quiet --ignore-installed "${python_linters[@]}"
+  make_venv "$venv"
+  "$venv/bin/pip" install --quiet "${python_linters[@]}"
   echo "${python_linters[*]}" >"$venv/versions"
 }
 
@@ -45,23 +43,22 @@ check_shell() { list_files dev .ci/run '*.sh' | on_files shellcheck --external-s
 check_python() {
   list_files "${python_files[@]}" | on_files "$venv/bin/ruff" format --check &&
     list_files "${python_files[@]}" | on_files "$venv/bin/ruff" check &&
-    list_files "${python_files[@]}" ':(exclude,glob)**/tests/**' | on_files "$venv/bin/mypy"
+    list_files "${python_files[@]}" ':(exclude,glob)**/tests/**' | on_files "$venv/bin/mypy" --python-executable "$python"
 }
 
 check_cpp() {
   local patterns=('*.cpp') commands=$build/compile_commands.json
   grep -q KILN_WITH_CUDA "$commands" || patterns+=(':!*_cuda.cpp')
   grep -q KILN_WITH_CUDNN "$commands" || patterns+=(':!*_cudnn.cpp')
-  # Compiler warnings are the build's to give. The compiler's own headers come last, for omp.h.
-  list_files "${patterns[@]}" | on_files --max-args=1 --max-procs="$jobs" "$clang_tidy" -p "$build" --quiet \
-    --extra-arg=-w "--extra-arg=-idirafter$("${CXX:-c++}" -print-file-name=include)"
+  list_files "${patterns[@]}" | on_files "$python" scripts/tidy.py --clang "$clang" --jobs "$jobs" "$build"
 }
 
 lint() {
   local check failed=()
   cd "$root" || exit
-  install_linters "$clang_format:$clang_format" "$clang_tidy:$clang_tidy" shellcheck:shellcheck
-  configure ON
+  install_linters "$clang_format:$clang_format" shellcheck:shellcheck \
+    "clang-tidy-$clang:clang-tidy-$clang" "clang-tools-$clang:clang-scan-deps-$clang" "clang-$clang:clang++-$clang"
+  configure ON ON
   for check in format shell python cpp; do
     say "checking $check"
     "check_$check" || failed+=("$check")

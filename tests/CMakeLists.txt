@@ -6,6 +6,8 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(kiln_test_support STATIC main.cpp ${support_sources})
 target_include_directories(kiln_test_support PUBLIC . ${PROJECT_SOURCE_DIR})
 target_link_libraries(kiln_test_support PUBLIC kiln::kiln GTest::gtest kiln_warnings)
+kiln_precompiled_headers(kiln_tests_pch FOR_PROGRAMS HEADERS <gtest/gtest.h> <kiln/kiln.h>
+  USES kiln::kiln GTest::gtest kiln_warnings)
 
 set(folders core autograd ops compiler io nn inspect check)
 set(io_uses ZLIB::ZLIB)
@@ -25,6 +27,7 @@ foreach(folder IN LISTS folders)
   add_executable(${folder}_tests ${sources})
   target_include_directories(${folder}_tests PRIVATE ${PROJECT_SOURCE_DIR}/${folder})
   target_link_libraries(${folder}_tests PRIVATE kiln_test_support ${${folder}_uses})
+  target_precompile_headers(${folder}_tests REUSE_FROM kiln_tests_pch)
   string(APPEND discovery "kiln_add_suites(${folder} [[$<TARGET_FILE:${folder}_tests>]])\n")
 endforeach()
 
