@@ -31,6 +31,13 @@ foreach(folder IN LISTS folders)
   string(APPEND discovery "kiln_add_suites(${folder} [[$<TARGET_FILE:${folder}_tests>]])\n")
 endforeach()
 
+include(${PROJECT_SOURCE_DIR}/third_party/dlpack.cmake)
+kiln_find_dlpack()
+if(TARGET kiln_dlpack)
+  set_source_files_properties(io/dlpack_test.cpp PROPERTIES COMPILE_DEFINITIONS KILN_TEST_DLPACK
+    COMPILE_OPTIONS "-isystem;$<TARGET_PROPERTY:kiln_dlpack,INTERFACE_INCLUDE_DIRECTORIES>")
+endif()
+
 # CTest asks the programs for their suites each time that it runs.
 file(GENERATE OUTPUT suites-$<CONFIG>.cmake CONTENT "${discovery}")
 if(CMAKE_CONFIGURATION_TYPES)

@@ -4,8 +4,19 @@
 #include <cstring>
 
 #include "kiln/detail/gpu.h"
+#include "kiln/detail/lending.h"
 
 namespace kiln::detail {
+namespace {
+
+void move_to_own_memory(Storage& loan) {
+  Storage own(loan.device(), loan.bytes());
+  own.allocate();
+  copy_bytes(own, loan);
+  loan.swap_memory(own);
+}
+
+}  // namespace
 
 void copy_bytes(const Storage& to, const Storage& from) {
   if (from.bytes() == 0) return;
@@ -66,7 +77,7 @@ void Arena::take_current_streams() {
 Tensor Arena::lend(const Tensor& tensor) {
   if (!tensor.defined()) return {};
   const std::shared_ptr<Storage>& storage = impl_of(tensor).storage;
-  auto loan = std::make_shared<Storage>(storage->device(), storage->bytes());
+  std::shared_ptr<Storage> loan(new Storage(storage->device(), storage->bytes()), Loan{move_to_own_memory});
   loan->borrow(storage, 0);
   loans_.push_back(loan);
   return make_tensor(impl_of(tensor), std::move(loan));
@@ -76,10 +87,7 @@ void Arena::recall_if(const std::function<bool(const Storage&)>& is_wanted) {
   for (std::weak_ptr<Storage>& loan : loans_) {
     const std::shared_ptr<Storage> held = loan.lock();
     if (held == nullptr || !is_wanted(*held)) continue;
-    Storage own(held->device(), held->bytes());
-    own.allocate();
-    copy_bytes(own, *held);
-    held->swap_memory(own);
+    end_loan(held);
     loan.reset();
   }
 }

@@ -72,8 +72,15 @@ void queue_copy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, c
 }  // namespace
 
 void copy_to_device(void* to, const void* from, size_t bytes, const Stream& stream) {
-  // From pageable memory, cudaMemcpyAsync returns only when it has read the source.
-  if (bytes == 0 || bytes > largest_staged_copy) return queue_copy(to, from, bytes, cudaMemcpyHostToDevice, stream);
+  if (bytes == 0) return;
+  if (bytes > largest_staged_copy) {
+    queue_copy(to, from, bytes, cudaMemcpyHostToDevice, stream);
+    // Only from pageable memory has cudaMemcpyAsync read the source when it returns. A wrapped buffer may be pinned.
+    cudaPointerAttributes source{};
+    ignore(cudaPointerGetAttributes(&source, from));
+    if (source.type != cudaMemoryTypeUnregistered) synchronize(stream);
+    return;
+  }
   activate(stream.device());
   CachingAllocator& pinned = pinned_allocator();
   // The host writes a pinned block outside any stream's order, so its owner is an address that is no stream.

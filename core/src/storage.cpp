@@ -3,9 +3,42 @@
 #include <utility>
 
 #include "allocator.h"
+#include "kiln/detail/lending.h"
 #include "kiln/kernel/require.h"
 
 namespace kiln::detail {
+namespace {
+
+/// Marks a storage that has no memory itself, but stands for a foreign buffer as the owner that another borrows from.
+struct ForeignBuffer {
+  std::byte* data;
+  std::function<void()> release = {};
+
+  void operator()(Storage* storage) const {
+    const std::unique_ptr<Storage> owned(storage);
+    if (!release) return;
+    // The buffer's owner knows nothing of kiln's streams, and may reuse it at once.
+    if (storage->device().is_cuda() && storage->bytes() > 0) wait_quietly(storage->device());
+    release();
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<Storage> make_foreign_storage(Device device, void* data, size_t bytes, std::function<void()> release) {
+  const std::shared_ptr<Storage> owner(new Storage(device, bytes), ForeignBuffer{static_cast<std::byte*>(data)});
+  auto storage = std::make_shared<Storage>(device, bytes);
+  storage->borrow(owner, 0);
+  std::get_deleter<ForeignBuffer>(owner)->release = std::move(release);  // last, so that a failure releases nothing
+  return storage;
+}
+
+void end_loan(const std::shared_ptr<Storage>& storage) {
+  Loan* loan = std::get_deleter<Loan>(storage);
+  if (loan == nullptr || loan->move_out == nullptr) return;
+  loan->move_out(*storage);
+  loan->move_out = nullptr;
+}
 
 Storage::~Storage() {
   if (block_ != nullptr) allocator_for(device_).free(block_);
@@ -19,10 +52,12 @@ void Storage::allocate() {
 
 void Storage::borrow(std::shared_ptr<Storage> owner, size_t offset) {
   if (bytes_ == 0) return;
-  require(owner->device_ == device_ && owner->has_memory() && offset + bytes_ <= owner->bytes_, "cannot place ", bytes_,
+  const ForeignBuffer* foreign = std::get_deleter<ForeignBuffer>(owner);
+  std::byte* const start = foreign != nullptr ? foreign->data : owner->data_;
+  require(owner->device_ == device_ && start != nullptr && offset + bytes_ <= owner->bytes_, "cannot place ", bytes_,
           " bytes on ", device_, " at offset ", offset, " of ", owner->bytes_, " bytes on ", owner->device_);
   if (block_ != nullptr) allocator_for(device_).free(std::exchange(block_, nullptr));
-  data_ = owner->data_ + offset;
+  data_ = start + offset;
   owner_ = std::move(owner);
 }
 

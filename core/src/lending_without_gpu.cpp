@@ -1,0 +1,7 @@
+#include "kiln/detail/lending.h"
+
+namespace kiln::detail {
+
+void wait_quietly(Device /*gpu*/) noexcept {}
+
+}  // namespace kiln::detail
