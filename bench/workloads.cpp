@@ -77,7 +77,9 @@ Workload depthwise(int64_t width, const Shape& shape, Device device) {
     add_conv(channels, 3, stride, channels);
     add_conv(channels * stride, 1, 1, 1);
   }
-  model.append(nn::Sequential{nn::AdaptiveAvgPool2d(1), nn::Flatten(), nn::Linear(channels, 10)});
+  model.append(nn::AdaptiveAvgPool2d(1));
+  model.append(nn::Flatten());
+  model.append(nn::Linear(channels, 10));
   multiply_adds.push_back(channels * 10);
   return classifier(std::move(model), multiply_adds, shape, device);
 }
