@@ -2,7 +2,9 @@
 
 #include <cmath>
 #include <csignal>
+#include <filesystem>
 
+#include "checkpoint_file.h"
 #include "io/files.h"
 #include "training_run.h"
 
@@ -16,7 +18,7 @@ struct Tied : nn::Module {
   nn::Linear& head = add_module("head", nn::Linear(2, 2));
 };
 
-const io::SaveOptions format_1 = {.metadata = {{"kiln.checkpoint", "1"}}};
+const io::Metadata format_1 = {{"kiln.checkpoint", "1"}};
 
 Tensor real(double value) { return full({}, value, {DType::f64}); }
 
@@ -52,7 +54,7 @@ class Checkpoints : public OnDevice {
  protected:
   StateDict state_of(const Checkpoint& checkpoint) const {
     checkpoint.save(folder / "state");
-    return io::load(folder / "state");
+    return detail::read_checkpoint(folder / "state");
   }
 
   const Folder folder;
@@ -80,11 +82,20 @@ TEST_P(Checkpoints, Format1OpensAndIsWhatSaveWrites) {
                                       {"counts", counts},
                                       {"tokens", tokens},
                                       {"best", best}});
-  io::save(path, entries_of_format_1(), format_1);
+  detail::write_checkpoint(path, entries_of_format_1(), format_1);
   checkpoint.load(path);
   checkpoint.save(path, {.metadata = {{"note", "mine"}}});
-  EXPECT_TRUE(are_same(io::load(path), entries_of_format_1()));
-  EXPECT_EQ(io::load_metadata(path), (io::Metadata{{"format", "pt"}, {"kiln.checkpoint", "1"}, {"note", "mine"}}));
+  EXPECT_TRUE(are_same(detail::read_checkpoint(path), entries_of_format_1()));
+  EXPECT_TRUE(are_same(io::load(path), model.state_dict()));
+  const io::Metadata metadata = io::load_metadata(path);
+  for (const auto& [key, value] : io::Metadata{{"format", "pt"},
+                                               {"kiln.checkpoint", "1"},
+                                               {"note", "mine"},
+                                               {"__kiln__.adam.state.0.exp_avg", "f32 1 2:AACAQAAAoEA="},
+                                               {"__kiln__.scaler.scale", "f32:AAAAQw=="},
+                                               {"__kiln__.batches.order", "i64 3:AQAAAAAAAAACAAAAAAAAAAAAAAAAAAAA"}}) {
+    EXPECT_EQ(metadata.at(key), value);
+  }
 
   EXPECT_TRUE(has_values(model.weight, {1, 2}));
   EXPECT_EQ(random_state(), (RandomState{UINT64_MAX - 1, 17}));
@@ -106,7 +117,7 @@ TEST_P(Checkpoints, AFailedLoadListsEveryFaultAndChangesNoPart) {
     StateDict entries = good;
     for (const auto& [name, tensor] : changes) entries[name] = tensor;
     std::erase_if(entries, [](const auto& entry) { return !entry.second.defined(); });
-    io::save(path, entries, format_1);
+    detail::write_checkpoint(path, entries, format_1);
     return [&] { run.checkpoint.load(path); };
   };
   EXPECT_TRUE(
@@ -218,6 +229,50 @@ TEST(Checkpoint, RefusesOtherFormatsAndBadNames) {
   EXPECT_TRUE(fails_with([&] { return Checkpoint(model, {{"random", value}}); }, {"\"random\" is taken"}));
   EXPECT_TRUE(fails_with([&] { return Checkpoint(model, {{"a", value}, {"a", value}}); }, {"\"a\" is taken"}));
   EXPECT_TRUE(fails_with([&] { compile(load)(); }, {"Checkpoint::load", "outside"}));
+}
+
+TEST(Checkpoint, RefusesDamagedStateInTheMetadata) {
+  const Folder folder;
+  nn::Module model;
+  const auto load_with = [&](const std::string& key, const std::string& value) {
+    io::save(folder / "run", {}, {.metadata = {{"kiln.checkpoint", "1"}, {key, value}}});
+    return [&] { Checkpoint(model).load(folder / "run"); };
+  };
+  for (const char* text : {"", "f32", "f8:AA==", "f32 2:AAAAQw==", "u8 -1:", "u8 x:AA==", "u8:A!==", "u8:AAAA",
+                           "bool:Ag==", "f64 4611686018427387904 4:", "u8 1 1 1 1 1 1 1 1 1:AA=="}) {
+    EXPECT_TRUE(fails_with(load_with("__kiln__.x", text), {"__kiln__.x", "not the text of a tensor"})) << text;
+  }
+  EXPECT_TRUE(fails_with(load_with("kiln.state_file", "../run"), {"another folder"}));
+}
+
+TEST(Checkpoint, ALargeStateLiesBesideTheFileAndIsReplacedWithIt) {
+  namespace fs = std::filesystem;
+  const Folder folder;
+  const std::string path = folder / "run", copy = folder / "copy";
+  nn::Linear model(2, 1);
+  const Tensor large = zeros({(8 << 20) + 1});
+  const Checkpoint checkpoint(model, {{"large", large}});
+  const auto file_count = [&] { return std::distance(fs::directory_iterator(folder / ""), {}); };
+  checkpoint.save(path);
+  large[5].fill_(1);
+  checkpoint.save(path);
+  EXPECT_EQ(file_count(), 2);
+  EXPECT_TRUE(are_same(io::load(path), model.state_dict()));
+
+  // The state file is written, and then the checkpoint itself is refused.
+  large[5].fill_(2);
+  EXPECT_TRUE(fails_with([&] { checkpoint.save(path, {.metadata = {{"note", "\xff"}}}); }, {"UTF-8"}));
+  EXPECT_EQ(file_count(), 2);
+  fs::copy_file(path, copy);
+  Checkpoint(model).save(copy);  // must not take the original's state file with it
+  checkpoint.load(path);
+  EXPECT_TRUE(has_values(large[5], {1}));
+
+  fs::copy_file(path, copy, fs::copy_options::overwrite_existing);
+  Checkpoint(model).save(path);
+  EXPECT_EQ(file_count(), 2);
+  EXPECT_TRUE(fails_with([&] { checkpoint.load(copy); }, {"run.state-", "missing", "load_weights"}));
+  load_weights(model, copy);
 }
 
 TEST(Checkpoint, AProcessKilledWhileSavingLeavesThePreviousOne) {
