@@ -20,10 +20,13 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m pybind11 --cmakedir
   OUTPUT_VARIABLE pybind11_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_package(pybind11 2.12 CONFIG REQUIRED HINTS ${pybind11_hint})
 
+include(../third_party/dlpack.cmake)
+kiln_find_dlpack(FETCH)
+
 set(package ${PROJECT_BINARY_DIR}/python/kiln)
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 Python_add_library(kiln_python MODULE WITH_SOABI ${sources})
-target_link_libraries(kiln_python PRIVATE kiln::kiln pybind11::headers $<TARGET_NAME_IF_EXISTS:kiln_warnings>)
+target_link_libraries(kiln_python PRIVATE kiln::kiln kiln_dlpack pybind11::headers $<TARGET_NAME_IF_EXISTS:kiln_warnings>)
 target_compile_features(kiln_python PRIVATE cxx_std_20)
 # It is glue, and pybind11 is slow to optimise.
 target_compile_options(kiln_python PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O$<IF:$<BOOL:${KILN_QUICK_BUILD}>,0,1>>)

@@ -11,6 +11,7 @@ from ._checkpoint import load_weights as load_weights
 from ._compile import Compiled as Compiled
 from ._compile import CompileStats as CompileStats
 from ._compile import compile as compile
+from ._dlpack import from_dlpack as from_dlpack
 from ._gradcheck import GradcheckReport as GradcheckReport
 from ._gradcheck import gradcheck as gradcheck
 from ._gradcheck import gradgradcheck as gradgradcheck

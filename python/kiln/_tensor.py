@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, overload
 
 import numpy as np
 
-from . import _indexing, _kiln, _types
+from . import _dlpack, _indexing, _kiln, _types
 from ._methods import FunctionMethods
 from ._ops import factory
 from ._types import DeviceLike, DTypeLike, Ints
@@ -109,6 +109,9 @@ class Tensor(FunctionMethods):
     def data_ptr(self) -> _int:
         """The first element's address on the tensor's device."""
         return _kiln.data_ptr(self)
+
+    __dlpack__ = _dlpack.to_dlpack
+    __dlpack_device__ = _dlpack.dlpack_device
 
     # Views and conversions
 
