@@ -25,8 +25,7 @@ constexpr const char* reserved = detail::state_prefix;
 constexpr const char* random_name = "random";
 
 /// Whether the file is a checkpoint; an error if it is one that this library cannot read.
-bool is_checkpoint(const std::string& function, const std::string& path) {
-  const io::Metadata metadata = io::load_metadata(path);
+bool is_checkpoint(const std::string& function, const io::Metadata& metadata) {
   const auto found = metadata.find(version_key);
   if (found == metadata.end()) return false;
   const std::string& text = found->second;
@@ -145,9 +144,10 @@ void Checkpoint::save(const std::string& path, const io::SaveOptions& options) c
 void Checkpoint::load(const std::string& path) const {
   detail::forbid_in_trace("Checkpoint::load");
   const std::string function = "Checkpoint::load: " + path;
-  require_in(function, is_checkpoint(function, path),
-             "the file is not a kiln checkpoint. If it holds a model's weights, use load_weights");
-  const StateDict source = detail::read_checkpoint(path);
+  const StateDict source = detail::read_checkpoint(path, [&](const io::Metadata& metadata) {
+    require_in(function, is_checkpoint(function, metadata),
+               "the file is not a kiln checkpoint. If it holds a model's weights, use load_weights");
+  });
   StateLoader loader(function, source);
   loader.load(model_->state_dict());
   for (const Part& part : parts_) {
@@ -164,7 +164,7 @@ void Checkpoint::load(const std::string& path) const {
 SkippedWeights load_weights(nn::Module& model, const std::string& path, const LoadWeightsOptions& options) {
   detail::forbid_in_trace("load_weights");
   const std::string function = "load_weights: " + path;
-  is_checkpoint(function, path);  // refuses a newer format
+  is_checkpoint(function, io::load_metadata(path));  // refuses a newer format
   StateDict source = io::load(path), targets = model.state_dict();
   complete_ties(targets, source);
 

@@ -14,8 +14,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A safetensors header may have 100 MB, and readers parse all of it, several times as slowly as they read tensors.
-constexpr size_t largest_inline_state = size_t{32} << 20;
+// A safetensors header may have 100 MB, and readers parse all of it, far more slowly than they read tensors.
+constexpr size_t largest_inline_state = size_t{16} << 20;
 constexpr const char* state_file_key = "kiln.state_file";
 
 Tensor on_host(const Tensor& tensor) { return tensor.detach().contiguous().to(Device::cpu()); }
@@ -103,12 +103,14 @@ void write_checkpoint(const std::string& path, const StateDict& entries, io::Met
   if (previous != next) remove_beside(target, previous);
 }
 
-StateDict read_checkpoint(const std::string& path) {
+StateDict read_checkpoint(const std::string& path, const std::function<void(const io::Metadata&)>& check) {
   const std::string function = "Checkpoint::load: " + path;
   std::error_code error;
   const fs::file_time_type written = fs::last_write_time(path, error);
+  const io::Metadata metadata = io::load_metadata(path);
+  if (check) check(metadata);
   StateDict entries = io::load(path);
-  for (const auto& [key, value] : io::load_metadata(path)) {
+  for (const auto& [key, value] : metadata) {
     if (key.starts_with(state_prefix)) {
       entries[key] = tensor_from_text(value);
       require_in(function, entries[key].defined(), "the metadata \"", key, "\" is not the text of a tensor");

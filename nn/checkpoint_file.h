@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "kiln/io.h"
@@ -14,6 +15,7 @@ inline constexpr const char* state_prefix = "__kiln__.";
 /// Whatever happens meanwhile, `read_checkpoint` gives the old entries or the new ones.
 void write_checkpoint(const std::string& path, const StateDict& entries, io::Metadata metadata);
 
-StateDict read_checkpoint(const std::string& path);
+/// `check` sees the metadata first, and may throw.
+StateDict read_checkpoint(const std::string& path, const std::function<void(const io::Metadata&)>& check = {});
 
 }  // namespace kiln::detail

@@ -250,7 +250,7 @@ TEST(Checkpoint, ALargeStateLiesBesideTheFileAndIsReplacedWithIt) {
   const Folder folder;
   const std::string path = folder / "run", copy = folder / "copy";
   nn::Linear model(2, 1);
-  const Tensor large = zeros({(8 << 20) + 1});
+  const Tensor large = zeros({(4 << 20) + 1});
   const Checkpoint checkpoint(model, {{"large", large}});
   const auto file_count = [&] { return std::distance(fs::directory_iterator(folder / ""), {}); };
   checkpoint.save(path);
@@ -275,6 +275,30 @@ TEST(Checkpoint, ALargeStateLiesBesideTheFileAndIsReplacedWithIt) {
   load_weights(model, copy);
 }
 
+/// The process is killed at the write that takes a file past `size` bytes.
+void die_saving(const Checkpoint& checkpoint, const std::string& path, rlim_t size) {
+  std::signal(SIGXFSZ, [](int) { std::raise(SIGKILL); });
+  const rlimit limit{size, size};
+  setrlimit(RLIMIT_FSIZE, &limit);
+  checkpoint.save(path);
+}
+
+TEST(Checkpoint, AProcessKilledInEitherOfTwoFilesLeavesThePreviousPair) {
+  GTEST_FLAG_SET(death_test_style, "fast");
+  const Folder folder;
+  nn::Module model;
+  const Tensor weight = model.add_buffer("weight", zeros({5 << 20})), large = zeros({(4 << 20) + 1});
+  const Checkpoint checkpoint(model, {{"large", large}});
+  checkpoint.save(folder / "run");
+  for (const rlim_t size : {large.nbytes() / 2, weight.nbytes() - 1}) {
+    weight[0].fill_(1);
+    large[0].fill_(1);
+    EXPECT_EXIT(die_saving(checkpoint, folder / "run", size), ::testing::KilledBySignal(SIGKILL), "");
+    checkpoint.load(folder / "run");
+    EXPECT_TRUE(has_values(weight[0] + large[0], {0}));
+  }
+}
+
 TEST(Checkpoint, AProcessKilledWhileSavingLeavesThePreviousOne) {
   GTEST_FLAG_SET(death_test_style, "fast");  // a plain fork, which shares the folder
   const Folder folder;
@@ -285,13 +309,7 @@ TEST(Checkpoint, AProcessKilledWhileSavingLeavesThePreviousOne) {
   const std::string previous = content_of(path);
   run.train_to(2);
   for (const rlim_t size : {size_t{0}, previous.size() / 2, previous.size() - 1}) {
-    const auto die_saving = [&] {
-      std::signal(SIGXFSZ, [](int) { std::raise(SIGKILL); });  // at the write that passes the limit
-      const rlimit limit{size, size};
-      setrlimit(RLIMIT_FSIZE, &limit);
-      run.checkpoint.save(path);
-    };
-    EXPECT_EXIT(die_saving(), ::testing::KilledBySignal(SIGKILL), "");
+    EXPECT_EXIT(die_saving(run.checkpoint, path, size), ::testing::KilledBySignal(SIGKILL), "");
     EXPECT_EQ(content_of(path), previous);
   }
   run.checkpoint.load(path);

@@ -81,7 +81,7 @@ Managed* to_dlpack(const Tensor& tensor, const ToDLPackOptions& options = {}) {
   struct Context {
     detail::ExportedTensor exported;
     std::vector<int64_t> shape, strides;
-    Managed managed = {};
+    Managed managed = {};  // NOLINT(bugprone-invalid-enum-default-initialization): the device is set below
   };
   std::unique_ptr<Context> context(new Context{{tensor, options.stream},
                                                {tensor.shape().begin(), tensor.shape().end()},
