@@ -2,3 +2,9 @@ find_package(Python REQUIRED COMPONENTS Interpreter)
 add_test(NAME python COMMAND Python::Interpreter -B -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR})
 set_tests_properties(python PROPERTIES ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
 add_subdirectory(libraries)
+
+if(KILN_BENCH) # It has the benchmark's own models, whose objects it shares.
+  add_executable(run_model interop/run_model.cpp "$<FILTER:$<TARGET_OBJECTS:bench>,INCLUDE,/(cases|snake|workloads)[.]cpp>")
+  target_include_directories(run_model PRIVATE ${PROJECT_SOURCE_DIR}/bench ${PROJECT_SOURCE_DIR}/examples)
+  target_link_libraries(run_model PRIVATE kiln::kiln nlohmann_json::nlohmann_json kiln_warnings)
+endif()

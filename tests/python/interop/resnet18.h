@@ -1,0 +1,51 @@
+#pragma once
+
+#include <kiln/kiln.h>
+
+#include <string>
+
+/// ResNet-18, with the parameter names of timm's and torchvision's.
+namespace kiln::test {
+
+inline nn::Conv2d plain_conv(int64_t in, int64_t out, int64_t size, int64_t stride) {
+  return {in, out, size, {.stride = stride, .padding = size / 2, .bias = false}};
+}
+
+/// One that adds channels also halves the image's sides.
+struct BasicBlock : nn::Module {
+  BasicBlock(int64_t in, int64_t out)
+      : conv1(add_module("conv1", plain_conv(in, out, 3, out / in))),
+        bn1(add_module("bn1", nn::BatchNorm2d(out))),
+        conv2(add_module("conv2", plain_conv(out, out, 3, 1))),
+        bn2(add_module("bn2", nn::BatchNorm2d(out))),
+        downsample(add_module("downsample", nn::Sequential())) {
+    if (in == out) return;
+    downsample.append(plain_conv(in, out, 1, 2));
+    downsample.append(nn::BatchNorm2d(out));
+  }
+
+  Tensor operator()(const Tensor& x) const { return relu(bn2(conv2(relu(bn1(conv1(x))))) + downsample(x)); }
+
+  nn::Conv2d& conv1;
+  nn::BatchNorm2d& bn1;
+  nn::Conv2d& conv2;
+  nn::BatchNorm2d& bn2;
+  nn::Sequential& downsample;
+};
+
+struct ResNet18 : nn::Module {
+  Tensor operator()(const Tensor& images) const {
+    const Tensor x = max_pool2d(relu(bn1(conv1(images))), 3, {.stride = 2, .padding = 1});
+    return fc(adaptive_avg_pool2d(layer4(layer3(layer2(layer1(x)))), 1).flatten(1));
+  }
+
+  nn::Conv2d& conv1 = add_module("conv1", plain_conv(3, 64, 7, 2));
+  nn::BatchNorm2d& bn1 = add_module("bn1", nn::BatchNorm2d(64));
+  nn::Sequential& layer1 = add_module("layer1", nn::Sequential{BasicBlock(64, 64), BasicBlock(64, 64)});
+  nn::Sequential& layer2 = add_module("layer2", nn::Sequential{BasicBlock(64, 128), BasicBlock(128, 128)});
+  nn::Sequential& layer3 = add_module("layer3", nn::Sequential{BasicBlock(128, 256), BasicBlock(256, 256)});
+  nn::Sequential& layer4 = add_module("layer4", nn::Sequential{BasicBlock(256, 512), BasicBlock(512, 512)});
+  nn::Linear& fc = add_module("fc", nn::Linear(512, 1000));
+};
+
+}  // namespace kiln::test
