@@ -19,6 +19,17 @@ void bind_errors(py::module_& module) {
   const py::object out_of_memory = py::register_exception<OutOfMemory>(module, "OutOfMemory", error);
   out_of_memory.doc() = "An allocation failed, even after the cache was released. The device stays usable.";
   out_of_memory.attr("__module__") = py::str("kiln");
+
+  // A message may quote a path or a file's text, which need not be UTF-8. The next translator sets the type.
+  py::register_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(std::move(thrown));
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const Error& failure) {
+      throw Error(py::bytes(failure.what()).attr("decode")("utf-8", "backslashreplace").cast<std::string>());
+    }
+  });
 }
 
 // Opens a scope and never closes it: a Python context manager puts the previous value back in the same way.

@@ -62,9 +62,14 @@ Node make_layer(const std::string& kind, const py::dict& given) {
   if (kind == "Embedding")
     return node_of(Embedding(integer("num_embeddings"), integer("embedding_dim"), {o.maybe<int64_t>("padding_idx")}));
   if (kind == "Conv1d") {
+    const auto length = [&](const char* name) {
+      const auto sizes = o.get<Shape>(name);
+      require_in(kind, sizes.rank() == 1, name, " needs one number but got ", sizes);
+      return sizes[0];
+    };
     return node_of(
-        Conv1d(integer("in_channels"), integer("out_channels"), integer("kernel_size"),
-               {integer("stride"), o.get<Padding>("padding"), integer("dilation"), integer("groups"), flag("bias")}));
+        Conv1d(integer("in_channels"), integer("out_channels"), length("kernel_size"),
+               {length("stride"), o.get<Padding>("padding"), length("dilation"), integer("groups"), flag("bias")}));
   }
   if (kind == "Conv2d") {
     return node_of(

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include "bindings.h"
@@ -17,7 +18,8 @@ class Options {
   T get(const char* name) const {
     const py::object value = values_[name];
     py::detail::make_caster<T> caster;
-    if (!caster.load(value, true)) {
+    constexpr bool is_integer = std::is_integral_v<T> && !std::is_same_v<T, bool>;  // converting would truncate
+    if (!caster.load(value, !is_integer)) {
       throw py::type_error(function_ + ": " + name + " cannot be " + std::string(py::repr(value)));
     }
     return py::detail::cast_op<T>(std::move(caster));

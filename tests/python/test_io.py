@@ -24,6 +24,8 @@ def test_safetensors_keeps_metadata(tmp_path):
 def test_mistakes_are_refused(tmp_path):
     with pytest.raises(kiln.Error, match=r"absent\.npy"):
         kiln.io.load(tmp_path / "absent.npy")
+    with pytest.raises(kiln.Error, match=r"\\xff\.npy"):
+        kiln.io.load(tmp_path / "\udcff.npy")  # a name that is not UTF-8
     with pytest.raises(ValueError, match="NUL"):
         kiln.io.save(f"{tmp_path}/x\0.npz", {})
     with pytest.raises(TypeError, match="needs a mapping"):

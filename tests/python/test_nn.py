@@ -51,7 +51,7 @@ def test_attributes_register_in_pytorchs_order():
 IMAGE = (2, 4, 7, 9)
 LAYERS = [
     ("Linear", (9, 3), {"bias": False}, IMAGE),
-    ("Conv1d", (4, 6, 3, 2, 1, 3, 2, False), {}, (2, 4, 11)),
+    ("Conv1d", (4, 6, (3,), 2, (1,), 3, 2, False), {}, (2, 4, 11)),
     ("Conv2d", (4, 6, (3, 2), (2, 1), (1, 2), (1, 3), 2), {}, IMAGE),
     ("Conv2d", (4, 6, 3), {"padding": "same", "bias": False}, IMAGE),
     ("ConvTranspose2d", (4, 6, 3, (2, 3), (1, 0), (1, 2), 2, False, (2, 1)), {}, IMAGE),
@@ -162,6 +162,8 @@ def test_mistakes_are_refused():
         (AttributeError, r"super\(\).__init__", Forgetful),
         (NotImplementedError, "no forward", nn.Module()),
         (TypeError, "Linear: out_features cannot be 2.5", lambda: nn.Linear(1, 2.5)),
+        (TypeError, "in_features cannot be", lambda: nn.Linear(np.float32(2.5), 1)),
+        (kiln.Error, "kernel_size needs one number", lambda: nn.Conv1d(1, 1, (3, 3))),
         (kiln.Error, "do not split into 3 groups", lambda: nn.GroupNorm(3, 4)),
         (TypeError, "must be a Parameter", lambda: setattr(net, "scale", kiln.ones(3))),
         (AttributeError, "p is fixed", lambda: setattr(nn.Dropout(), "p", 0.1)),

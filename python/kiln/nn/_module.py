@@ -372,7 +372,7 @@ def checked_state(function: str, state: Mapping[str, Tensor]) -> dict[str, Tenso
 def _copy_of(tensor: Tensor) -> Tensor:
     """Keeps the layout, which `clone` does not."""
     source = tensor.detach()
-    order = sorted(range(source.ndim), key=lambda dim: -source.stride(dim))
+    order = sorted(range(source.ndim), key=_kiln.strides(source).__getitem__, reverse=True)
     return source.permute(order).clone().permute([order.index(dim) for dim in range(source.ndim)])
 
 
