@@ -35,7 +35,7 @@ void* open_library(const std::string& function, const std::string& path, Registr
   void* const handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   Registration::current() = outer;
   if (handle != nullptr) return handle;
-  const std::string reason = dlerror();
+  const std::string reason = dlerror();  // NOLINT(concurrency-mt-unsafe): glibc keeps one for each thread
   const bool is_about_kiln = reason.find("libkiln") != std::string::npos || reason.find("4kiln") != std::string::npos;
   fail(function, ": ", reason, is_about_kiln ? detail::concat(". Build it against ", own_file().dli_fname) : "");
 }

@@ -36,7 +36,7 @@ void set_field(const Op& op, const std::vector<detail::AttrField>& fields, void*
 const Op& detail::name_attrs(const Op& op, AttrNames names) {
   const std::lock_guard lock(table().mutex);
   table().names.insert_or_assign(&op, std::move(names));
-  return op;
+  return op;  // NOLINT(bugprone-return-const-ref-from-parameter): an Op is never a temporary
 }
 
 Attrs make_attrs(const Op& op, const AttrValues& values) {
