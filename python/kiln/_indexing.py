@@ -46,14 +46,14 @@ def _parse(item: Any, x: Tensor) -> Any:
     """None, Ellipsis, a slice, an int, or an int64 or bool tensor on x's device."""
     if item is None or item is ... or type(item) in (int, slice):
         return item
-    if isinstance(item, _kiln.TensorBase | np.ndarray | list | tuple | range):
+    if isinstance(item, (_kiln.TensorBase, np.ndarray, list, tuple, range)):
         if not isinstance(item, _kiln.TensorBase):
             array = np.asarray(item)
             is_integer = array.dtype.kind in "iu" and array.dtype != np.uint8
             item = tensor(array, dtype="int64" if is_integer or (array.size == 0 and array.dtype != bool) else None)
         if item.dtype not in (dtype.int64, dtype.int32, dtype.bool):
             raise IndexingError(f"an index tensor must be int64, int32 or bool, not {item.dtype.name}")
-        return item.to(x.device, dtype.int64 if item.dtype is dtype.int32 else None)
+        return _kiln.to_device(item.long() if item.dtype is dtype.int32 else item, x.device)
     if isinstance(item, bool | np.bool_) or not isinstance(item, SupportsIndex):
         raise TypeError(f"an index must be an int, a slice, None, ..., a list or a tensor, not {type(item).__name__}")
     return operator.index(item)
@@ -77,6 +77,8 @@ def _wrapped(x: Tensor, dim: int, index: Tensor) -> Tensor:
 def _take(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """`index_select`, for an index of any shape."""
     try:
+        if index.ndim == 1:
+            return _kiln.index_select(x, dim, index)
         taken = _kiln.index_select(x, dim, index.flatten())
     except _kiln.Error as error:
         if " is outside " in str(error):

@@ -98,11 +98,14 @@ Ints: TypeAlias = int | Sequence[int]
 """A shape, some dimensions, or a size along height and width."""
 
 
+_DTYPE_NAMES = {name for member in dtype for name in (member.name, member.value)}
+
+
 def names_dtype(text: str) -> bool:
     """Whether this is a dtype's name, in Python or in C++."""
-    return any(text in (member.name, member.value) for member in dtype)
+    return text in _DTYPE_NAMES
 
 
 def unpack(arguments: tuple[Any, ...]) -> Sequence[int]:
     """The numbers of a call like `f(2, 3)` or `f((2, 3))`."""
-    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple | list | range) else arguments
+    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], (tuple, list, range)) else arguments

@@ -18,6 +18,11 @@ __all__ = [
     "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "tensor", "zeros", "zeros_like",
 ]  # fmt: skip
 
+# By NumPy's kind and size, which do not depend on the byte order.
+_DTYPES = {
+    (np.dtype(each.name).kind, np.dtype(each.name).itemsize): each for each in _types.dtype if each.name != "bfloat16"
+}
+
 
 def _leaf(result: Tensor, requires_grad: bool) -> Tensor:
     return _kiln.set_requires_grad(result, requires_grad) if requires_grad else result
@@ -31,9 +36,9 @@ def _shape(sizes: tuple[Ints, ...], size: Ints | None) -> Ints:
 
 def _holds_plain_numbers(data: object) -> bool:
     """Whether `data` is not, and does not begin with, something that has a float64 dtype of its own."""
-    if not isinstance(data, list | tuple | range):
+    if not isinstance(data, (list, tuple, range)):
         return type(data) is float
-    while isinstance(data, list | tuple | range) and data:
+    while isinstance(data, (list, tuple, range)) and data:
         data = data[0]
     return not str(getattr(data, "dtype", "")).endswith("float64")
 
@@ -53,16 +58,21 @@ def tensor(
         raise TypeError(
             f"tensor: the data must be real numbers that fit 64 bits, but NumPy reads them as {array.dtype}"
         )
-    stored = array.dtype.name
-    if stored not in _types.dtype.__members__:
+    stored = _DTYPES.get((array.dtype.kind, array.itemsize))
+    if stored is None:
         if dtype is None:
-            raise TypeError(f"tensor: kiln has no dtype {stored}; name one to convert to, such as dtype=kiln.int64")
-        stored = "float64" if _types.dtype(dtype).is_floating_point or array.dtype.kind == "f" else "int64"
+            raise TypeError(
+                f"tensor: kiln has no dtype {array.dtype.name}; name one to convert to, as in dtype='int64'"
+            )
+        is_real = _types.dtype(dtype).is_floating_point or array.dtype.kind == "f"
+        stored = _types.dtype.float64 if is_real else _types.dtype.int64
     if dtype is None:
-        dtype = "float32" if stored == "float64" and _holds_plain_numbers(data) else stored
-    if stored == "bool":
+        dtype = _types.dtype.float32 if stored is _types.dtype.float64 and _holds_plain_numbers(data) else stored
+    if array.dtype.kind == "b":
         array = array.view(np.uint8) != 0  # NumPy lets any byte stand for true
-    array = np.require(array, stored, ["C_CONTIGUOUS", "ALIGNED"])
+    array = np.asarray(array, stored.name, order="C")
+    if not array.flags.aligned:
+        array = array.copy()
     return _leaf(_kiln.from_buffer(array, array.shape, stored, dtype, device or "cpu"), requires_grad)
 
 
