@@ -6,6 +6,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <memory>
 #include <optional>
 
 #include "gil.h"
@@ -13,6 +14,8 @@
 #include "kiln/tensor.h"
 
 namespace kiln::python {
+
+namespace py = pybind11;
 
 void bind_tensor(py::module_& module);
 void bind_ops(py::module_& module);
@@ -22,6 +25,14 @@ void bind_compile(py::module_& module);
 void bind_check(py::module_& module);
 void bind_io(py::module_& module);
 void bind_dlpack(py::module_& module);
+
+/// The last argument of a `def` whose function touches no Python object.
+using WithoutGil = py::call_guard<ReleaseGil>;
+
+/// A Python object for C++ to keep, as in a std::function: it may be copied and dropped without the GIL, and after
+/// the interpreter has gone. Using the object needs an `AcquireGil`.
+using SharedObject = std::shared_ptr<py::object>;
+SharedObject share(py::object object);
 
 /// The tensor inside a `kiln.Tensor`; null for any other object.
 const Tensor* tensor_in(py::handle object);

@@ -30,6 +30,17 @@ std::optional<Enum> choice_in(py::handle object, const char* what, std::initiali
 
 }  // namespace
 
+SharedObject share(py::object object) {
+  return {new py::object(std::move(object)), [](py::object* shared) {
+            if (Py_IsInitialized() != 0) {
+              const AcquireGil gil;
+              *shared = py::object();
+            }
+            shared->release();
+            delete shared;
+          }};
+}
+
 template <>
 std::optional<Shape> from_python(py::handle object) {
   if (!py::isinstance<py::tuple>(object) && !py::isinstance<py::list>(object) && !PyRange_Check(object.ptr())) {

@@ -49,17 +49,6 @@ AcquireGil::~AcquireGil() {
   PyGILState_Release(state_);
 }
 
-SharedObject share(py::object object) {
-  return {new py::object(std::move(object)), [](py::object* shared) {
-            if (Py_IsInitialized() != 0) {
-              const AcquireGil gil;
-              *shared = py::object();
-            }
-            shared->release();
-            delete shared;
-          }};
-}
-
 void wait_for_calls_at_exit() {
   Py_AtExit([] {
     const auto limit = std::chrono::steady_clock::now() + 10s;  // a call may be blocked for good, as on a pipe

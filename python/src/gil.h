@@ -1,12 +1,8 @@
 #pragma once
 
-#include <pybind11/pybind11.h>
-
-#include <memory>
+#include <Python.h>
 
 namespace kiln::python {
-
-namespace py = pybind11;
 
 /// Lets other Python threads run until the scope ends. Unlike pybind11's own guard, it is safe in a daemon thread
 /// that is still at work when the interpreter exits.
@@ -33,14 +29,6 @@ class AcquireGil {
   bool was_released_;
   PyGILState_STATE state_;
 };
-
-/// The last argument of a `def` whose function touches no Python object.
-using WithoutGil = py::call_guard<ReleaseGil>;
-
-/// A Python object for C++ to keep, as in a std::function: it may be copied and dropped without the GIL, and after
-/// the interpreter has gone. Using the object needs an `AcquireGil`.
-using SharedObject = std::shared_ptr<py::object>;
-SharedObject share(py::object object);
 
 /// Makes the process wait, before it destroys kiln's statics, for daemon threads that are inside the library.
 void wait_for_calls_at_exit();
