@@ -12,6 +12,7 @@ from ._compile import Compiled as Compiled
 from ._compile import CompileStats as CompileStats
 from ._compile import compile as compile
 from ._dlpack import from_dlpack as from_dlpack
+from ._dlpack import from_numpy as from_numpy
 from ._gradcheck import GradcheckReport as GradcheckReport
 from ._gradcheck import gradcheck as gradcheck
 from ._gradcheck import gradgradcheck as gradgradcheck

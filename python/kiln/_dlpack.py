@@ -95,3 +95,8 @@ def from_dlpack(x: object, /, *, device: _types.DeviceLike | None = None, copy: 
         if tensor is None:
             raise TypeError(f"from_dlpack needs an array with __dlpack__, or an unused capsule, not {type(x).__name__}")
         return tensor if device is None else _moved(tensor, _types.device(device), copy)
+
+
+def from_numpy(ndarray: object) -> Tensor:
+    """`from_dlpack`, by PyTorch's name for it: a tensor that shares a NumPy array's memory."""
+    return from_dlpack(ndarray)

@@ -79,7 +79,7 @@ def test_factories_take_pytorchs_forms(device):
     assert kiln.eye(2, 3, device=device).tolist() == [[1, 0, 0], [0, 1, 0]]
     like = kiln.ones_like(kiln.arange(2, device=device), dtype=kiln.float64, requires_grad=True)
     assert (like.tolist(), like.dtype, like.device.type, like.requires_grad) == ([1, 1], kiln.float64, device, True)
-    for call in (kiln.zeros, lambda: kiln.zeros(2.5), lambda: kiln.randint(3, 5)):
+    for call in (kiln.zeros, lambda: kiln.zeros(2.5), lambda: kiln.zeros(2, device=0), lambda: kiln.randint(3, 5)):
         with pytest.raises(TypeError):
             call()
 

@@ -74,6 +74,18 @@ def test_what_no_dtype_holds_is_refused(data):
         kiln.tensor(data)
 
 
+@pytest.mark.parametrize(("data", "dtype"), [([1, 300], "u8"), (-1, "u8"), (2**31, "i32"), (np.uint64(2**63), "i64")])
+def test_an_integer_that_does_not_fit_is_refused(data, dtype):
+    with pytest.raises(kiln.Error, match="does not fit"):
+        kiln.tensor(data, dtype=dtype)
+
+
+def test_from_numpy_shares():
+    array = np.zeros(2)
+    kiln.from_numpy(array).fill_(3)
+    assert array.tolist() == [3, 3]
+
+
 def test_tensor_and_numpy_both_copy():
     array = np.zeros(2)
     x = kiln.tensor(array, requires_grad=True)
@@ -220,6 +232,7 @@ def test_views_share_their_elements(device):
     x += 1
     for view, expected in views:
         assert_array_equal(view.numpy(), expected + 1, strict=True)
+    assert kiln.tensor(1).squeeze((0,)).shape == ()
     assert (x.size(), x.size(-1), x.stride(2), x.dim(), x.numel()) == ((2, 1, 3, 4), 4, 4, 4, 24)
     with pytest.raises(IndexError, match="dimension 4"):
         x.size(4)

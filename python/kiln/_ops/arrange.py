@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from .. import _kiln
@@ -42,7 +42,9 @@ def squeeze(input: Tensor, dim: Ints | None = None) -> Tensor:
     """A view without those of these dimensions, by default all, whose size is 1."""
     if dim is not None and not isinstance(dim, Sequence):
         return _kiln.squeeze(input, dim)
-    dims = range(input.ndim) if dim is None else {each % input.ndim for each in dim if input.size(each) == 1}
+    dims: Collection[int] = range(input.ndim) if dim is None else dim
+    if input.ndim:
+        dims = {each % input.ndim for each in dims if input.size(each) == 1}
     for each in sorted(dims, reverse=True):
         input = _kiln.squeeze(input, each)
     return input

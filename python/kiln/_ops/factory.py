@@ -28,6 +28,18 @@ def _leaf(result: Tensor, requires_grad: bool) -> Tensor:
     return _kiln.set_requires_grad(result, requires_grad) if requires_grad else result
 
 
+def _place(device: DeviceLike | None, default: DeviceLike = "cpu") -> DeviceLike:
+    return default if device is None else device
+
+
+def _check_range(integers: np.ndarray[Any, Any], dtype: _types.dtype) -> None:
+    if integers.size and "int" in dtype.name:
+        limits = np.iinfo(dtype.name)
+        for value in (int(integers.min()), int(integers.max())):
+            if not limits.min <= value <= limits.max:
+                raise _kiln.Error(f"tensor: {value} does not fit {dtype.name}")
+
+
 def _shape(sizes: tuple[Ints, ...], size: Ints | None) -> Ints:
     if bool(sizes) == (size is not None):
         raise TypeError("give the size once: as numbers, as a sequence, or as size=; that of a scalar is ()")
@@ -59,6 +71,8 @@ def tensor(
             f"tensor: the data must be real numbers that fit 64 bits, but NumPy reads them as {array.dtype}"
         )
     stored = _DTYPES.get((array.dtype.kind, array.itemsize))
+    if dtype is not None and array.dtype.kind in "iu" and (stored is None or array is not data):
+        _check_range(array, _types.dtype(dtype))  # an array of one of kiln's dtypes converts as `Tensor.to` does
     if stored is None:
         if dtype is None:
             raise TypeError(
@@ -73,7 +87,7 @@ def tensor(
     array = np.asarray(array, stored.name, order="C")
     if not array.flags.aligned:
         array = array.copy()
-    return _leaf(_kiln.from_buffer(array, array.shape, stored, dtype, device or "cpu"), requires_grad)
+    return _leaf(_kiln.from_buffer(array, array.shape, stored, dtype, _place(device)), requires_grad)
 
 
 def as_tensor(data: object, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
@@ -91,7 +105,7 @@ def empty(
     requires_grad: bool = False,
 ) -> Tensor:
     """A tensor whose elements are not set."""
-    return _leaf(_kiln.empty(_shape(sizes, size), dtype, device or "cpu"), requires_grad)
+    return _leaf(_kiln.empty(_shape(sizes, size), dtype, _place(device)), requires_grad)
 
 
 def zeros(
@@ -102,7 +116,7 @@ def zeros(
     requires_grad: bool = False,
 ) -> Tensor:
     """A tensor of zeros."""
-    return _leaf(_kiln.zeros(_shape(sizes, size), dtype, device or "cpu"), requires_grad)
+    return _leaf(_kiln.zeros(_shape(sizes, size), dtype, _place(device)), requires_grad)
 
 
 def ones(
@@ -113,7 +127,7 @@ def ones(
     requires_grad: bool = False,
 ) -> Tensor:
     """A tensor of ones."""
-    return _leaf(_kiln.ones(_shape(sizes, size), dtype, device or "cpu"), requires_grad)
+    return _leaf(_kiln.ones(_shape(sizes, size), dtype, _place(device)), requires_grad)
 
 
 def rand(
@@ -124,7 +138,7 @@ def rand(
     requires_grad: bool = False,
 ) -> Tensor:
     """Uniform numbers in [0, 1). A seed gives the same ones on every device."""
-    return _leaf(_kiln.rand(_shape(sizes, size), dtype, device or "cpu"), requires_grad)
+    return _leaf(_kiln.rand(_shape(sizes, size), dtype, _place(device)), requires_grad)
 
 
 def randn(
@@ -135,7 +149,7 @@ def randn(
     requires_grad: bool = False,
 ) -> Tensor:
     """Standard normal numbers."""
-    return _leaf(_kiln.randn(_shape(sizes, size), dtype, device or "cpu"), requires_grad)
+    return _leaf(_kiln.randn(_shape(sizes, size), dtype, _place(device)), requires_grad)
 
 
 def full(
@@ -147,7 +161,7 @@ def full(
     requires_grad: bool = False,
 ) -> Tensor:
     """Every element is `fill_value`. Without a dtype: float32, int64 or bool, by the kind of the value."""
-    return _leaf(_kiln.full(size, fill_value, dtype, device or "cpu"), requires_grad)
+    return _leaf(_kiln.full(size, fill_value, dtype, _place(device)), requires_grad)
 
 
 def empty_like(
@@ -156,7 +170,7 @@ def empty_like(
     """As `empty`, with the input's shape, and by default its dtype and device."""
     if dtype is None and device is None:
         return _leaf(_kiln.empty_like(input), requires_grad)
-    return _leaf(_kiln.empty(input.shape, dtype or input.dtype, device or input.device), requires_grad)
+    return _leaf(_kiln.empty(input.shape, dtype or input.dtype, _place(device, input.device)), requires_grad)
 
 
 def full_like(
@@ -170,7 +184,7 @@ def full_like(
     """As `full`, with the input's shape, and by default its dtype and device."""
     if dtype is None and device is None:
         return _leaf(_kiln.full_like(input, fill_value), requires_grad)
-    return _leaf(_kiln.full(input.shape, fill_value, dtype or input.dtype, device or input.device), requires_grad)
+    return _leaf(_kiln.full(input.shape, fill_value, dtype or input.dtype, _place(device, input.device)), requires_grad)
 
 
 def zeros_like(
@@ -191,14 +205,14 @@ def rand_like(
     input: Tensor, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
 ) -> Tensor:
     """As `rand`, with the input's shape, and by default its dtype and device."""
-    return _leaf(_kiln.rand(input.shape, dtype or input.dtype, device or input.device), requires_grad)
+    return _leaf(_kiln.rand(input.shape, dtype or input.dtype, _place(device, input.device)), requires_grad)
 
 
 def randn_like(
     input: Tensor, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
 ) -> Tensor:
     """As `randn`, with the input's shape, and by default its dtype and device."""
-    return _leaf(_kiln.randn(input.shape, dtype or input.dtype, device or input.device), requires_grad)
+    return _leaf(_kiln.randn(input.shape, dtype or input.dtype, _place(device, input.device)), requires_grad)
 
 
 def arange(
@@ -213,7 +227,7 @@ def arange(
     """start, start + step, ... up to, and without, `end`. One number alone is the end. Integers give int64."""
     if end is None:
         start, end = 0, start
-    return _leaf(_kiln.arange(start, end, step, dtype, device or "cpu"), requires_grad)
+    return _leaf(_kiln.arange(start, end, step, dtype, _place(device)), requires_grad)
 
 
 def eye(
@@ -244,14 +258,14 @@ def randint(
         low, high = 0, low
     if size is None or isinstance(high, Sequence):
         raise TypeError("randint takes (high, size) or (low, high, size), where the size is a sequence")
-    return _leaf(_kiln.randint(low, high, size, dtype, device or "cpu"), requires_grad)
+    return _leaf(_kiln.randint(low, high, size, dtype, _place(device)), requires_grad)
 
 
 def randperm(
     n: int, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
 ) -> Tensor:
     """0 to n - 1 in a random order, as int64."""
-    return _leaf(_kiln.randperm(n, dtype, device or "cpu"), requires_grad)
+    return _leaf(_kiln.randperm(n, dtype, _place(device)), requires_grad)
 
 
 def multinomial(input: Tensor, num_samples: int, replacement: bool = False) -> Tensor:
