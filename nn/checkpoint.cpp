@@ -7,7 +7,6 @@
 #include <set>
 #include <utility>
 
-#include "checkpoint_file.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/detail/trace.h"
 #include "kiln/kernel/require.h"
@@ -21,11 +20,12 @@ namespace {
 using detail::StateLoader;
 
 constexpr const char* version_key = "kiln.checkpoint";
-constexpr const char* reserved = detail::state_prefix;
+constexpr const char* reserved = "__kiln__.";  // starts every name but the model's
 constexpr const char* random_name = "random";
 
 /// Whether the file is a checkpoint; an error if it is one that this library cannot read.
-bool is_checkpoint(const std::string& function, const io::Metadata& metadata) {
+bool is_checkpoint(const std::string& function, const std::string& path) {
+  const io::Metadata metadata = io::load_metadata(path);
   const auto found = metadata.find(version_key);
   if (found == metadata.end()) return false;
   const std::string& text = found->second;
@@ -135,19 +135,18 @@ void Checkpoint::save(const std::string& path, const io::SaveOptions& options) c
       {{"seed", full({}, static_cast<int64_t>(random.seed))}, {"draw", full({}, static_cast<int64_t>(random.draw))}});
   for (const Part& part : parts_) std::visit(Saver{entries, reserved + part.name_}, part.variable_);
 
-  io::Metadata metadata = options.metadata;
-  metadata[version_key] = std::to_string(format_version);
-  metadata.emplace("format", "pt");  // transformers asks for this
-  detail::write_checkpoint(path, entries, std::move(metadata));
+  io::SaveOptions with_version = options;
+  with_version.metadata[version_key] = std::to_string(format_version);
+  with_version.metadata.emplace("format", "pt");  // transformers asks for this
+  io::save(path, entries, with_version);
 }
 
 void Checkpoint::load(const std::string& path) const {
   detail::forbid_in_trace("Checkpoint::load");
   const std::string function = "Checkpoint::load: " + path;
-  const StateDict source = detail::read_checkpoint(path, [&](const io::Metadata& metadata) {
-    require_in(function, is_checkpoint(function, metadata),
-               "the file is not a kiln checkpoint. If it holds a model's weights, use load_weights");
-  });
+  require_in(function, is_checkpoint(function, path),
+             "the file is not a kiln checkpoint. If it holds a model's weights, use load_weights");
+  const StateDict source = io::load(path);
   StateLoader loader(function, source);
   loader.load(model_->state_dict());
   for (const Part& part : parts_) {
@@ -164,8 +163,9 @@ void Checkpoint::load(const std::string& path) const {
 SkippedWeights load_weights(nn::Module& model, const std::string& path, const LoadWeightsOptions& options) {
   detail::forbid_in_trace("load_weights");
   const std::string function = "load_weights: " + path;
-  is_checkpoint(function, io::load_metadata(path));  // refuses a newer format
+  const bool has_other_parts = is_checkpoint(function, path);
   StateDict source = io::load(path), targets = model.state_dict();
+  if (has_other_parts) std::erase_if(source, [](const auto& entry) { return entry.first.starts_with(reserved); });
   complete_ties(targets, source);
 
   SkippedWeights skipped;

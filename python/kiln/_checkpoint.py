@@ -13,7 +13,7 @@ Part: TypeAlias = Module | Optimizer | Scheduler | GradScaler | Tensor
 
 
 class Checkpoint:
-    """A model, the random state and named parts, as a safetensors file that C++ reads and writes too.
+    """A model, the random state and named parts, as one safetensors file that C++ reads and writes too.
 
     checkpoint = kiln.Checkpoint(model, optimizer=optimizer, scheduler=scheduler, epoch=kiln.tensor(0))
     """

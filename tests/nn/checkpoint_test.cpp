@@ -2,9 +2,7 @@
 
 #include <cmath>
 #include <csignal>
-#include <filesystem>
 
-#include "checkpoint_file.h"
 #include "io/files.h"
 #include "training_run.h"
 
@@ -18,7 +16,7 @@ struct Tied : nn::Module {
   nn::Linear& head = add_module("head", nn::Linear(2, 2));
 };
 
-const io::Metadata format_1 = {{"kiln.checkpoint", "1"}};
+const io::SaveOptions format_1 = {.metadata = {{"kiln.checkpoint", "1"}}};
 
 Tensor real(double value) { return full({}, value, {DType::f64}); }
 
@@ -54,7 +52,7 @@ class Checkpoints : public OnDevice {
  protected:
   StateDict state_of(const Checkpoint& checkpoint) const {
     checkpoint.save(folder / "state");
-    return detail::read_checkpoint(folder / "state");
+    return io::load(folder / "state");
   }
 
   const Folder folder;
@@ -82,20 +80,11 @@ TEST_P(Checkpoints, Format1OpensAndIsWhatSaveWrites) {
                                       {"counts", counts},
                                       {"tokens", tokens},
                                       {"best", best}});
-  detail::write_checkpoint(path, entries_of_format_1(), format_1);
+  io::save(path, entries_of_format_1(), format_1);
   checkpoint.load(path);
   checkpoint.save(path, {.metadata = {{"note", "mine"}}});
-  EXPECT_TRUE(are_same(detail::read_checkpoint(path), entries_of_format_1()));
-  EXPECT_TRUE(are_same(io::load(path), model.state_dict()));
-  const io::Metadata metadata = io::load_metadata(path);
-  for (const auto& [key, value] : io::Metadata{{"format", "pt"},
-                                               {"kiln.checkpoint", "1"},
-                                               {"note", "mine"},
-                                               {"__kiln__.adam.state.0.exp_avg", "f32 1 2:AACAQAAAoEA="},
-                                               {"__kiln__.scaler.scale", "f32:AAAAQw=="},
-                                               {"__kiln__.batches.order", "i64 3:AQAAAAAAAAACAAAAAAAAAAAAAAAAAAAA"}}) {
-    EXPECT_EQ(metadata.at(key), value);
-  }
+  EXPECT_TRUE(are_same(io::load(path), entries_of_format_1()));
+  EXPECT_EQ(io::load_metadata(path), (io::Metadata{{"format", "pt"}, {"kiln.checkpoint", "1"}, {"note", "mine"}}));
 
   EXPECT_TRUE(has_values(model.weight, {1, 2}));
   EXPECT_EQ(random_state(), (RandomState{UINT64_MAX - 1, 17}));
@@ -117,7 +106,7 @@ TEST_P(Checkpoints, AFailedLoadListsEveryFaultAndChangesNoPart) {
     StateDict entries = good;
     for (const auto& [name, tensor] : changes) entries[name] = tensor;
     std::erase_if(entries, [](const auto& entry) { return !entry.second.defined(); });
-    detail::write_checkpoint(path, entries, format_1);
+    io::save(path, entries, format_1);
     return [&] { run.checkpoint.load(path); };
   };
   EXPECT_TRUE(
@@ -231,74 +220,6 @@ TEST(Checkpoint, RefusesOtherFormatsAndBadNames) {
   EXPECT_TRUE(fails_with([&] { compile(load)(); }, {"Checkpoint::load", "outside"}));
 }
 
-TEST(Checkpoint, RefusesDamagedStateInTheMetadata) {
-  const Folder folder;
-  nn::Module model;
-  const auto load_with = [&](const std::string& key, const std::string& value) {
-    io::save(folder / "run", {}, {.metadata = {{"kiln.checkpoint", "1"}, {key, value}}});
-    return [&] { Checkpoint(model).load(folder / "run"); };
-  };
-  for (const char* text : {"", "f32", "f8:AA==", "f32 2:AAAAQw==", "u8 -1:", "u8 x:AA==", "u8:A!==", "u8:AAAA",
-                           "bool:Ag==", "f64 4611686018427387904 4:", "u8 1 1 1 1 1 1 1 1 1:AA=="}) {
-    EXPECT_TRUE(fails_with(load_with("__kiln__.x", text), {"__kiln__.x", "not the text of a tensor"})) << text;
-  }
-  EXPECT_TRUE(fails_with(load_with("kiln.state_file", "../run"), {"another folder"}));
-}
-
-TEST(Checkpoint, ALargeStateLiesBesideTheFileAndIsReplacedWithIt) {
-  namespace fs = std::filesystem;
-  const Folder folder;
-  const std::string path = folder / "run", copy = folder / "copy";
-  nn::Linear model(2, 1);
-  const Tensor large = zeros({(4 << 20) + 1});
-  const Checkpoint checkpoint(model, {{"large", large}});
-  const auto file_count = [&] { return std::distance(fs::directory_iterator(folder / ""), {}); };
-  checkpoint.save(path);
-  large[5].fill_(1);
-  checkpoint.save(path);
-  EXPECT_EQ(file_count(), 2);
-  EXPECT_TRUE(are_same(io::load(path), model.state_dict()));
-
-  // The state file is written, and then the checkpoint itself is refused.
-  large[5].fill_(2);
-  EXPECT_TRUE(fails_with([&] { checkpoint.save(path, {.metadata = {{"note", "\xff"}}}); }, {"UTF-8"}));
-  EXPECT_EQ(file_count(), 2);
-  fs::copy_file(path, copy);
-  Checkpoint(model).save(copy);  // must not take the original's state file with it
-  checkpoint.load(path);
-  EXPECT_TRUE(has_values(large[5], {1}));
-
-  fs::copy_file(path, copy, fs::copy_options::overwrite_existing);
-  Checkpoint(model).save(path);
-  EXPECT_EQ(file_count(), 2);
-  EXPECT_TRUE(fails_with([&] { checkpoint.load(copy); }, {"run.state-", "missing", "load_weights"}));
-  load_weights(model, copy);
-}
-
-/// The process is killed at the write that takes a file past `size` bytes.
-void die_saving(const Checkpoint& checkpoint, const std::string& path, rlim_t size) {
-  std::signal(SIGXFSZ, [](int) { std::raise(SIGKILL); });
-  const rlimit limit{size, size};
-  setrlimit(RLIMIT_FSIZE, &limit);
-  checkpoint.save(path);
-}
-
-TEST(Checkpoint, AProcessKilledInEitherOfTwoFilesLeavesThePreviousPair) {
-  GTEST_FLAG_SET(death_test_style, "fast");
-  const Folder folder;
-  nn::Module model;
-  const Tensor weight = model.add_buffer("weight", zeros({5 << 20})), large = zeros({(4 << 20) + 1});
-  const Checkpoint checkpoint(model, {{"large", large}});
-  checkpoint.save(folder / "run");
-  for (const rlim_t size : {large.nbytes() / 2, weight.nbytes() - 1}) {
-    weight[0].fill_(1);
-    large[0].fill_(1);
-    EXPECT_EXIT(die_saving(checkpoint, folder / "run", size), ::testing::KilledBySignal(SIGKILL), "");
-    checkpoint.load(folder / "run");
-    EXPECT_TRUE(has_values(weight[0] + large[0], {0}));
-  }
-}
-
 TEST(Checkpoint, AProcessKilledWhileSavingLeavesThePreviousOne) {
   GTEST_FLAG_SET(death_test_style, "fast");  // a plain fork, which shares the folder
   const Folder folder;
@@ -309,7 +230,13 @@ TEST(Checkpoint, AProcessKilledWhileSavingLeavesThePreviousOne) {
   const std::string previous = content_of(path);
   run.train_to(2);
   for (const rlim_t size : {size_t{0}, previous.size() / 2, previous.size() - 1}) {
-    EXPECT_EXIT(die_saving(run.checkpoint, path, size), ::testing::KilledBySignal(SIGKILL), "");
+    const auto die_saving = [&] {
+      std::signal(SIGXFSZ, [](int) { std::raise(SIGKILL); });  // at the write that passes the limit
+      const rlimit limit{size, size};
+      setrlimit(RLIMIT_FSIZE, &limit);
+      run.checkpoint.save(path);
+    };
+    EXPECT_EXIT(die_saving(), ::testing::KilledBySignal(SIGKILL), "");
     EXPECT_EQ(content_of(path), previous);
   }
   run.checkpoint.load(path);

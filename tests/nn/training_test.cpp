@@ -2,7 +2,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "checkpoint_file.h"
 #include "io/files.h"
 #include "training_run.h"
 
@@ -14,7 +13,7 @@ KILN_DEVICE_SUITE(Training);
 StateDict state_of(const TrainingRun& run) {
   const Folder folder;
   run.checkpoint.save(folder / "state");
-  return detail::read_checkpoint(folder / "state");
+  return io::load(folder / "state");
 }
 
 /// Runs the current test in a new process, with one more environment variable, and tells whether it passed.
@@ -57,8 +56,7 @@ TEST_P(Training, TwoStepsACheckpointANewProcessAndTwoMoreGiveTheBitsOfFour) {
   for (const bool compiled : {false, true}) {
     TrainingRun whole(device(), compiled);
     whole.train_to(4);
-    EXPECT_TRUE(are_same(detail::read_checkpoint(path_of(folder / "", compiled)), state_of(whole)))
-        << "compiled: " << compiled;
+    EXPECT_TRUE(are_same(io::load(path_of(folder / "", compiled)), state_of(whole))) << "compiled: " << compiled;
   }
 }
 

@@ -11,8 +11,8 @@
 
 namespace kiln {
 
-/// Saves and restores a training run as a safetensors file: a model, the random state and any other parts, which must
-/// outlive it. PyTorch loads the model from it. Past 16 MiB, the other parts lie in a second file, NAME.state-DIGEST.
+/// Saves and restores a training run as one safetensors file: a model, the random state and any other parts. It
+/// refers to them, so they must outlive it.
 ///
 ///     const Checkpoint checkpoint(model, {{"optimizer", optimizer}, {"batches", batches}, {"best_loss", best_loss}});
 ///     if (resume) checkpoint.load(path);

@@ -1,6 +1,6 @@
 // run_model CASE DEVICE WEIGHTS FOLDER: the C++ side of the tests that exchange weights with PyTorch.
 // CASE is a benchmark's, in JSON, or has the workload "resnet18". The logits of FOLDER/x.npy go to loaded.npy. Given a
-// y.npy, it then takes two steps, and writes checkpoint.safetensors and the new logits, trained.npy.
+// y.npy, it then takes two steps, and writes model.safetensors, checkpoint.safetensors and the new logits, trained.npy.
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
@@ -53,6 +53,7 @@ void run(const bench::Case& source, Device device, const std::string& weights, c
     cross_entropy(workload.logits(x), y).backward();
     optimizer.step();
   }
+  io::save(folder / "model.safetensors", model.state_dict());
   Checkpoint(model, {{"optimizer", optimizer}}).save(folder / "checkpoint.safetensors");
   write_logits("trained.npy");
 }

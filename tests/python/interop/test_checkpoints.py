@@ -19,7 +19,6 @@ CASES = {
     "silu-norm": {"workload": "silu-norm", "shape": [4, 20], "width": 32},
     "gpt": GPT,
     "gpt-tied": {**GPT, "tied": True},
-    "state-file": {"workload": "silu-norm", "shape": [4, 20], "width": 1100},  # Adam's state is past 16 MiB
 }
 
 
@@ -67,7 +66,7 @@ def test_both_ways_strictly(name, device, make_twin, tmp_path):
     assert_same_logits(model, x, tmp_path / "loaded.npy")
 
     fresh = make_twin(case)[0]
-    entries = files.load_file(tmp_path / "checkpoint.safetensors")
+    entries = files.load_file(tmp_path / "model.safetensors")
     fresh.load_state_dict(entries, strict=True)
     assert_same_logits(fresh, x, tmp_path / "trained.npy")
     assert not np.allclose(np.load(tmp_path / "trained.npy"), np.load(tmp_path / "loaded.npy"), atol=1e-3)
@@ -78,4 +77,8 @@ def test_both_ways_strictly(name, device, make_twin, tmp_path):
     assert counters == ({3 + 2} if name in ("resnet9", "depthwise") else set())
     if case.get("tied"):
         assert torch.equal(entries["head.weight"], entries["embed.weight"])
-    assert len(list(tmp_path.glob("*.state-*"))) == (name == "state-file")
+
+    resumable = files.load_file(tmp_path / "checkpoint.safetensors")
+    fresh = make_twin(case)[0]
+    fresh.load_state_dict({key: value for key, value in resumable.items() if not key.startswith("__kiln__.")})
+    assert_same_logits(fresh, x, tmp_path / "trained.npy")
