@@ -145,6 +145,36 @@ TEST_P(Fusion, CastsManyTensorsInOneLaunch) {
   for (size_t i = 0; i < eager.size(); ++i) EXPECT_TRUE(has_same_bits(compiled[i], eager[i])) << i;
 }
 
+TEST_P(Fusion, RaisesManyCountersInOneLaunch) {
+  for (const int count : {3, 130}) {
+    TensorList counters;
+    for (int i = 0; i < count; ++i) counters.push_back(full({}, i, on_device(DType::i64)));
+    auto step = compile([&](Tensor x) {
+      for (int i = 0; i < count; ++i) {
+        x = cumsum(x, 0);
+        counters[i] += i + 1;
+      }
+      return x;
+    });
+    for (int run = 0; run < 2; ++run) step(zeros({2}, on_device()));
+    EXPECT_EQ(step.stats().calls, count + (count == 3 ? 1 : 3));
+    for (int i = 0; i < count; ++i) EXPECT_EQ(counters[i].item<int64_t>(), 3 * i + 2);
+  }
+}
+
+TEST_P(Fusion, RaisesACounterBetweenItsReaders) {
+  Tensor a = full({1}, 1, on_device(DType::i64)), b = full({1}, 5, on_device(DType::i64)), c = b.clone();
+  auto step = compile([&] {
+    a += 1;
+    const Tensor after = cumsum(a, 0), before = cumsum(b, 0);
+    b += 1;
+    c += 1;
+    return cat({after, before, b, c});
+  });
+  EXPECT_TRUE(has_values(step(), {2, 5, 6, 6}));
+  EXPECT_TRUE(has_values(step(), {3, 6, 7, 7}));
+}
+
 TEST_P(Fusion, KeepsACastAfterWhatItReads) {
   const auto body = [](const Tensor& x) { return cumsum(cumsum(x.to(DType::f64), 0).to(DType::f32), 0); };
   expect_fused("copy cumsum copy cumsum", body, randn({8}, on_device()));

@@ -1,4 +1,5 @@
-// Mixed precision casts each weight down and each gradient up, in launches that cost more than their work.
+// Mixed precision casts each weight down and each gradient up, in launches that cost more than their work. The same
+// goes for each batch norm's count of its batches.
 #include <algorithm>
 
 #include "formulas.h"
@@ -15,16 +16,17 @@ bool is_small_cast(const Rewriter& rewriter, const Formulas& formulas, int step)
          call->input(0).dtype() != call->output().dtype();
 }
 
-/// Fuses casts that could all meet, in as few launches for each device and range as hold them.
-void fuse_batches(const Rewriter& rewriter, Formulas& formulas, std::vector<int> steps) {
+/// Fuses formulas that could all meet, in as few launches for each device and range as hold them.
+void fuse_batches(const Rewriter& rewriter, Formulas& formulas, std::vector<int> steps,
+                  size_t most = Fusion::most_formulas) {
   std::ranges::sort(steps);
   while (!steps.empty()) {
     const Device device = formulas.at(steps.front())->device();
     std::vector<int> batch, rest;
     std::vector<Formula> members;
     for (const int step : steps) {
-      const bool fits = batch.size() < Fusion::most_formulas && formulas.at(step)->device() == device &&
-                        rewriter.share_ranges(step, steps.front());
+      const bool fits =
+          batch.size() < most && formulas.at(step)->device() == device && rewriter.share_ranges(step, steps.front());
       (fits ? batch : rest).push_back(step);
       if (fits) members.push_back(*formulas.at(step));
     }
@@ -68,11 +70,32 @@ void batch_late_casts(const Rewriter& rewriter, Formulas& formulas) {
   }
 }
 
+/// Whether the step changes one integer in place, by a function of that alone, before any other step has used it.
+bool is_counter(const Rewriter& rewriter, const Formula* formula, int step) {
+  constexpr size_t most_nodes = 3;  // `+=` is a load, a sum and a copy
+  if (formula == nullptr || formula->count != 1 || formula->nodes.size() > most_nodes || formula->stores.size() != 1)
+    return false;
+  const Tensor& counter = formula->stores.front().array.tensor;
+  const auto is_own = [&](const Formula::Node& node) {
+    return node.dtype == DType::i64 && (!node.array.tensor.defined() || is_same_view(node.array.tensor, counter));
+  };
+  return formula->nodes.front().kind == Formula::Node::Kind::load && std::ranges::all_of(formula->nodes, is_own) &&
+         rewriter.next_user(-1, counter) == step;
+}
+
 }  // namespace
 
 void batch_casts(const Rewriter& rewriter, Formulas& formulas) {
   batch_early_casts(rewriter, formulas);
   batch_late_casts(rewriter, formulas);
+}
+
+void batch_counters(const Rewriter& rewriter, Formulas& formulas) {
+  std::vector<int> steps;
+  for (int step = 0; step < rewriter.size(); ++step) {
+    if (is_counter(rewriter, formulas.at(step), step)) steps.push_back(step);
+  }
+  fuse_batches(rewriter, formulas, std::move(steps), Fusion::most_formulas / 2);  // each has more arguments than a cast
 }
 
 }  // namespace kiln::detail

@@ -101,6 +101,7 @@ void fuse_elementwise(Program& program, const KernelLoader& loader) {
     fuse_siblings(rewriter, formulas);
     fold_column_sums(rewriter, formulas);
     batch_casts(rewriter, formulas);
+    batch_counters(rewriter, formulas);
     std::move(rewriter).finish();
     fusions = formulas.fusions();
     failed = loader.load(fusions);

@@ -50,7 +50,10 @@ void fold_column_sums(const Rewriter& rewriter, Formulas& formulas);
 /// Gathers small casts that do not depend on each other.
 void batch_casts(const Rewriter& rewriter, Formulas& formulas);
 
-/// Runs those two, and loads their kernels. It comes last, since no pattern matches a fused call. What has no kernel
+/// Gathers the increments of counters, such as those of batch norms.
+void batch_counters(const Rewriter& rewriter, Formulas& formulas);
+
+/// Runs all those, and loads their kernels. It comes last, since no pattern matches a fused call. What has no kernel
 /// stays unfused, with a note in the program.
 void fuse_elementwise(Program& program, const KernelLoader& loader);
 
