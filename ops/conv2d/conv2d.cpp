@@ -130,6 +130,12 @@ std::vector<Sample> samples_of(ShapeOf first, ShapeOf second, bool takes_bias = 
   if (takes_bias) samples.back().inputs.push_back(randn({g.out_channels}, f64));
   const ConvGeometry grey = geometry_for({1, 1, 3, 2}, {8, 1, 2, 2}, {});  // a first layer
   samples.push_back({{channels_last(first(grey)), channels_last(second(grey))}, ConvAttrs{grey, false, true}});
+  const ConvGeometry depthwise =
+      geometry_for({1, 4, 3, 4}, {4, 1, 3, 3}, {.stride = {1, 2}, .padding = 1, .groups = 4});
+  for (const ConvGeometry& layer : {depthwise, geometry_for({2, 8, 1, 2}, {4, 8, 1, 1}, {})}) {
+    samples.push_back({{channels_last(first(layer)), channels_last(second(layer))}, ConvAttrs{layer, true, true}});
+    if (takes_bias) samples.back().inputs.push_back(randn({layer.out_channels}, f64));
+  }
   return samples;
 }
 

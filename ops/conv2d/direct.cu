@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "conv2d/add_parts.h"
 #include "conv2d/direct.cuh"
 #include "conv2d/pass.h"
 #include "kiln/kernel/dtypes.h"
@@ -75,7 +76,7 @@ size_t weight_grad_scratch(const Call& call) {
 
 void weight_grad(const Call& call) {
   (is_tiled(call) ? weight_grad_tiled : weight_grad_plain)(call);
-  add_parts(call, weight_grad_parts(call));
+  add_parts(call, weight_grad_parts(call), PartOrder::as_output);
 }
 
 Kernel direct_kernel(void (*run)(const Call&), bool (*is_best)(const Call&) = suits,

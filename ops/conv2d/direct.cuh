@@ -76,13 +76,11 @@ void correlate_streamed(const Call& call, Direction direction);
 void correlate_tiled(const Call& call, Direction direction);
 void correlate_plain(const Call& call, Direction direction);
 
-// The weight gradient's sum over all pixels is cut into parts, each of which fills one copy of the weight, in the
-// compute type, in the call's scratch. `add_parts` then adds the copies in a fixed order.
+// The weight gradient's first launch: see add_parts.h.
 
 int tiled_weight_grad_parts(const Call& call);
 void weight_grad_tiled(const Call& call);
 int plain_weight_grad_parts(const Call& call);
 void weight_grad_plain(const Call& call);
-void add_parts(const Call& call, int parts);
 
 }  // namespace kiln::detail::direct

@@ -1,5 +1,5 @@
 #include "conv2d/direct.cuh"
-#include "kiln/kernel/early_launch.cuh"
+#include "kiln/kernel/cuda.cuh"
 
 namespace kiln::detail::direct {
 namespace {
@@ -87,30 +87,6 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
-/// A warp adds up one weight's parts. They are few and still in the L2 cache, so latency counts and coalescing hardly
-/// does: each lane has several loads in flight.
-template <class T>
-__global__ void __launch_bounds__(block_threads)
-    add_parts_kernel(const Compute<T>* parts, T* out, int64_t weights, int count) {
-  constexpr int in_flight = 8;
-  cuda::wait_for_earlier_kernels();
-  const int lane = static_cast<int>(threadIdx.x % cuda::warp_size);
-  const int64_t warps = cuda::thread_count() / cuda::warp_size;
-  for (int64_t index = cuda::thread_index() / cuda::warp_size; index < weights; index += warps) {
-    Compute<T> sum = 0;
-#pragma unroll 1
-    for (int first = lane; first < count; first += in_flight * cuda::warp_size) {
-#pragma unroll
-      for (int i = 0; i < in_flight; ++i) {
-        const int part = first + i * cuda::warp_size;
-        sum += part < count ? parts[part * weights + index] : 0;
-      }
-    }
-    sum = cuda::warp_reduce(sum);
-    if (lane == 0) out[index] = convert<T>(sum);
-  }
-}
-
 }  // namespace
 
 void correlate_plain(const Call& call, Direction direction) {
@@ -136,15 +112,6 @@ void weight_grad_plain(const Call& call) {
   with_floating(call.output().dtype(), [&]<class T>() {
     cuda::launch(call, plain_weight_grad_kernel<T>, {blocks, block_threads}, call.in<T>(0), call.in<T>(1),
                  call.scratch<Compute<T>>(), weights, g.batch * g.out_pixels(), plan_for(call, Direction::forward));
-  });
-}
-
-void add_parts(const Call& call, int parts) {
-  const int64_t weights = call.output().numel();
-  const unsigned blocks = cuda::blocks_for(weights, block_threads / cuda::warp_size);
-  with_floating(call.output().dtype(), [&]<class T>() {
-    cuda::launch_early(call, add_parts_kernel<T>, {blocks, block_threads}, call.scratch<Compute<T>>(), call.out<T>(),
-                       weights, parts);
   });
 }
 

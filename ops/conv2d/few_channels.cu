@@ -1,6 +1,7 @@
 // Which convolutions the kernels of few_channels.cuh take, and how they are launched.
 #include "conv2d/few_channels.cuh"
 
+#include "conv2d/add_parts.h"
 #include "kiln/detail/first_layer.h"
 
 namespace kiln::detail::few_channels {
@@ -116,7 +117,7 @@ size_t weight_grad_scratch(const Call& call) {
 
 void weight_grad(const Call& call) {
   const Problem p = problem_of(call, ConvPass::weight_grad, 4);
-  const unsigned parts = parts_of(call), blocks = (p.taps + 1) * p.channels / sums_together;
+  const unsigned parts = parts_of(call);
   const int rows = rows_for(call);
   with_element(call.input(0).dtype(), [&]<class T>() {
     const auto kernel = rows == 10   ? weight_grad_kernel<T, 10>
@@ -124,10 +125,8 @@ void weight_grad(const Call& call) {
                                      : weight_grad_kernel<T, max_taps + 1>;
     cuda::launch_early(call, kernel, {parts, threads, weight_grad_shared_bytes(rows)}, call.in<T>(0), call.in<T>(1),
                        call.in<T>(2), call.scratch<float>(), p);
-    T* const dbias = call.outputs().size() > 1 ? call.out<T>(1) : nullptr;
-    cuda::launch_early(call, add_parts_kernel<T>, {blocks, sums_together * strands}, call.scratch<float>(),
-                       static_cast<int>(parts), call.out<T>(), dbias, p);
   });
+  add_parts(call, static_cast<int>(parts), PartOrder::by_tap_then_bias);
 }
 
 template <ConvPass pass>

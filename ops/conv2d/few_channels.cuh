@@ -199,32 +199,4 @@ __global__ void __launch_bounds__(threads, resident_blocks(Rows))
   }
 }
 
-/// A block adds up the parts of this many sums, in so many strands each.
-inline constexpr int sums_together = 4, strands = 64;
-
-template <class T>
-__global__ void __launch_bounds__(sums_together* strands)
-    add_parts_kernel(const float* parts, int count, T* dweight, T* dbias, const __grid_constant__ Problem p) {
-  __shared__ float totals[strands][sums_together];
-  const int strand = threadIdx.x / sums_together, place = threadIdx.x % sums_together;
-  const uint32_t sum = blockIdx.x * sums_together + place;
-  const int64_t part_size = (p.taps + 1) * p.channels;
-  cuda::wait_for_earlier_kernels();
-
-  float total = 0;
-#pragma unroll 4
-  for (int part = strand; part < count; part += strands) total += parts[part * part_size + sum];
-  totals[strand][place] = total;
-  __syncthreads();
-  if (strand != 0) return;
-#pragma unroll
-  for (int other = 1; other < strands; ++other) total += totals[other][place];
-  const auto [tap, channel] = p.by_channels(sum);
-  if (tap < p.taps) {
-    dweight[channel * p.filter_step + p.tap[tap].in_weight] = convert<T>(total);
-  } else if (dbias != nullptr) {
-    dbias[channel] = convert<T>(total);
-  }
-}
-
 }  // namespace kiln::detail::few_channels

@@ -1,0 +1,77 @@
+#include "conv2d/add_parts.h"
+
+#include "conv2d/pass.h"
+#include "kiln/kernel/dtypes.h"
+#include "kiln/kernel/early_launch.cuh"
+
+namespace kiln::detail {
+namespace {
+
+/// A block adds up the parts of this many sums, in so many strands each.
+constexpr int sums_together = 4, strands = 64;
+
+struct PartLayout {
+  PartOrder order;
+  int64_t sums, weights;  // in a part
+  cuda::Divider by_filters, by_width, by_height;
+};
+
+/// The parts are few and still in the L2 cache, so latency counts most: each thread has several loads in flight.
+template <class T>
+__global__ void __launch_bounds__(sums_together* strands)
+    add_parts_kernel(const Compute<T>* parts, int count, Images<T> dweight, T* dbias, PartLayout layout) {
+  constexpr int in_flight = 9;
+  __shared__ Compute<T> totals[strands][sums_together];
+  const int strand = threadIdx.x / sums_together, place = threadIdx.x % sums_together;
+  cuda::wait_for_earlier_kernels();
+
+  for (int64_t block = blockIdx.x; block * sums_together < layout.sums; block += gridDim.x) {
+    const int64_t sum = block * sums_together + place;
+    Compute<T> total = 0;
+#pragma unroll 1
+    for (int first = strand; first < count && sum < layout.sums; first += in_flight * strands) {
+#pragma unroll
+      for (int i = 0; i < in_flight; ++i) {
+        const int part = first + i * strands;
+        total += part < count ? parts[part * layout.sums + sum] : 0;
+      }
+    }
+    totals[strand][place] = total;
+    __syncthreads();
+    if (strand == 0 && sum < layout.sums) {
+#pragma unroll
+      for (int other = 1; other < strands; ++other) total += totals[other][place];
+      const auto [tap, filter] = layout.by_filters(sum);
+      const auto [line, column] = layout.by_width(tap);
+      const auto [channel, row] = layout.by_height(line);
+      if (layout.order == PartOrder::as_output) {
+        dweight.data[sum] = convert<T>(total);
+      } else if (sum < layout.weights) {
+        *dweight.at(filter, channel, row, column) = convert<T>(total);
+      } else if (dbias != nullptr) {
+        dbias[filter] = convert<T>(total);
+      }
+    }
+    __syncthreads();
+  }
+}
+
+}  // namespace
+
+void add_parts(const Call& call, int parts, PartOrder order) {
+  const Tensor& dweight = call.output();
+  const PartLayout layout{.order = order,
+                          .sums = dweight.numel() + (order == PartOrder::by_tap_then_bias ? dweight.size(0) : 0),
+                          .weights = dweight.numel(),
+                          .by_filters = cuda::Divider(dweight.size(0)),
+                          .by_width = cuda::Divider(dweight.size(3)),
+                          .by_height = cuda::Divider(dweight.size(2))};
+  with_floating(dweight.dtype(), [&]<class T>() {
+    T* const dbias = call.outputs().size() > 1 ? call.out<T>(1) : nullptr;
+    cuda::launch_early(call, add_parts_kernel<T>,
+                       {cuda::blocks_for(layout.sums, sums_together), sums_together * strands},
+                       call.scratch<Compute<T>>(), parts, Images<T>(dweight), dbias, layout);
+  });
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,67 @@
+// A 1 by 1 filter on channels-last images is one matrix product on the tensors as they lie, with a row for each pixel:
+//
+//   y = x weight' + bias        dx = dy weight        dweight = dy' x
+#include "conv2d/pass.h"
+#include "matmul/cublas.h"
+
+namespace kiln::detail {
+namespace {
+
+/// In bytes: what a `MatrixLayout` has unless it says otherwise.
+constexpr int alignment = MatrixLayout().alignment;
+
+bool is_matrix(const Tensor& tensor) {
+  return tensor.numel() > 0 && tensor.numel() <= INT32_MAX && is_channels_last(tensor) && is_aligned(tensor, alignment);
+}
+
+bool accepts(const Call& call) {
+  const ConvGeometry g = geometry_of(call);
+  const bool is_pointwise = g.groups == 1 && g.filter_taps() == 1 && g.stride_height == 1 && g.stride_width == 1 &&
+                            g.pad_top == 0 && g.pad_left == 0 && g.out_pixels() == g.in_pixels();
+  if (call.has_input(2) && !(call.input(2).is_contiguous() && is_aligned(call.input(2), alignment))) return false;
+  return is_pointwise && is_matrix(call.input(0)) && is_matrix(call.input(1)) && is_matrix(call.output());
+}
+
+/// So few channels would leave the matrix units nearly empty.
+bool suits(const Call& call) {
+  const ConvGeometry g = geometry_of(call);
+  return g.in_channels * g.out_channels > 16;
+}
+
+Gemm gemm_of(const Call& call, ConvPass pass) {
+  const ConvGeometry g = geometry_of(call);
+  const DType dtype = call.output().dtype();
+  const int64_t pixels = g.batch * g.in_pixels(), in = g.in_channels, out = g.out_channels;
+  const MatrixLayout x{.leading = in};
+  const MatrixLayout weight{.leading = in, .transposed = pass == ConvPass::forward};
+  const MatrixLayout y{.leading = out, .transposed = pass == ConvPass::weight_grad};
+  if (pass == ConvPass::forward) return {dtype, 1, pixels, out, in, x, weight, y, call.has_input(2) ? alignment : 0};
+  if (pass == ConvPass::input_grad) return {dtype, 1, pixels, in, out, y, weight, x};
+  return {dtype, 1, out, in, pixels, y, x, weight};
+}
+
+void run(const Call& call, ConvPass pass) {
+  const bool swaps = pass == ConvPass::weight_grad;
+  const GemmOperands operands{call.input(swaps ? 1 : 0).raw_data(), call.input(swaps ? 0 : 1).raw_data(),
+                              call.output().raw_data(), call.has_input(2) ? call.input(2).raw_data() : nullptr};
+  cublas_multiply(call, gemm_of(call, pass), GemmResult::overwrite, operands, 0);
+}
+
+Kernel kernel_for(ConvPass pass) {
+  return {
+      .name = "pointwise",
+      .device = DeviceType::cuda,
+      .priority = 25,
+      .strided = true,
+      .accepts = accepts,
+      .suits = suits,
+      .scratch =
+          [pass](const Call& call) { return cublas_workspace(call, gemm_of(call, pass), GemmResult::overwrite); },
+      .run = [pass](const Call& call) { run(call, pass); },
+  };
+}
+
+[[maybe_unused]] const bool registered = add_conv_kernels(kernel_for);
+
+}  // namespace
+}  // namespace kiln::detail
