@@ -43,7 +43,8 @@ install_python_env() {
   for file in "${lists[@]}"; do flags+=(--requirement "$file"); done
   # Else a package that wants the newest PyTorch would replace the one that is there.
   "$python" -m pip list --format=freeze | sed -n '/^torch==/p' >"$python_env/constraints.txt"
-  "$python" -m pip install --quiet --no-compile --constraint "$python_env/constraints.txt" "${flags[@]}" >&2
+  PIP_ROOT_USER_ACTION=ignore "$python" -m pip install --quiet --no-compile \
+    --constraint "$python_env/constraints.txt" "${flags[@]}" >&2
   "$python" -c 'import torch' || die "PyTorch does not load, so the comparisons with it would be skipped"
   cat "${lists[@]}" >"$stamp"
 }

@@ -1,5 +1,9 @@
 """A small tensor framework with autograd, for the CPU and CUDA, that follows PyTorch's names."""
 
+# NumPy comes first, because in a conda environment it loads that environment's C++ library. The extension would load
+# the system's older one, after which PyTorch could not be imported.
+import numpy as _numpy  # noqa: F401
+
 from . import io as io
 from . import nn as nn
 from . import optim as optim

@@ -1,4 +1,12 @@
 find_package(Python REQUIRED COMPONENTS Interpreter)
+
+# Building this folder, as `./dev test-python` does, also builds what its tests use from elsewhere.
+add_custom_target(kiln_python_test_needs ALL)
+add_dependencies(kiln_python_test_needs kiln_python)
+if(KILN_EXAMPLES)
+  add_dependencies(kiln_python_test_needs custom_ops finetune_gpt2)
+endif()
+
 add_test(NAME python COMMAND Python::Interpreter -B -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR})
 set_tests_properties(python PROPERTIES ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
 add_subdirectory(libraries)
