@@ -87,7 +87,8 @@ bool takes_epilogue(const Call& product) {
   if (product.device().is_cuda() && CallAccess::kernel(product).name != small_product_kernel) return false;
   const ProductOp op{"", product.op().name() == "linear", Epilogue::none};
   const std::optional<Gemm> gemm = op.gemm_of(product);
-  return gemm && is_small(*gemm) && (op.is_linear || product.output().rank() == 2);
+  if (!gemm || !(product.device().is_cuda() ? is_small(*gemm) : gemm->dtype == DType::f32)) return false;
+  return op.is_linear || product.output().rank() == 2;
 }
 
 bool sums_down_columns(const Call& sum) { return sum.input(0).rank() == 2 && sum.attrs<ReduceAttrs>().reduced == 0b01; }

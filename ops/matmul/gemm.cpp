@@ -88,7 +88,11 @@ void add_kernels(const ProductOp& op, const GemmLibrary& library) {
       .run =
           [=](const Call& call) {
             const Gemm gemm = op.gemm_of(call).value();
-            if (call.output().numel() > 0) library.run(call, gemm, op.operands_of(call));
+            if (call.output().numel() > 0) {
+              const GemmOperands operands = op.operands_of(call);
+              if (library.try_fused != nullptr && library.try_fused(call, gemm, operands, op.epilogue)) return;
+              library.run(call, gemm, operands);
+            }
             run_epilogue(call, gemm, op.epilogue);
           },
   };

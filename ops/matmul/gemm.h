@@ -37,12 +37,22 @@ std::optional<MatrixLayout> batch_layout(const Tensor& tensor);
 /// The layout of [..., columns] as one matrix, if its strides allow that.
 std::optional<MatrixLayout> rows_layout(const Tensor& tensor);
 
+/// What an op does besides its product.
+enum class Epilogue : uint8_t {
+  none,
+  relu,       ///< c becomes its relu.
+  relu_grad,  ///< c is cleared where input 2, a relu's output, is not positive.
+  row_sums,   ///< Output 1 is the sum of each row of a.
+};
+
 /// A library that multiplies matrices on one type of device.
 struct GemmLibrary {
   const char* name;
   DeviceType device;
   size_t (*scratch)(const Call&, const Gemm&);
   void (*run)(const Call&, const Gemm&, const GemmOperands&);
+  /// Runs the product with the op's epilogue, or does nothing and returns false.
+  bool (*try_fused)(const Call&, const Gemm&, const GemmOperands&, Epilogue) = nullptr;
 };
 
 /// Gives matmul and linear two kernels each: one of the library's name that reads operands where they lie, and one

@@ -5,14 +5,6 @@
 /// The ops that are one matrix product, as their kernels see them.
 namespace kiln::detail {
 
-/// What an op does besides its product.
-enum class Epilogue : uint8_t {
-  none,
-  relu,       ///< c becomes its relu.
-  relu_grad,  ///< c is cleared where input 2, a relu's output, is not positive.
-  row_sums,   ///< Output 1 is the sum of each row of a.
-};
-
 struct ProductOp {
   const char* name;
   bool is_linear;  // its inputs are x, a weight and perhaps a bias, and not a and b

@@ -92,9 +92,10 @@ TEST_P(FoldProducts, FoldsOnlyTheSumOfTheSameRows) {
   EXPECT_EQ(count([](const Tensor& t) { return sum(t.copy_(t + 1), 0); }), 0);
 }
 
-TEST_P(FoldProducts, LeavesLargeProductsToTheLibrary) {
+TEST_P(FoldProducts, LeavesLargeProductsOnAGpuToTheLibrary) {
   const Tensor x = whole({2, 2000}), weight = whole({3, 2000});
-  EXPECT_EQ(count_in_compiled("linear_relu", [&] { return TensorList{relu(linear(x, weight))}; }), 0);
+  EXPECT_EQ(count_in_compiled("linear_relu", [&] { return TensorList{relu(linear(x, weight))}; }),
+            device().is_cpu() ? 1 : 0);
 }
 
 TEST_P(FoldProducts, WritesAWeightGradientInF32) {

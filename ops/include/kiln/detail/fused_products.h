@@ -6,7 +6,7 @@
 /// backward rules.
 namespace kiln::detail {
 
-/// Whether this call of `linear`, or of `matmul` on two matrices, is small enough that an epilogue saves time.
+/// Whether this call of `linear`, or of `matmul` on two matrices, runs a kernel in which an epilogue saves time.
 bool takes_epilogue(const Call& product);
 
 /// Whether this call of `sum` adds up each column of a matrix.

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <span>
+
+#include "matmul/gemm.h"
+
+/// The two ways to multiply matrices on the CPU.
+namespace kiln::detail {
+
+template <class T>
+T* element_at(T* first, const MatrixLayout& layout, int64_t matrix, int64_t row, int64_t column) {
+  return first + matrix * layout.batch_stride +
+         (layout.transposed ? column * layout.leading + row : row * layout.leading + column);
+}
+
+/// A rectangle of one matrix of c.
+struct ProductBlock {
+  int64_t matrix, row, rows, column, columns;
+};
+
+/// An f32 product with its epilogue.
+struct TiledOperands {
+  const float* a;
+  const float* b;
+  float* c;
+  const float* bias = nullptr;
+  const float* gate = nullptr;  // lies as c does, and clears it where it is not positive; c itself for a relu
+  float* row_sums = nullptr;
+};
+
+size_t tiled_scratch_bytes(const Gemm& gemm);
+/// Needs k > 0. The result does not depend on the number of threads.
+void multiply_in_tiles(const Gemm& gemm, const TiledOperands& operands, std::span<std::byte> scratch);
+
+/// For f32 and f64.
+void multiply_with_eigen(const Gemm& gemm, const GemmOperands& operands);
+
+}  // namespace kiln::detail

@@ -1,0 +1,111 @@
+// The CPU's kernels of the product ops: they choose a way to multiply, and widen 16-bit operands for it.
+#include <algorithm>
+
+#include "kiln/kernel/dtypes.h"
+#include "kiln/kernel/layout.h"
+#include "kiln/kernel/parallel.h"
+#include "matmul/cpu_product.h"
+
+namespace kiln::detail {
+namespace {
+
+/// A product with a vector reads its matrix once, and has no time to copy it into panels.
+bool suits_tiles(const Gemm& gemm) {
+  return gemm.dtype == DType::f32 && gemm.batch > 0 && gemm.m > 1 && gemm.n > 1 && gemm.k > 0;
+}
+
+size_t tile_bytes(const Gemm& gemm) { return suits_tiles(gemm) ? tiled_scratch_bytes(gemm) : 0; }
+
+/// A batch of matrices and its f32 copy, which keeps the orientation and leaves no gaps.
+struct Widened {
+  MatrixLayout narrow, wide;
+  int64_t matrices, lines;
+
+  Widened(const MatrixLayout& layout, int64_t batch, int64_t rows, int64_t columns)
+      : narrow(layout),
+        wide{layout.transposed ? rows : columns, layout.batch_stride == 0 ? 0 : rows * columns, layout.transposed},
+        matrices(layout.batch_stride == 0 ? 1 : batch),
+        lines(layout.transposed ? columns : rows) {}
+
+  int64_t numel() const { return matrices * lines * wide.leading; }
+
+  template <class To, class From>
+  void copy(To* to, const MatrixLayout& to_layout, const From* from, const MatrixLayout& from_layout) const {
+    parallel_for(matrices * lines, grain_for(wide.leading), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const From* line = from + i / lines * from_layout.batch_stride + i % lines * from_layout.leading;
+        std::transform(line, line + wide.leading,
+                       to + i / lines * to_layout.batch_stride + i % lines * to_layout.leading,
+                       [](From value) { return convert<To>(value); });
+      }
+    });
+  }
+};
+
+struct WidenedGemm {
+  Widened a, b, c;
+  Gemm wide;
+
+  explicit WidenedGemm(const Gemm& gemm)
+      : a(gemm.a, gemm.batch, gemm.m, gemm.k),
+        b(gemm.b, gemm.batch, gemm.k, gemm.n),
+        c(gemm.c, gemm.batch, gemm.m, gemm.n),
+        wide{DType::f32, gemm.batch, gemm.m, gemm.n, gemm.k, a.wide, b.wide, c.wide} {}
+
+  /// Of the copies and the bias, in whole cache lines. The tiles' scratch follows.
+  size_t bytes() const { return ceil_div(a.numel() + b.numel() + c.numel() + wide.n, int64_t{16}) * 64; }
+};
+
+template <class T, class Out>
+void multiply_widened(const Call& call, const Gemm& gemm, const GemmOperands& operands) {
+  const WidenedGemm copies(gemm);
+  const auto& [a, b, c, wide] = copies;
+  auto* wide_a = call.scratch<float>();
+  float* wide_b = wide_a + a.numel();
+  float* wide_c = wide_b + b.numel();
+  float* wide_bias = operands.bias != nullptr ? wide_c + c.numel() : nullptr;
+  a.copy(wide_a, a.wide, static_cast<const T*>(operands.a), a.narrow);
+  b.copy(wide_b, b.wide, static_cast<const T*>(operands.b), b.narrow);
+  if (wide_bias != nullptr) std::copy_n(static_cast<const T*>(operands.bias), gemm.n, wide_bias);
+  if (suits_tiles(wide)) {
+    multiply_in_tiles(wide, {wide_a, wide_b, wide_c, wide_bias},
+                      std::span(call.scratch(), call.scratch_bytes()).subspan(copies.bytes()));
+  } else {
+    multiply_with_eigen(wide, {wide_a, wide_b, wide_c, wide_bias});
+  }
+  c.copy(static_cast<Out*>(operands.c), c.narrow, wide_c, c.wide);
+}
+
+size_t scratch_bytes(const Call& /*call*/, const Gemm& gemm) {
+  if (gemm.dtype == compute_dtype(gemm.dtype)) return tile_bytes(gemm);
+  const WidenedGemm copies(gemm);
+  return copies.bytes() + tile_bytes(copies.wide);
+}
+
+bool try_tiles(const Call& call, const Gemm& gemm, const GemmOperands& operands, Epilogue epilogue) {
+  if (!suits_tiles(gemm)) return false;
+  TiledOperands tiled{static_cast<const float*>(operands.a), static_cast<const float*>(operands.b),
+                      static_cast<float*>(operands.c), static_cast<const float*>(operands.bias)};
+  if (epilogue == Epilogue::relu) tiled.gate = tiled.c;
+  if (epilogue == Epilogue::relu_grad) tiled.gate = call.in<float>(2);
+  if (epilogue == Epilogue::row_sums) tiled.row_sums = call.out<float>(1);
+  multiply_in_tiles(gemm, tiled, {call.scratch(), call.scratch_bytes()});
+  return true;
+}
+
+void run(const Call& call, const Gemm& gemm, const GemmOperands& operands) {
+  with_floating(gemm.dtype, [&]<class T>() {
+    if constexpr (std::is_floating_point_v<T>) {
+      multiply_with_eigen(gemm, operands);
+    } else if (call.output().dtype() == DType::f32) {
+      multiply_widened<T, float>(call, gemm, operands);
+    } else {
+      multiply_widened<T, T>(call, gemm, operands);
+    }
+  });
+}
+
+const bool registered = add_gemm_kernels({"blocked", DeviceType::cpu, scratch_bytes, run, try_tiles});
+
+}  // namespace
+}  // namespace kiln::detail
