@@ -28,6 +28,9 @@ endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # g++ 12 reports these inside its own std::string and AVX-512 headers.
   kiln_add_flags(kiln_warnings CXX -Wno-restrict -Wno-maybe-uninitialized)
+  if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS) # and this one once they are precompiled
+    kiln_add_flags(kiln_warnings CXX -Wno-stringop-overflow)
+  endif()
 endif()
 
 string(TOLOWER "${CMAKE_SYSTEM_PROCESSOR}" kiln_processor)

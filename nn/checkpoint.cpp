@@ -153,7 +153,7 @@ void Checkpoint::load(const std::string& path) const {
     loader.set_prefix("");
     std::visit(Stager{loader, reserved + part.name_}, part.variable_);
   }
-  loader.set_prefix(std::string(reserved) + random_name + '.');
+  loader.set_prefix(std::string(reserved).append(random_name).append("."));
   const RandomState random{static_cast<uint64_t>(loader.integer("seed", INT64_MIN)),
                            static_cast<uint64_t>(loader.integer("draw", INT64_MIN))};
   loader.then([random] { set_random_state(random); });
