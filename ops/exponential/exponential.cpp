@@ -26,11 +26,11 @@ void check_pow(const Call& call) {
           ": cast them to a floating dtype");
 }
 
-/// d(x^p)/dx = p x^(p - 1), and 0 for p = 0, where at x = 0 the product would be 0 times infinity.
+/// d(x^p)/dx = p x^(p - 1), and 0 for p = 0, where at x = 0 or NaN the product would be NaN.
 Tensor slope_in_base(const Tensor& x, const Operand& exponent, DType dtype) {
   if (exponent.is_tensor()) {
     const Tensor p = exponent.tensor().to(dtype);
-    return p * pow(where(eq(x, 0) * eq(p, 0), 1, x), p - 1);
+    return p * pow(where(gt(abs(x), 0) + ne(p, 0), x, 1), p - 1);
   }
   const auto p = exponent.number().as<double>();
   return p == 0 ? zeros_like(x) : p == 2 ? x * 2 : pow(x, p - 1) * p;

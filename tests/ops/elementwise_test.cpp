@@ -53,6 +53,11 @@ TEST_P(Elementwise, PowersHaveFiniteGradientsAtZero) {
   EXPECT_TRUE(has_values(grads[1], {0, 0, 8 * std::log(2)}));
 }
 
+TEST_P(Elementwise, PowerZeroIsConstantInEveryBase) {
+  const Tensor x = floats({NAN, INFINITY, -0.0, -2}).requires_grad_();
+  EXPECT_TRUE(has_values(grad(sum(pow(x, floats({0}))), {x})[0], {0, 0, 0, 0}));
+}
+
 TEST_P(Elementwise, GradientsHaveTheInputsShapeAndDtype) {
   const Tensor a = floats({1, 2}, {2, 1}, DType::bf16).requires_grad_(), b = floats({1, 2, 3}).requires_grad_();
   sum(a * b).backward();
