@@ -16,14 +16,21 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _scaled(other: Tensor | float, alpha: float, input: Tensor | float) -> Tensor | float:
+    """alpha * other, in the dtype of the sum, since other's own may be too narrow for it."""
+    if isinstance(other, _kiln.TensorBase) and getattr(input, "dtype", None) != other.dtype:
+        other = other.to(_kiln.mul(input, other).dtype)
+    return other * alpha
+
+
 def add(input: Tensor | float, other: Tensor | float, *, alpha: float = 1) -> Tensor:
     """input + alpha * other."""
-    return _kiln.add(input, other if alpha == 1 else other * alpha)
+    return _kiln.add(input, other if alpha == 1 else _scaled(other, alpha, input))
 
 
 def sub(input: Tensor | float, other: Tensor | float, *, alpha: float = 1) -> Tensor:
     """input - alpha * other."""
-    return _kiln.sub(input, other if alpha == 1 else other * alpha)
+    return _kiln.sub(input, other if alpha == 1 else _scaled(other, alpha, input))
 
 
 def pow(input: Tensor | float, exponent: Tensor | float) -> Tensor:

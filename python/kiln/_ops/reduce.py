@@ -59,8 +59,9 @@ def std(
     keepdim: bool = False,
     unbiased: bool | None = None,
 ) -> Tensor:
-    """The square root of `var`."""
-    return _kiln.sqrt(var(input, dim, correction=correction, keepdim=keepdim, unbiased=unbiased))
+    """The square root of `var`. Where it is 0, so is its gradient."""
+    variance = var(input, dim, correction=correction, keepdim=keepdim, unbiased=unbiased)
+    return _kiln.sqrt(variance.masked_fill(variance == 0, 0) if variance.requires_grad else variance)
 
 
 def norm(input: Tensor, p: float | str | None = "fro", dim: Ints | None = None, keepdim: bool = False) -> Tensor:
