@@ -35,6 +35,8 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     dim %= len(shape)
     rest = -math.prod(sizes)  # given, since an empty tensor leaves it open
     filled = [size // rest if each == -1 and rest > 0 else each for each in sizes]
+    if math.prod(filled) != size:
+        raise _kiln.Error(f"unflatten: the sizes {list(sizes)} do not multiply to {size}, that of dimension {dim}")
     return _kiln.reshape(input, (*shape[:dim], *filled, *shape[dim + 1 :]))
 
 

@@ -73,7 +73,9 @@ def permute(d: Draw) -> Call:
 @case("Tensor.expand")
 def expand(d: Draw) -> Call:
     shape = d.shape(1)
-    return Call(d.tensor(d.within(shape), d.any_dtype()), [d.one(size, size, size, -1) for size in shape])
+    x = d.tensor(d.within(shape), d.any_dtype())
+    added = len(shape) - len(x.shape)
+    return Call(x, shape[:added] + [d.one(size, size, -1) for size in shape[added:]])
 
 
 @case("Tensor.view_as Tensor.expand_as")
@@ -164,7 +166,7 @@ def pad(d: Draw) -> Call:
     mode = d.one("constant", "constant", "reflect", "replicate", "circular")
     if mode == "constant":
         x = anything(d, 1)
-        amounts = [d.randint(-1, 3) for _ in range(2 * d.randint(1, len(x.shape)))]
+        amounts = [d.randint(-(0 not in x.shape), 3) for _ in range(2 * d.randint(1, len(x.shape)))]
         return Call(x, amounts, **d.some(mode=mode, value=abs(d.number())))
     sizes = [d.randint(2, 7) for _ in range(d.randint(1, 3))]
     amounts = [d.randint(-(size > 3), size - 1) for size in reversed(sizes) for _ in range(2)]
@@ -186,7 +188,9 @@ TABLE["broadcast_shapes"] = lambda d: Call(*map(d.within, [d.shape()] * 3))
 def index_select(d: Draw) -> Call:
     x = anything(d, 1)
     dim = d.dim(x.shape)
-    return Call(x, dim, d.integers(d.shape(0, 1, most=40), 0, x.shape[dim], d.choice(INTEGERS[:2])))
+    return Call(
+        x, dim, d.integers(d.shape(0, 1, most=40) if x.shape[dim] else [0], 0, x.shape[dim], d.choice(INTEGERS[:2]))
+    )
 
 
 @case("gather")

@@ -20,7 +20,8 @@ UNCOMPARED = {
     "the comparisons themselves run on it": """Tensor.backward Tensor.requires_grad_ Tensor.numpy
         manual_seed allow_tf32 set_allow_tf32 synchronize cuda_device_count""",
     "it has a test of its own in this folder": "promote_types grad compile",
-    "it moves, shares or watches values, and computes none": "Tensor.cpu Tensor.cuda Tensor.register_hook",
+    "it moves, shares or watches values, and computes none": """Tensor.cpu Tensor.cuda Tensor.register_hook
+        from_dlpack from_numpy""",
     "it reads or sets a mode or the state of the process": """no_grad enable_grad is_grad_enabled autocast_dtype
         random_state set_random_state get_num_threads set_num_threads memory_stats reset_peak_memory set_memory_limit
         empty_cache cmake_prefix_path""",
@@ -40,7 +41,8 @@ def test_op(name: str, device: str) -> None:
 
 def test_every_public_function_has_a_case_or_a_reason() -> None:
     def public(owner: Any) -> set[str]:
-        return {name for name in dir(owner) if not name.startswith("_") and inspect.isroutine(getattr(owner, name))}
+        members = inspect.getmembers(owner, lambda x: callable(x) and not inspect.isclass(x))
+        return {name for name, _ in members if not name.startswith("_")}
 
     methods = {name for name in public(kiln.Tensor) if getattr(kiln.Tensor, name) is not getattr(kiln, name, None)}
     found = public(kiln) | {f"Tensor.{name}" for name in methods}

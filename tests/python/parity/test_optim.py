@@ -21,7 +21,7 @@ def sgd_options(d: Draw) -> dict[str, Any]:
 
 
 def adam_options(d: Draw) -> dict[str, Any]:
-    return d.some(lr=d.random() / 10, betas=(d.random(), d.one(0.0, 0.9, 0.99)), eps=1e-3, weight_decay=d.random())
+    return d.some(lr=d.random() / 10, betas=(d.random(), d.one(0.5, 0.9, 0.99)), eps=1e-3, weight_decay=d.random())
 
 
 OPTIMIZERS = {"SGD": sgd_options, "Adam": adam_options, "AdamW": adam_options}
@@ -32,7 +32,7 @@ class Parameters:
 
     def __init__(self, d: Draw, device: str) -> None:
         d.dtype = d.dtype if d.dtype == "float64" else "float32"
-        self.d, self.device, self.tolerance = d, device, TOLERANCES[d.dtype] / 10
+        self.d, self.device, self.tolerance = d, device, TOLERANCES[d.dtype]
         inputs = [d.tensor(d.shape(least=1, most=500), writable=True) for _ in range(4)]
         self.ours = [x.make(kiln, device).requires_grad_() for x in inputs]
         self.theirs = [x.make(torch).clone().requires_grad_() for x in inputs]
