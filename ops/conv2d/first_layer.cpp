@@ -1,5 +1,6 @@
 #include "conv2d/first_layer.h"
 
+#include "conv2d/cpu_direct.h"
 #include "elementwise/each_index.h"
 #include "kiln/detail/first_layer.h"
 #include "kiln/kernel.h"
@@ -14,7 +15,7 @@ const OpRecord& weight_grad() { return find_op("conv2d_weight_grad").record(); }
 const Op& relu_op = define_op({
     .name = "conv2d_relu",
     .infer = [](Call& call) { forward().infer(call); },
-    .kernels = {{.name = "plain", .run = each_index_on_cpu<PlainConvRelu>}},
+    .kernels = {gated_cpu_conv_kernel(ConvPass::forward)},
     .samples = [] { return forward().samples(); },
     .reference = [](const TensorList& inputs, const Attrs& attrs) -> TensorList {
       return {relu(find_op("conv2d")(inputs, attrs))};

@@ -97,7 +97,8 @@ class Worker {
       ProductBlock block{whole.matrix, 0, 0, whole.column + left, std::min(columns, whole.columns - left)};
       for (int64_t term = 0; term < gemm_.k; term += blocking_.depth) {
         const int64_t depth = std::min(blocking_.depth, gemm_.k - term);
-        pack_b(block, term, depth);
+        pack_panels(panels_, element_at(operands_.b, gemm_.b, block.matrix, term, block.column), gemm_.b, depth,
+                    block.columns);
         for (int64_t top = 0; top < whole.rows; top += band_rows) {
           block.row = whole.row + top;
           block.rows = std::min(band_rows, whole.rows - top);
@@ -108,17 +109,6 @@ class Worker {
   }
 
  private:
-  void pack_b(const ProductBlock& block, int64_t term, int64_t depth) const {
-    const float* const b = element_at(operands_.b, gemm_.b, block.matrix, term, block.column);
-    with_widest_vectors([&]<int Bytes>(VectorBytes<Bytes>) {
-      if (gemm_.b.transposed) {
-        tile::pack_transposed<tile::panel_width(Bytes)>(panels_, b, gemm_.b.leading, depth, block.columns);
-      } else {
-        tile::pack_lines<tile::panel_width(Bytes)>(panels_, b, gemm_.b.leading, depth, block.columns);
-      }
-    });
-  }
-
   void multiply_band(const ProductBlock& block, int64_t term, int64_t depth) const {
     const bool is_copied = gemm_.a.transposed;
     const float* const a = element_at(operands_.a, gemm_.a, block.matrix, block.row, term);
@@ -149,14 +139,13 @@ class Worker {
 
   void sum_rows(const ProductBlock& block, const float* a, int64_t term, int64_t depth) const {
     float totals[band_rows] = {};
-    if (gemm_.a.transposed) {
-      for (int64_t top = 0; top < block.rows; top += tile_rows)
-        tile::sum_panel(totals + top, band_ + top * depth, depth);
-    } else {
+    const int64_t rows = block.rows, leading = gemm_.a.leading;
+    with_widest_vectors([&](auto /*bytes*/) {
+      const int64_t row_stride = gemm_.a.transposed ? 1 : leading, term_stride = gemm_.a.transposed ? leading : 1;
       for (int64_t at = 0; at < depth; ++at) {
-        for (int64_t i = 0; i < block.rows; ++i) totals[i] += a[i * gemm_.a.leading + at];
+        for (int64_t i = 0; i < rows; ++i) totals[i] += a[i * row_stride + at * term_stride];
       }
-    }
+    });
     float* const sums = operands_.row_sums + block.row;
     for (int64_t i = 0; i < block.rows; ++i) sums[i] = term > 0 ? sums[i] + totals[i] : totals[i];
   }
@@ -169,6 +158,14 @@ class Worker {
 };
 
 }  // namespace
+
+void pack_panels(float* panels, const float* b, const MatrixLayout& layout, int64_t depth, int64_t columns) {
+  with_widest_vectors([=]<int Bytes>(VectorBytes<Bytes>) {
+    constexpr int64_t width = tile::panel_width(Bytes);
+    if (layout.transposed) return tile::pack_transposed<width>(panels, b, layout.leading, depth, columns);
+    tile::pack_lines<width>(panels, b, layout.leading, depth, columns);
+  });
+}
 
 size_t tiled_scratch_bytes(const Gemm& gemm) { return wanted_workers(gemm) * Blocking(gemm).size * sizeof(float); }
 

@@ -28,6 +28,9 @@ struct TiledOperands {
   float* row_sums = nullptr;
 };
 
+/// Copies [depth, columns] of `b` into the panels that cpu_tile.h describes.
+void pack_panels(float* panels, const float* b, const MatrixLayout& layout, int64_t depth, int64_t columns);
+
 size_t tiled_scratch_bytes(const Gemm& gemm);
 /// Needs k > 0. The result does not depend on the number of threads.
 void multiply_in_tiles(const Gemm& gemm, const TiledOperands& operands, std::span<std::byte> scratch);

@@ -77,18 +77,6 @@ void pack_transposed(float* panels, const float* from, int64_t leading, int64_t 
   }
 }
 
-/// Adds up each column of a panel that is `height` wide.
-inline void sum_panel(float* totals, const float* panel, int64_t depth) {
-  constexpr int64_t run = int64_t{4} * height;  // a whole number of terms and of vectors
-  float sums[run] = {};
-  int64_t at = 0;
-  for (; at + run <= depth * height; at += run) {
-    for (int64_t i = 0; i < run; ++i) sums[i] += panel[at + i];
-  }
-  for (int64_t i = 0; i < run; ++i) totals[i % height] += sums[i];
-  for (; at < depth * height; ++at) totals[at % height] += panel[at];
-}
-
 /// Up to `height` rows of c, and some terms of their sums.
 struct Strip {
   int64_t rows, columns, depth;

@@ -77,7 +77,7 @@ TEST_P(ConvPasses, ConvolutionAppliesTheGradientOfTheReluBeforeIt) {
     const TensorList leaves = {to_channels_last(x), to_channels_last(weight)};
     const std::string ops = compare(plain, leaves);
     EXPECT_TRUE(has(ops, "conv2d_input_relu_grad") && !has(ops, "relu_grad")) << ops;
-    EXPECT_FALSE(has(compare(plain, {x, weight}), "conv2d_input_relu_grad"));
+    EXPECT_EQ(has(compare(plain, {x, weight}), "conv2d_input_relu_grad"), device().is_cpu());
     if (filters != 32) continue;
     EXPECT_FALSE(has(compare(with_skip, leaves), "conv2d_input_relu_grad"));
   }

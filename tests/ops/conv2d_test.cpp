@@ -200,6 +200,22 @@ TEST_P(Conv2d, AgreesWithTheDefinitionOnWideLayers) {
   }
 }
 
+TEST_P(Conv2d, AgreesWithTheDefinitionAtTheEdgesOfTilesAndPanels) {
+  std::mt19937 engine(2);
+  const auto pick = [&](int64_t low, int64_t high) { return std::uniform_int_distribution(low, high)(engine); };
+  const auto layout = [&] { return pick(0, 1) == 0 ? Layout::contiguous : Layout::channels_last; };
+  for (const int64_t filters : {7, 13, 16, 27, 32, 61, 64, 90}) {
+    const int64_t groups = pick(1, 2), channels = pick(1, 11);
+    check_case({{pick(1, 2), groups * channels, pick(3, 20), pick(3, 11)},
+                {groups * filters, channels, pick(1, 3), pick(1, 3)},
+                {.stride = pick(1, 2), .padding = pick(0, 3), .groups = groups},
+                true,
+                DType::f32,
+                {layout(), layout(), layout()}},
+               device());
+  }
+}
+
 TEST_P(Conv2d, AgreesWithTheDefinitionOnImagesLargerThanTheCache) {
   check_case({{1, 2, 150, 301}, {2, 2, 3, 2}, {.padding = {4, 1}, .dilation = {2, 1}}, true, DType::f64}, device());
   check_case({{2, 2, 211, 200}, {2, 1, 5, 1}, {.stride = {3, 1}, .padding = 2, .groups = 2}, true, DType::f64},

@@ -9,8 +9,8 @@ bool has_few_channels(const Link& conv) { return conv && CallAccess::kernel(*con
 
 void fold_relu(Rewriter& rewriter, const Link& relu) {
   const Link conv = private_source_of(rewriter, relu, 0, "conv2d");
-  if (!has_few_channels(conv) || !is_same_layout(conv->output(), relu->output()) || !covers_storage(relu->output()))
-    return;
+  if (!conv || !(conv->device().is_cpu() || has_few_channels(conv))) return;
+  if (!is_same_layout(conv->output(), relu->output()) || !covers_storage(relu->output())) return;
   rewriter.replace({conv.step, relu.step}, relu->outputs(),
                    [&] { return find_op("conv2d_relu").call(conv->inputs(), conv.attrs()); });
 }

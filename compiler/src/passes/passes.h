@@ -28,13 +28,14 @@ void add_bias_in_pooling(Rewriter& rewriter);
 void sum_before_unpooling(Rewriter& rewriter);
 /// Folds a relu's gradient into the input gradient of the convolution after it, where the kernel can apply it.
 void fold_relu_into_conv_grads(Rewriter& rewriter);
-/// Folds a relu into the small `linear` before it, and a relu's gradient into the small product before it.
+/// Folds a relu into the `linear` before it, and a relu's gradient into the product before it, where that pays.
 void fold_relu_into_products(Rewriter& rewriter);
 /// Has the small product that gives a weight's gradient also sum the bias's.
 void fold_bias_gradients(Rewriter& rewriter);
 /// Has a bf16 product that is only cast to f32 write f32 itself.
 void widen_products(Rewriter& rewriter);
 /// Folds a relu into a convolution of few input channels, and the gradients of that and the bias into the weight's.
+/// On the CPU it folds a relu into any convolution.
 void fold_into_first_layer(Rewriter& rewriter);
 /// Joins a dropout with the copy from or to channels-last beside it, and with a relu or its gradient beyond that.
 void transpose_in_dropout(Rewriter& rewriter);

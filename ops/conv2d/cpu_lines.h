@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "kiln/detail/cpu_vectors.h"
+
+/// The inner loops of convolution on the CPU: sums over lines of pixels, in f32 or f64.
+namespace kiln::detail::lines {
+
+/// A tile of sums takes this many lines, or twice as many with AVX-512, by this many vectors.
+inline constexpr int height = 4;
+inline constexpr int width = 3;
+
+/// Only f32 is compiled for several instruction sets.
+template <class F>
+int64_t lanes() {
+  return (std::is_same_v<F, float> ? vector_bytes() : built_vector_bytes) / int64_t{sizeof(F)};
+}
+
+/// Lines of pixels that start at any offsets from one address, and may overlap.
+template <class F>
+struct Lines {
+  F* data;
+  const int64_t* offsets;
+  int64_t count;
+
+  F* operator[](int64_t line) const { return data + offsets[line]; }
+};
+
+/// Where the vectors that cover a line start. The list goes on to a multiple of `width`.
+struct Starts {
+  const int64_t* at;
+  int64_t count;
+};
+
+/// The pixels of a line that are not in a gap.
+struct Rows {
+  int64_t count, length, pitch;
+};
+
+/// The place of the factor from line `from` to line `to`, among those packed for `mix`.
+inline int64_t factor_index(int64_t to, int64_t from, int64_t from_count) {
+  return (to / height * from_count + from) * height + to % height;
+}
+
+/// Sets each line of `to` to a weighted sum of the lines of `from`, or adds that sum to it.
+template <class F>
+void mix(Lines<F> to, Lines<F> from, const F* factors, Starts starts, bool adds);
+
+/// Adds the dot product of each line of `a` with each line of `b` to `dots`, which is [a.count, b.count].
+template <class F>
+void add_dots(F* dots, Lines<F> a, Lines<F> b, Starts starts);
+
+/// The same with the columns of a product's panels for `b`, which leaves no vector to sum across its lanes.
+void add_dots(float* dots, Lines<float> a, Rows rows, const float* panels, int64_t columns);
+
+}  // namespace kiln::detail::lines
