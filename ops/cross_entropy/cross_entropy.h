@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "kiln/kernel/builtin_attrs.h"
 #include "nll_loss/nll_loss.h"
 #include "softmax/row.h"
 
@@ -22,11 +23,7 @@ using nll::Targets;
 using nll::weighted_loss;
 using rows::Normaliser;
 
-struct Attributes {
-  nll::Attributes loss;
-  double smoothing;
-  bool wide_loss = false;  // whether 16-bit logits give an f32 loss
-};
+using Attributes = CrossEntropyAttrs;
 
 inline AroundDim extent_of(const Shape& logits) { return around_dim(logits, nll::class_dim(logits)); }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kiln/detail/kernel_tools.h"
+#include "kiln/kernel/builtin_attrs.h"
 #include "kiln/ops/loss.h"
 
 /// What the kernels of nll_loss and its gradient share.
@@ -11,10 +12,7 @@
 /// The divisor is the total weight for a mean, else 1. It has the compute dtype: 70,000 targets overflow an f16.
 namespace kiln::nll {
 
-struct Attributes {
-  int64_t ignore_index;
-  Reduction reduction;
-};
+using Attributes = NllLossAttrs;
 
 struct GradAttributes {
   Attributes loss;

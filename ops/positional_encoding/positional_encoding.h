@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kiln/kernel/builtin_attrs.h"
 #include "positional_encoding/wave.h"
 
 /// What the kernels of positional_encoding and its gradient share.
@@ -8,10 +9,7 @@
 ///   positional_encoding_grad(positions, dy) -> the gradient of positions
 namespace kiln::encoding {
 
-struct Attributes {
-  int64_t dim;
-  PositionalEncodingOptions options;
-};
+using Attributes = PositionalEncodingAttrs;
 
 /// A row of the table: `pairs` pairs of a sine and a cosine, then a zero if `dim` is odd.
 struct Columns {

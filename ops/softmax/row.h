@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kiln/detail/kernel_tools.h"
+#include "kiln/kernel/builtin_attrs.h"
 
 /// Ops that reduce along one dimension and then rewrite each element are written once, as a function of a `row` and
 /// of the tensors' addresses. The kernels of rows_cpu.h and rows.cuh each bring their own kind of row, with:
@@ -13,9 +14,7 @@
 /// A row may stand for several neighbours at once, so only `f` sees what was found as a plain value.
 namespace kiln::rows {
 
-struct Attributes {
-  int dim;  // from 0
-};
+using Attributes = SoftmaxAttrs;
 
 /// The call's first input as [outer, size, inner]. A scalar is one row of one element.
 inline AroundDim extent_of(const Call& call) {
