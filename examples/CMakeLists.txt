@@ -24,3 +24,5 @@ foreach(project IN LISTS projects)
     target_link_libraries(${target} PRIVATE kiln_warnings)
   endforeach()
 endforeach()
+
+include(lessons/lessons.cmake)

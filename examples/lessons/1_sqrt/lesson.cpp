@@ -1,5 +1,6 @@
 #include "harness/lesson.h"
 
+#include "kiln/ops/arithmetic.h"
 #include "kiln/ops/factory.h"
 #include "kiln/ops/random.h"
 
@@ -11,7 +12,7 @@ using namespace kiln;
 constexpr int64_t simulated_size = 1 << 16, timed_size = 1 << 26;
 
 Sample forward(int64_t n, DType dtype) { return {{rand({n}, {dtype})}}; }
-Sample backward(int64_t n, DType dtype) { return {{rand({n}, {dtype}).add_(0.5), randn({n}, {dtype})}}; }
+Sample backward(int64_t n, DType dtype) { return {{rand({n}, {dtype}) + 0.5, randn({n}, {dtype})}}; }
 
 // Less than one access, a ragged end, and more than one stride of the simulator's grid.
 std::vector<Sample> forward_samples() {

@@ -28,9 +28,18 @@ struct Step {
   bool repeatable = true;
 };
 
+/// How the file with the steps is compiled.
+struct Build {
+  bool is_simulated;
+  bool is_exercise;  ///< Or its solution.
+};
+
 /// Registers steps, in the order of their rows: `const Steps steps = {{.op = ..., .name = ..., .run = ...}, ...};`
 struct Steps {
-  Steps(std::initializer_list<Step> steps);
+#ifdef LESSON_IS_SIMULATED
+  Steps(std::initializer_list<Step> steps) : Steps(steps, Build{LESSON_IS_SIMULATED, LESSON_IS_EXERCISE}) {}
+#endif
+  Steps(std::initializer_list<Step> steps, Build build);
 };
 
 /// Input `i`'s elements as any type, such as CUDA's `__half`, where `Call::in` takes only kiln's.

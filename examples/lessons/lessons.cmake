@@ -1,0 +1,71 @@
+# For each lesson N, the programs lesson_N, lesson_N_exercise and lesson_N_solution run in the simulator. A CUDA build
+# also has each of them with the suffix _gpu.
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
+  return() # the simulator takes a sanitizer's place, and there is room for only one
+endif()
+
+file(GLOB simulator_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/simulator/*.cpp)
+add_library(kiln_simulator STATIC ${simulator_sources})
+target_include_directories(kiln_simulator PUBLIC ${CMAKE_CURRENT_LIST_DIR})
+target_compile_options(kiln_simulator PRIVATE -O2 -fno-semantic-interposition)
+target_link_libraries(kiln_simulator PUBLIC kiln::kiln kiln_warnings)
+
+file(GLOB harness_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/harness/*.cpp)
+add_library(kiln_lesson_harness STATIC ${harness_sources})
+target_link_libraries(kiln_lesson_harness PUBLIC kiln_simulator)
+
+# Makes the C++ compiler build `source` of `target` for the simulator. Unoptimised, each access in the source is one
+# access, whatever the compiler; and -fsanitize=thread announces each to simulator/hooks.cpp.
+function(kiln_simulate target source)
+  set(flags -O0 -fsanitize=thread -fno-semantic-interposition -U_FORTIFY_SOURCE
+    -I${CMAKE_CURRENT_FUNCTION_LIST_DIR}/simulator/include -Wno-unknown-pragmas -Wno-attributes -Wno-sign-compare)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    list(APPEND flags --param=tsan-instrument-func-entry-exit=0 -Wno-class-memaccess)
+  else()
+    list(APPEND flags -mllvm=-tsan-instrument-read-before-write -mllvm=-tsan-instrument-func-entry-exit=0)
+    list(TRANSFORM flags REPLACE "^-mllvm=" "-mllvm;")
+  endif()
+  # A file has one language in a folder, and nvcc needs this one too.
+  set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/simulated/${target}.cpp)
+  file(CONFIGURE OUTPUT ${wrapper} CONTENT "#include \"${source}\"\n")
+  set_source_files_properties(${wrapper} PROPERTIES COMPILE_OPTIONS "${flags}" SKIP_PRECOMPILE_HEADERS ON)
+  target_sources(${target} PRIVATE ${wrapper})
+  target_link_libraries(${target} PRIVATE kiln_simulator)
+  target_link_options(${target} PRIVATE LINKER:--wrap=memcpy,--undefined=__wrap_memcpy)
+endfunction()
+
+# A program of the steps in `source`, and the tables in the target `lesson`. `where` is SIMULATOR or GPU.
+function(kiln_lesson_program name lesson source where)
+  add_executable(${name})
+  target_link_libraries(${name} PRIVATE ${lesson} kiln_lesson_harness)
+  target_compile_definitions(${name} PRIVATE LESSON_IS_SIMULATED=$<IF:$<STREQUAL:${where},GPU>,false,true>)
+  if(source MATCHES "/kernels.cu$")
+    target_compile_definitions(${name} PRIVATE LESSON_IS_EXERCISE=false)
+  else()
+    target_compile_definitions(${name} PRIVATE LESSON_IS_EXERCISE=true)
+    # An exercise leaves things unused until it is done.
+    target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--diag-suppress=177,550 -Xcompiler=-Wno-unused>)
+    target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wno-unused -Wno-unused-parameter>)
+  endif()
+  if(where STREQUAL "GPU")
+    target_sources(${name} PRIVATE ${source})
+  else()
+    kiln_simulate(${name} ${source})
+  endif()
+endfunction()
+
+file(GLOB lessons CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/[1-9]_*/lesson.cpp)
+foreach(description IN LISTS lessons)
+  cmake_path(GET description PARENT_PATH folder)
+  string(REGEX REPLACE ".*/([1-9])_[^/]*$" "lesson_\\1" lesson ${folder})
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_library(${lesson}_tables OBJECT ${sources})
+  target_link_libraries(${lesson}_tables PRIVATE kiln_simulator)
+  foreach(file kernels exercise solution)
+    string(REPLACE _kernels "" name ${lesson}_${file})
+    kiln_lesson_program(${name} ${lesson}_tables ${folder}/${file}.cu SIMULATOR)
+    if(kiln_with_cuda)
+      kiln_lesson_program(${name}_gpu ${lesson}_tables ${folder}/${file}.cu GPU)
+    endif()
+  endforeach()
+endforeach()
