@@ -55,6 +55,10 @@ int main(int argc, char** argv) {
   return example::exit_status([&] {
     const std::vector<std::string> words(argv + 1, argv + argc);
     kiln::require(words.empty() || words[0] == "--once", "usage: ", argv[0], " [--once [STEP...]]");
+    if (!lesson::build().is_simulated && kiln::cuda_device_count() == 0) {
+      std::cerr << "This program needs a GPU. The one without \"_gpu\" in its name runs in the simulator.\n";
+      return 77;  // which tests take for "skipped"
+    }
     kiln::set_allow_tf32(false);
     if (lesson::build().is_simulated) kiln::set_num_threads(1);  // the references are small
     if (words.empty()) return lesson::teach(lesson::describe());

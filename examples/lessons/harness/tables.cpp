@@ -4,6 +4,7 @@
 #include <chrono>
 #include <iomanip>
 #include <iostream>
+#include <span>
 #include <sstream>
 
 #include "harness/checks.h"
@@ -34,12 +35,13 @@ std::string brief(double difference) {
 /// The first row is the heading. A row of two cells is a name and a remark. A column of nothing but "-" is left out.
 void print_rows(const std::vector<Row>& rows) {
   std::vector<size_t> widths(rows[0].size());
-  for (const Row& row : std::vector(rows.begin() + 1, rows.end())) {
+  for (const Row& row : std::span(rows).subspan(1)) {
     for (size_t i = 0; i < (row.size() == 2 ? 1 : row.size()); ++i) {
       if (row[i] != "-") widths[i] = std::max({widths[i], row[i].size(), rows[0][i].size()});
     }
   }
-  for (const Row& row : rows) {
+  const bool has_figures = std::ranges::any_of(widths.begin() + 1, widths.end(), [](size_t width) { return width > 0; });
+  for (const Row& row : std::span(rows).subspan(has_figures ? 0 : 1)) {
     std::cout << "  " << std::left << std::setw(static_cast<int>(widths[0])) << row[0] << std::right;
     if (row.size() == 2) std::cout << "  " << row[1];
     for (size_t i = 1; row.size() > 2 && i < row.size(); ++i) {

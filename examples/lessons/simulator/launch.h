@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "simulator/vector_types.h"
 
@@ -29,8 +30,8 @@ struct Job {
 /// Runs every thread of every block, or throws a Fault.
 void run_grid(const Job& job, const Grid& grid);
 
-template <class... Params, class... Args>
-void launch(void (*kernel)(Params...), const Grid& grid, const Args&... args) {
+template <class... Params>
+void launch(void (*kernel)(Params...), const Grid& grid, std::type_identity_t<Params>... args) {
   const auto call = [kernel, args...] { kernel(args...); };
   const auto run = [](const void* closure) { (*static_cast<decltype(&call)>(closure))(); };
   run_grid({reinterpret_cast<const void*>(kernel), run, &call, sizeof(call)}, grid);
