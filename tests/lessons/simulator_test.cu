@@ -39,7 +39,7 @@ class Simulator : public testing::Test {
 };
 
 __global__ void gather(const float* x, float* y, int stride) { y[threadIdx.x] = x[threadIdx.x * stride]; }
-__global__ void shift(const float* x, float* y, int offset) { y[threadIdx.x] = x[threadIdx.x + offset]; }
+__global__ void shift(const float* x, float* y, int offset) { y[threadIdx.x] = (x + offset)[threadIdx.x]; }
 
 TEST_F(Simulator, CountsTheSectorsOfEachRequest) {
   for (const auto& [stride, sectors] : {std::pair{0, 1}, {1, 4}, {2, 8}, {8, 32}, {33, 32}}) {

@@ -40,7 +40,8 @@ void print_rows(const std::vector<Row>& rows) {
       if (row[i] != "-") widths[i] = std::max({widths[i], row[i].size(), rows[0][i].size()});
     }
   }
-  const bool has_figures = std::ranges::any_of(widths.begin() + 1, widths.end(), [](size_t width) { return width > 0; });
+  const bool has_figures =
+      std::ranges::any_of(widths.begin() + 1, widths.end(), [](size_t width) { return width > 0; });
   for (const Row& row : std::span(rows).subspan(has_figures ? 0 : 1)) {
     std::cout << "  " << std::left << std::setw(static_cast<int>(widths[0])) << row[0] << std::right;
     if (row.size() == 2) std::cout << "  " << row[1];
