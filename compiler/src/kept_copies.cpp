@@ -7,7 +7,7 @@ KeptCopy::KeptCopy(const WeightCopy& like)
       copy_(empty_strided(like.copy.shape(), like.copy.strides(), like.copy.dtype(), like.copy.device())) {}
 
 void KeptCopy::refresh() const {
-  if (version_ != storage_of(weight_).version()) copy_.copy_(weight_);
+  if (version_ != storage_of(weight_).version() || storage_of(weight_).is_shared()) copy_.copy_(weight_);
 }
 
 std::vector<std::shared_ptr<KeptCopy>> KeptCopies::provide(const std::vector<WeightCopy>& wanted) {

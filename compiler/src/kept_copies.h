@@ -16,7 +16,7 @@ class KeptCopy {
   explicit KeptCopy(const WeightCopy& like);
 
   const std::shared_ptr<Storage>& storage() const { return impl_of(copy_).storage; }
-  /// Casts the weight, unless nothing has written it since `mark_fresh`.
+  /// Casts the weight, unless nothing can have written it since `mark_fresh`.
   void refresh() const;
   /// After a replay, whose update wrote both or neither.
   void mark_fresh() { version_ = storage_of(weight_).version(); }

@@ -29,6 +29,7 @@ std::shared_ptr<Storage> make_foreign_storage(Device device, void* data, size_t 
   const std::shared_ptr<Storage> owner(new Storage(device, bytes), ForeignBuffer{static_cast<std::byte*>(data)});
   auto storage = std::make_shared<Storage>(device, bytes);
   storage->borrow(owner, 0);
+  storage->mark_shared();
   std::get_deleter<ForeignBuffer>(owner)->release = std::move(release);  // last, so that a failure releases nothing
   return storage;
 }

@@ -85,6 +85,7 @@ ExportedTensor::ExportedTensor(const Tensor& tensor, std::optional<void*> stream
              "the tensor requires a gradient, which another library would not track. Export its detach()");
   tensor_ = tensor.detach();
   end_loan(impl_of(tensor_).storage);
+  storage_of(tensor_).mark_shared();
   if (tensor.device().is_cpu()) return;
 
   const Stream ours = Stream::current(tensor.device()), theirs = wrap_stream(tensor.device(), stream.value_or(nullptr));

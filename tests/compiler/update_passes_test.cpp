@@ -1,4 +1,5 @@
 // The optimizer's launch, where it also clips and writes the weights' 16-bit copies.
+#include <kiln/blob.h>
 #include <memory>
 
 #include "compiler/launches.h"
@@ -186,6 +187,11 @@ TEST_P(UpdatePasses, CopiesFollowEveryWriteBetweenReplays) {
       [](Model& model) { compile([&](const Tensor& x) { return model.train(x); })(floats({1})); },
       [](Model& model) { model.parameters()[2].detach()[1].fill_(7); },
       [](Model& model) { compile([](const Tensor& w) { w *= 2; })(model.parameters()[0].detach()); },
+      [](Model& model) {  // as another library would, through storage with a version of its own
+        const Tensor weight = model.parameters()[0].detach();
+        const detail::ExportedTensor exported(weight, std::nullopt);
+        from_blob(weight.raw_data(), weight.shape(), {.device = weight.device()}).fill_(3);
+      },
       [](Model& model) {
         model.to(DType::f64);
         model.to(DType::f32);

@@ -38,8 +38,13 @@ class Storage {
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void raise_version() { version_.fetch_add(1, std::memory_order_relaxed); }
 
+  /// Whether another library has had its address, and so may write it without raising the version.
+  bool is_shared() const { return is_shared_.load(std::memory_order_relaxed); }
+  void mark_shared() { is_shared_.store(true, std::memory_order_relaxed); }
+
  private:
   Device device_;
+  std::atomic<bool> is_shared_ = false;
   size_t bytes_;
   std::byte* data_ = nullptr;
   Block* block_ = nullptr;
