@@ -48,6 +48,8 @@ set_target_properties(kiln PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   BUILD_WITH_INSTALL_RPATH ON)
 set_property(TARGET kiln APPEND PROPERTY INSTALL_RPATH ${kiln_cuda_rpath})
+# Calls within the library go straight to its own functions, and never to a program's copy of an inline one.
+target_link_options(kiln PRIVATE LINKER:-Bsymbolic-functions)
 target_compile_features(kiln PUBLIC cxx_std_20)
 target_compile_options(kiln INTERFACE "$<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:${kiln_nvcc_flags}>")
 kiln_publish_headers(include)

@@ -1,10 +1,13 @@
 #include "backward_pass.h"
 
 #include <algorithm>
+#include <queue>
+#include <span>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "kiln/autocast.h"
+#include "kiln/detail/fail_in.h"
 #include "kiln/detail/grad_hooks.h"
 #include "kiln/detail/observer.h"
 #include "kiln/detail/tape_entry.h"
@@ -16,7 +19,9 @@
 namespace kiln::detail {
 namespace {
 
-void add_to(Tensor& total, const Tensor& gradient) { total = total.defined() ? add_op()({total, gradient}) : gradient; }
+void add_to(Tensor& total, Tensor gradient) {
+  total = total.defined() ? add_op()({total, gradient}) : std::move(gradient);
+}
 
 Tensor starting_gradient(const char* caller, const Tensor& output, const Tensor& upstream) {
   require_in(caller, output.requires_grad(), "the tensor ", output.shape(),
@@ -36,30 +41,23 @@ Tensor starting_gradient(const char* caller, const Tensor& output, const Tensor&
 class BackwardPass {
  public:
   BackwardPass(const TensorList& outputs, const TensorList* inputs) : all_leaves_(inputs == nullptr) {
-    find_entries(outputs);
+    for (const Tensor& output : outputs) roots_.push_back(Edge::to(output));
+    find_entries();
     if (inputs != nullptr) want(*inputs);
-    // An entry's inputs come before it, so one sweep finds those that lead to something wanted.
-    for (Node* node : order_) {
-      const std::vector<Edge>& edges = node->entry->edges();
-      node->runs = std::any_of(edges.begin(), edges.end(), [&](const Edge& edge) { return is_needed(edge); });
+    // An entry's inputs come before it, so one sweep from the first finds those that lead to something wanted.
+    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
+      for (size_t i = 0; i < node->edges().size() && !node->runs; ++i) node->runs = is_needed(*node, i);
       if (node->runs) claim_hooked_leaves(*node);
     }
   }
 
-  void send(const Edge& edge, const Tensor& gradient) {
-    if (edge.entry != nullptr) {
-      TensorList& grads = nodes_.at(edge.entry.get()).grads;
-      grads.resize(edge.entry->output_count());
-      add_to(grads[edge.output], gradient);
-    } else if (is_needed(edge)) {
-      add_to(found_[slot_of_leaf(edge.leaf)].value, gradient);
-    }
-  }
+  void start(size_t output, Tensor gradient) { send(roots_[output], targets_[output], std::move(gradient)); }
 
   void run(bool retain) {
-    for (auto next = order_.rbegin(); next != order_.rend(); ++next) {
-      run_node(**next, retain);
-      for (const Tensor& leaf : (*next)->completes) run_leaf_hooks(leaf);
+    for (const Node& node : nodes_) {
+      run_node(node, retain);
+      if (!node.completes_leaves) continue;
+      for (const Tensor& leaf : completed_by_.at(&node)) run_leaf_hooks(leaf);
     }
     // What is left: an output that is a leaf itself, and a leaf that got its first hook during the pass.
     for (const Gradient& gradient : found_) {
@@ -78,18 +76,62 @@ class BackwardPass {
 
  private:
   struct Node {
-    std::shared_ptr<TapeEntry> entry;
-    TensorList grads;      // of its outputs; empty until one arrives
-    bool wanted = false;   // the caller asked for one of them
-    bool runs = false;     // its rule leads to something wanted
-    TensorList completes;  // the leaves with hooks to which no later rule of the pass sends a gradient
+    const std::shared_ptr<TapeEntry>* entry;  // in an edge that leads to it, which `roots_` keeps alive
+    size_t first_target, first_grad;          // where those of its inputs and of its outputs begin
+    bool wanted = false;                      // the caller asked for the gradient of one of its outputs
+    bool runs = false;                        // its rule leads to something wanted
+    bool completes_leaves = false;
+
+    const RecycledVector<Edge>& edges() const { return (*entry)->edges(); }
   };
+
+  /// Takes the entries in falling order of their numbers. All the edges to one entry then come together.
+  void find_entries() {
+    struct Arrival {
+      uint64_t number;
+      const Edge* edge;
+      size_t target;
+
+      bool operator<(const Arrival& other) const { return number < other.number; }
+    };
+    std::priority_queue<Arrival> arrivals;
+    const auto follow = [&](std::span<const Edge> edges) {
+      for (const Edge& edge : edges) {
+        if (edge.entry != nullptr) arrivals.push({edge.entry->number(), &edge, targets_.size()});
+        targets_.push_back(0);
+      }
+    };
+    follow(roots_);
+    size_t grad_count = 0;
+    while (!arrivals.empty()) {
+      const std::shared_ptr<TapeEntry>& entry = arrivals.top().edge->entry;
+      const size_t target = arrivals.top().target;
+      arrivals.pop();
+      if (nodes_.empty() || *nodes_.back().entry != entry) {
+        nodes_.push_back({&entry, targets_.size(), grad_count});
+        grad_count += entry->output_count();
+        follow(entry->edges());
+      }
+      targets_[target] = nodes_.size() - 1;
+    }
+    grads_.resize(grad_count);
+  }
+
+  void send(const Edge& edge, size_t target, Tensor gradient) {
+    if (edge.entry != nullptr) {
+      add_to(grads_[nodes_[target].first_grad + edge.output], std::move(gradient));
+    } else if (is_needed(edge.leaf)) {
+      add_to(found_[slot_of_leaf(edge.leaf)].value, std::move(gradient));
+    }
+  }
 
   /// Called from the first entry to the last, so each leaf goes to the one whose rule runs last.
   void claim_hooked_leaves(Node& node) {
-    for (const Edge& edge : node.entry->edges()) {
+    for (const Edge& edge : node.edges()) {
       if (!edge.leaf.defined() || impl_of(edge.leaf).hooks == nullptr) continue;
-      if (claimed_.insert(&impl_of(edge.leaf)).second) node.completes.push_back(edge.leaf);
+      if (!claimed_.insert(&impl_of(edge.leaf)).second) continue;
+      completed_by_[&node].push_back(edge.leaf);
+      node.completes_leaves = true;
     }
   }
 
@@ -100,57 +142,52 @@ class BackwardPass {
     gradient = run_hooks(hooks_of(impl_of(leaf)), gradient);
   }
 
-  void run_node(Node& node, bool retain) {
-    TensorList grads = std::move(node.grads);
-    if (grads.empty() || !(node.wanted || node.runs)) return;
-    for (size_t i = 0; i < grads.size(); ++i) grads[i] = run_hooks(node.entry->hooks(i), std::move(grads[i]));
-    if (node.wanted) wanted_grads_[node.entry.get()] = grads;
+  void run_node(const Node& node, bool retain) {
+    TapeEntry& entry = **node.entry;
+    const std::span grads(&grads_[node.first_grad], entry.output_count());
+    arrived_.assign(std::make_move_iterator(grads.begin()), std::make_move_iterator(grads.end()));
+    if (!(node.wanted || node.runs) || std::ranges::none_of(arrived_, &Tensor::defined)) return;
+    for (size_t i = 0; i < arrived_.size(); ++i) {
+      if (const GradHooks* hooks = entry.hooks(i)) arrived_[i] = run_hooks(hooks, std::move(arrived_[i]));
+    }
+    if (node.wanted) wanted_grads_[&entry] = arrived_;
     if (!node.runs) return;
-    const std::vector<Edge>& edges = node.entry->edges();
-    std::vector<bool> needed(edges.size());
-    for (size_t i = 0; i < edges.size(); ++i) needed[i] = is_needed(edges[i]);
-    require_in(node.entry->op().name(), current_tracer() == nullptr || node.entry->was_traced(),
-               "ran before the compiled step, whose backward pass cannot reach it. Compute it inside the step, or "
-               "detach its result");
-    const TensorList results = TapeEntry::apply(node.entry, grads, needed);
-    if (!retain) node.entry->release();
-    for (size_t i = 0; i < edges.size(); ++i) {
-      if (results[i].defined()) send(edges[i], results[i]);
+    needed_.resize(node.edges().size());
+    for (size_t i = 0; i < needed_.size(); ++i) needed_[i] = is_needed(node, i);
+    if (is_traced_ && !entry.was_traced()) {
+      fail_in(entry.op().name(),
+              "ran before the compiled step, whose backward pass cannot reach it. Compute it inside the step, or "
+              "detach its result");
     }
-  }
-
-  void find_entries(const TensorList& outputs) {
-    const auto visit = [&](const std::shared_ptr<TapeEntry>& entry) {
-      if (entry == nullptr) return;
-      const auto [place, is_new] = nodes_.try_emplace(entry.get());
-      if (!is_new) return;
-      place->second.entry = entry;
-      order_.push_back(&place->second);
-    };
-    for (const Tensor& output : outputs) visit(impl_of(output).entry);
-    for (size_t i = 0; i < order_.size(); ++i) {  // NOLINT(modernize-loop-convert): the list grows
-      for (const Edge& edge : order_[i]->entry->edges()) visit(edge.entry);
+    TensorList results = TapeEntry::apply(*node.entry, arrived_, needed_);
+    if (!retain) entry.release();
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (results[i].defined()) send(node.edges()[i], targets_[node.first_target + i], std::move(results[i]));
     }
-    std::sort(order_.begin(), order_.end(),
-              [](const Node* a, const Node* b) { return a->entry->number() < b->entry->number(); });
   }
 
   void want(const TensorList& inputs) {
     for (const Tensor& input : inputs) {
       if (input.is_leaf()) {
         slot_of_leaf(input);
-      } else if (const auto node = nodes_.find(impl_of(input).entry.get()); node != nodes_.end()) {
-        node->second.wanted = true;
+        continue;
       }
+      const std::shared_ptr<TapeEntry>& entry = impl_of(input).entry;
+      const auto is_later = [&](const Node& node) { return (*node.entry)->number() > entry->number(); };
+      const auto node = std::ranges::partition_point(nodes_, is_later);
+      if (node != nodes_.end() && *node->entry == entry) node->wanted = true;
     }
   }
 
-  bool is_needed(const Edge& edge) const {
-    if (edge.entry != nullptr) {
-      const Node& node = nodes_.at(edge.entry.get());
-      return node.wanted || node.runs;
-    }
-    return edge.leaf.defined() && (all_leaves_ ? edge.leaf.requires_grad() : slots_.contains(&impl_of(edge.leaf)));
+  bool is_needed(const Tensor& leaf) const {
+    return leaf.defined() && (all_leaves_ ? leaf.requires_grad() : slots_.contains(&impl_of(leaf)));
+  }
+
+  bool is_needed(const Node& node, size_t input) const {
+    const Edge& edge = node.edges()[input];
+    if (edge.entry == nullptr) return is_needed(edge.leaf);
+    const Node& target = nodes_[targets_[node.first_target + input]];
+    return target.wanted || target.runs;
   }
 
   size_t slot_of_leaf(const Tensor& leaf) {
@@ -160,11 +197,18 @@ class BackwardPass {
   }
 
   bool all_leaves_;
-  std::unordered_map<const TapeEntry*, Node> nodes_;
-  std::vector<Node*> order_;  // by number
+  bool is_traced_ = current_tracer() != nullptr;
+  std::vector<Edge> roots_;
+  std::vector<Node> nodes_;      // from the last entry to the first
+  std::vector<size_t> targets_;  // for each root, then each node's inputs: the node that its edge leads to, if any
+  TensorList grads_;             // for each node's outputs
+  TensorList arrived_;           // those of the node that is running
+  std::vector<bool> needed_;     // and which of its inputs' are needed
   std::unordered_map<const TensorImpl*, size_t> slots_;
   std::vector<Gradient> found_;
-  std::unordered_set<const TensorImpl*> claimed_;  // the leaves in some node's `completes`
+  // The leaves with hooks, by the node after which no rule sends them a gradient, and all together.
+  std::unordered_map<const Node*, TensorList> completed_by_;
+  std::unordered_set<const TensorImpl*> claimed_;
   std::unordered_map<const TapeEntry*, TensorList> wanted_grads_;
 };
 
@@ -183,8 +227,7 @@ std::vector<Gradient> run_backward(const char* caller, const TensorList& outputs
   BackwardPass pass(outputs, inputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (Tracer* tracer = current_tracer()) tracer->observe(outputs[i]);  // for its hooks: no op may have used it
-    pass.send(Edge::to(outputs[i]),
-              starting_gradient(caller, outputs[i], i < upstream.size() ? upstream[i] : Tensor()));
+    pass.start(i, starting_gradient(caller, outputs[i], i < upstream.size() ? upstream[i] : Tensor()));
   }
   pass.run(options.retain_graph || options.create_graph);
   if (inputs == nullptr) return pass.take_leaves();

@@ -1,6 +1,7 @@
 // Runs a backward rule, and refuses the mistakes that would otherwise give a wrong gradient without a word.
 #include <unordered_set>
 
+#include "kiln/detail/fail_in.h"
 #include "kiln/detail/tape_entry.h"
 #include "kiln/grad_mode.h"
 #include "user_code.h"
@@ -29,7 +30,7 @@ bool uses_output(const TensorList& results, const TensorList& upstream, const Ta
 
 TensorList TapeEntry::run_rule(const Backward& backward) const {
   const std::string& name = op_->name();
-  require_in(name, rules().backward != nullptr, "has no backward rule, so it cannot be differentiated");
+  if (rules().backward == nullptr) fail_in(name, "has no backward rule, so it cannot be differentiated");
   TensorList results = run_user_code(name, "backward rule", [&] { return rules().backward(backward); });
   for (size_t i = results.size(); i < edges_.size(); ++i) {
     require_in(name, !backward.needs(i), "its backward rule gave ", results.size(), " gradients, but input ", i,

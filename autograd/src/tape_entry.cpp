@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "kiln/detail/dispatch.h"
+#include "kiln/detail/fail_in.h"
 #include "kiln/detail/observer.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/detail/trace.h"
@@ -46,7 +47,7 @@ void TapeEntry::record_as(const Call& call, std::shared_ptr<const OpRecord> own_
     require(!call.has_input(constant) || !call.input(constant).requires_grad(), "input ", constant,
             " has no gradient, but requires one: detach it");
   }
-  const auto entry = std::make_shared<TapeEntry>(call, std::move(own_rules));
+  const auto entry = std::allocate_shared<TapeEntry>(Recycling<TapeEntry>(), call, std::move(own_rules));
   for (size_t i = 0; i < outputs.size(); ++i) attach(outputs[i], entry, i);
 }
 
@@ -70,16 +71,20 @@ TapeEntry::TapeEntry(const Call& call, std::shared_ptr<const OpRecord> own_rules
     const int wanted_by = keep.for_gradient_of;
     if (wanted_by != Keep::any_input && !(call.has_input(wanted_by) && call.input(wanted_by).requires_grad())) continue;
     if (keep.is_output ? index >= call.outputs().size() : !call.has_input(index)) continue;
-    const Tensor tensor = keep.is_output ? call.output(index).detach() : call.input(index);
-    kept_.push_back({keep.is_output, index, tensor, &storage_of(tensor), storage_of(tensor).version()});
+    Tensor tensor = keep.is_output ? call.output(index).detach() : call.input(index);
+    const Storage& storage = storage_of(tensor);
+    kept_.push_back({keep.is_output, index, std::move(tensor), &storage, storage.version()});
   }
 }
 
 // Destroying a long chain by recursion would overflow the stack. So the outermost destructor keeps a list, and
 // those that it sets off only add their inputs' entries to it.
 TapeEntry::~TapeEntry() {
-  thread_local std::vector<std::shared_ptr<TapeEntry>>* waiting = nullptr;
-  std::vector<std::shared_ptr<TapeEntry>> own_list;
+  // With no entry behind it there is no chain, since a kept input's entry is also an edge's.
+  const auto has_entry = [](const Edge& edge) { return edge.entry != nullptr; };
+  if (own_rules_ == nullptr && std::ranges::none_of(edges_, has_entry)) return;
+  thread_local RecycledVector<std::shared_ptr<TapeEntry>>* waiting = nullptr;
+  RecycledVector<std::shared_ptr<TapeEntry>> own_list;
   const bool outermost = waiting == nullptr;
   if (outermost) waiting = &own_list;
   for (Edge& edge : edges_) {
@@ -115,26 +120,26 @@ TensorList TapeEntry::apply(const std::shared_ptr<TapeEntry>& entry, const Tenso
   TensorList results = entry->run_rule(Backward(entry, grads, needed));
   const size_t inputs = entry->edges_.size();
   for (size_t i = inputs; i < results.size(); ++i) {
-    require_in(op.name(), !results[i].defined(), "its backward rule gave a gradient for input ", i,
-               ", but the call had ", inputs, " inputs");
+    if (results[i].defined())
+      fail_in(op.name(), "its backward rule gave a gradient for input ", i, ", but the call had ", inputs, " inputs");
   }
   results.resize(inputs);
   for (size_t i = 0; i < inputs; ++i) {
-    if (!needed[i]) results[i] = {};
-    if (!results[i].defined()) continue;
+    Tensor& result = results[i];
+    if (!needed[i]) result = {};
+    if (!result.defined()) continue;
     const Info& input = entry->infos_[i];
-    require_in(
-        op.name(),
-        results[i].shape() == input.shape && results[i].device() == input.device && is_floating(results[i].dtype()),
-        "its backward rule gave ", results[i].dtype(), ' ', results[i].shape(), " on ", results[i].device(),
-        " for input ", i, ", which is ", input.dtype, ' ', input.shape, " on ", input.device);
-    results[i] = results[i].to(input.dtype);
+    if (result.shape() != input.shape || result.device() != input.device || !is_floating(result.dtype())) {
+      fail_in(op.name(), "its backward rule gave ", result.dtype(), ' ', result.shape(), " on ", result.device(),
+              " for input ", i, ", which is ", input.dtype, ' ', input.shape, " on ", input.device);
+    }
+    if (result.dtype() != input.dtype) result = result.to(input.dtype);
   }
   return results;
 }
 
 const TapeEntry::Info& TapeEntry::input_info(size_t i) const {
-  require_in(op_->name(), has_input(i), "its backward rule asks about input ", i, ", which was not given");
+  if (!has_input(i)) fail_in(op_->name(), "its backward rule asks about input ", i, ", which was not given");
   return infos_[i];
 }
 
@@ -146,14 +151,16 @@ const TapeEntry::Info& TapeEntry::output_info(size_t i) const {
 
 const Tensor& TapeEntry::kept(bool is_output, size_t index) const {
   const char* const kind = is_output ? "output " : "input ";
-  require_in(op_->name(), !released_,
-             "an earlier backward pass freed the tensors that its gradient needs. Give that pass retain_graph");
+  if (released_)
+    fail_in(op_->name(),
+            "an earlier backward pass freed the tensors that its gradient needs. Give that pass retain_graph");
   const auto found = std::find_if(kept_.begin(), kept_.end(),
                                   [&](const Kept& k) { return k.is_output == is_output && k.index == index; });
-  require_in(op_->name(), found != kept_.end(), "its backward rule reads ", kind, index,
-             ", which the record's `keeps` did not keep");
-  require_in(op_->name(), found->is_intact(), "its gradient needs ", kind, index, ' ', found->tensor.shape(),
-             ", which was written in place or moved after the forward call");
+  if (found == kept_.end())
+    fail_in(op_->name(), "its backward rule reads ", kind, index, ", which the record's `keeps` did not keep");
+  if (!found->is_intact())
+    fail_in(op_->name(), "its gradient needs ", kind, index, ' ', found->tensor.shape(),
+            ", which was written in place or moved after the forward call");
   return found->tensor;
 }
 

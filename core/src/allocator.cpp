@@ -5,6 +5,7 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "block_pool.h"
 #include "kiln/detail/readable_bytes.h"
@@ -41,6 +42,9 @@ struct CachingAllocator::State {
   std::list<BlockPool> pools;
   std::map<void*, std::deque<Pending>> pending;  // by stream, so that each queue completes in order
   size_t pending_count = 0;
+  // Freed blocks of the smallest size on the default stream, chained through `next_scalar`. Scalars come and go so
+  // often that these are not merged until a block of another size is needed.
+  Block* scalars = nullptr;
 
   BlockPool& pool_for(void* stream, size_t size) {
     const bool small = size <= largest_small_block;
@@ -91,7 +95,26 @@ struct CachingAllocator::State {
     return nullptr;
   }
 
+  bool is_scalar(size_t size, void* stream) const { return size == alignment && stream == nullptr && caching; }
+
+  void merge_scalars() {
+    while (Block* block = scalars) {
+      scalars = block->next_scalar;
+      block->pool->give_back(block);
+    }
+  }
+
+  [[gnu::noinline]] Block* cut_block(size_t bytes, size_t size, void* stream) {
+    if (bytes > largest_request) fail_request(bytes);
+    if (pending_count != 0) collect_pending(false);
+    merge_scalars();
+    Block* found = find_or_reserve(stream, size);
+    if (found == nullptr) fail_request(bytes);
+    return found->pool->take(found, size);
+  }
+
   void release_free_segments() {
+    merge_scalars();
     for (BlockPool& pool : pools) {
       pool.release_free_segments([&](void* data, size_t size) {
         raw->free(data, size);
@@ -101,12 +124,12 @@ struct CachingAllocator::State {
     }
   }
 
-  void recycle(Block* block) {
+  [[gnu::noinline]] void recycle(Block* block) {
     block->pool->give_back(block);
     if (!caching) release_free_segments();
   }
 
-  void defer(Block* block) {
+  [[gnu::noinline]] void defer(Block* block) {
     block->awaited_events = block->other_streams.size();
     for (void* stream : block->other_streams) {
       pending[stream].push_back({raw->record_event(stream), block});
@@ -153,12 +176,10 @@ CachingAllocator::~CachingAllocator() { empty_cache(); }
 Block* CachingAllocator::allocate(size_t bytes, void* stream) {
   State& state = *state_;
   const std::lock_guard lock(state.mutex);
-  if (bytes > largest_request) state.fail_request(bytes);
-  if (state.pending_count != 0) state.collect_pending(false);
   const size_t size = round_up(bytes, state.alignment);
-  Block* found = state.find_or_reserve(stream, size);
-  if (found == nullptr) state.fail_request(bytes);
-  Block* block = found->pool->take(found, size);
+  Block* block = state.is_scalar(size, stream) && state.scalars != nullptr
+                     ? std::exchange(state.scalars, state.scalars->next_scalar)
+                     : state.cut_block(bytes, size, stream);
   state.stats.allocated_bytes += size;
   state.stats.peak_allocated_bytes = std::max(state.stats.peak_allocated_bytes, state.stats.allocated_bytes);
   return block;
@@ -167,7 +188,11 @@ Block* CachingAllocator::allocate(size_t bytes, void* stream) {
 void CachingAllocator::free(Block* block) noexcept {
   const std::lock_guard lock(state_->mutex);
   state_->stats.allocated_bytes -= block->size;
-  if (block->other_streams.empty()) return state_->recycle(block);
+  if (block->other_streams.empty()) {
+    if (!state_->is_scalar(block->size, block->pool->stream)) return state_->recycle(block);
+    block->next_scalar = std::exchange(state_->scalars, block);
+    return;
+  }
   try {
     state_->defer(block);
   } catch (const std::exception&) {

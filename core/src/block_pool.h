@@ -30,6 +30,7 @@ struct Block {
   BlockSet::iterator place;
   std::vector<void*> other_streams;
   size_t awaited_events = 0;
+  Block* next_scalar = nullptr;
 
   bool is_free() const { return node.empty(); }
   bool is_whole_segment() const { return before == nullptr && after == nullptr; }

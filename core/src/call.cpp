@@ -2,7 +2,6 @@
 
 #include <cxxabi.h>
 
-#include <algorithm>
 #include <cstdlib>
 #include <memory>
 
@@ -33,14 +32,18 @@ void Attrs::fail_type(const std::type_info& asked) const {
 }
 
 Call::Call(const Op& op, TensorList inputs, const Attrs& attrs) : op_(&op), inputs_(std::move(inputs)), attrs_(attrs) {
-  const auto first = std::find_if(inputs_.begin(), inputs_.end(), [](const Tensor& input) { return input.defined(); });
-  require(first != inputs_.end(), "needs a tensor, but got none that is defined");
-  device_ = first->device();
+  const Tensor* first = nullptr;
   for (const Tensor& input : inputs_) {
-    if (!input.defined() || input.device() == device_) continue;
-    fail("its tensors must be on one device, but ", first->shape(), " is on ", device_, " and ", input.shape(),
-         " is on ", input.device());
+    if (!input.defined()) continue;
+    if (first == nullptr) {
+      first = &input;
+      device_ = input.device();
+    } else if (input.device() != device_) {
+      fail("its tensors must be on one device, but ", first->shape(), " is on ", device_, " and ", input.shape(),
+           " is on ", input.device());
+    }
   }
+  require(first != nullptr, "needs a tensor, but got none that is defined");
 }
 
 const Tensor& Call::input(size_t i) const {

@@ -5,20 +5,24 @@
 #include <utility>
 
 #include "error_context.h"
+#include "kiln/detail/fail_in.h"
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/observer.h"
-#include "kiln/detail/pointer_guard.h"
 #include "kiln/detail/registry.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/detail/trace.h"
 #include "kiln/grad_mode.h"
 #include "kiln/kernel/require.h"
+#include "spares.h"
+#include "thread_state.h"
 
 namespace kiln {
 namespace {
 
 using detail::CallAccess;
+using detail::fail_in;
 using detail::impl_of;
+using detail::ThreadState;
 
 void (*tape_hook)(const Call&) = nullptr;
 
@@ -33,11 +37,24 @@ decltype(auto) in_op(const Op& op, const Body& body) {
 
 bool is_tracked(const Tensor& tensor) { return tensor.defined() && tensor.requires_grad(); }
 
-bool is_recorded(const Call& call) {
-  return std::any_of(call.inputs().begin(), call.inputs().end(), is_tracked) && is_grad_enabled();
+bool is_recorded(const ThreadState& thread, const Call& call) {
+  return thread.grad_enabled && std::ranges::any_of(call.inputs(), is_tracked);
 }
 
-void check_writable(const Tensor& target) {
+/// Kernels may take raw pointers, even under a backward rule's PointerGuard.
+class Unguarded {
+ public:
+  explicit Unguarded(ThreadState& thread) : guards_(thread.guards_pointers), was_on_(std::exchange(guards_, false)) {}
+  ~Unguarded() { guards_ = was_on_; }
+  Unguarded(const Unguarded&) = delete;
+  Unguarded& operator=(const Unguarded&) = delete;
+
+ private:
+  bool& guards_;
+  bool was_on_;
+};
+
+[[gnu::noinline]] void check_writable(const Tensor& target) {
   require(!is_grad_enabled() || !target.requires_grad(),
           "cannot write in place into a tensor that requires a gradient. Make a new tensor, or write inside NoGrad");
   for (int dim = 0; dim < target.rank(); ++dim) {
@@ -46,8 +63,8 @@ void check_writable(const Tensor& target) {
   }
 }
 
-void check_gradient_is_not_lost(const Call& call) {
-  require(!is_recorded(call),
+[[gnu::noinline]] void check_gradient_is_not_lost(const Call& call) {
+  require(!is_recorded(detail::this_thread(), call),
           "writing in place would lose the gradient of an input that requires one. Make a new tensor, detach the "
           "input, or write inside NoGrad");
 }
@@ -71,10 +88,11 @@ bool is_overwritten_early(const Tensor& input, const Tensor& out) {
 }
 
 bool has_work(const Call& call) {
+  if (std::ranges::any_of(call.outputs(), [](const Tensor& out) { return out.numel() > 0; })) return true;
   for (size_t i = 0; i < call.inputs().size(); ++i) {
     if (call.writes(i) && call.input(i).numel() > 0) return true;
   }
-  return std::any_of(call.outputs().begin(), call.outputs().end(), [](const Tensor& out) { return out.numel() > 0; });
+  return false;
 }
 
 template <class Visit>
@@ -86,25 +104,33 @@ void for_each_operand(const Call& call, const Visit& visit) {
   }
 }
 
-/// Gives the kernel its scratch memory, and launches it or hands it to the tracer.
-void submit(Call& call) {
-  const Kernel& kernel = CallAccess::kernel(call);
-  const size_t scratch = kernel.scratch == nullptr ? 0 : in_op(call.op(), [&] { return kernel.scratch(call); });
-  if (scratch > 0) CallAccess::scratch(call) = empty({static_cast<int64_t>(scratch)}, {DType::u8, call.device()});
-  if (detail::Tracer* tracer = detail::current_tracer()) return tracer->add(call);
+[[gnu::noinline]] void add_scratch(Call& call) {
+  const size_t bytes = in_op(call.op(), [&] { return CallAccess::kernel(call).scratch(call); });
+  if (bytes > 0) CallAccess::scratch(call) = empty({static_cast<int64_t>(bytes)}, {DType::u8, call.device()});
+}
 
+[[gnu::noinline]] void launch_on_stream(const ThreadState& thread, Call& call) {
   const Stream stream = Stream::current(call.device());
   if (call.device().is_cuda()) {
     for_each_operand(call, [&](const Tensor& tensor) {
       if (tensor.device() == call.device()) detail::storage_of(tensor).record_use(stream);
     });
   }
-  if (!detail::is_observed()) return CallAccess::launch(call, stream);
+  if (!thread.is_observed()) return CallAccess::launch(call, stream);
   detail::observe({call, detail::Origin::current(), stream}, [&] { CallAccess::launch(call, stream); });
 }
 
+/// Gives the kernel its scratch memory, and launches it or hands it to the tracer.
+void submit(const ThreadState& thread, Call& call) {
+  const Kernel& kernel = CallAccess::kernel(call);
+  if (kernel.scratch != nullptr) add_scratch(call);
+  if (thread.tracer != nullptr) return thread.tracer->add(call);
+  if (call.device().is_cuda() || thread.is_observed()) return launch_on_stream(thread, call);
+  in_op(call.op(), [&] { kernel.run(call); });  // a new call has the CPU's stream
+}
+
 /// For a kernel that does not follow strides: runs it on contiguous stand-ins, and copies back what it wrote.
-void submit_staged(const Call& call) {
+[[gnu::noinline]] void submit_staged(const ThreadState& thread, const Call& call) {
   const NoGrad no_grad;
   Call staged = call;
   for (Tensor& input : CallAccess::inputs(staged)) {
@@ -113,7 +139,7 @@ void submit_staged(const Call& call) {
   for (Tensor& output : CallAccess::outputs(staged)) {
     if (!output.is_contiguous()) output = empty(output.shape(), output.options());
   }
-  submit(staged);
+  submit(thread, staged);
   for (size_t i = 0; i < call.inputs().size(); ++i) {
     if (call.writes(i) && !staged.input(i).is_same(call.input(i))) call.input(i).copy_(staged.input(i));
   }
@@ -123,11 +149,11 @@ void submit_staged(const Call& call) {
 }
 
 /// Runs a call whose outputs have memory. With `reuses_output`, the one output is an older tensor.
-void execute(Call& call, bool reuses_output = false) {
+void execute(ThreadState& thread, Call& call, bool reuses_output = false) {
   if (!has_work(call)) return;
-  const detail::PointerGuard unguarded(false);
+  const Unguarded unguarded(thread);
   if (call.device().is_cuda()) detail::gpu::activate(call.device());
-  const Kernel& kernel = in_op(call.op(), [&]() -> const Kernel& { return detail::choose_kernel(call); });
+  const Kernel& kernel = in_op(call.op(), [&]() -> const Kernel& { return detail::choose_kernel(thread, call); });
   CallAccess::set_kernel(call, kernel);
   // Before the launch, since a kernel or an observer may throw after something was written.
   for (size_t i = 0; CallAccess::writes_inputs(call) && i < call.inputs().size(); ++i) {
@@ -138,10 +164,28 @@ void execute(Call& call, bool reuses_output = false) {
   if (!kernel.strided)
     for_each_operand(call, [&](const Tensor& tensor) { contiguous = contiguous && tensor.is_contiguous(); });
   if (contiguous) {
-    submit(call);
+    submit(thread, call);
   } else {
-    submit_staged(call);
+    submit_staged(thread, call);
   }
+}
+
+void recycle(const ThreadState& thread, TensorList& list) {
+  list.clear();
+  if (thread.spares != nullptr) thread.spares->keep_list(list);
+}
+
+/// Does an inferred call, and lets go of its inputs.
+void complete(ThreadState& thread, Call& call) {
+  if (!CallAccess::is_view(call)) {
+    for (const Tensor& output : call.outputs()) {
+      const std::shared_ptr<detail::Storage>& storage = impl_of(output).storage;
+      thread.tracer != nullptr ? thread.tracer->adopt(storage) : storage->allocate();
+    }
+    execute(thread, call);
+  }
+  if (is_recorded(thread, call)) in_op(call.op(), [&] { tape_hook(call); });
+  recycle(thread, CallAccess::inputs(call));
 }
 
 }  // namespace
@@ -149,12 +193,17 @@ void execute(Call& call, bool reuses_output = false) {
 void detail::set_tape_hook(void (*record)(const Call&)) { tape_hook = record; }
 
 Call CallAccess::infer(const Op& op, TensorList inputs, const Attrs& attrs) {
+  return infer(this_thread(), op, std::move(inputs), attrs);
+}
+
+Call CallAccess::infer(const ThreadState& thread, const Op& op, TensorList&& inputs, const Attrs& attrs) {
   check_no_kernel_is_stray();
   return in_op(op, [&] {
     Call call(op, std::move(inputs), attrs);
-    if (Tracer* tracer = current_tracer()) for_each_operand(call, [&](const Tensor& input) { tracer->observe(input); });
+    if (Tracer* tracer = thread.tracer) for_each_operand(call, [&](const Tensor& input) { tracer->observe(input); });
+    if (thread.spares != nullptr) call.outputs_ = thread.spares->take_list();
     op.record().infer(call);
-    for (size_t i = 0; i < call.written_.size(); ++i) {
+    for (size_t i = 0; writes_inputs(call) && i < call.written_.size(); ++i) {
       if (call.written_[i]) check_writable(call.inputs_[i]);
     }
     if (call.outputs_.empty()) check_gradient_is_not_lost(call);
@@ -163,30 +212,33 @@ Call CallAccess::infer(const Op& op, TensorList inputs, const Attrs& attrs) {
 }
 
 void CallAccess::launch(Call& call, const Stream& stream, unsigned* tickets) {
-  const PointerGuard unguarded(false);
+  const Unguarded unguarded(this_thread());
   call.stream_ = stream;
   call.tickets_ = tickets;
   in_op(call.op(), [&] { call.kernel_->run(call); });
 }
 
 TensorList Op::call(TensorList inputs, const Attrs& attrs) const {
-  Call call = CallAccess::infer(*this, std::move(inputs), attrs);
-  if (!CallAccess::is_view(call)) {
-    for (const Tensor& output : call.outputs()) detail::provide_memory(impl_of(output).storage);
-    execute(call);
-  }
-  if (is_recorded(call)) in_op(*this, [&] { tape_hook(call); });
+  ThreadState& thread = detail::this_thread();
+  Call call = CallAccess::infer(thread, *this, std::move(inputs), attrs);
+  complete(thread, call);
   return std::move(CallAccess::outputs(call));
 }
 
-Tensor Op::operator()(TensorList inputs, const Attrs& attrs) const {
-  TensorList outputs = call(std::move(inputs), attrs);
-  require_in(name(), outputs.size() == 1, "has ", outputs.size(), " outputs, not one: use Op::call");
-  return std::move(outputs[0]);
+[[gnu::flatten]] Tensor Op::operator()(TensorList inputs, const Attrs& attrs) const {
+  ThreadState& thread = detail::this_thread();
+  Call call = CallAccess::infer(thread, *this, std::move(inputs), attrs);
+  complete(thread, call);
+  TensorList& outputs = CallAccess::outputs(call);
+  if (outputs.size() != 1) fail_in(name(), "has ", outputs.size(), " outputs, not one: use Op::call");
+  Tensor output = std::move(outputs[0]);
+  recycle(thread, outputs);
+  return output;
 }
 
 void Op::into(const Tensor& out, TensorList inputs, const Attrs& attrs) const {
-  Call call = CallAccess::infer(*this, std::move(inputs), attrs);
+  ThreadState& thread = detail::this_thread();
+  Call call = CallAccess::infer(thread, *this, std::move(inputs), attrs);
   in_op(*this, [&] {
     require(call.outputs().size() == 1 && !CallAccess::is_view(call),
             "only an op that computes one output can write into a tensor");
@@ -199,16 +251,18 @@ void Op::into(const Tensor& out, TensorList inputs, const Attrs& attrs) const {
   });
   if (!record_.elementwise) {  // other kernels may count on the strides and alignment that they inferred
     detail::provide_memory(impl_of(call.output()).storage);
-    execute(call);
+    execute(thread, call);
     out.copy_(call.output());
     return;
   }
-  if (detail::Tracer* tracer = detail::current_tracer()) tracer->observe(out);
+  if (thread.tracer != nullptr) thread.tracer->observe(out);
   for (Tensor& input : CallAccess::inputs(call)) {
     if (input.defined() && is_overwritten_early(input, out)) input = input.clone();
   }
   CallAccess::outputs(call)[0] = out;
-  execute(call, true);
+  execute(thread, call, true);
+  recycle(thread, CallAccess::inputs(call));
+  recycle(thread, CallAccess::outputs(call));
 }
 
 Cost Op::cost(TensorList inputs, const Attrs& attrs) const {

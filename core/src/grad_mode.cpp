@@ -2,17 +2,14 @@
 
 #include <utility>
 
+#include "thread_state.h"
+
 namespace kiln {
-namespace {
 
-thread_local bool grad_enabled = true;
+bool is_grad_enabled() { return detail::this_thread().grad_enabled; }
 
-}  // namespace
+GradMode::GradMode(bool enabled) : previous_(std::exchange(detail::this_thread().grad_enabled, enabled)) {}
 
-bool is_grad_enabled() { return grad_enabled; }
-
-GradMode::GradMode(bool enabled) : previous_(std::exchange(grad_enabled, enabled)) {}
-
-GradMode::~GradMode() { grad_enabled = previous_; }
+GradMode::~GradMode() { detail::this_thread().grad_enabled = previous_; }
 
 }  // namespace kiln

@@ -5,12 +5,10 @@
 #include "kiln/detail/dispatch.h"
 #include "kiln/detail/observer.h"
 #include "kiln/kernel/require.h"
-#include "thread_stack.h"
+#include "thread_state.h"
 
 namespace kiln {
 namespace {
-
-thread_local detail::ThreadStack<detail::ForcedKernels::value_type> forced;
 
 class Logger final : public detail::LaunchObserver {
  public:
@@ -27,9 +25,10 @@ class Logger final : public detail::LaunchObserver {
 
 bool accepts(const Kernel& kernel, const Call& call) { return kernel.accepts == nullptr || kernel.accepts(call); }
 
-const Kernel* forced_kernel(const Call& call) {
-  if (forced.get() == nullptr || detail::is_observing()) return nullptr;
-  for (auto entry = forced.get()->rbegin(); entry != forced.get()->rend(); ++entry) {
+const Kernel* forced_kernel(const detail::ThreadState& thread, const Call& call) {
+  const detail::ForcedKernels* const forced = thread.forced.get();
+  if (forced == nullptr || thread.is_observing) return nullptr;
+  for (auto entry = forced->rbegin(); entry != forced->rend(); ++entry) {
     if (entry->first != &call.op()) continue;
     for (const Kernel& kernel : call.op().kernels()) {
       if (kernel.name == entry->second && kernel.device == call.device().type()) return &kernel;
@@ -48,8 +47,10 @@ std::string detail::describe_inputs(const Call& call) {
   return text;
 }
 
-const Kernel& detail::choose_kernel(const Call& call) {
-  if (const Kernel* kernel = forced_kernel(call)) {
+const Kernel& detail::choose_kernel(const Call& call) { return choose_kernel(this_thread(), call); }
+
+const Kernel& detail::choose_kernel(const ThreadState& thread, const Call& call) {
+  if (const Kernel* kernel = forced_kernel(thread, call)) {
     if (!accepts(*kernel, call))
       fail("the forced kernel \"", kernel->name, "\" does not accept ", describe_inputs(call), " on ", call.device());
     return *kernel;
@@ -69,7 +70,8 @@ const Kernel& detail::choose_kernel(const Call& call) {
 
 const detail::ForcedKernels& detail::forced_kernels() {
   static const auto* const none = new ForcedKernels;
-  return forced.get() != nullptr ? *forced.get() : *none;
+  const ForcedKernels* const forced = this_thread().forced.get();
+  return forced != nullptr ? *forced : *none;
 }
 
 ForceKernel::ForceKernel(std::string_view op, std::string_view kernel) {
@@ -77,7 +79,7 @@ ForceKernel::ForceKernel(std::string_view op, std::string_view kernel) {
   std::string names;
   for (const Kernel& candidate : found.kernels()) {
     if (candidate.name == kernel) {
-      forced.push({&found, candidate.name});
+      detail::this_thread().forced.push({&found, candidate.name});
       return;
     }
     names += detail::concat(names.empty() ? "" : ", ", candidate.name,
@@ -86,7 +88,7 @@ ForceKernel::ForceKernel(std::string_view op, std::string_view kernel) {
   fail(op, ": has no kernel named \"", kernel, "\"; it has ", names.empty() ? "none" : names);
 }
 
-ForceKernel::~ForceKernel() { forced.pop(); }
+ForceKernel::~ForceKernel() { detail::this_thread().forced.pop(); }
 
 KernelLog::KernelLog() : observer_(std::make_unique<Logger>(entries_)) {}
 

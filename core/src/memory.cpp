@@ -7,6 +7,8 @@
 
 #include "kiln/detail/gpu.h"
 #include "raw_allocators.h"
+#include "spares.h"
+#include "thread_state.h"
 
 namespace kiln {
 namespace detail {
@@ -15,35 +17,38 @@ namespace {
 // A host that queues copies faster than the GPU takes them waits at this point, and locks no more pages.
 constexpr size_t pinned_limit = size_t{256} << 20;
 
-bool caching_enabled() {
-  const char* setting = std::getenv("KILN_NO_CACHE");  // NOLINT(concurrency-mt-unsafe): kiln sets no variable
-  return setting == nullptr || *setting == '\0' || std::string_view(setting) == "0";
-}
-
 // Filled on first use, so that asking for statistics or emptying the cache wakes no driver.
 constinit std::array<std::atomic<CachingAllocator*>, gpu::max_devices> gpu_allocators{};
 
-CachingAllocator& gpu_allocator(Device device) {
+[[gnu::noinline]] CachingAllocator& make_host_allocator() {
+  return *new CachingAllocator("cpu", make_host_memory(is_caching_enabled()), host_alignment, is_caching_enabled());
+}
+
+[[gnu::noinline]] CachingAllocator& gpu_allocator(Device device) {
   std::atomic<CachingAllocator*>& slot = gpu_allocators[device.index()];
   CachingAllocator* existing = slot.load();
   if (existing != nullptr) return *existing;
-  auto made =
-      std::make_unique<CachingAllocator>(to_string(device), make_gpu_memory(device), gpu_alignment, caching_enabled());
+  auto made = std::make_unique<CachingAllocator>(to_string(device), make_gpu_memory(device), gpu_alignment,
+                                                 is_caching_enabled());
   return slot.compare_exchange_strong(existing, made.get()) ? *made.release() : *existing;
 }
 
 }  // namespace
 
+bool is_caching_enabled() {
+  const char* setting = std::getenv("KILN_NO_CACHE");  // NOLINT(concurrency-mt-unsafe): kiln sets no variable
+  return setting == nullptr || *setting == '\0' || std::string_view(setting) == "0";
+}
+
 CachingAllocator& allocator_for(Device device) {
   if (device.is_cuda()) return gpu_allocator(device);
-  static auto* const host =
-      new CachingAllocator("cpu", make_host_memory(caching_enabled()), host_alignment, caching_enabled());
-  return *host;
+  static CachingAllocator& host = make_host_allocator();
+  return host;
 }
 
 CachingAllocator& pinned_allocator() {
   static auto* const pinned = [] {
-    auto* allocator = new CachingAllocator("pinned memory", make_pinned_memory(), host_alignment, caching_enabled());
+    auto* allocator = new CachingAllocator("pinned memory", make_pinned_memory(), host_alignment, is_caching_enabled());
     allocator->set_limit(pinned_limit);
     return allocator;
   }();
@@ -61,6 +66,7 @@ void reset_peak_memory(Device device) { detail::allocator_for(device).reset_peak
 void set_memory_limit(Device device, std::optional<size_t> bytes) { detail::allocator_for(device).set_limit(bytes); }
 
 void empty_cache() {
+  if (detail::Spares* spares = detail::this_thread().spares) spares->free_records();
   detail::allocator_for(Device::cpu()).empty_cache();
   detail::pinned_allocator().empty_cache();
   for (const auto& slot : detail::gpu_allocators) {

@@ -3,20 +3,18 @@
 #include <utility>
 
 #include "kiln/detail/gpu_timing.h"
-#include "thread_stack.h"
+#include "thread_state.h"
 
 namespace kiln::detail {
 namespace {
 
-struct ThreadState {
-  LaunchObserver* first = nullptr;
-  bool is_observing = false;
+struct OriginState {
   Phase phase = Phase::forward;
   const Op* backward_of = nullptr;
   ThreadStack<Ranges::value_type> traced_ranges;
 };
 
-constinit thread_local ThreadState state;
+constinit thread_local OriginState state;
 
 void observe_from(LaunchObserver* observer, const Launch& launch, const std::function<void()>& run) {
   if (observer == nullptr) return run();
@@ -39,30 +37,32 @@ PhaseScope::~PhaseScope() {
 }
 
 LaunchObserver::LaunchObserver(Interest interest) : interest_(interest) {
-  LaunchObserver** link = &state.first;
+  LaunchObserver** link = &this_thread().first_observer;
   while (*link != nullptr && (*link)->interest_ <= interest) link = &(*link)->next_;
   next_ = std::exchange(*link, this);
 }
 
 LaunchObserver::~LaunchObserver() {
-  LaunchObserver** link = &state.first;
+  LaunchObserver** link = &this_thread().first_observer;
   while (*link != nullptr && *link != this) link = &(*link)->next_;
   if (*link == this) *link = next_;
 }
 
-bool is_observed() { return state.first != nullptr && !state.is_observing; }
+bool is_observed() { return this_thread().is_observed(); }
 
-bool is_observing() { return state.is_observing; }
+bool is_observing() { return this_thread().is_observing; }
 
 bool needs_single_launches() {
-  for (const LaunchObserver* observer = state.first; observer != nullptr; observer = observer->next()) {
+  for (const LaunchObserver* observer = this_thread().first_observer; observer != nullptr;
+       observer = observer->next()) {
     if (observer->interest() != LaunchObserver::Interest::names) return true;
   }
   return false;
 }
 
 bool are_values_observed() {
-  for (const LaunchObserver* observer = state.first; observer != nullptr; observer = observer->next()) {
+  for (const LaunchObserver* observer = this_thread().first_observer; observer != nullptr;
+       observer = observer->next()) {
     if (observer->interest() == LaunchObserver::Interest::values) return true;
   }
   return false;
@@ -70,21 +70,22 @@ bool are_values_observed() {
 
 void observe(const Launch& launch, const std::function<void()>& run) {
   struct Observing {
-    bool previous = std::exchange(state.is_observing, true);
-    ~Observing() { state.is_observing = previous; }
+    bool previous = std::exchange(this_thread().is_observing, true);
+    ~Observing() { this_thread().is_observing = previous; }
   } const observing;
-  observe_from(state.first, launch, run);
+  observe_from(this_thread().first_observer, launch, run);
 }
 
 void begin_range(const std::string& name) {
-  for (LaunchObserver* observer = state.first; observer != nullptr; observer = observer->next())
+  for (LaunchObserver* observer = this_thread().first_observer; observer != nullptr; observer = observer->next())
     observer->range_begins(name);
   gpu::push_nvtx_range(name.c_str());
 }
 
 void end_range() noexcept {
   gpu::pop_nvtx_range();
-  for (LaunchObserver* observer = state.first; observer != nullptr; observer = observer->next()) observer->range_ends();
+  for (LaunchObserver* observer = this_thread().first_observer; observer != nullptr; observer = observer->next())
+    observer->range_ends();
 }
 
 void begin_traced_range(const std::string& name) {

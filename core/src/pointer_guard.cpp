@@ -4,20 +4,16 @@
 
 #include "kiln/grad_mode.h"
 #include "kiln/kernel/require.h"
+#include "thread_state.h"
 
 namespace kiln::detail {
-namespace {
 
-thread_local bool is_on = false;
+PointerGuard::PointerGuard(bool on) : was_on_(std::exchange(this_thread().guards_pointers, on)) {}
 
-}  // namespace
-
-PointerGuard::PointerGuard(bool on) : was_on_(std::exchange(is_on, on)) {}
-
-PointerGuard::~PointerGuard() { is_on = was_on_; }
+PointerGuard::~PointerGuard() { this_thread().guards_pointers = was_on_; }
 
 void PointerGuard::check(const Tensor& tensor) {
-  if (!is_on) return;
+  if (!this_thread().guards_pointers) return;
   require(tensor.is_contiguous(), "a raw pointer was taken to a tensor of shape ", tensor.shape(), " with strides ",
           tensor.strides(), ", which is not contiguous. Call contiguous() first, or make the loop an op's kernel");
   require(!tensor.requires_grad() || !is_grad_enabled(),

@@ -9,6 +9,9 @@ namespace kiln::detail {
 inline constexpr size_t host_alignment = 64;
 inline constexpr size_t gpu_alignment = 256;
 
+/// False where KILN_NO_CACHE is set, for a memory checker.
+bool is_caching_enabled();
+
 /// With `map_pages`, whole huge pages come straight from the kernel. Otherwise all comes from the C heap, where
 /// sanitizers watch it.
 std::unique_ptr<RawAllocator> make_host_memory(bool map_pages);

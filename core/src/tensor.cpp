@@ -5,23 +5,43 @@
 
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/pointer_guard.h"
+#include "kiln/detail/recycling.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/detail/trace.h"
 #include "kiln/kernel/layout.h"
 #include "kiln/kernel/require.h"
+#include "thread_state.h"
 
 namespace kiln {
 namespace detail {
+namespace {
+
+/// Its constructor writes each field once, where assigning to a blank TensorImpl would write most of them twice.
+struct NewTensor : TensorImpl {
+  NewTensor(const Shape& sizes, const Strides& steps, int64_t first, DType type, Device where,
+            std::shared_ptr<Storage>&& bytes) {
+    shape = sizes;
+    strides = steps;
+    offset = first;
+    dtype = type;
+    device = where;
+    storage = std::move(bytes);
+  }
+};
+
+template <class... Fields>
+Tensor make_handle(Fields&&... fields) {
+  return TensorAccess::wrap(std::allocate_shared<NewTensor>(Recycling<NewTensor>(), std::forward<Fields>(fields)...));
+}
+
+}  // namespace
 
 void fail_undefined_tensor() {
   fail("this tensor is undefined: it was never assigned, or is a gradient that does not exist");
 }
 
 Tensor make_tensor(const Layout& layout, std::shared_ptr<Storage> storage) {
-  auto impl = std::make_shared<TensorImpl>();
-  static_cast<Layout&>(*impl) = layout;
-  impl->storage = std::move(storage);
-  return TensorAccess::wrap(std::move(impl));
+  return make_handle(layout.shape, layout.strides, layout.offset, layout.dtype, layout.device, std::move(storage));
 }
 
 void check_shape(const Shape& shape) {
@@ -36,7 +56,8 @@ void check_shape(const Shape& shape) {
 Tensor make_unallocated(const Shape& shape, const Strides& strides, DType dtype, Device device) {
   check_shape(shape);
   const size_t bytes = static_cast<size_t>(shape.numel()) * size_of(dtype);
-  return make_tensor({shape, strides, 0, dtype, device}, std::make_shared<Storage>(device, bytes));
+  return make_handle(shape, strides, 0, dtype, device,
+                     std::allocate_shared<Storage>(Recycling<Storage>(), device, bytes));
 }
 
 void provide_memory(const std::shared_ptr<Storage>& storage) {
@@ -85,8 +106,9 @@ bool Tensor::is_contiguous() const {
 }
 
 void* Tensor::raw_data() const {
-  detail::forbid_in_trace("data");
-  detail::PointerGuard::check(*this);
+  const detail::ThreadState& thread = detail::this_thread();
+  if (thread.tracer != nullptr) detail::forbid_in_trace("data");
+  if (thread.guards_pointers) detail::PointerGuard::check(*this);
   const detail::Storage& storage = *impl().storage;
   require(storage.has_memory(), "this tensor has no values: it was made in a compiled step that never ran");
   return storage.data() == nullptr ? nullptr : storage.data() + impl().offset * size_of(dtype());

@@ -3,22 +3,18 @@
 #include <utility>
 
 #include "kiln/kernel/require.h"
+#include "thread_state.h"
 
 namespace kiln::detail {
-namespace {
 
-thread_local Tracer* tracer_of_thread = nullptr;
+Tracer* current_tracer() { return this_thread().tracer; }
 
-}  // namespace
+TracerScope::TracerScope(Tracer* tracer) : previous_(std::exchange(this_thread().tracer, tracer)) {}
 
-Tracer* current_tracer() { return tracer_of_thread; }
-
-TracerScope::TracerScope(Tracer* tracer) : previous_(std::exchange(tracer_of_thread, tracer)) {}
-
-TracerScope::~TracerScope() { tracer_of_thread = previous_; }
+TracerScope::~TracerScope() { this_thread().tracer = previous_; }
 
 void forbid_in_trace(const char* function) {
-  if (tracer_of_thread == nullptr) return;
+  if (this_thread().tracer == nullptr) return;
   throw Error(in_context(function,
                          "cannot be used inside a compiled step, which is traced without values and whose host code a "
                          "replay does not run. Do it outside the step, on a tensor that the step returns if need be"));

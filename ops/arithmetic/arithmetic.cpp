@@ -1,4 +1,5 @@
 #include "arithmetic/functors.h"
+#include "elementwise/functor_call.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
@@ -72,10 +73,10 @@ void update(const Op& op, const Tensor& a, const Operand& b) {
 
 }  // namespace
 
-Tensor add(const Operand& a, const Operand& b) { return apply_elementwise(add_op, {a, b}); }
-Tensor sub(const Operand& a, const Operand& b) { return apply_elementwise(sub_op, {a, b}); }
-Tensor mul(const Operand& a, const Operand& b) { return apply_elementwise(mul_op, {a, b}); }
-Tensor div(const Operand& a, const Operand& b) { return apply_elementwise(div_op, {a, b}); }
+Tensor add(const Operand& a, const Operand& b) { return detail::apply_binary(add_op, a, b); }
+Tensor sub(const Operand& a, const Operand& b) { return detail::apply_binary(sub_op, a, b); }
+Tensor mul(const Operand& a, const Operand& b) { return detail::apply_binary(mul_op, a, b); }
+Tensor div(const Operand& a, const Operand& b) { return detail::apply_binary(div_op, a, b); }
 Tensor neg(const Tensor& x) { return neg_op({x}); }
 
 void operator+=(const Tensor& a, const Operand& b) { update(add_op, a, b); }

@@ -76,9 +76,23 @@ void run_range(const ElementwiseLoop& loop, BlockFunction apply, int64_t begin, 
   }
 }
 
+/// Runs the whole loop as one block, if no operand needs a buffer, and tells whether it did.
+bool run_in_place(const ElementwiseLoop& loop, BlockFunction apply) {
+  const auto is_ready = [&](const Array& array) { return array.dtype == loop.compute && array.strides[0] == 1; };
+  if (loop.rank != 1 || !is_ready(loop.out)) return false;
+  const void* in[max_operands] = {};
+  for (int i = 0; i < loop.arity; ++i) {
+    if (!is_ready(loop.in[i])) return false;
+    in[i] = loop.in[i].data;
+  }
+  apply(loop.out.data, in, loop.count);
+  return true;
+}
+
 }  // namespace
 
 void run_blocks(const ElementwiseLoop& loop, BlockFunction apply) {
+  if (loop.count < parallel_grain && run_in_place(loop, apply)) return;
   const auto run = loop.compute == DType::f32   ? run_range<float>
                    : loop.compute == DType::f64 ? run_range<double>
                                                 : run_range<int64_t>;

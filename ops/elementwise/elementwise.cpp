@@ -6,6 +6,8 @@
 #include "elementwise/functor_call.h"
 #include "elementwise/functor_kernels.h"
 #include "kiln/detail/dispatch.h"
+#include "kiln/detail/fail_in.h"
+#include "kiln/detail/recycling.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
@@ -18,8 +20,26 @@ DType result_dtype(DType common, Domain domain) {
   return domain == Domain::floating && !is_floating(common) ? DType::f32 : common;
 }
 
+bool lies_like(const Tensor& a, const Tensor& b) {
+  return a.dtype() == b.dtype() && a.shape() == b.shape() && a.strides() == b.strides();
+}
+
+/// The commonest call, which needs no broadcasting, promotion or strides: its first operand is a contiguous floating
+/// tensor, and each other is a number or has that one's dtype, shape and strides.
+bool is_uniform(const Call& call) {
+  const Tensor& first = call.inputs()[0];
+  if (!first.defined() || !is_floating(first.dtype()) || !first.is_contiguous()) return false;
+  for (size_t i = 1; i < call.inputs().size(); ++i) {
+    const Tensor& input = call.inputs()[i];
+    if (!input.defined() ? detail::CallAccess::attrs(call).empty() : !lies_like(input, first)) return false;
+  }
+  return true;
+}
+
 /// The output takes the layout of the first operand of its shape that is not itself expanded.
 void infer_elementwise(Call& call, Domain domain) {
+  if (const Tensor& first = call.inputs()[0]; is_uniform(call))
+    return call.add_output(first.shape(), result_dtype(first.dtype(), domain));
   Shape shape;
   for (const Tensor& input : call.inputs()) {
     if (input.defined()) shape = broadcast_shapes(shape, input.shape());
@@ -32,6 +52,28 @@ void infer_elementwise(Call& call, Domain domain) {
       return call.add_output(shape, dtype, strides_like(shape, input));
   }
   call.add_output(shape, dtype);
+}
+
+/// `get(i)` gives operand `i`.
+template <class Get>
+Tensor apply_to(const Op& op, size_t count, const Get& get) {
+  static const Attrs no_numbers = Numbers{};
+  TensorList inputs = detail::take_list();
+  inputs.reserve(count);
+  bool has_numbers = false;
+  for (size_t i = 0; i < count; ++i) {
+    const Operand& operand = get(i);
+    if (!operand.is_tensor()) {
+      has_numbers = true;
+    } else if (!operand.tensor().defined()) {
+      detail::fail_in(op.name(), "operand ", size_t{i}, " is an undefined tensor");
+    }
+    inputs.push_back(operand.tensor());
+  }
+  if (!has_numbers) return op(std::move(inputs), no_numbers);
+  Numbers numbers;
+  for (size_t i = 0; i < count; ++i) numbers.values[i] = get(i).number();
+  return op(std::move(inputs), numbers);
 }
 
 }  // namespace
@@ -71,8 +113,12 @@ Numbers detail::numbers_of(const Call& call, Domain domain) {
 }
 
 detail::ElementwiseLoop detail::loop_of(const Call& call, Domain domain) {
-  return make_loop(call.output(), call.inputs(), numbers_of(call, domain).values,
-                   compute_dtype(operand_dtype(call, domain)));
+  const Tensor& out = call.outputs()[0];
+  if (domain == Domain::predicate)
+    return make_loop(out, call.inputs(), numbers_of(call, domain).values, compute_dtype(common_dtype(call)));
+  const bool has_numbers = !std::ranges::all_of(call.inputs(), &Tensor::defined);
+  return make_loop(out, call.inputs(), has_numbers ? call.attrs<Numbers>().values : nullptr,
+                   compute_dtype(out.dtype()));
 }
 
 const Op& detail::define_elementwise(OpRecord record, const FunctorText& functor, void (*run)(const ElementwiseLoop&)) {
@@ -89,7 +135,7 @@ const Op& detail::define_elementwise(OpRecord record, const FunctorText& functor
     record.backward = [rule = std::move(record.backward)](const Backward& backward) {
       TensorList grads = rule(backward);
       for (size_t i = 0; i < grads.size(); ++i) {
-        if (!backward.needs(i)) grads[i] = {};
+        if (grads[i].defined() && !backward.needs(i)) grads[i] = {};
         if (!grads[i].defined() || grads[i].shape() == backward.input_shape(i)) continue;
         if (grads[i].shape() == backward.grad().shape()) grads[i] = sum_to_size(grads[i], backward.input_shape(i));
       }
@@ -104,16 +150,11 @@ const Op& detail::define_elementwise(OpRecord record, const FunctorText& functor
 
 Tensor apply_elementwise(const Op& op, std::initializer_list<Operand> operands) {
   require_in(op.name(), operands.size() <= detail::max_operands, "got ", operands.size(), " operands");
-  TensorList inputs;
-  inputs.reserve(operands.size());
-  Numbers numbers;
-  for (const Operand& operand : operands) {
-    require_in(op.name(), !operand.is_tensor() || operand.tensor().defined(), "operand ", inputs.size(),
-               " is an undefined tensor");
-    numbers.values[inputs.size()] = operand.number();
-    inputs.push_back(operand.tensor());
-  }
-  return op(std::move(inputs), numbers);
+  return apply_to(op, operands.size(), [&](size_t i) -> const Operand& { return operands.begin()[i]; });
+}
+
+Tensor detail::apply_binary(const Op& op, const Operand& a, const Operand& b) {
+  return apply_to(op, 2, [&](size_t i) -> const Operand& { return i == 0 ? a : b; });
 }
 
 Operand operand(const Backward& backward, size_t i) {

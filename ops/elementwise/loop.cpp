@@ -18,24 +18,24 @@ bool is_packed(const ElementwiseLoop& loop, const ElementwiseLoop::Array& array,
          std::all_of(array.strides + 1, array.strides + loop.rank, whole_packs);
 }
 
-}  // namespace
+/// It skips the checks of `raw_data`, which only a tensor without memory can fail in a kernel.
+void point_at(LoopArray& array, const Tensor& tensor) {
+  const TensorImpl& impl = impl_of(tensor);
+  std::byte* const start = impl.storage->data();
+  array.dtype = impl.dtype;
+  array.data = start != nullptr ? start + impl.offset * size_of(impl.dtype) : tensor.raw_data();
+}
 
-ElementwiseLoop make_loop(const Tensor& out, const TensorList& tensors, const Scalar* numbers, DType compute) {
-  ElementwiseLoop loop;
-  loop.arity = static_cast<int>(tensors.size());
-  loop.count = out.numel();
-  loop.compute = compute;
-  loop.out.data = out.raw_data();
-  loop.out.dtype = out.dtype();
-  for (int i = 0; i < loop.arity; ++i) {
-    if (tensors[i].defined()) {
-      loop.in[i].data = tensors[i].raw_data();
-      loop.in[i].dtype = tensors[i].dtype();
-    } else {
-      loop.numbers[i] = numbers[i];
-    }
-  }
+/// Whether each tensor's elements are one run, in the order of the output's.
+bool is_flat(const Tensor& out, const TensorList& tensors) {
+  const auto follows = [&](const Tensor& in) {
+    return !in.defined() || (in.shape() == out.shape() && in.strides() == out.strides());
+  };
+  return out.is_contiguous() && std::ranges::all_of(tensors, follows);
+}
 
+/// Sorts the dimensions and merges those that it can. It adds none for one element.
+[[gnu::noinline]] void add_dimensions(ElementwiseLoop& loop, const Tensor& out, const TensorList& tensors) {
   const Shape order = memory_order(out);
   for (int place = order.rank() - 1; place >= 0; --place) {
     const int64_t dim = order[place] - order.rank(), size = out.shape()[dim];
@@ -54,9 +54,28 @@ ElementwiseLoop make_loop(const Tensor& out, const TensorList& tensors, const Sc
     for (int i = 0; i < loop.arity; ++i) loop.in[i].strides[loop.rank] = broadcast_stride(tensors[i], dim);
     ++loop.rank;
   }
-  if (loop.rank == 0) {  // one element
+}
+
+}  // namespace
+
+ElementwiseLoop make_loop(const Tensor& out, const TensorList& tensors, const Scalar* numbers, DType compute) {
+  ElementwiseLoop loop;
+  loop.arity = static_cast<int>(tensors.size());
+  loop.count = out.numel();
+  loop.compute = compute;
+  point_at(loop.out, out);
+  for (int i = 0; i < loop.arity; ++i) {
+    if (tensors[i].defined()) {
+      point_at(loop.in[i], tensors[i]);
+    } else {
+      loop.numbers[i] = numbers[i];
+    }
+  }
+  if (!is_flat(out, tensors)) add_dimensions(loop, out, tensors);
+  if (loop.rank == 0) {
     loop.rank = 1;
-    loop.sizes[0] = loop.out.strides[0] = 1;
+    loop.sizes[0] = loop.count;
+    loop.out.strides[0] = 1;
     for (int i = 0; i < loop.arity; ++i) loop.in[i].strides[0] = loop.in[i].data != nullptr ? 1 : 0;
   }
   return loop;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "kiln/detail/recycling.h"
 #include "kiln/kernel/backward.h"
 
 namespace kiln::detail {
@@ -54,14 +55,14 @@ class TapeEntry {
   /// Entries are numbered as they are made, so an entry's number is above those of its inputs.
   uint64_t number() const { return number_; }
   bool was_traced() const { return was_traced_; }
-  const std::vector<Edge>& edges() const { return edges_; }
+  const RecycledVector<Edge>& edges() const { return edges_; }
   size_t output_count() const { return infos_.size() - edges_.size(); }
   bool has_input(size_t i) const { return i < edges_.size() && infos_[i].defined; }
   const Info& input_info(size_t i) const;
   const Info& output_info(size_t i) const;
   /// The path of the module that made the call; may be empty.
   const std::string& module() const { return module_; }
-  const std::vector<Kept>& all_kept() const { return kept_; }
+  const RecycledVector<Kept>& all_kept() const { return kept_; }
   /// Whether a backward pass freed tensors that it kept.
   bool is_released() const { return released_; }
 
@@ -91,9 +92,9 @@ class TapeEntry {
   uint64_t number_;
   bool was_traced_;
   bool released_ = false;
-  std::vector<Edge> edges_;
-  std::vector<Info> infos_;  // the inputs, then the outputs
-  std::vector<Kept> kept_;
+  RecycledVector<Edge> edges_;
+  RecycledVector<Info> infos_;  // the inputs, then the outputs
+  RecycledVector<Kept> kept_;
   std::vector<std::shared_ptr<GradHooks>> hooks_;  // by output; empty until one is registered
 };
 

@@ -7,10 +7,13 @@
 
 namespace kiln::detail {
 
+struct ThreadState;
+
 /// The dispatcher's and the compiler's way inside a Call.
 struct CallAccess {
   /// A call whose outputs are declared, but have no memory yet.
   static Call infer(const Op& op, TensorList inputs, const Attrs& attrs);
+  static Call infer(const ThreadState& thread, const Op& op, TensorList&& inputs, const Attrs& attrs);
   /// A call that something other than a kernel has computed, for the tape.
   static Call finished(const Op& op, TensorList inputs, TensorList outputs) {
     Call call(op, std::move(inputs), {});
