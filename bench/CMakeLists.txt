@@ -2,6 +2,7 @@
 add_compile_options($<$<CONFIG:Release>:-O1>)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/bench/(footprint|peer/libtorch)/[^/]+$")
 kiln_select_sources(sources)
 add_executable(bench ${sources})
 target_include_directories(bench PRIVATE . ../examples) # the models are the examples' own
@@ -10,3 +11,11 @@ target_precompile_headers(bench PRIVATE <kiln/kiln.h> <algorithm> <cmath> <iostr
 if(kiln_with_cuda)
   target_link_libraries(bench PRIVATE CUDA::cudart_static)
 endif()
+
+# footprint/footprint.py compiles its programs itself, as a user would. This target only gives the linter their flags.
+file(GLOB programs CONFIGURE_DEPENDS footprint/*.cpp)
+add_library(bench_footprint OBJECT EXCLUDE_FROM_ALL ${programs})
+target_link_libraries(bench_footprint PRIVATE kiln::kiln kiln_warnings)
+string(TOLOWER "${kiln_with_cuda}" cuda)
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/footprint/build.json
+  "{\"compiler\": \"${CMAKE_CXX_COMPILER}\", \"cuda\": \"${cuda}\"}\n")

@@ -20,6 +20,7 @@ struct Settings {
   std::string device = "best";
   std::string python = "python3";
   std::vector<std::string> peer_modes;
+  int threads = num_threads();
   bool no_peer = false, each_kernel = false, kernels = false, explain = false, first_call = false, list = false;
 };
 
@@ -30,6 +31,7 @@ std::optional<Settings> parse_arguments(int argc, char** argv) {
   app.add_option("suite", settings.suite, "What to time")->required()->check(CLI::IsMember({"kernels", "train"}));
   app.add_option("filter,--filter", settings.filter, "Only cases whose names hold this text or regular expression");
   app.add_option("--device", settings.device, "best, cpu, cuda or cuda:N")->capture_default_str();
+  app.add_option("--threads", settings.threads, "CPU threads, for kiln and PyTorch alike")->capture_default_str();
   app.add_option("--json", settings.json, "Write one line for each case")->type_name("FILE");
   app.add_option("--cases", settings.cases, "Use this instead of bench/cases.json")->type_name("FILE");
   app.add_flag("--list", settings.list, "Print the cases' names, and time nothing");
@@ -80,8 +82,9 @@ Result measure(const Case& source, Device device, const Timing& timing, const Se
       measure_training(result, device, timing, settings.explain);
     }
     if (settings.first_call && result.step) {
-      measure_first_calls(result, {fs::read_symlink("/proc/self/exe"), "train", "--cases", settings.cases, "--device",
-                                   to_string(device), "--first-call-of", source.name()});
+      measure_first_calls(
+          result, {fs::read_symlink("/proc/self/exe"), "train", "--cases", settings.cases, "--device",
+                   to_string(device), "--threads", std::to_string(num_threads()), "--first-call-of", source.name()});
     }
   } catch (const std::exception& error) {
     result.error = error.what();
@@ -93,6 +96,7 @@ Result measure(const Case& source, Device device, const Timing& timing, const Se
 
 /// Tells whether every check passed.
 bool run(Settings settings) {
+  set_num_threads(settings.threads);
   const Device device = Device::parse(settings.device);
   const fs::path folder = find_bench_folder();
   if (settings.cases.empty()) settings.cases = folder / "cases.json";

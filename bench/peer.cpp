@@ -12,8 +12,10 @@ namespace {
 
 /// Gives what the script printed, even if it then failed.
 std::string run_script(const Peer& peer, const std::string& input) {
+  const std::string threads = std::to_string(num_threads());
   try {
-    const Outcome outcome = run_process({peer.python, peer.script}, input);
+    const Outcome outcome =
+        run_process({peer.python, peer.script}, input, {"OMP_NUM_THREADS=" + threads, "MKL_NUM_THREADS=" + threads});
     if (outcome.status < 0) std::cerr << "the peer was stopped, so some of its times may be missing\n";
     return outcome.printed;
   } catch (const Error& error) {

@@ -47,7 +47,7 @@ check_python() {
 }
 
 check_cpp() {
-  local patterns=('*.cpp') commands=$build/compile_commands.json
+  local patterns=('*.cpp' ':!bench/peer/') commands=$build/compile_commands.json
   grep -q KILN_WITH_CUDA "$commands" || patterns+=(':!*_cuda.cpp')
   grep -q KILN_WITH_CUDNN "$commands" || patterns+=(':!*_cudnn.cpp')
   list_files "${patterns[@]}" | on_files "$python" scripts/tidy.py --clang "$clang" --jobs "$jobs" "$build"

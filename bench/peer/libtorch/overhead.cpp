@@ -1,0 +1,8 @@
+#include "../../footprint/overhead.h"
+
+#include <torch/types.h>
+
+int main(int argc, char** /*argv*/) {
+  const auto full = [](int64_t count, float value) { return torch::full({count}, value); };
+  argc > 1 ? footprint::report_overheads(full) : footprint::run_one_op(full);
+}
