@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "kiln/detail/cpu_rows.h"
 #include "kiln/kernel.h"
 
 namespace kiln::optim::rules {
@@ -84,9 +85,7 @@ void clip_range(T* values, gradients::Multiply<Compute<T>> clip, int64_t begin, 
 }
 
 void copy_range(const float* values, void* copy, DType dtype, int64_t begin, int64_t end) {
-  const auto copy_to = [=]<class T>(T* to) {
-    std::transform(values + begin, values + end, to + begin, [](float x) { return convert<T>(x); });
-  };
+  const auto copy_to = [=]<class T>(T* to) { detail::convert_row(to + begin, values + begin, end - begin); };
   if (dtype == DType::bf16) return copy_to(static_cast<BFloat16*>(copy));
   copy_to(static_cast<Half*>(copy));
 }
@@ -110,8 +109,10 @@ void run_on_cpu(const Call& call) {
       const auto step = rule.at(lr, *target.steps);
       for (int64_t first = begin; first < end; first += piece) {
         const int64_t last = std::min(first + piece, end);
-        if (!clip.is_idle) clip_range(target.gradient, clip, first, last);
-        update_range(target, step, first, last);
+        detail::with_vectors_for<T>([&](auto /*bytes*/) {
+          if (!clip.is_idle) clip_range(target.gradient, clip, first, last);
+          update_range(target, step, first, last);
+        });
         if constexpr (std::is_same_v<T, float>) {
           if (target.copy != nullptr) copy_range(target.parameter, target.copy, extras.copy_dtype, first, last);
         }

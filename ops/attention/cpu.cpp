@@ -1,19 +1,14 @@
-// Attention on the CPU. A thread takes whole heads, and of each a panel of queries at a time, with a vector lane for
-// each query. So softmax needs no sum across lanes, and a panel's scores, [keys, width], stay in the cache.
+// Attention on the CPU. A thread takes whole heads, and of each a panel of queries at a time, whose scores,
+// [keys, width], stay in the cache.
 #include <algorithm>
-#include <array>
 
-#include "attention/attention.h"
-#include "conv2d/cpu_tiles.h"
+#include "attention/cpu_panel.h"
 
 namespace kiln::attention {
 namespace {
 
-using detail::tiles::height;
-using detail::tiles::lanes;
-
-template <class C>
-constexpr int64_t width = 2 * lanes<C>;
+using panel::height;
+using panel::multiply;
 
 constexpr int64_t round_up(int64_t count, int64_t step) { return ceil_div(count, step) * step; }
 
@@ -22,32 +17,20 @@ Matrix<T> transposed(const Matrix<T>& matrix) {
   return {matrix.data, matrix.column_stride, matrix.row_stride};
 }
 
-/// Sets c [rows, width] to a [rows, depth] times b [depth, width], or adds that. The rows of b and c are contiguous,
-/// and `rows` is a multiple of `height`.
-template <bool Adds, class C>
-[[gnu::noinline]] void multiply(Matrix<C> c, Matrix<C> a, Matrix<C> b, int64_t rows, int64_t depth) {
-  using Vector = detail::tiles::Vector<C>;
-  for (int64_t row = 0; row < rows; row += height) {
-    Vector sums[height][2] = {};
-    for (int64_t k = 0; k < depth; ++k) {
-      const Vector low = detail::tiles::load<C>(&b(k, 0)), high = detail::tiles::load<C>(&b(k, 0) + lanes<C>);
-      for (int i = 0; i < height; ++i) {
-        sums[i][0] += a(row + i, k) * low;
-        sums[i][1] += a(row + i, k) * high;
-      }
-    }
-#pragma GCC unroll 8
-    for (int i = 0; i < 2 * height; ++i) {
-      C* to = &c(row + i / 2, 0) + i % 2 * lanes<C>;
-      const Vector result = Adds ? sums[i / 2][i % 2] + detail::tiles::load<C>(to) : sums[i / 2][i % 2];
-      std::memcpy(to, &result, sizeof(result));
-    }
-  }
-}
-
 template <class To, class From>
 [[gnu::noinline]] void copy_matrix(Matrix<To> to, Matrix<From> from, int64_t rows, int64_t columns) {
+  if (to.column_stride == 1 && from.column_stride == 1) {
+    for (int64_t i = 0; i < rows; ++i) detail::convert_row(&to(i, 0), &from(i, 0), columns);
+    return;
+  }
+  if constexpr (std::is_same_v<To, float> && std::is_same_v<From, float>) {
+    if (to.row_stride == 1 && from.column_stride == 1)
+      return detail::transpose_words(to.data, to.column_stride, from.data, from.row_stride, rows, columns);
+    if (to.column_stride == 1 && from.row_stride == 1)
+      return detail::transpose_words(to.data, to.row_stride, from.data, from.column_stride, columns, rows);
+  }
   for (int64_t i = 0; i < rows; ++i) {
+#pragma GCC unroll 1
     for (int64_t j = 0; j < columns; ++j) to(i, j) = convert<To>(from(i, j));
   }
 }
@@ -59,9 +42,11 @@ class Worker {
   /// With null `memory` it only counts.
   Worker(const Problem& p, bool is_grad, C* memory)
       : p_(p),
+        scale_(static_cast<C>(p.scale)),
+        width_(panel::width<C>()),
         padded_keys_(round_up(p.keys, height)),
-        head_columns_(round_up(p.head_size, width<C>)),
-        value_columns_(round_up(p.value_size, width<C>)) {
+        head_columns_(round_up(p.head_size, width_)),
+        value_columns_(round_up(p.value_size, width_)) {
     const auto take = [&](int64_t rows, int64_t columns) {
       const Matrix<C> matrix{memory == nullptr ? nullptr : memory + size_, columns, 1};
       size_ += rows * columns;
@@ -69,15 +54,15 @@ class Worker {
     };
     key_ = take(padded_keys_, head_columns_);
     value_ = take(padded_keys_, value_columns_);
-    scores_ = take(padded_keys_, width<C>);
-    panel_ = take(std::max(head_columns_, value_columns_), width<C>);
+    scores_ = take(padded_keys_, width_);
+    panel_ = take(std::max(head_columns_, value_columns_), width_);
     if (is_grad) {
       dkey_ = take(padded_keys_, head_columns_);
       dvalue_ = take(padded_keys_, value_columns_);
-      slopes_ = take(padded_keys_, width<C>);
-      query_ = take(width<C>, head_columns_);
-      dout_ = take(width<C>, value_columns_);
-      out_ = take(width<C>, value_columns_);
+      slopes_ = take(padded_keys_, width_);
+      query_ = take(width_, head_columns_);
+      dout_ = take(width_, value_columns_);
+      out_ = take(value_columns_, width_);
     }
     if (memory != nullptr) std::fill_n(memory, size_, C{0});
   }
@@ -88,24 +73,11 @@ class Worker {
     begin(head);
     while (next_panel()) {
       find_scores();
-      Each top, shift, total{};
-      top.fill(-math::infinity<C>());
-      for_each_score([&](int64_t at, int64_t lane) { top[lane] = rows::Larger{}(top[lane], scores_.data[at]); });
-      std::ranges::transform(top, shift.begin(), shift_for<C>);
-      for_each_score([&](int64_t at, int64_t lane) {
-        scores_.data[at] = probability(scores_.data[at] - shift[lane]);
-        total[lane] += scores_.data[at];
-      });
+      Each factors, log_sums;
+      panel::exponentiate(scores_.data, seen_, factors, log_sums);
+      for (int64_t lane = 0; lane < count_; ++lane) p_.log_sum.of<C>(head)(first_ + lane, 0) = log_sums[lane];
       multiply<false>(panel_, transposed(value_), scores_, round_up(p_.value_size, height), seen_);
-      Each factors{};
-      for (int64_t lane = 0; lane < count_; ++lane) {
-        const RowEnd end(top[lane], total[lane]);
-        p_.log_sum.of<C>(head)(first_ + lane, 0) = end.log_sum;
-        factors[lane] = end.factor;
-      }
-      for (int64_t i = 0; i < p_.value_size; ++i) {
-        for (int64_t lane = 0; lane < width<C>; ++lane) panel_.data[i * width<C> + lane] *= factors[lane];
-      }
+      panel::scale_lanes(panel_.data, p_.value_size, factors);
       write(p_.out, first_, transposed(panel_), count_, p_.value_size);
     }
   }
@@ -118,9 +90,9 @@ class Worker {
       find_scores();
       find_slopes();
       read(query_, p_.query, first_, count_, p_.head_size);
-      add_over_panel(dvalue_, scores_, dout_);
-      add_over_panel(dkey_, slopes_, query_);
-      multiply<false>(panel_, transposed(key_), slopes_, round_up(p_.head_size, height), seen_);
+      add_over_panel(dvalue_, scores_, dout_, 1);
+      add_over_panel(dkey_, slopes_, query_, scale_);
+      multiply<false>(panel_, transposed(key_), slopes_, round_up(p_.head_size, height), seen_, scale_);
       write(p_.dquery, first_, transposed(panel_), count_, p_.head_size);
     }
     write(p_.dkey, 0, dkey_, p_.keys, p_.head_size);
@@ -128,7 +100,7 @@ class Worker {
   }
 
  private:
-  using Each = std::array<C, width<C>>;
+  using Each = panel::Each<C>;
 
   void read(const Matrix<C>& to, const Heads& from, int64_t first, int64_t count, int64_t columns) const {
     with_element([&]<class T>() { copy_matrix(to, rows_from(from.of<T>(head_), first), count, columns); });
@@ -160,71 +132,51 @@ class Worker {
   /// Lanes past the last query hold left-over values, which reach no other lane.
   bool next_panel() {
     first_ += count_;
-    count_ = std::min(width<C>, p_.queries - first_);
+    count_ = std::min(width_, p_.queries - first_);
     seen_ = p_.key_end(first_ + count_ - 1);
     return count_ > 0;
   }
 
-  template <class Body>
-  void for_each_score(const Body& body) const {
-    for (int64_t key = 0; key < seen_; ++key) {
-#pragma omp simd
-      for (int64_t lane = 0; lane < width<C>; ++lane) body(key * width<C> + lane, lane);
-    }
-  }
-
   void find_scores() {
     read(transposed(panel_), p_.query, first_, count_, p_.head_size);
-    multiply<false>(scores_, key_, panel_, round_up(seen_, height), p_.head_size);
-    const auto scale = static_cast<C>(p_.scale);
-    for_each_score([&](int64_t at, int64_t /*lane*/) { scores_.data[at] *= scale; });
+    multiply<false>(scores_, key_, panel_, round_up(seen_, height), p_.head_size, scale_);
+    if (p_.is_causal && first_ < seen_) panel::hide_later_keys(&scores_(first_, 0), seen_ - first_);
     const Matrix<const bool> mask = p_.mask.of<const bool>(head_);
-    for (int64_t lane = 0; lane < count_; ++lane) {
-      const int64_t end = p_.key_end(first_ + lane);
-      for (int64_t key = end; key < seen_; ++key) scores_(key, lane) = -math::infinity<C>();
-      for (int64_t key = 0; mask.data != nullptr && key < end; ++key)
+    for (int64_t lane = 0; mask.data != nullptr && lane < count_; ++lane) {
+      for (int64_t key = 0; key < seen_; ++key)
         scores_(key, lane) = mask(first_ + lane, key) ? scores_(key, lane) : -math::infinity<C>();
     }
   }
 
-  /// Turns the scores into weights, and finds the gradient of the dot products that they came from.
+  /// Turns the scores into weights, and finds the scores' gradient.
   void find_slopes() {
     read(dout_, p_.dout, first_, count_, p_.value_size);
-    read(out_, p_.out, first_, count_, p_.value_size);
+    read(transposed(out_), p_.out, first_, count_, p_.value_size);
     copy_matrix(transposed(panel_), dout_, count_, p_.value_size);
     multiply<false>(slopes_, value_, panel_, round_up(seen_, height), p_.value_size);
-    Each log_sums{}, out_dots{};
-    for (int64_t lane = 0; lane < count_; ++lane) {
-      const C *dout = &dout_(lane, 0), *out = &out_(lane, 0);
-      C dot = 0;
-#pragma omp simd reduction(+ : dot)
-      for (int64_t i = 0; i < value_columns_; ++i) dot += dout[i] * out[i];
-      out_dots[lane] = dot;
-      log_sums[lane] = p_.log_sum_of<C>(head_, first_ + lane);
-    }
-    const auto scale = static_cast<C>(p_.scale);
-    for_each_score([&](int64_t at, int64_t lane) {
-      scores_.data[at] = probability(scores_.data[at] - log_sums[lane]);
-      slopes_.data[at] = scale * scores_.data[at] * (slopes_.data[at] - out_dots[lane]);
-    });
+    Each log_sums{};
+    for (int64_t lane = 0; lane < count_; ++lane) log_sums[lane] = p_.log_sum_of<C>(head_, first_ + lane);
+    panel::differentiate(scores_.data, slopes_.data, seen_, log_sums,
+                         panel::dots(panel_.data, out_.data, p_.value_size));
     for (const Matrix<C>& matrix : {scores_, slopes_})
-      std::fill(matrix.data + seen_ * width<C>, matrix.data + round_up(seen_, height) * width<C>, C{0});
+      std::fill(matrix.data + seen_ * width_, matrix.data + round_up(seen_, height) * width_, C{0});
   }
 
-  /// sums [keys, columns] += weights [keys, panel] times rows [panel, columns].
-  void add_over_panel(const Matrix<C>& sums, const Matrix<C>& weights, const Matrix<C>& panel_rows) const {
-    for (int64_t column = 0; column < sums.row_stride; column += width<C>) {
+  /// sums [keys, columns] += factor times weights [keys, panel] times rows [panel, columns].
+  void add_over_panel(const Matrix<C>& sums, const Matrix<C>& weights, const Matrix<C>& panel_rows, C factor) const {
+    for (int64_t column = 0; column < sums.row_stride; column += width_) {
       multiply<true, C>({sums.data + column, sums.row_stride, 1}, weights,
-                        {panel_rows.data + column, panel_rows.row_stride, 1}, round_up(seen_, height), count_);
+                        {panel_rows.data + column, panel_rows.row_stride, 1}, round_up(seen_, height), count_, factor);
     }
   }
 
   const Problem& p_;
-  int64_t padded_keys_, head_columns_, value_columns_, size_ = 0;
+  C scale_;
+  int64_t width_, padded_keys_, head_columns_, value_columns_, size_ = 0;
   Matrix<C> key_{}, value_{}, dkey_{}, dvalue_{};  // [keys, size]
   Matrix<C> scores_{}, slopes_{};                  // [keys, width]
-  Matrix<C> query_{}, dout_{}, out_{};             // [width, size]
-  Matrix<C> panel_{};                              // [size, width]
+  Matrix<C> query_{}, dout_{};                     // [width, size]
+  Matrix<C> panel_{}, out_{};                      // [size, width]
   Head head_{};
   int64_t first_ = 0, count_ = 0, seen_ = 0;  // the panel's queries, and the keys that any of them sees
 };

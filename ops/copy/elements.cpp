@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "copy/cpu_tiles.h"
 #include "kiln/kernel/parallel.h"
 
 namespace kiln::detail {
@@ -17,6 +18,7 @@ void copy_elements(const Call& call, const Tensor& out, const Operand& source) {
 #else
   static_cast<void>(call);
 #endif
+  if (copy_by_tiles(loop)) return;
   if (!source.is_tensor() || loop.rank > 1 || loop.in[0].dtype != out.dtype() || loop.in[0].strides[0] != 1 ||
       loop.out.strides[0] != 1) {
     return run_on_cpu<functors::Identity>(loop);

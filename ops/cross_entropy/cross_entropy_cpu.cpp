@@ -160,8 +160,11 @@ void run_on_cpu(const Call& call) {
   auto* partial = call.scratch<Sums<double>>();
   with_floating(call.input(0).dtype(), [&]<class T>() {
     const Forward<T> op(call);
-    const auto loss_of = tiling.has_long_rows() ? loss_of_long_row<T> : loss_of_panel<T>;
-    tiling.for_each([&](int64_t number, const Tile& tile) { partial[number] = loss_of(op, tile); });
+    tiling.for_each([&](int64_t number, const Tile& tile) {
+      partial[number] = detail::with_vectors_for<T>([&](auto /*bytes*/) {
+        return tiling.has_long_rows() ? loss_of_long_row(op, tile) : loss_of_panel(op, tile);
+      });
+    });
     op.finish(std::accumulate(partial, partial + tiling.count(), Sums<double>{}));
   });
 }
@@ -170,8 +173,10 @@ void run_grad_on_cpu(const Call& call) {
   const Tiling tiling(call.output().shape());
   with_floating(call.output().dtype(), [&]<class T>() {
     const Gradient<T> op(call);
-    const auto write = tiling.has_long_rows() ? write_long_row<T> : write_panel<T>;
-    tiling.for_each([&](int64_t /*number*/, const Tile& tile) { write(op, tile); });
+    tiling.for_each([&](int64_t /*number*/, const Tile& tile) {
+      detail::with_vectors_for<T>(
+          [&](auto /*bytes*/) { tiling.has_long_rows() ? write_long_row(op, tile) : write_panel(op, tile); });
+    });
   });
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kiln/detail/cpu_rows.h"
 #include "kiln/detail/elementwise_loop.h"
 #include "kiln/kernel/dtypes.h"
 #include "kiln/kernel/parallel.h"
@@ -14,7 +15,7 @@ constexpr int64_t block_size = 512;  // five buffers of f64 stay inside the L1 c
 template <class To, class From>
 void convert_run(To* to, int64_t to_stride, const From* from, int64_t from_stride, int64_t count) {
   if (to_stride == 1 && from_stride == 1) {
-    for (int64_t i = 0; i < count; ++i) to[i] = convert<To>(from[i]);
+    convert_row(to, from, count);
   } else if (to_stride == 1 && from_stride == 0) {
     std::fill_n(to, count, convert<To>(*from));
   } else {

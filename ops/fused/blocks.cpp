@@ -6,8 +6,7 @@
 #include "copy/elements.h"
 #include "elementwise/functor_call.h"
 #include "fused/kernels.h"
-#include "random/batches.h"
-#include "random/distributions.h"
+#include "random/drop_batch.h"
 
 namespace kiln::detail {
 namespace {
@@ -44,7 +43,7 @@ void for_each_run(const Walk& walk, int64_t first, int64_t count, const Body& bo
 template <class T>
 void move_run(T* to, int64_t to_stride, const T* from, int64_t from_stride, int64_t count) {
   if (to_stride == 1 && from_stride == 1) {
-    std::copy_n(from, count, to);
+    if (to != from) copy_row(to, from, count);
   } else if (to_stride == 1 && from_stride == 0) {
     std::fill_n(to, count, *from);
   } else {
@@ -71,6 +70,7 @@ class BlockRunner {
       }
     }
     stored_ = inputs;
+    ends_in_output_ = ends_in_output(formula, stored_);
     loop_.rank = 1;
     loop_.out.strides[0] = 1;
   }
@@ -91,7 +91,18 @@ class BlockRunner {
     LoopFunction run = nullptr;
   };
 
+  /// Whether the last node can write straight to the only output. An earlier one could overwrite an input too soon.
+  static bool ends_in_output(const Formula& formula, const Tensor* stored) {
+    if (formula.stores.size() != 1) return false;
+    const Formula::Store& store = formula.stores[0];
+    const Node& last = formula.nodes.back();
+    return store.node + 1 == std::ssize(formula.nodes) && store.array.is_flat() && last.kind != Node::Kind::load &&
+           last.dtype == stored->dtype();
+  }
+
   void run_once(int64_t first, int64_t count) {
+    if (ends_in_output_)
+      states_.back().values = static_cast<std::byte*>(stored_->raw_data()) + first * size_of(stored_->dtype());
     for (size_t i = 0; i < states_.size(); ++i) {
       const Node& node = formula_.nodes[i];
       if (node.kind == Node::Kind::load) load(node, states_[i], first, count);
@@ -133,18 +144,16 @@ class BlockRunner {
     RandomState random = node.state;
     if (const auto* base = static_cast<const int64_t*>(state.input))
       random = {random.seed + base[0], random.draw + base[1]};
-    for (int64_t done = 0; done < count; done += batch_size) {
-      BitsBatch batch;
-      fill_batch(random, (first + done) / 4, batch);
-      const auto words = detail::bit_cast<std::array<uint32_t, batch_size>>(batch);
-      const int64_t length = std::min(batch_size, count - done);
-      with_floating(node.dtype, [&]<class T>() {
-        const Drop<T> dropped(node.p);
-        const T* const from = static_cast<const T*>(states_[node.operands[0]].values) + done;
-        T* const to = static_cast<T*>(state.values) + done;
-        for (int64_t i = 0; i < length; ++i) to[i] = convert<T>(dropped(from[i], words[i]));
-      });
-    }
+    with_floating(node.dtype, [&]<class T>() {
+      const Drop<T> dropped(node.p);
+      const T* const from = static_cast<const T*>(states_[node.operands[0]].values);
+      for (int64_t done = 0; done < count; done += batch_size) {
+        BitsBatch batch;
+        fill_batch(random, (first + done) / 4, batch);
+        drop_batch(static_cast<T*>(state.values) + done, from + done, std::min(batch_size, count - done), dropped,
+                   batch);
+      }
+    });
   }
 
   void store(const Formula::Store& what, const Tensor& tensor, int64_t first, int64_t count) const {
@@ -162,7 +171,9 @@ class BlockRunner {
       Compute<T>* const sums = stored_[formula_.stores.size()].data<Compute<T>>() + first;
       const T* const terms = static_cast<const T*>(states_[node].values);
       if (starts) std::fill_n(sums, count, 0);
-      for (int64_t i = 0; i < count; ++i) sums[i] += convert<Compute<T>>(terms[i]);
+      with_vectors_for<T>([=](auto /*bytes*/) {
+        for (int64_t i = 0; i < count; ++i) sums[i] += convert<Compute<T>>(terms[i]);
+      });
     });
   }
 
@@ -171,6 +182,7 @@ class BlockRunner {
   std::unique_ptr<double[]> buffers_;
   std::vector<State> states_;
   const Tensor* stored_ = nullptr;
+  bool ends_in_output_ = false;
   ElementwiseLoop loop_;
 };
 

@@ -1,19 +1,20 @@
-// Each row is read from memory once; the later passes over it find it in the cache. A fused op's `Extras` are
-// passes of their own.
+// Rows are read from memory once, a group at a time; the later passes find them in the cache. Each pass takes all rows
+// of the group, so that one row's sums need not wait for another's. A fused op's `Extras` are passes too.
 #include <algorithm>
 #include <array>
 
+#include "kiln/detail/cpu_rows.h"
 #include "normalization/rows.h"
 
 namespace kiln::normalization {
 namespace {
 
-/// The mean of term(i) for i below `size`. Several vectors of partial sums hide an addition's latency, and they are
+/// The mean of term(i) for i below `size`. The partial sums are
 /// emptied into an f64 often enough that a long row loses no digits.
 template <class C, class Term>
 C mean_of(int64_t size, const Term& term) {
-  constexpr int lanes = 32;
-  constexpr int64_t block = 4096;
+  constexpr int lanes = 16;
+  constexpr int64_t block = 2048;
   double total = 0;
   for (int64_t i = 0; i < size;) {
     const int64_t end = std::min(i + block, size);
@@ -24,11 +25,12 @@ C mean_of(int64_t size, const Term& term) {
     }
     C rest = 0;
     for (; i < end; ++i) rest += term(i);
-    std::array<C, 8> folded;
-    for (int lane = 0; lane < 8; ++lane)
-      folded[lane] = sums[lane] + sums[lane + 8] + (sums[lane + 16] + sums[lane + 24]);
-    for (int lane = 0; lane < 4; ++lane) rest += folded[lane] + folded[lane + 4];
-    total += rest;
+#pragma GCC unroll 2
+    for (int half = lanes / 2; half >= 4; half /= 2) {
+#pragma omp simd
+      for (int lane = 0; lane < half; ++lane) sums[lane] += sums[lane + half];
+    }
+    total += rest + ((sums[0] + sums[2]) + (sums[1] + sums[3]));
   }
   return static_cast<C>(total / static_cast<double>(size));
 }
@@ -38,22 +40,42 @@ template <class T>
 struct NormalRow {
   using C = Compute<T>;
   const T* x;
-  C mean = 0, rstd = 1;
-
-  NormalRow(const T* row, int64_t size, const RowAttrs& attrs) : x(row) {
-    if (attrs.is_centered) {  // summed about the first element, so that a large mean costs no digits
-      const C first = convert<C>(row[0]);
-      mean = first + mean_of<C>(size, [&](int64_t i) { return convert<C>(row[i]) - first; });
-    }
-    const C variance = mean_of<C>(size, [row, center = mean](int64_t i) {
-      const C deviation = convert<C>(row[i]) - center;
-      return deviation * deviation;
-    });
-    rstd = inverse_deviation(variance, static_cast<C>(attrs.eps));
-  }
+  C mean, rstd;
 
   C operator()(int64_t i) const { return (convert<C>(x[i]) - mean) * rstd; }
 };
+
+constexpr int64_t max_group = 8;
+template <class Value>
+using Each = std::array<Value, max_group>;
+
+/// Calls `body(first element, rows)` for groups that cover these rows.
+template <class Body>
+void for_each_group(int64_t begin, int64_t end, int64_t size, const Body& body) {
+  const int64_t group = std::clamp<int64_t>(2048 / std::max<int64_t>(size, 1), 1, max_group);
+  for (int64_t row = begin; row < end && size > 0; row += group) body(row * size, std::min(group, end - row));
+}
+
+template <class T>
+Each<NormalRow<T>> find_statistics(const T* x, const RowExtent& group, const RowAttrs& attrs) {
+  using C = Compute<T>;
+  Each<C> means{}, variances;
+  for (int64_t r = 0; r < group.count && attrs.is_centered; ++r) {
+    const T* row = x + r * group.size;
+    const C first = convert<C>(row[0]);  // summed about it, so that a large mean costs no digits
+    means[r] = first + mean_of<C>(group.size, [=](int64_t i) { return convert<C>(row[i]) - first; });
+  }
+  for (int64_t r = 0; r < group.count; ++r) {
+    variances[r] = mean_of<C>(group.size, [row = x + r * group.size, mean = means[r]](int64_t i) {
+      const C deviation = convert<C>(row[i]) - mean;
+      return deviation * deviation;
+    });
+  }
+  Each<NormalRow<T>> rows;
+  for (int64_t r = 0; r < group.count; ++r)
+    rows[r] = {x + r * group.size, means[r], inverse_deviation(variances[r], static_cast<C>(attrs.eps))};
+  return rows;
+}
 
 /// Writes input `index` to `buffer` in the compute type, so that the loops need not ask what it is.
 template <class T>
@@ -78,31 +100,39 @@ T* stand_in(const Call& call) {
   return reinterpret_cast<T*>(call.scratch() + call.scratch_bytes() - call.input(0).nbytes());
 }
 
-template <class From, class To>
-void convert_all(const From* from, To* to, int64_t count) {
-  parallel_for(count, parallel_grain, [=](int64_t begin, int64_t end) {
-    std::transform(from + begin, from + end, to + begin, [](From value) { return convert<To>(value); });
+/// These take `count` elements from `start` on, of both sides.
+template <class T>
+void read_part(const Operand& from, T* to, int64_t start, int64_t count) {
+  with_floating(from.dtype, [&]<class From>() {
+    detail::convert_row(to + start, static_cast<const From*>(from.data) + start, count);
   });
 }
 
 template <class T>
-void read_all(const Tensor& from, T* to) {
-  with_floating(from.dtype(), [&]<class From>() { convert_all<From, T>(from.data<From>(), to, from.numel()); });
+void write_part(const Operand& to, const T* from, int64_t start, int64_t count) {
+  if (!to.is_given()) return;
+  with_floating(to.dtype,
+                [&]<class To>() { detail::convert_row(static_cast<To*>(to.data) + start, from + start, count); });
 }
 
 template <class T>
-void write_cast(const Call& call, const T* from) {
-  if (!call.attrs<RowAttrs>().cast) return;
-  const Tensor& to = call.outputs().back();
-  with_floating(to.dtype(), [&]<class To>() { convert_all<T, To>(from, to.data<To>(), to.numel()); });
-}
-
-template <class T>
-void add_to(T* sum, const T* addend, int64_t count) {
+void add_parts(T* sum, const T* a, const T* b, int64_t start, int64_t count) {
   using C = Compute<T>;
-  parallel_for(count, parallel_grain, [=](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) sum[i] = convert<T>(convert<C>(sum[i]) + convert<C>(addend[i]));
+  detail::with_vectors_for<T>([=](auto /*bytes*/) {
+#pragma omp simd
+    for (int64_t i = start; i < start + count; ++i) sum[i] = convert<T>(convert<C>(a[i]) + convert<C>(b[i]));
   });
+}
+
+template <class T>
+void normalize_group(const T* x, RowExtent group, const RowAttrs& attrs, const Compute<T>* weight,
+                     const Compute<T>* bias, T* y) {
+  const Each<NormalRow<T>> rows = find_statistics(x, group, attrs);
+  for (int64_t r = 0; r < group.count; ++r, y += group.size) {
+    const NormalRow<T> normal = rows[r];
+#pragma omp simd
+    for (int64_t i = 0; i < group.size; ++i) y[i] = convert<T>(normal(i) * weight[i] + bias[i]);
+  }
 }
 
 template <class T>
@@ -112,22 +142,23 @@ void normalize(const Call& call) {
   const int64_t size = row_extent(call).size;
   const C* weight = unpack<T>(call, 1, 1, size, call.scratch<C>());
   const C* bias = unpack<T>(call, 2, 0, size, call.scratch<C>() + size);
-  const T* x = call.in<T>(0);
+  const Extras extras(call);
   const ForwardOutputs<T> out(call);
+  const T *input = call.in<T>(0), *x = out.sum != nullptr ? out.sum : input;
   T* y = attrs.wants_y ? out.y : stand_in<T>(call);
-  if (out.sum != nullptr) {
-    read_all(call.input(3), out.sum);
-    add_to(out.sum, x, call.input(0).numel());
-    x = out.sum;
-  }
-  parallel_for(row_extent(call).count, grain_for(2 * size), [=](int64_t begin, int64_t end) {
-    for (int64_t start = begin * size; start < end * size; start += size) {
-      const NormalRow<T> normal(x + start, size, attrs);
-#pragma omp simd
-      for (int64_t i = 0; i < size; ++i) y[start + i] = convert<T>(normal(i) * weight[i] + bias[i]);
-    }
+  parallel_for(row_extent(call).count, grain_for(4 * size), [&](int64_t begin, int64_t end) {
+    for_each_group(begin, end, size, [&](int64_t start, int64_t count) {
+      if (out.sum != nullptr) {
+        const bool converts = extras.addend.dtype != dtype_of<T>;
+        if (converts) read_part(extras.addend, out.sum, start, count * size);
+        add_parts(out.sum, converts ? out.sum : static_cast<const T*>(extras.addend.data), input, start, count * size);
+      }
+      detail::with_vectors_for<T>([&](auto /*bytes*/) {
+        normalize_group(x + start, {count, size}, attrs, weight, bias, y + start);
+      });
+      write_part(extras.cast, y, start, count * size);
+    });
   });
-  write_cast(call, y);
 }
 
 /// Each chunk of rows has its own sums for the parameters. The cut depends on the shape alone, not on the threads.
@@ -135,28 +166,40 @@ int64_t chunk_count(const RowExtent& rows) {
   return std::clamp<int64_t>(std::min(rows.count, rows.count * rows.size / (parallel_grain / 4)), 1, 64);
 }
 
+/// Of the weight, of the bias, and of the input's gradient.
+constexpr int64_t kinds_of_sums = 3;
+
 template <class T>
-void differentiate_row(const NormalRow<T> normal, const T* dy, const Compute<T>* weight, int64_t size, bool is_centered,
-                       T* dx, Compute<T>* sums) {
+void differentiate_group(const T* x, const T* dy, RowExtent group, const RowAttrs& attrs, const Compute<T>* weight,
+                         T* dx, Compute<T>* sums) {
   using C = Compute<T>;
-  const auto grad = [=](int64_t i) { return convert<C>(dy[i]) * weight[i]; };
-  const C level = is_centered ? mean_of<C>(size, grad) : 0;
-  const C slope = mean_of<C>(size, [=](int64_t i) { return grad(i) * normal(i); });
+  const int64_t size = group.size;
+  const Each<NormalRow<T>> rows = find_statistics(x, group, attrs);
+  Each<C> levels, slopes;
+  for (int64_t r = 0; r < group.count; ++r) {
+    const auto grad = [weight, row = dy + r * size](int64_t i) { return convert<C>(row[i]) * weight[i]; };
+    levels[r] = attrs.is_centered ? mean_of<C>(size, grad) : 0;
+    slopes[r] = mean_of<C>(size, [grad, normal = rows[r]](int64_t i) { return grad(i) * normal(i); });
+  }
+  for (int64_t r = 0; r < group.count; ++r, dy += size, dx += size) {
+    const NormalRow<T> normal = rows[r];
+    const C level = levels[r], slope = slopes[r];
 #pragma omp simd
-  for (int64_t i = 0; i < size; ++i) {
-    const C value = normal(i), upstream = convert<C>(dy[i]);
-    dx[i] = convert<T>(normal.rstd * (upstream * weight[i] - level - value * slope));
-    sums[i] += upstream * value;
-    sums[size + i] += upstream;
+    for (int64_t i = 0; i < size; ++i) {
+      const C value = normal(i), upstream = convert<C>(dy[i]);
+      dx[i] = convert<T>(normal.rstd * (upstream * weight[i] - level - value * slope));
+      sums[i] += upstream * value;
+      sums[size + i] += upstream;
+    }
   }
 }
 
 template <class T>
-void sum_columns(const T* table, const RowExtent& rows, Compute<T>* sums) {
-  parallel_for(rows.size, std::max<int64_t>(64, grain_for(rows.count)), [=](int64_t begin, int64_t end) {
-    std::fill(sums + begin, sums + end, 0);
+void add_rows(const T* table, RowExtent rows, Compute<T>* sums) {
+  detail::with_vectors_for<T>([=](auto /*bytes*/) {
     for (const T* row = table; row < table + rows.count * rows.size; row += rows.size) {
-      for (int64_t i = begin; i < end; ++i) sums[i] += convert<Compute<T>>(row[i]);
+#pragma omp simd
+      for (int64_t i = 0; i < rows.size; ++i) sums[i] += convert<Compute<T>>(row[i]);
     }
   });
 }
@@ -166,36 +209,39 @@ void differentiate(const Call& call) {
   using C = Compute<T>;
   const RowAttrs attrs = call.attrs<RowAttrs>();
   const RowExtent rows = row_extent(call);
-  const int64_t size = rows.size, chunks = chunk_count(rows);
+  const int64_t size = rows.size, chunks = chunk_count(rows), each = kinds_of_sums * size;
   const C* weight = unpack<T>(call, 1, 1, size, call.scratch<C>());
   C* sums = call.scratch<C>() + size;
-  const bool converts = call.input(2).dtype() != dtype_of<T>;
-  if (converts) read_all(call.input(2), stand_in<T>(call));
+  const Extras extras(call);
+  const Operand upstream = Operand::of(call.input(2));
+  const bool converts = upstream.dtype != dtype_of<T>;
   const T *x = call.in<T>(0), *dy = converts ? stand_in<T>(call) : call.in<T>(2);
+  const T* addend = call.has_input(3) ? call.in<T>(3) : nullptr;
   T* dx = call.out<T>();
-  parallel_for(chunks, 1, [=](int64_t begin, int64_t end) {
+  parallel_for(chunks, 1, [&](int64_t begin, int64_t end) {
     for (int64_t chunk = begin; chunk < end; ++chunk) {
-      C* own = sums + chunk * 2 * size;
-      std::fill_n(own, 2 * size, C{0});
-      for (int64_t row = chunk * rows.count / chunks; row < (chunk + 1) * rows.count / chunks; ++row) {
-        const int64_t start = row * size;
-        differentiate_row<T>({x + start, size, attrs}, dy + start, weight, size, attrs.is_centered, dx + start, own);
-      }
+      C* own = sums + chunk * each;
+      std::fill_n(own, each, C{0});
+      const int64_t first = chunk * rows.count / chunks, last = (chunk + 1) * rows.count / chunks;
+      for_each_group(first, last, size, [&](int64_t start, int64_t count) {
+        if (converts) read_part(upstream, stand_in<T>(call), start, count * size);
+        detail::with_vectors_for<T>([&](auto /*bytes*/) {
+          differentiate_group(x + start, dy + start, {count, size}, attrs, weight, dx + start, own);
+        });
+        if (addend != nullptr) add_parts(dx, dx, addend, start, count * size);
+        write_part(extras.cast, dx, start, count * size);
+        if (attrs.sums_columns) add_rows(dx + start, {count, size}, own + 2 * size);
+      });
     }
   });
-  if (call.has_input(3)) add_to(dx, call.in<T>(3), call.input(0).numel());
-  write_cast(call, dx);
   if (!attrs.wants_parameters) return;
-  for (int64_t chunk = 1; chunk < chunks; ++chunk) {
-    for (int64_t i = 0; i < 2 * size; ++i) sums[i] += sums[chunk * 2 * size + i];
-  }
-  std::copy_n(sums, size, call.out<C>(1));
-  std::copy_n(sums + size, size, call.out<C>(2));
-  if (attrs.sums_columns) sum_columns(dx, rows, call.out<C>(3));
+  add_rows(sums + each, {chunks - 1, each}, sums);
+  for (int64_t kind = 0; kind < (attrs.sums_columns ? kinds_of_sums : 2); ++kind)
+    std::copy_n(sums + kind * size, size, call.out<C>(1 + kind));
 }
 
 size_t gradient_scratch(const Call& call) {
-  return scratch_with_stand_in(call, 1 + 2 * chunk_count(row_extent(call)),
+  return scratch_with_stand_in(call, 1 + kinds_of_sums * chunk_count(row_extent(call)),
                                call.input(2).dtype() != call.input(0).dtype());
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "kiln/detail/cpu_rows.h"
 #include "pool/geometry.h"
 
 // Rows of small images are too short for vector loops. So the upper and the lower rows of a batch of windows are laid
@@ -8,7 +9,7 @@
 namespace kiln::detail {
 namespace {
 
-constexpr int64_t batch_size = 512;
+constexpr int64_t batch_size = 128;
 
 template <class T>
 struct RowBuffers {
@@ -52,13 +53,15 @@ template <class T>
 void forward(const Call& call) {
   const auto& attrs = call.attrs<PoolAttrs>();
   const T* x = call.in<T>(0);
+  T* out = call.out<T>();
+  auto* positions = call.out<uint8_t>(1);
   for_each_batch(call.output().numel(), [&](int64_t first, int64_t windows) {
     RowBuffers<T> rows;
     for_each_piece(attrs, first, windows, [&](int64_t in_image, int64_t in_buffer, int64_t count) {
-      std::copy_n(x + in_image, count, &rows.upper[in_buffer]);
-      std::copy_n(x + in_image + attrs.columns.input, count, &rows.lower[in_buffer]);
+      copy_row(&rows.upper[in_buffer], x + in_image, count);
+      copy_row(&rows.lower[in_buffer], x + in_image + attrs.columns.input, count);
     });
-    find_maxima(rows, windows, call.out<T>() + first, call.out<uint8_t>(1) + first);
+    with_vectors_for<T>([&](auto /*bytes*/) { find_maxima(rows, windows, out + first, positions + first); });
   });
 }
 
@@ -80,6 +83,7 @@ template <class T>
 void backward(const Call& call) {
   const auto& attrs = call.attrs<PoolAttrs>();
   const auto* grad = static_cast<const T*>(call.input(0).raw_data());
+  const auto* positions = call.in<uint8_t>(1);
   auto* out = static_cast<T*>(call.output().raw_data());
   if (attrs.rows.input % 2 != 0 || attrs.columns.input % 2 != 0) {  // the last row or column is in no window
     parallel_for(call.output().numel(), parallel_grain,
@@ -87,10 +91,11 @@ void backward(const Call& call) {
   }
   for_each_batch(call.input(0).numel(), [&](int64_t first, int64_t windows) {
     RowBuffers<T> rows;
-    spread(grad + first, call.in<uint8_t>(1) + first, windows, rows);
+    using Like = std::conditional_t<sizeof(T) == sizeof(float), float, T>;
+    with_vectors_for<Like>([&](auto /*bytes*/) { spread(grad + first, positions + first, windows, rows); });
     for_each_piece(attrs, first, windows, [&](int64_t in_image, int64_t in_buffer, int64_t count) {
-      std::copy_n(&rows.upper[in_buffer], count, out + in_image);
-      std::copy_n(&rows.lower[in_buffer], count, out + in_image + attrs.columns.input);
+      copy_row(out + in_image, &rows.upper[in_buffer], count);
+      copy_row(out + in_image + attrs.columns.input, &rows.lower[in_buffer], count);
     });
   });
 }

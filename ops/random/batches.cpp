@@ -1,51 +1,80 @@
 #include "random/batches.h"
 
-#ifdef __AVX2__
+#include "kiln/detail/cpu_rows.h"
+
+#ifdef __x86_64__
 #include <immintrin.h>
 #endif
 
 namespace kiln::detail {
 
-#ifdef __AVX2__
+#ifdef __x86_64__
+namespace {
 
-// Philox again, with each word in the low half of a 64-bit lane. The multiplication ignores the high halves, so the
-// rounds need none of the shuffles that take most of the time when a compiler vectorises the plain loop.
+template <int Bytes>
+using Wide = Lanes<uint64_t, Bytes>;
+
+// These multiply the low half of each lane, which compilers do not find in plain code.
 // NOLINTBEGIN(portability-simd-intrinsics)
-void fill_batch(RandomState state, int64_t first_counter, BitsBatch& batch) {
-  const auto all = [](uint64_t value) { return _mm256_set1_epi64x(static_cast<int64_t>(value)); };
-  const auto high = [](__m256i lanes) { return _mm256_srli_epi64(lanes, 32); };
-  const auto join = [](__m256i first, __m256i second) {
-    return _mm256_blend_epi32(first, _mm256_slli_epi64(second, 32), 0xAA);
-  };
-  constexpr size_t chains = 2;  // independent, to hide the multiplications' latency
-  for (size_t first = 0; first < batch.size(); first += 4 * chains) {
-    __m256i a[chains], b[chains], c[chains], d[chains];
+[[maybe_unused]] void multiply(Wide<16>& x, uint32_t by) {
+  x = Wide<16>(_mm_mul_epu32(__m128i(x), _mm_set1_epi64x(by)));
+}
+[[maybe_unused, gnu::target("avx2")]] void multiply(Wide<32>& x, uint32_t by) {
+  x = Wide<32>(_mm256_mul_epu32(__m256i(x), _mm256_set1_epi64x(by)));
+}
+[[maybe_unused, gnu::target("avx512f")]] void multiply(Wide<64>& x, uint32_t by) {
+  x = Wide<64>(_mm512_maskz_mul_epu32(0xFF, __m512i(x), _mm512_set1_epi64(by)));
+}
+// NOLINTEND(portability-simd-intrinsics)
+
+/// Stores the first lane of each pair in `a` and `b` by turns, and then the second ones.
+template <class Vector, size_t... I>
+void store_by_turns(Philox::Bits* to, const Vector& a, const Vector& b, std::index_sequence<I...> /*lanes*/) {
+  store_lanes(to, Vector{(I % 2 == 0 ? a[I] : b[I - I % 2])...});
+  store_lanes(to + sizeof...(I) / 2, Vector{(I % 2 == 0 ? a[I | 1] : b[I])...});
+}
+
+/// Philox again, with each word in the low half of a 64-bit lane. The multiplication ignores the high halves, so the
+/// rounds need none of the shuffles that take most of the time when a compiler vectorises the plain loop.
+template <int Bytes>
+void fill_in_lanes(RandomState state, uint64_t first_counter, BitsBatch& batch) {
+  using Vector = Wide<Bytes>;
+  constexpr size_t lanes = Bytes / 8;
+  constexpr size_t chains = Bytes == 64 ? 4 : 2;  // independent, to hide the multiplications' latency
+  Vector order{};                                 // which `store_by_turns` undoes
+  for (size_t i = 0; i < lanes; ++i) order[i] = i / 2 + i % 2 * lanes / 2;
+  for (size_t first = 0; first < batch.size(); first += lanes * chains) {
+    Vector a[chains], b[chains], c[chains], d[chains];
     for (size_t i = 0; i < chains; ++i) {
-      // In this order, the unpacking below leaves the counters in theirs.
-      a[i] = all(first_counter + first + 4 * i) + _mm256_setr_epi64x(0, 2, 1, 3);
-      b[i] = high(a[i]);
-      c[i] = all(state.draw);
-      d[i] = high(c[i]);
+      a[i] = order + (first_counter + first + lanes * i);
+      b[i] = a[i] >> 32;
+      c[i] = Vector{} + state.draw;
+      d[i] = c[i] >> 32;
     }
 #pragma GCC unroll 10
     for (uint64_t round = 0; round < 10; ++round) {
       for (size_t i = 0; i < chains; ++i) {
-        const __m256i from_a = _mm256_mul_epu32(a[i], all(0xD2511F53U)),
-                      from_c = _mm256_mul_epu32(c[i], all(0xCD9E8D57U));
-        a[i] = high(from_c) ^ b[i] ^ all(state.seed + round * 0x9E3779B9U);
+        Vector from_a = a[i], from_c = c[i];
+        multiply(from_a, 0xD2511F53U);
+        multiply(from_c, 0xCD9E8D57U);
+        a[i] = (from_c >> 32) ^ b[i] ^ (state.seed + round * 0x9E3779B9U);
         b[i] = from_c;
-        c[i] = high(from_a) ^ d[i] ^ all((state.seed >> 32) + round * 0xBB67AE85U);
+        c[i] = (from_a >> 32) ^ d[i] ^ ((state.seed >> 32) + round * 0xBB67AE85U);
         d[i] = from_a;
       }
     }
     for (size_t i = 0; i < chains; ++i) {
-      auto* out = reinterpret_cast<__m256i*>(&batch[first + 4 * i]);
-      _mm256_storeu_si256(out, _mm256_unpacklo_epi64(join(a[i], b[i]), join(c[i], d[i])));
-      _mm256_storeu_si256(out + 1, _mm256_unpackhi_epi64(join(a[i], b[i]), join(c[i], d[i])));
+      store_by_turns(&batch[first + lanes * i], (a[i] & UINT32_MAX) | b[i] << 32, (c[i] & UINT32_MAX) | d[i] << 32,
+                     std::make_index_sequence<lanes>());
     }
   }
 }
-// NOLINTEND(portability-simd-intrinsics)
+
+}  // namespace
+
+void fill_batch(RandomState state, int64_t first_counter, BitsBatch& batch) {
+  with_widest_vectors([&](auto bytes) { fill_in_lanes<decltype(bytes)::value>(state, first_counter, batch); });
+}
 
 #else
 

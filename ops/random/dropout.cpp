@@ -1,7 +1,6 @@
 #include <kiln/kernel.h>
 
-#include "random/batches.h"
-#include "random/distributions.h"
+#include "random/drop_batch.h"
 
 namespace kiln {
 namespace {
@@ -13,10 +12,9 @@ void drop_elements(const Call& call) {
   const auto& attrs = call.attrs<DropoutAttrs>();
   const T* x = call.in<T>(0);
   T* out = call.out<T>();
+  const detail::Drop<T> drop(attrs.p);
   const auto write = [&](const detail::BitsBatch& batch, int64_t first, int64_t elements) {
-    const detail::Drop<T> drop(attrs.p);
-    const auto words = detail::bit_cast<std::array<uint32_t, sizeof(batch) / sizeof(uint32_t)>>(batch);
-    for (int64_t i = 0; i < elements; ++i) out[first + i] = convert<T>(drop(x[first + i], words[i]));
+    detail::drop_batch(out + first, x + first, elements, drop, batch);
   };
   detail::for_each_batch(attrs.state, call.in<int64_t>(1), call.output().numel(), 4, write);
 }

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <array>
 
+#include "kiln/detail/cpu_rows.h"
 #include "reduce/engine.h"
+#include "reduce/reducers.h"
 
 namespace kiln::detail {
 
@@ -81,6 +83,14 @@ class CpuReduction {
     int64_t first, width;
   };
 
+  template <class Body>
+  static void with_vectors(const Body& body) {
+    if constexpr (std::is_same_v<In, float> && std::is_same_v<Acc, float>)
+      with_widest_vectors([&](auto /*bytes*/) { body(); });
+    else
+      body();
+  }
+
   Tile tile_at(int64_t index) const {
     if (width_ == 1) return {index, 1};
     const int64_t line = plan_.kept.axis[0].size, column = index % tiles_per_line_ * width_;
@@ -98,9 +108,9 @@ class CpuReduction {
     std::fill_n(totals, width, reducer_.identity());
     for_each_run(plan_.reduced, begin, end, [&](int64_t offset, int64_t first, int64_t count) {
       if (plan_.by_columns) {
-        add_rows(x + offset, width, first, count, totals);
+        with_vectors([&] { add_rows(x + offset, width, first, count, totals); });
       } else {
-        totals[0] = reducer_.combine(totals[0], reduce_run(x + offset, first, count));
+        with_vectors([&] { totals[0] = reducer_.combine(totals[0], reduce_run(x + offset, first, count)); });
       }
     });
   }
@@ -148,7 +158,21 @@ class CpuReduction {
 
   void add_rows(const In* x, int64_t width, int64_t first, int64_t count, Acc* __restrict totals) const {
     const int64_t row_stride = plan_.reduced.axis[0].stride, stride = plan_.kept.axis[0].stride;
-    for (int64_t row = 0; row < count; ++row) {
+    int64_t row = 0;
+    if constexpr (std::is_same_v<Reducer, Sum<float>>) {  // as a bias's gradient is
+      constexpr int together = 8;  // rows for each load and store of a total, and streams from memory
+      for (; stride == 1 && !reducer_.squares && row + together <= count; row += together) {
+        const In* values = x + row * row_stride;
+#pragma GCC ivdep
+        for (int64_t i = 0; i < width; ++i) {
+          Acc total = totals[i];
+#pragma GCC unroll 8
+          for (int k = 0; k < together; ++k) total += values[k * row_stride + i];
+          totals[i] = total;
+        }
+      }
+    }
+    for (; row < count; ++row) {
       const In* values = x + row * row_stride;
       const auto add = [&](int64_t step) {
         for (int64_t i = 0; i < width; ++i) {

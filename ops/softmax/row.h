@@ -3,6 +3,10 @@
 #include "kiln/detail/kernel_tools.h"
 #include "kiln/kernel/builtin_attrs.h"
 
+#ifndef __CUDACC__
+#include "kiln/detail/float_math.h"
+#endif
+
 /// Ops that reduce along one dimension and then rewrite each element are written once, as a function of a `row` and
 /// of the tensors' addresses. The kernels of rows_cpu.h and rows.cuh each bring their own kind of row, with:
 ///
@@ -49,12 +53,10 @@ KILN_HOST_DEVICE float probability(float x) {
   float power;  // __expf would spend three more instructions on results below 2^-126
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * 1.44269504F));
   return power;
+#elif defined(__CUDACC__)
+  return math::exp(x);
 #else
-  // The vector exp goes lane by lane where a result underflows, as it does for each masked logit. Bit masks keep such
-  // lanes from it; given a branch, the compiler would not vectorise the call.
-  const uint32_t keep = x < -87.0F ? 0U : ~0U;
-  const auto masked = [keep](float value) { return detail::bit_cast<float>(detail::bit_cast<uint32_t>(value) & keep); };
-  return masked(math::exp(masked(x)));
+  return detail::float_math::normal_exp(x);
 #endif
 }
 

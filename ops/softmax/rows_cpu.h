@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "kiln/detail/cpu_rows.h"
 #include "softmax/row.h"
 
 namespace kiln::rows {
@@ -103,8 +104,10 @@ void apply_on_cpu(const AroundDim& extent, T* out, Inputs... inputs) {
   constexpr int64_t work_each = 8;
   if (extent.inner == 1) {
     parallel_for(extent.outer, grain_for(work_each * extent.size), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i)
-        RowOp{}.apply(ContiguousRow<T>{i * extent.size, extent.size}, out, inputs...);
+      detail::with_vectors_for<T>([&](auto /*bytes*/) {
+        for (int64_t i = begin; i < end; ++i)
+          RowOp{}.apply(ContiguousRow<T>{i * extent.size, extent.size}, out, inputs...);
+      });
     });
     return;
   }
@@ -115,7 +118,7 @@ void apply_on_cpu(const AroundDim& extent, T* out, Inputs... inputs) {
       const int64_t place = i % panels * width;
       const int64_t start = i / panels * extent.size * extent.inner + place;
       const RowPanel<T> panel{start, extent.size, extent.inner, std::min(width, extent.inner - place)};
-      RowOp{}.apply(panel, out, inputs...);
+      detail::with_vectors_for<T>([&](auto /*bytes*/) { RowOp{}.apply(panel, out, inputs...); });
     }
   });
 }

@@ -1,0 +1,144 @@
+#pragma once
+
+#include <array>
+
+#include "attention/attention.h"
+#include "kiln/detail/cpu_rows.h"
+
+/// The inner loops of attention on the CPU. A panel is a matrix whose rows are two vectors wide, with a lane for each
+/// query. So softmax needs no sum across lanes.
+namespace kiln::attention::panel {
+
+/// The rows of a product that are summed in registers at once.
+inline constexpr int height = 4;
+
+template <class C>
+int64_t width() {
+  return 2 * detail::lanes_for<C>();
+}
+
+/// A value for each lane of the widest panel.
+template <class C>
+using Each = std::array<C, 128 / sizeof(C)>;
+
+/// Calls `body.operator()<Width>()`, compiled for the panel's vectors.
+template <class C, class Body>
+void with_width(const Body& body) {
+  detail::with_vectors_for<C>(
+      [&](auto bytes) { body.template operator()<2 * decltype(bytes)::value / int{sizeof(C)}>(); });
+}
+
+/// Sets c [rows, width] to `factor` times a [rows, depth] times b [depth, width], or adds that. The rows of b and c
+/// are contiguous, and `rows` is a multiple of `height`.
+template <bool Adds, class C>
+void multiply(Matrix<C> c, Matrix<C> a, Matrix<C> b, int64_t rows, int64_t depth, C factor = 1) {
+  with_width<C>([=]<int Width>() {
+    constexpr int lanes = Width / 2;
+    using Vector = detail::Lanes<C, lanes * sizeof(C)>;
+    const Matrix<C> out = c, left = a, right = b;  // which no store can change
+    for (int64_t row = 0; row < rows; row += height) {
+      Vector sums[height][2] = {};
+#pragma GCC unroll 2
+      for (int64_t k = 0; k < depth; ++k) {
+        Vector low, high;
+        detail::load_lanes(low, &right(k, 0));
+        detail::load_lanes(high, &right(k, 0) + lanes);
+        const C* column = &left(row, k);
+#pragma GCC unroll 4
+        for (int i = 0; i < height; ++i) {
+          sums[i][0] += column[i * left.row_stride] * low;
+          sums[i][1] += column[i * left.row_stride] * high;
+        }
+      }
+      const C times = factor;
+#pragma GCC unroll 8
+      for (int i = 0; i < 2 * height; ++i) {
+        C* to = &out(row + i / 2, 0) + i % 2 * lanes;
+        Vector result = times * sums[i / 2][i % 2];
+        if constexpr (Adds) {
+          Vector before;
+          detail::load_lanes(before, to);
+          result += before;
+        }
+        detail::store_lanes(to, result);
+      }
+    }
+  });
+}
+
+template <int Width, class Body>
+void for_each_lane(int64_t rows, const Body& body) {
+  for (int64_t row = 0; row < rows; ++row) {
+#pragma omp simd
+    for (int lane = 0; lane < Width; ++lane) body(row * Width + lane, lane);
+  }
+}
+
+/// Hides what lies below the diagonal of a panel of no more than `width` rows.
+template <class C>
+void hide_later_keys(C* scores, int64_t keys) {
+  with_width<C>([=]<int Width>() {
+    for (int key = 1; key < keys; ++key) {
+      C* const row = scores + int64_t{key} * Width;
+#pragma omp simd
+      for (int lane = 0; lane < Width; ++lane) row[lane] = lane < key ? -math::infinity<C>() : row[lane];
+    }
+  });
+}
+
+/// Turns scores into weights that are yet to be multiplied by `factors`.
+template <class C>
+void exponentiate(C* scores, int64_t keys, Each<C>& factors, Each<C>& log_sums) {
+  with_width<C>([&]<int Width>() {
+    C* const to = scores;
+    C top[Width], shift[Width], total[Width] = {};
+    std::fill_n(top, Width, -math::infinity<C>());
+    for_each_lane<Width>(keys, [&](int64_t at, int lane) { top[lane] = rows::Larger{}(top[lane], to[at]); });
+    for (int lane = 0; lane < Width; ++lane) shift[lane] = shift_for(top[lane]);
+    for_each_lane<Width>(keys, [&](int64_t at, int lane) {
+      to[at] = probability(to[at] - shift[lane]);
+      total[lane] += to[at];
+    });
+    // As RowEnd, but without a branch round the logarithm. A query that sees no key has a shift of 0.
+    for (int lane = 0; lane < Width; ++lane) {
+      const C is_blind = total[lane] == 0 ? 1 : 0;
+      factors[lane] = (1 - is_blind) / (total[lane] + is_blind);
+      total[lane] += is_blind;
+    }
+#pragma omp simd
+    for (int lane = 0; lane < Width; ++lane) log_sums[lane] = shift[lane] + math::log(total[lane]);
+  });
+}
+
+template <class C>
+void scale_lanes(C* values, int64_t rows, const Each<C>& factors) {
+  with_width<C>([&]<int Width>() {
+    for_each_lane<Width>(rows, [to = values, &factors](int64_t at, int lane) { to[at] *= factors[lane]; });
+  });
+}
+
+/// The dot product of two panels in each lane.
+template <class C>
+Each<C> dots(const C* a, const C* b, int64_t rows) {
+  Each<C> result{};
+  with_width<C>([&]<int Width>() {
+    C sums[Width] = {};
+    for_each_lane<Width>(rows, [&](int64_t at, int lane) { sums[lane] += a[at] * b[at]; });
+    std::copy_n(sums, Width, result.begin());
+  });
+  return result;
+}
+
+/// Turns scores into weights, and `slopes` from the weights' gradient into the scores'.
+template <class C>
+void differentiate(C* scores, C* slopes, int64_t keys, const Each<C>& log_sums, const Each<C>& out_dots) {
+  with_width<C>([&]<int Width>() {
+    for_each_lane<Width>(keys, [&, weights = scores, to = slopes](int64_t at, int lane) {
+      const C weight = probability(weights[at] - log_sums[lane]);
+      weights[at] = weight;
+      to[at] = weight * (to[at] - out_dots[lane]);
+    });
+  });
+}
+
+}  // namespace kiln::attention::panel

@@ -1,0 +1,67 @@
+// A copy is cut into tiles over two of its dimensions: the output's innermost one, and one `across` it.
+#include "copy/cpu_tiles.h"
+
+#include "kiln/detail/cpu_rows.h"
+#include "kiln/detail/kernel_tools.h"
+
+namespace kiln::detail {
+namespace {
+
+struct Tile {
+  std::byte* to;
+  const std::byte* from;
+  int64_t length, lines;  // along dimension 0, and across it
+};
+
+template <class Body>
+void for_each_tile(const ElementwiseLoop& loop, int across, int64_t length, int64_t lines, const Body& body) {
+  const auto bytes = static_cast<int64_t>(size_of(loop.out.dtype));
+  int64_t steps[max_rank], counts[max_rank], tiles = 1;
+  for (int dim = 0; dim < loop.rank; ++dim) {
+    steps[dim] = std::min(loop.sizes[dim], dim == 0 ? length : dim == across ? lines : 1);
+    counts[dim] = ceil_div(loop.sizes[dim], steps[dim]);
+    tiles *= counts[dim];
+  }
+  parallel_for(tiles, grain_for(steps[0] * steps[across]), [&](int64_t begin, int64_t end) {
+    int64_t place[max_rank] = {};
+    for (int64_t dim = 0, rest = begin; rest > 0; rest /= counts[dim++]) place[dim] = rest % counts[dim] * steps[dim];
+    for (int64_t i = begin; i < end; ++i) {
+      Tile tile{static_cast<std::byte*>(loop.out.data), static_cast<const std::byte*>(loop.in[0].data),
+                std::min(length, loop.sizes[0] - place[0]), std::min(lines, loop.sizes[across] - place[across])};
+      for (int dim = 0; dim < loop.rank; ++dim) {
+        tile.to += place[dim] * loop.out.strides[dim] * bytes;
+        tile.from += place[dim] * loop.in[0].strides[dim] * bytes;
+      }
+      body(tile);
+      for (int dim = 0; dim < loop.rank && (place[dim] += steps[dim]) >= loop.sizes[dim]; ++dim) place[dim] = 0;
+    }
+  });
+}
+
+}  // namespace
+
+bool copy_by_tiles(const ElementwiseLoop& loop) {
+  const LoopArray &out = loop.out, &in = loop.in[0];
+  if (loop.rank < 2 || in.data == nullptr || in.dtype != out.dtype || out.strides[0] != 1) return false;
+  const auto bytes = static_cast<int64_t>(size_of(out.dtype));
+  if (in.strides[0] == 1) {
+    constexpr int64_t area = 8192;
+    for_each_tile(loop, 1, area, ceil_div(area, loop.sizes[0]), [&](const Tile tile) {
+      const int64_t to_step = out.strides[1] * bytes, from_step = in.strides[1] * bytes, size = tile.length * bytes;
+      for (int64_t i = 0; i < tile.lines; ++i) copy_row(tile.to + i * to_step, tile.from + i * from_step, size);
+    });
+    return true;
+  }
+  const auto across = static_cast<int>(std::find(in.strides, in.strides + loop.rank, 1) - in.strides);
+  if (bytes != 4 || across == loop.rank || std::min(loop.sizes[0], loop.sizes[across]) < 4) return false;
+  // A tile is read into a buffer first, because rows a power of two apart would push each other out of the cache.
+  constexpr int64_t side = 64;
+  for_each_tile(loop, across, side, side, [&](const Tile tile) {
+    alignas(64) std::byte buffer[side][side * 4];
+    for (int64_t i = 0; i < tile.length; ++i) copy_row(buffer[i], tile.from + i * in.strides[0] * 4, tile.lines * 4);
+    transpose_words(tile.to, out.strides[across], buffer, side, tile.length, tile.lines);
+  });
+  return true;
+}
+
+}  // namespace kiln::detail
