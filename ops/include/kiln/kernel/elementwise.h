@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <utility>
 
+#include "kiln/detail/cpu_vectors.h"
 #include "kiln/detail/elementwise_loop.h"
 #include "kiln/kernel/backward.h"
 #include "kiln/kernel/dtypes.h"
@@ -98,9 +99,17 @@ void apply_block(void* out, const void* const* in, int64_t count) {
   for (int64_t i = 0; i < count; ++i) to[i] = Functor::template apply<T>(from[I][i]...);
 }
 
+template <class Functor, size_t... I>
+void apply_floats(void* out, const void* const* in, int64_t count) {
+  with_widest_vectors([=](auto /*bytes*/) { apply_block<Functor, float, I...>(out, in, count); });
+}
+
 template <class Functor, class T, size_t... I>
 constexpr BlockFunction block_function(std::index_sequence<I...> /*operands*/) {
-  return apply_block<Functor, T, I...>;
+  if constexpr (std::is_same_v<T, float>)
+    return apply_floats<Functor, I...>;
+  else
+    return apply_block<Functor, T, I...>;
 }
 
 template <class Functor>

@@ -5,22 +5,28 @@
 
 #include "kiln/detail/host_device.h"
 
+#ifdef __CUDACC__
+#define KILN_OWN(name) ::name##f
+#else
+#include "kiln/detail/float_math.h"
+#define KILN_OWN(name) ::kiln::detail::float_math::name
+#endif
+
 // glibc has vector forms of these functions. Declared so, they let GCC vectorise a plain loop without -ffast-math.
 #if defined(__GLIBC__) && __GLIBC__ * 100 + __GLIBC_MINOR__ >= 235 && defined(__x86_64__) && defined(__GNUC__) && \
     !defined(__clang__) && !defined(__CUDACC__)
 #define KILN_LIBM_FUNCTION(name, ...) \
   float vector_##name(__VA_ARGS__) noexcept __asm__(#name) __attribute__((const, simd("notinbranch")))
 #define KILN_LIBM(name) ::kiln::detail::vector_##name
+#define KILN_ERF KILN_LIBM(erff)  // its table is faster than kiln's polynomials
 namespace kiln::detail {
 extern "C" {
-KILN_LIBM_FUNCTION(expf, float);
 KILN_LIBM_FUNCTION(logf, float);
 KILN_LIBM_FUNCTION(powf, float, float);
 KILN_LIBM_FUNCTION(expm1f, float);
 KILN_LIBM_FUNCTION(log1pf, float);
 KILN_LIBM_FUNCTION(sinf, float);
 KILN_LIBM_FUNCTION(cosf, float);
-KILN_LIBM_FUNCTION(tanhf, float);
 KILN_LIBM_FUNCTION(erff, float);
 KILN_LIBM_FUNCTION(erfcf, float);
 }
@@ -28,6 +34,7 @@ KILN_LIBM_FUNCTION(erfcf, float);
 #undef KILN_LIBM_FUNCTION
 #else
 #define KILN_LIBM(name) ::name
+#define KILN_ERF KILN_OWN(erf)
 #endif
 
 /// Scalar maths for functors and kernels, on host and device. Inside namespace kiln, plain `sqrt` means the op.
@@ -35,7 +42,7 @@ namespace kiln::math {
 
 KILN_HOST_DEVICE float sqrt(float x) { return ::sqrtf(x); }
 KILN_HOST_DEVICE double sqrt(double x) { return ::sqrt(x); }
-KILN_HOST_DEVICE float exp(float x) { return KILN_LIBM(expf)(x); }
+KILN_HOST_DEVICE float exp(float x) { return KILN_OWN(exp)(x); }
 KILN_HOST_DEVICE double exp(double x) { return ::exp(x); }
 KILN_HOST_DEVICE float log(float x) { return KILN_LIBM(logf)(x); }
 KILN_HOST_DEVICE double log(double x) { return ::log(x); }
@@ -49,9 +56,9 @@ KILN_HOST_DEVICE float sin(float x) { return KILN_LIBM(sinf)(x); }
 KILN_HOST_DEVICE double sin(double x) { return ::sin(x); }
 KILN_HOST_DEVICE float cos(float x) { return KILN_LIBM(cosf)(x); }
 KILN_HOST_DEVICE double cos(double x) { return ::cos(x); }
-KILN_HOST_DEVICE float tanh(float x) { return KILN_LIBM(tanhf)(x); }
+KILN_HOST_DEVICE float tanh(float x) { return KILN_OWN(tanh)(x); }
 KILN_HOST_DEVICE double tanh(double x) { return ::tanh(x); }
-KILN_HOST_DEVICE float erf(float x) { return KILN_LIBM(erff)(x); }
+KILN_HOST_DEVICE float erf(float x) { return KILN_ERF(x); }
 KILN_HOST_DEVICE double erf(double x) { return ::erf(x); }
 KILN_HOST_DEVICE float erfc(float x) { return KILN_LIBM(erfcf)(x); }
 KILN_HOST_DEVICE double erfc(double x) { return ::erfc(x); }
@@ -93,6 +100,9 @@ template <class T>
 KILN_HOST_DEVICE T sigmoid(T x) {
   return 1 / (1 + exp(-x));
 }
+#ifndef __CUDACC__
+inline float sigmoid(float x) { return KILN_OWN(sigmoid)(x); }
+#endif
 
 template <class T>
 KILN_HOST_DEVICE T infinity() {
@@ -101,7 +111,9 @@ KILN_HOST_DEVICE T infinity() {
 
 }  // namespace kiln::math
 
+#undef KILN_ERF
 #undef KILN_LIBM
+#undef KILN_OWN
 
 #ifdef __CUDA_ARCH__
 namespace kiln::math {
