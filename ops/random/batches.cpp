@@ -41,14 +41,20 @@ void fill_in_lanes(RandomState state, uint64_t first_counter, BitsBatch& batch) 
   using Vector = Wide<Bytes>;
   constexpr size_t lanes = Bytes / 8;
   constexpr size_t chains = Bytes == 64 ? 4 : 2;  // independent, to hide the multiplications' latency
-  Vector order{};                                 // which `store_by_turns` undoes
-  for (size_t i = 0; i < lanes; ++i) order[i] = i / 2 + i % 2 * lanes / 2;
+  uint64_t places[lanes], draws[lanes];
+  for (size_t i = 0; i < lanes; ++i) {
+    places[i] = i / 2 + i % 2 * lanes / 2;  // which `store_by_turns` undoes
+    draws[i] = state.draw;
+  }
+  Vector order, draw;
+  load_lanes(order, places);
+  load_lanes(draw, draws);
   for (size_t first = 0; first < batch.size(); first += lanes * chains) {
     Vector a[chains], b[chains], c[chains], d[chains];
     for (size_t i = 0; i < chains; ++i) {
       a[i] = order + (first_counter + first + lanes * i);
       b[i] = a[i] >> 32;
-      c[i] = Vector{} + state.draw;
+      c[i] = draw;
       d[i] = c[i] >> 32;
     }
 #pragma GCC unroll 10
