@@ -78,15 +78,15 @@ def main() -> int:
     """Compare the lessons that the command line names."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bin", type=Path, help="the folder of the programs, such as build/default/bin")
-    parser.add_argument("lessons", type=int, nargs="+", help="their numbers")
+    parser.add_argument("lessons", nargs="+", help='their numbers, or "banks" for tests/lessons/banks/')
     parser.add_argument("--ncu", default="ncu", help="Nsight Compute's program")
     args = parser.parse_args()
 
     print("simulated/measured:", ", ".join(METRICS))
     verdicts = []
-    for number in args.lessons:
-        steps = simulate(args.bin.resolve() / f"lesson_{number}")
-        launches = profile(args.ncu, args.bin.resolve() / f"lesson_{number}_gpu", steps)
+    for lesson in args.lessons:
+        steps = simulate(args.bin.resolve() / f"lesson_{lesson}")
+        launches = profile(args.ncu, args.bin.resolve() / f"lesson_{lesson}_gpu", steps)
         for step in steps:
             own, launches = launches[: step.launches], launches[step.launches :]
             verdicts.append(compare(step, [sum(column) for column in zip(*own, strict=True)]))

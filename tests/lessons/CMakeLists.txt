@@ -30,3 +30,13 @@ kiln_expect_failure(overrun lesson_1_mistakes
   "out of bounds in overrun: thread .3, 0, 0. of block .0, 0, 0. reads 4 bytes at byte 12 of input 0, which has 12")
 kiln_expect_failure(unguarded lesson_1_mistakes "\"unguarded\" of sqrt_grad.wrong_values")
 kiln_expect_failure(goal_missed lesson_1_mistakes "\"narrow\" of sqrt_grad.the values are right, but each load")
+
+# 2048 warps each store and load once, with 31 extra passes.
+kiln_lesson_program(lesson_banks lesson_1_tables ${CMAKE_CURRENT_SOURCE_DIR}/banks/kernels.cu SIMULATOR)
+add_test(NAME lessons.once COMMAND lesson_banks --once)
+set_tests_properties(lessons.once PROPERTIES
+  PASS_REGULAR_EXPRESSION "32 words in a bank\t1\t2048\t8192\t2048\t8192\t63488\t63488\n")
+if(kiln_with_cuda)
+  kiln_lesson_program(lesson_banks_gpu lesson_1_tables ${CMAKE_CURRENT_SOURCE_DIR}/banks/kernels.cu GPU)
+  set_target_properties(lesson_banks_gpu PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
