@@ -1,6 +1,7 @@
 #include "conv2d/arguments.h"
 #include "conv2d/pass.h"
 #include "kiln/kernel.h"
+#include "kiln/kernel/conv2d_attrs.h"
 
 namespace kiln {
 namespace {
@@ -202,6 +203,18 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const C
   const detail::ConvInputs in(x, weight, bias);
   const Tensor y = forward_op({in.x, in.weight, in.bias}, in.attrs(geometry));
   return x.rank() == 3 ? y.squeeze(0) : y;
+}
+
+Conv2dOptions conv2d_options(const Call& call) {
+  const ConvGeometry g = detail::geometry_of(call);
+  return {.stride = {g.stride_height, g.stride_width},
+          .padding = {g.pad_top, g.pad_left},
+          .dilation = {g.dilation_height, g.dilation_width},
+          .groups = g.groups};
+}
+
+Attrs conv2d_attrs(const Shape& x, const Shape& weight, const Conv2dOptions& options) {
+  return ConvAttrs{geometry_for(x, weight, options)};
 }
 
 }  // namespace kiln
