@@ -30,6 +30,8 @@ struct Table {
   std::vector<Rival> rivals = {};
   /// Whether the last row, the kernel that kiln chooses, may round its inputs to TF32.
   bool tf32 = false;
+  /// False for an op that the lesson defines itself, which has no such row.
+  bool is_built_in = true;
 };
 
 struct Lesson {

@@ -101,7 +101,7 @@ class Measurer {
     const KernelLog log;
     wanted_ = op_.call(sample_.inputs, sample_.attrs).at(0);
     const auto is_chosen = [&](const Step& step) { return log.count(table.op, step.name) > 0; };
-    has_shipped_kernel_ = std::ranges::none_of(all_steps(), is_chosen);
+    has_shipped_kernel_ = table.is_built_in && std::ranges::none_of(all_steps(), is_chosen);
   }
 
   /// Empty if the step is not for this table. It throws if the step is wrong.
