@@ -32,7 +32,7 @@ class Growth : public ::testing::Test {
  protected:
   void SetUp() override {
     const size_t before = heap_calls;
-    const std::string text(100, ' ');
+    ::operator delete(::operator new(1));
     if (!is_cache_enabled() || heap_calls == before) GTEST_SKIP() << "a memory checker has the heap";
   }
 };
