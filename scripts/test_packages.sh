@@ -4,10 +4,16 @@
 
 package_ways=(install fetch subdirectory wheel pip-git)
 
+# Runs a command again on an emulated processor that has no AVX.
+on_baseline() {
+  if [[ $(uname -m) == x86_64 ]]; then qemu-x86_64 -cpu Nehalem "$@"; fi
+}
+
 train_in_cpp() {
   cmake -S kiln/tests/install/user -B build "$@"
   cmake --build build --parallel "$jobs"
   build/fit
+  on_baseline build/fit
 }
 
 # install_and_train_in_python REQUIREMENT: with no source tree in reach.
@@ -16,11 +22,13 @@ install_and_train_in_python() {
   cp kiln/tests/install/user/fit.py .
   rm -rf kiln
   venv/bin/python -I fit.py
+  on_baseline venv/bin/python -I fit.py
 }
 
 try_install() {
   cmake -S kiln -B kiln/build -DKILN_CPU=portable -DKILN_TESTS=OFF -DKILN_EXAMPLES=OFF -DKILN_BENCH=OFF
   cmake --build kiln/build --parallel "$jobs"
+  if [[ $(uname -m) == x86_64 ]]; then kiln/tests/install/check_baseline.sh kiln/build/lib/libkiln.so; fi
   cmake --install kiln/build --prefix "$PWD/first" >/dev/null
   mv first moved
   rm -rf kiln/build
@@ -51,7 +59,7 @@ test_packages() {
     [[ $way != *" "* && " ${package_ways[*]} " == *" $way "* ]] ||
       die "there is no way \"$way\"; choose among: ${package_ways[*]}"
   done
-  install_build_tools git:git binutils:objdump
+  install_build_tools git:git binutils:objdump qemu-user:qemu-x86_64
   git -C "$root" diff --quiet HEAD || say "what is not committed is not tested"
   export CMAKE_BUILD_PARALLEL_LEVEL=$jobs
   packages_folder=$(mktemp -d)

@@ -1,6 +1,5 @@
-"""Fails if the wheel that is named holds a stray file, lacks one, or is tied to the machine that built it."""
+"""Fails if the wheel that is named holds a stray file, lacks one, or looks for libraries where it was built."""
 
-import platform
 import re
 import subprocess
 import sys
@@ -24,10 +23,6 @@ def faults_of_binary(path: str) -> list[str]:
     for folders in re.findall(r"R(?:UN)?PATH +(.*)", headers):
         if "libcublas" not in headers and not all(folder.startswith("$ORIGIN") for folder in folders.split(":")):
             faults.append(f"looks for libraries in {folders}")
-    if platform.machine() == "x86_64":
-        code = subprocess.check_output(["objdump", "--disassemble", "--no-show-raw-insn", path], text=True)
-        if wide := re.search(r"%[yz]mm\d+", code):
-            faults.append(f"uses {wide[0]}, a register that x86-64-v2 lacks")
     return faults
 
 
