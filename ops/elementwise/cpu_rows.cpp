@@ -34,14 +34,14 @@ void convert_each(To* to, const From* from, int64_t count) {
 // These convert whole vectors and say how far they came. Every processor with AVX2 has their instructions, which no
 // compiler finds in the plain loop.
 // NOLINTBEGIN(portability-simd-intrinsics)
-[[gnu::target("avx,f16c")]] int64_t convert_eights(float* to, const Half* from, int64_t count) {
+[[gnu::target("avx,f16c")]] int64_t convert_with_avx(float* to, const Half* from, int64_t count) {
   int64_t i = 0;
   for (; i + 8 <= count; i += 8)
     _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i))));
   return i;
 }
 
-[[gnu::target("avx,f16c")]] int64_t convert_eights(Half* to, const float* from, int64_t count) {
+[[gnu::target("avx,f16c")]] int64_t convert_with_avx(Half* to, const float* from, int64_t count) {
   int64_t i = 0;
   for (; i + 8 <= count; i += 8) {
     const __m128i narrow = _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT);
@@ -56,7 +56,7 @@ template <class To, class From>
 void convert_halves(To* to, const From* from, int64_t count) {
   int64_t done = 0;
 #ifdef __x86_64__
-  if (vector_bytes() >= 32) done = convert_eights(to, from, count);
+  if (vector_bytes() >= 32) done = convert_with_avx(to, from, count);
 #endif
   convert_each(to + done, from + done, count - done);
 }

@@ -4,8 +4,8 @@ set -euo pipefail
 
 objdump --disassemble --no-show-raw-insn "$1" | awk '
   /^[0-9a-f]+ </ { name = $2 }
-  $2 ~ /^v/ && name ~ /run_with_avx/ { picked[name] }
-  $2 ~ /^v/ && name !~ /run_with_avx/ && !(name in stray) { stray[name]; print "AVX in " name; failed = 1 }
+  $2 ~ /^v/ && name ~ /with_avx/ { picked[name] }
+  $2 ~ /^v/ && name !~ /with_avx/ && !(name in stray) { stray[name]; print "AVX in " name; failed = 1 }
   END {
     for (name in picked) ++count
     print count + 0 " functions are picked at run time"
