@@ -134,12 +134,25 @@ void weight_grad(const Call& call) {
   });
 }
 
+/// On 16-bit images it is bound by its instructions, and cuDNN's 3x3 kernels are up to twice as fast. That is worth the
+/// seconds that cuDNN takes to plan only where the images are large.
+bool suits([[maybe_unused]] const Call& call) {
+#ifdef KILN_WITH_CUDNN
+  const ConvGeometry g = geometry_of(call);
+  return size_of(call.input(0).dtype()) > 2 || g.filter_height * g.filter_width > 9 ||
+         g.batch * g.in_channels * g.in_height * g.in_width < int64_t{1} << 22;
+#else
+  return true;
+#endif
+}
+
 Kernel kernel_for(ConvPass pass) {
   Kernel kernel{.name = "depthwise",
                 .device = DeviceType::cuda,
                 .priority = 25,
                 .strided = true,
                 .accepts = [pass](const Call& call) { return accepts(call, pass); },
+                .suits = suits,
                 .run = pass == ConvPass::forward ? correlate<ConvPass::forward> : correlate<ConvPass::input_grad>};
   if (pass == ConvPass::weight_grad) {
     kernel.scratch = weight_grad_scratch;
