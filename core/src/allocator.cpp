@@ -95,7 +95,9 @@ struct CachingAllocator::State {
     return nullptr;
   }
 
-  bool is_scalar(size_t size, void* stream) const { return size == alignment && stream == nullptr && caching; }
+  bool is_scalar(size_t size, void* stream) const {
+    return size == alignment && stream == nullptr && caching && !limit;
+  }
 
   void merge_scalars() {
     while (Block* block = scalars) {
@@ -220,6 +222,7 @@ void CachingAllocator::set_limit(std::optional<size_t> bytes) {
   {
     const std::lock_guard lock(state_->mutex);
     state_->limit = bytes;
+    state_->merge_scalars();  // under a limit, even a scalar must not pin a large segment
   }
   if (bytes && stats().reserved_bytes > *bytes) empty_cache();
 }

@@ -100,6 +100,13 @@ TEST_F(Allocator, UnderALimitAHeldBlockDoesNotSpoilACachedSegment) {
   EXPECT_LE(allocator.stats().peak_reserved_bytes, 100 * mib);
 }
 
+TEST_F(Allocator, UnderALimitAScalarDoesNotPinTheSegmentOfAnEarlierOne) {
+  take_and_free(4);
+  allocator.set_limit(4 * mib);
+  take(4);
+  EXPECT_NO_THROW(take_and_free(3 * mib));
+}
+
 TEST_F(Allocator, ReleasesItsCacheAndTriesAgain) {
   device.capacity = 100 * mib;
   take_and_free(40 * mib);
