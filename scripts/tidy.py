@@ -52,17 +52,19 @@ def write_database(commands: list[Command], folder: Path) -> Path:
 
 
 def find_large_headers(database: Path, clang: str, jobs: int) -> dict[str, tuple[str, ...]]:
-    """The paths of the headers worth precompiling, for each file. One that cannot be read is clang-tidy's to report."""
+    """The headers worth precompiling, for each file. One that cannot be read is clang-tidy's to report."""
     scan = [f"clang-scan-deps-{clang}", f"--compilation-database={database}", "--format=experimental-full"]
     scan += ["-j", str(jobs)]
     found = {}
     for unit in json.loads(subprocess.run(scan, stdout=subprocess.PIPE, check=False).stdout)["translation-units"]:
         for command in unit["commands"]:
             libraries, own = (
-                [path for name in names for path in command["file-deps"] if path.endswith("/" + name)]
+                [(name, path) for name in names for path in command["file-deps"] if path.endswith("/" + name)]
                 for names in (LIBRARY_HEADERS, KILN_HEADERS)
             )
-            found[os.path.realpath(command["input-file"])] = tuple(map(os.path.realpath, libraries + own[:1]))
+            # A library's header counts as a system header, and so goes unchecked, only if the include path finds it.
+            headers = [name for name, _ in libraries] + [os.path.realpath(path) for _, path in own[:1]]
+            found[os.path.realpath(command["input-file"])] = tuple(headers)
     return found
 
 

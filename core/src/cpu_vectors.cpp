@@ -22,7 +22,7 @@ int supported_bytes() {
 }
 
 int allowed_bytes() {
-  const char* const setting = std::getenv("KILN_VECTOR_BITS");
+  const char* const setting = std::getenv("KILN_VECTOR_BITS");  // NOLINT(concurrency-mt-unsafe): kiln sets none
   const std::string_view bits = setting != nullptr && *setting != '\0' ? setting : "512";
   require(bits == "128" || bits == "256" || bits == "512", "KILN_VECTOR_BITS must be 128, 256 or 512 but is \"", bits,
           '"');
