@@ -7,6 +7,12 @@
 
 namespace kiln::detail {
 
+#ifdef KILN_WITH_CUDNN
+inline constexpr bool has_cudnn = true;
+#else
+inline constexpr bool has_cudnn = false;
+#endif
+
 /// A convolution as cuDNN sees it: padded alike on opposite sides, with x, the weight and y in one layout, without
 /// gaps and aligned to `cudnn_alignment`.
 struct CudnnProblem {

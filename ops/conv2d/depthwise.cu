@@ -1,4 +1,5 @@
 // Which convolutions the kernels of depthwise.cuh take, and how they are launched.
+#include "conv2d/cudnn_plan.h"
 #include "conv2d/depthwise.cuh"
 
 #include "conv2d/add_parts.h"
@@ -136,14 +137,10 @@ void weight_grad(const Call& call) {
 
 /// On 16-bit images it is bound by its instructions, and cuDNN's 3x3 kernels are up to twice as fast. That is worth the
 /// seconds that cuDNN takes to plan only where the images are large.
-bool suits([[maybe_unused]] const Call& call) {
-#ifdef KILN_WITH_CUDNN
+bool suits(const Call& call) {
   const ConvGeometry g = geometry_of(call);
-  return size_of(call.input(0).dtype()) > 2 || g.filter_height * g.filter_width > 9 ||
+  return !has_cudnn || size_of(call.input(0).dtype()) > 2 || g.filter_height * g.filter_width > 9 ||
          g.batch * g.in_channels * g.in_height * g.in_width < int64_t{1} << 22;
-#else
-  return true;
-#endif
 }
 
 Kernel kernel_for(ConvPass pass) {

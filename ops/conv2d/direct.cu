@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "conv2d/add_parts.h"
+#include "conv2d/cudnn_plan.h"
 #include "conv2d/direct.cuh"
 #include "conv2d/pass.h"
 #include "kiln/kernel/dtypes.h"
@@ -14,12 +15,6 @@ bool has_tiled_filter(const ConvGeometry& g) {
   return g.filter_height <= max_filter_rows && g.filter_width <= max_filter_columns &&
          std::max(g.stride_height, g.stride_width) <= max_stride && g.dilation_height == 1 && g.dilation_width == 1;
 }
-
-#ifdef KILN_WITH_CUDNN
-constexpr bool has_cudnn = true;
-#else
-constexpr bool has_cudnn = false;
-#endif
 
 /// The crossover with the matrix units, as measured by the benchmark's convolutions. Few channels cannot keep those
 /// busy, and they have no use for a depthwise filter, which even the plain kernels run faster.
