@@ -44,6 +44,17 @@ function(kiln_is_recent_nvcc result program)
   endif()
 endfunction()
 
+# A validator for find_path: kiln calls functions that cuDNN has had since version 9.
+function(kiln_is_recent_cudnn result folder)
+  set(definition "")
+  if(EXISTS ${folder}/cudnn_version.h)
+    file(STRINGS ${folder}/cudnn_version.h definition REGEX "^#define CUDNN_MAJOR ")
+  endif()
+  if(NOT definition MATCHES "([0-9]+)" OR CMAKE_MATCH_1 LESS 9)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
 add_library(kiln_cuda INTERFACE)
 set(kiln_with_cuda OFF)
 set(kiln_with_cudnn OFF)
@@ -97,14 +108,14 @@ target_link_libraries(kiln_cuda INTERFACE CUDA::cudart_static CUDA::cublasLt)
 cmake_path(GET CUDA_cublasLt_LIBRARY PARENT_PATH kiln_cuda_rpath)
 
 if(kiln_cudnn_wanted)
-  find_path(KILN_CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDNN_ROOT} ENV CUDNN_ROOT ${CUDAToolkit_INCLUDE_DIRS}
-    PATH_SUFFIXES include)
+  find_path(KILN_CUDNN_INCLUDE_DIR cudnn.h VALIDATOR kiln_is_recent_cudnn
+    HINTS ${CUDNN_ROOT} ENV CUDNN_ROOT ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
   find_library(KILN_CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDNN_ROOT} ENV CUDNN_ROOT ${kiln_cuda_rpath}
     PATH_SUFFIXES lib lib64)
   if(KILN_CUDNN_INCLUDE_DIR AND KILN_CUDNN_LIBRARY)
     set(kiln_with_cudnn ON)
   elseif(NOT kiln_cudnn_wanted STREQUAL "AUTO")
-    message(FATAL_ERROR "KILN_CUDNN is ON, but cuDNN was not found: "
+    message(FATAL_ERROR "KILN_CUDNN is ON, but no cuDNN of version 9 or later was found: "
       "set CUDNN_ROOT to the folder that holds include/cudnn.h")
   endif()
 endif()
