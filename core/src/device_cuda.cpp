@@ -1,3 +1,5 @@
+#include <pthread.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -7,6 +9,21 @@
 
 namespace kiln::detail::gpu {
 namespace {
+
+constinit std::array<std::atomic<bool>, max_devices> in_use{};
+constinit std::atomic<bool> is_forked = false;
+
+/// The child of a fork has none of its parent's contexts, and cannot make its own once the parent has started CUDA.
+void forget_gpus() {
+  is_forked = true;
+  for (std::atomic<bool>& used : in_use) used = false;
+}
+
+void refuse_after_fork() {
+  require(!is_forked,
+          "a GPU cannot be used in the child of a fork once the parent has started CUDA. Fork before any "
+          "use of a GPU, Device::best() included, or spawn the process");
+}
 
 struct Census {
   int count = 0;
@@ -18,14 +35,14 @@ const Census& census() {
     int count = 0;
     const cudaError_t status = cudaGetDeviceCount(&count);
     ignore(status);
+    pthread_atfork(nullptr, nullptr, forget_gpus);
     return Census{status == cudaSuccess ? std::min(count, max_devices) : 0, status};
   }();
   return found;
 }
 
-constinit std::array<std::atomic<bool>, max_devices> in_use{};
-
 Properties read_properties(int index) {
+  refuse_after_fork();
   cudaDeviceProp read{};
   check(cudaGetDeviceProperties(&read, index), "reading the GPU's properties");
   return {read.name, read.major * 10 + read.minor, read.multiProcessorCount, read.sharedMemPerBlockOptin,
@@ -33,6 +50,7 @@ Properties read_properties(int index) {
 }
 
 int active_index() {
+  refuse_after_fork();
   int index = 0;
   check(cudaGetDevice(&index), "asking for the active GPU");
   return index;
@@ -68,6 +86,7 @@ void activate(Device device) {
   constinit thread_local bool has_context = false;
   const int index = device.index();
   if (has_context && is_in_use(index) && (device_count() == 1 || active_index() == index)) return;
+  refuse_after_fork();
   check(cudaSetDevice(index), "choosing a GPU");
   has_context = true;
   in_use[index].store(true, std::memory_order_relaxed);

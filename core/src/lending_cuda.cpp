@@ -7,11 +7,10 @@ void wait_quietly(Device gpu) noexcept {
   if (!gpu::is_in_use(gpu.index())) return;
   try {
     const gpu::DeviceScope scope(gpu);
-    const std::lock_guard lock(gpu::capture_mutex);
-    gpu::ignore(cudaDeviceSynchronize());
+    gpu::ignore(gpu::wait_for_device());
     gpu::count_synchronization();
   } catch (const std::exception&) {
-    return;  // the driver has shut down, so nothing runs
+    return;  // the driver has shut down, or this thread is capturing: neither can wait
   }
 }
 

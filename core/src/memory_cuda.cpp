@@ -69,16 +69,23 @@ void queue_copy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, c
   check(cudaMemcpyAsync(to, from, bytes, kind, handle_of(stream)), "copying");
 }
 
+/// Whether cudaMemcpyAsync has read this source when it returns. It has not if a wrapped buffer is pinned, and need not
+/// where the GPU reads pageable memory itself, as on Grace Hopper.
+bool is_staged_by_driver(const void* source, Device device) {
+  cudaPointerAttributes attributes{};
+  ignore(cudaPointerGetAttributes(&attributes, source));
+  int reads_pageable = 0;
+  ignore(cudaDeviceGetAttribute(&reads_pageable, cudaDevAttrPageableMemoryAccessUsesHostPageTables, device.index()));
+  return attributes.type == cudaMemoryTypeUnregistered && reads_pageable == 0;
+}
+
 }  // namespace
 
 void copy_to_device(void* to, const void* from, size_t bytes, const Stream& stream) {
   if (bytes == 0) return;
   if (bytes > largest_staged_copy) {
     queue_copy(to, from, bytes, cudaMemcpyHostToDevice, stream);
-    // Only from pageable memory has cudaMemcpyAsync read the source when it returns. A wrapped buffer may be pinned.
-    cudaPointerAttributes source{};
-    ignore(cudaPointerGetAttributes(&source, from));
-    if (source.type != cudaMemoryTypeUnregistered) synchronize(stream);
+    if (!is_staged_by_driver(from, stream.device())) synchronize(stream);
     return;
   }
   activate(stream.device());

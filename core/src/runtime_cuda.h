@@ -37,7 +37,10 @@ using ExecutableGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 /// Held during a capture, which a wait for the whole device would invalidate.
 extern std::mutex capture_mutex;
 
-/// Captures what `queue_work` queues on `stream`. If it throws, capture ends cleanly.
+/// Waits for all streams of the active GPU, once no thread is capturing. An error if this one is.
+cudaError_t wait_for_device();
+
+/// Hold `capture_mutex`. Captures what `queue_work` queues on `stream`. If it throws, capture ends cleanly.
 RecordedGraph record(const Stream& stream, const std::function<void(const Stream&)>& queue_work);
 ExecutableGraph instantiate(const RecordedGraph& recorded, unsigned flags);
 

@@ -12,6 +12,7 @@ namespace {
 
 constinit std::atomic<int64_t> synchronizations = 0;
 constinit std::atomic<IndexErrorRecord*> error_record = nullptr;
+constinit thread_local bool is_capturing = false;
 
 void after_synchronization() {
   count_synchronization();
@@ -46,17 +47,26 @@ class CudaGraph final : public Graph {
 
 constinit std::mutex capture_mutex;
 
+cudaError_t wait_for_device() {
+  require(!is_capturing, "a kernel must not wait for the GPU, since a CUDA graph cannot capture that");
+  const std::lock_guard lock(capture_mutex);
+  return cudaDeviceSynchronize();
+}
+
 RecordedGraph record(const Stream& stream, const std::function<void(const Stream&)>& queue_work) {
   // Relaxed mode lets a kernel's first launch allocate, as `tickets` and `index_error_record` do.
   check(cudaStreamBeginCapture(handle_of(stream), cudaStreamCaptureModeRelaxed), "beginning a graph capture");
   cudaGraph_t graph = nullptr;
+  is_capturing = true;
   try {
     queue_work(stream);
   } catch (...) {
+    is_capturing = false;
     ignore(cudaStreamEndCapture(handle_of(stream), &graph));
     const RecordedGraph discarded(graph);
     throw;
   }
+  is_capturing = false;
   check(cudaStreamEndCapture(handle_of(stream), &graph), "ending a graph capture");
   return RecordedGraph(graph);
 }
@@ -101,8 +111,7 @@ void synchronize_all() {
   for (int index = 0; index < max_devices; ++index) {
     if (!is_in_use(index)) continue;
     const DeviceScope scope(Device::cuda(index));
-    const std::lock_guard lock(capture_mutex);
-    check(cudaDeviceSynchronize(), "waiting for the GPU");
+    check(wait_for_device(), "waiting for the GPU");
     waited = true;
   }
   if (waited) after_synchronization();

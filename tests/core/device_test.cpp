@@ -1,3 +1,8 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <iostream>
+
 #include "support/support.h"
 
 namespace kiln::test {
@@ -27,6 +32,24 @@ TEST(Device, AMissingGpuIsAnError) {
   EXPECT_TRUE(fails_with([] { Device::parse("cuda:256"); }, {"cuda:256 is not available: "}));
   EXPECT_THROW(Device::cuda(cuda_device_count()), Error);
   EXPECT_THROW(Device::cuda(-1), Error);
+}
+
+class ForkedGpu : public OnGpu {};
+
+TEST_F(ForkedGpu, TheChildIsToldWhyItCannotUseIt) {
+  const Tensor x = ones({3}, {.device = Device::cuda()});
+  synchronize();
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(30);  // rather than hang
+    const ::testing::AssertionResult result = fails_with([&] { x.fill_(2); }, {"in the child of a fork"});
+    std::cerr << result.message();
+    _exit(result ? 0 : 1);
+  }
+  int status = 0;
+  EXPECT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(has_values(x, {1, 1, 1}));
 }
 
 }  // namespace
