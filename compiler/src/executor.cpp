@@ -91,6 +91,11 @@ std::unique_ptr<gpu::LaneGraph> Executor::make_graph(const Schedule& schedule) {
 void Executor::capture() {
   if (!gpu_) return;
   graph_.reset();
+  // A library's handle and plans belong to a thread, which may not be the one that traced. No capture may make them.
+  gpu::activate(*gpu_);
+  for (const Call& call : program_.calls) {
+    if (const auto& scratch = CallAccess::kernel(call).scratch) scratch(call);
+  }
   graph_ = make_graph(blueprint_.schedule);
 }
 

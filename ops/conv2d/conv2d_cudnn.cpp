@@ -9,6 +9,8 @@
 namespace kiln::detail {
 namespace {
 
+constexpr const char* plan_is_stale = "allow_tf32 changed after this call was planned";
+
 bool pads_evenly(int64_t in, int64_t out, int64_t filter, int64_t stride, int64_t dilation, int64_t pad) {
   const int64_t room = in + 2 * pad - (filter - 1) * dilation;
   return room > 0 && ceil_div(room, stride) == out;
@@ -30,10 +32,13 @@ class CudnnConvolution {
 
   bool has_plan() const { return plan_ != nullptr; }
 
-  size_t scratch_bytes() const { return layout_.bytes() + workspace_bytes(*plan_); }
+  size_t scratch_bytes() const {
+    require(has_plan(), plan_is_stale);
+    return layout_.bytes() + workspace_bytes(*plan_);
+  }
 
   void run() const {
-    require(has_plan() && scratch_bytes() <= call_.scratch_bytes(), "allow_tf32 changed after this call was planned");
+    require(scratch_bytes() <= call_.scratch_bytes(), plan_is_stale);
     const Tensor& output = call_.output();
     size_t written = 0;
     for (size_t i = 0; i < tensors_.size(); ++i) {
