@@ -7,6 +7,7 @@ set(kiln_device_headers
   core/include/kiln/kernel/convert.h
   core/include/kiln/kernel/philox.h
   ops/fused/device.cuh
+  ops/include/kiln/detail/early_launch.cuh
   ops/include/kiln/detail/elementwise_device.cuh
   ops/include/kiln/detail/loop_array.h
   ops/include/kiln/kernel/access.cuh

@@ -1,8 +1,5 @@
 // Attention on the matrix units, after FlashAttention-2 (Dao, 2023). A block owns 64 queries, and keys and values
 // stream past. Each row keeps its largest score so far, and fades its sums whenever that rises.
-#include <array>
-#include <atomic>
-
 #include "attention/tiles.cuh"
 
 namespace kiln::attention {
@@ -128,16 +125,7 @@ const Kernel& kernel = add_kernel("attention", {.name = "mma",
 }  // namespace
 
 bool has_matrix_units(Device device) {
-  if (!device.is_cuda()) return false;
-  static std::array<std::atomic<int>, detail::gpu::max_devices> compiled_for{};
-  std::atomic<int>& version = compiled_for[device.index()];
-  if (version == 0) {
-    detail::gpu::activate(device);
-    cudaFuncAttributes attributes{};
-    cuda::check(cudaFuncGetAttributes(&attributes, attend<BFloat16, 64>), "reading a kernel's attributes");
-    version = attributes.ptxVersion;
-  }
-  return version >= 80;
+  return device.is_cuda() && detail::compiled_for(attend<BFloat16, 64>, device) >= 80;
 }
 
 }  // namespace kiln::attention

@@ -3,7 +3,7 @@
 #include "attention/attention.h"
 #include "attention/mma.cuh"
 #include "conv2d/async_copy.cuh"
-#include "kiln/kernel/early_launch.cuh"
+#include "kiln/detail/early_launch.cuh"
 
 // What the matrix-unit kernels share. A block of four warps owns a tile of 64 queries or keys, and each warp keeps its
 // 16 of them in registers. The other side streams through shared memory a tile at a time, and meets them in squares

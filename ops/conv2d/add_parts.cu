@@ -1,8 +1,8 @@
 #include "conv2d/add_parts.h"
 
 #include "conv2d/pass.h"
+#include "kiln/detail/early_launch.cuh"
 #include "kiln/kernel/dtypes.h"
-#include "kiln/kernel/early_launch.cuh"
 
 namespace kiln::detail {
 namespace {

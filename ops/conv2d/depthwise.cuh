@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kiln/kernel/early_launch.cuh"
+#include "kiln/detail/early_launch.cuh"
 
 // Depthwise convolution of channels-last images. Channels never mix, so a thread keeps to four of them, and a block to
 // a slab that is about one cache line of each pixel: threadIdx.x is the place in the slab, and blockIdx.x the slab.

@@ -11,7 +11,7 @@
 // multiprocessor's wait for memory, the others compute.
 
 #include "conv2d/direct_tile.cuh"
-#include "kiln/kernel/early_launch.cuh"
+#include "kiln/detail/early_launch.cuh"
 
 namespace kiln::detail::direct {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "conv2d/async_copy.cuh"
 #include "conv2d/direct_tile.cuh"
-#include "kiln/kernel/early_launch.cuh"
+#include "kiln/detail/early_launch.cuh"
 
 namespace kiln::detail::direct {
 namespace {

@@ -9,7 +9,7 @@
 // write its piece of the block's part. Nothing is atomic, so the order of every sum is fixed.
 
 #include "conv2d/direct_tile.cuh"
-#include "kiln/kernel/early_launch.cuh"
+#include "kiln/detail/early_launch.cuh"
 
 namespace kiln::detail::direct {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "conv2d/pass.h"
-#include "kiln/kernel/early_launch.cuh"
+#include "kiln/detail/early_launch.cuh"
 
 // The first layer of a network: a few input channels, and many output channels that lie channels-last. Its time goes
 // in writing y or reading dy, which here move once, in packs of neighbouring channels.

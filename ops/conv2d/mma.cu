@@ -23,15 +23,8 @@ bool has_wide_pixels(const Tensor& images) {
   return is_indexable(images) && is_channels_last(images) && is_aligned(images, sizeof(Four));
 }
 
+/// It shows what the kernels were compiled for: code for a GPU before 8.0 has no TF32.
 __global__ void do_nothing() {}
-
-/// A GPU also runs code that was compiled for an older one, which has no TF32.
-bool is_compiled_for_tensor_cores(Device device) {
-  gpu::activate(device);
-  cudaFuncAttributes attributes{};
-  cuda::check(cudaFuncGetAttributes(&attributes, do_nothing), "reading a kernel's attributes");
-  return attributes.ptxVersion >= 80;
-}
 
 bool accepts(const Call& call, ConvPass pass) {
   const auto [x, weight, y] = operands_of(call, pass);
@@ -39,7 +32,7 @@ bool accepts(const Call& call, ConvPass pass) {
       !(pass == ConvPass::forward ? call.input(2).is_contiguous() : has_wide_pixels(call.input(2))))
     return false;
   return x.dtype() == DType::f32 && has_wide_pixels(x) && has_wide_pixels(y) && is_indexable(weight) &&
-         has_supported_geometry(geometry_of(call), pass) && is_compiled_for_tensor_cores(call.device());
+         has_supported_geometry(geometry_of(call), pass) && compiled_for(do_nothing, call.device()) >= 80;
 }
 
 /// Wide layers are left to cuDNN, which has faster instructions for them, and so are those whose channels or images

@@ -3,7 +3,7 @@
 #include "conv2d/async_copy.cuh"
 #include "conv2d/mma_strips.h"
 #include "conv2d/pass.h"
-#include "kiln/kernel/early_launch.cuh"
+#include "kiln/detail/early_launch.cuh"
 
 // Convolution of channels-last f32 images on the tensor cores, for filters small enough to stay in registers.
 //

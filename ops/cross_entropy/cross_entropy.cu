@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "cross_entropy/cross_entropy.h"
-#include "kiln/kernel/early_launch.cuh"
+#include "kiln/detail/early_launch.cuh"
 #include "nll_loss/grid_sum.cuh"
 #include "softmax/contiguous_rows.cuh"
 

@@ -1,5 +1,5 @@
 #include "cross_entropy/cross_entropy.h"
-#include "kiln/kernel/early_launch.cuh"
+#include "kiln/detail/early_launch.cuh"
 #include "softmax/contiguous_rows.cuh"
 
 /// With the normalisers at hand the gradient needs no reduction: each logit is read once, and its gradient written.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kiln/detail/early_launch.cuh"
 #include "kiln/detail/elementwise_device.cuh"
 #include "kiln/kernel/philox.h"
 
@@ -8,16 +9,10 @@
 namespace kiln::detail::fused {
 
 using cuda::Pack;
+using cuda::wait_for_earlier_kernels;
 
 /// How the positions of one thread lie in an array: side by side and aligned, all on one element, or anyhow.
 enum class Access { packed, repeated, scattered };
-
-__device__ __forceinline__ void wait_for_earlier_kernels() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
 
 template <class T>
 __device__ __forceinline__ T* address(uint64_t word) {

@@ -1,5 +1,3 @@
-#include <cuda_runtime_api.h>
-
 #include <algorithm>
 #include <atomic>
 #include <future>
@@ -9,7 +7,7 @@
 
 #include "fused/kernels.h"
 #include "kiln/detail/gpu.h"
-#include "kiln/kernel/cuda_error.h"
+#include "kiln/detail/launch.cuh"
 
 namespace kiln::detail {
 namespace {
@@ -59,12 +57,14 @@ std::vector<FusionFailure> load_on_cuda(const std::vector<std::shared_ptr<Fusion
   std::vector<FusionFailure> failed;
   for (Fusion* fusion : on_gpu) {
     const rtc::Source& source = fusion->kernel.source;
-    if (CUDART_VERSION < 12080) {
-      failed.push_back({fusion, "loading generated code needs a kiln built with CUDA 12.8 or later"});
-    } else if (errors.contains(source.text)) {
+    if (errors.contains(source.text)) {
       failed.push_back({fusion, errors.at(source.text)});
-    } else {
+      continue;
+    }
+    try {
       fusion->function = rtc::load(source, fusion->formulas.front().device(), "fused");
+    } catch (const Error& error) {  // as where the driver is too old for what NVRTC made
+      failed.push_back({fusion, error.what()});
     }
   }
   return failed;
@@ -77,17 +77,10 @@ void run_fused_on_cuda(const Call& call) {
     if (call.has_input(i))
       words[fusion.kernel.address_words[i]] = reinterpret_cast<uintptr_t>(call.input(i).raw_data());
   }
-  cudaLaunchAttribute early{};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{dim3(fusion.kernel.blocks),
-                                  dim3(FusedKernel::threads),
-                                  0,
-                                  static_cast<cudaStream_t>(call.stream().handle()),
-                                  &early,
-                                  capability_of(call.device()) >= 90 ? 1U : 0U};
+  const cudaLaunchConfig_t config =
+      launch_config(call, fusion.kernel.blocks, FusedKernel::threads, 0, can_start_early(capability_of(call.device())));
   void* arguments[] = {words.data()};
-  cuda::check(cudaLaunchKernelExC(&config, fusion.function.handle, arguments), "launching a fused kernel");
+  check_launch(cudaLaunchKernelExC(&config, fusion.function.handle, arguments), config);
 }
 
 }  // namespace kiln::detail

@@ -1,5 +1,5 @@
 #include "index/row_sums.cuh"
-#include "kiln/kernel/early_launch.cuh"
+#include "kiln/detail/early_launch.cuh"
 
 namespace kiln::detail {
 namespace {

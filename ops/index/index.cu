@@ -1,5 +1,5 @@
+#include "kiln/detail/early_launch.cuh"
 #include "kiln/detail/kernel_tools.h"
-#include "kiln/kernel/early_launch.cuh"
 
 #include "index/selection.h"
 

@@ -5,8 +5,8 @@
 // A *line* is a row of a or a column of b. Lane 4g + t holds terms 4t to 4t + 3 of lines 4g to 4g + 3 of each operand,
 // a square that takes four 16-byte loads whichever way the operand lies. It sums rows 4g to 4g + 3 by columns 8t to
 // 8t + 7 of c. The matrix units number lines and terms otherwise, which a sum of products does not mind.
+#include "kiln/detail/early_launch.cuh"
 #include "kiln/detail/kernel_tools.h"
-#include "kiln/kernel/early_launch.cuh"
 #include "matmul/products.h"
 
 namespace kiln::detail {

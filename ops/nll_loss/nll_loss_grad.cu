@@ -1,4 +1,4 @@
-#include "kiln/kernel/early_launch.cuh"
+#include "kiln/detail/early_launch.cuh"
 #include "nll_loss/nll_loss.h"
 
 namespace kiln::nll {

@@ -1,6 +1,6 @@
 // Each direction is two launches: one sums over each channel, and one writes the output. The sums walk x from its end,
 // which the kernel before left in the L2 cache, and so leave its start there for the second launch.
-#include "kiln/kernel/early_launch.cuh"
+#include "kiln/detail/early_launch.cuh"
 #include "normalization/channel_walk.cuh"
 
 namespace kiln::normalization {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "kiln/kernel/early_launch.cuh"
+#include "kiln/detail/early_launch.cuh"
 #include "normalization/row.cuh"
 
 namespace kiln::normalization {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "kiln/detail/early_launch.cuh"
 #include "kiln/detail/kernel_tools.h"
-#include "kiln/kernel/early_launch.cuh"
 
 #include <bit>
 

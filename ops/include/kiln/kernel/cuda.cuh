@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "kiln/detail/gpu.h"
+#include "kiln/detail/launch.cuh"
 #include "kiln/kernel/access.cuh"
 #include "kiln/kernel/cuda_error.h"
 #include "kiln/kernel/dtypes.h"
@@ -27,23 +28,19 @@ inline unsigned blocks_for(int64_t items, int64_t per_block) {
   return static_cast<unsigned>(std::clamp<int64_t>(ceil_div(items, per_block), 1, INT32_MAX));
 }
 
-/// What goes between `<<<` and `>>>`, less the stream.
+/// What goes between `<<<` and `>>>`, less the stream. A grid is at most 65,535 blocks along y and z.
 struct LaunchShape {
   dim3 blocks;
   dim3 threads;
   size_t shared_bytes = 0;
 };
 
-/// Queues `kernel` on the call's stream and checks the launch.
+/// Queues `kernel` on the call's stream and checks the launch. A block may take all the shared memory that the GPU has.
 template <class... Params, class... Args>
-void launch(const Call& call, void (*kernel)(Params...), const LaunchShape& shape, const Args&... args) {
-  if (shape.shared_bytes > 48 * 1024) {
-    check(
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shape.shared_bytes)),
-        "asking for shared memory");
-  }
-  const cudaLaunchConfig_t config{shape.blocks, shape.threads, shape.shared_bytes, stream_of(call), nullptr, 0};
-  check(cudaLaunchKernelEx(&config, kernel, args...), "launching a kernel");
+[[gnu::visibility("hidden")]] void launch(const Call& call, void (*kernel)(Params...), const LaunchShape& shape,
+                                          const Args&... args) {
+  detail::launch_kernel(call, kernel,
+                        detail::launch_config(call, shape.blocks, shape.threads, shape.shared_bytes, false), args...);
 }
 
 /// The reductions' default way to combine.

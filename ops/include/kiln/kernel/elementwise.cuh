@@ -1,7 +1,7 @@
 #pragma once
 
+#include "kiln/detail/early_launch.cuh"
 #include "kiln/detail/elementwise_device.cuh"
-#include "kiln/kernel/early_launch.cuh"
 #include "kiln/kernel/elementwise.h"
 
 namespace kiln::detail {
