@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "kiln/detail/ceiling_hook.h"
+#include "kiln/detail/counted.h"
 #include "kiln/detail/readable_bytes.h"
 
 namespace kiln::detail {
@@ -17,8 +18,6 @@ using Row = std::vector<std::string>;
 
 std::string fixed(double value) { return concat(std::fixed, std::setprecision(1), value); }
 std::string microseconds(double seconds) { return fixed(seconds * 1e6) + " us"; }
-std::string counted(size_t count, const char* noun) { return concat(count, ' ', noun, count == 1 ? "" : "s"); }
-
 /// A user's name must not break the table, nor steer a terminal.
 std::string one_line(std::string text) {
   std::ranges::replace_if(

@@ -8,12 +8,14 @@
 #include "kiln/detail/observer.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/detail/trace.h"
+#include "kiln/detail/unravel_index.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
 namespace {
 
 using detail::concat;
+using detail::unravel_index;
 
 bool is_special(double value) { return !std::isfinite(value); }
 
@@ -24,12 +26,6 @@ bool holds_special(const Tensor& tensor) {
 }
 
 std::string show(double value) { return std::isnan(value) ? "NaN" : concat(value); }
-
-Shape index_of(int64_t place, const Shape& shape) {
-  Shape index = shape;
-  for (int dim = shape.rank() - 1; dim >= 0; place /= shape[dim--]) index[dim] = place % shape[dim];
-  return index;
-}
 
 bool broadcasts_to(const Shape& from, const Shape& to) {
   bool fits = from.rank() <= to.rank();
@@ -105,7 +101,7 @@ class Sources {
       if (!is_nan) found = std::ranges::find_if(values, is_special);
       if (found == values.end() || (!is_nan && !special_.empty())) continue;
       special_ = concat(": input ", i, ", ", inputs[i].dtype(), ' ', inputs[i].shape(), ", held ", show(*found), " at ",
-                        index_of(found - values.begin(), inputs[i].shape()));
+                        unravel_index(found - values.begin(), inputs[i].shape()));
       if (is_nan) return;
     }
   }
@@ -165,7 +161,7 @@ class Checker final : public detail::LaunchObserver {
                             .backward_of = origin.backward_of != nullptr ? origin.backward_of->name() : "",
                             .in_place = in_place,
                             .tensor = which,
-                            .index = index_of(static_cast<int64_t>(place), result.shape()),
+                            .index = unravel_index(static_cast<int64_t>(place), result.shape()),
                             .value = value,
                             .inputs_were_finite = from_finite};
       const detail::ErrorScope module(origin.module);

@@ -4,6 +4,7 @@
 #include <ostream>
 #include <tuple>
 
+#include "kiln/detail/counted.h"
 #include "kiln/kernel/require.h"
 #include "kiln/profiler.h"
 #include "printable.h"
@@ -60,8 +61,8 @@ std::string totals(const Profile& profile) {
     all += taken;
     parts += concat(parts.empty() ? ": " : ", ", detail::phase_name(phase), ' ', milliseconds(taken));
   }
-  return concat(profile.launches.size(), profile.launches.size() == 1 ? " kernel" : " kernels", " took ",
-                milliseconds(all), " of ", milliseconds(profile.seconds), " ms", parts);
+  return concat(detail::counted(profile.launches.size(), "kernel"), " took ", milliseconds(all), " of ",
+                milliseconds(profile.seconds), " ms", parts);
 }
 
 /// A row for each name, in the order of first use.

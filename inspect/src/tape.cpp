@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "kiln/detail/counted.h"
 #include "kiln/detail/readable_bytes.h"
 #include "kiln/detail/tape_entry.h"
 #include "kiln/detail/tensor_access.h"
@@ -15,6 +16,7 @@ namespace kiln {
 namespace {
 
 using detail::concat;
+using detail::counted;
 using detail::Edge;
 using detail::impl_of;
 using detail::printable;
@@ -25,10 +27,6 @@ std::string type_of(const TapeEntry::Info& info) {
 }
 
 std::string type_of(const Tensor& tensor) { return type_of({true, tensor.shape(), tensor.dtype(), tensor.device()}); }
-
-std::string count_of(size_t count, const char* one, const char* many) {
-  return concat(count, ' ', count == 1 ? one : many);
-}
 
 /// A line for each tensor that the entry keeps, with the size of the storage that it keeps alive.
 std::vector<std::string> kept_by(const TapeEntry& entry) {
@@ -91,7 +89,7 @@ class Listing {
         if (seen.insert(&storage).second) bytes += storage.bytes();
       }
     }
-    return concat(count_of(entries_.size(), "entry", "entries"), ", ", count_of(leaves_.size(), "leaf", "leaves"), ", ",
+    return concat(counted(entries_.size(), "entry", "entries"), ", ", counted(leaves_.size(), "leaf", "leaves"), ", ",
                   detail::readable_bytes(bytes), " kept");
   }
 

@@ -5,37 +5,18 @@
 #include <set>
 
 #include "checker.h"
-#include "kiln/autocast.h"
 #include "kiln/detail/dispatch.h"
 #include "kiln/detail/trace.h"
-#include "kiln/grad_mode.h"
 #include "kiln/kernel/require.h"
 #include "kiln/kernel_choice.h"
 #include "kiln/random.h"
+#include "src/check_scope.h"
 
 namespace kiln {
 namespace op_check {
 namespace {
 
 using detail::concat;
-
-/// Sets the process's switches for the checks, and puts them back.
-class CheckScope {
- public:
-  CheckScope() { set_allow_tf32(false); }
-  ~CheckScope() {
-    set_allow_tf32(tf32_);
-    set_random_state(random_);
-  }
-  CheckScope(const CheckScope&) = delete;
-  CheckScope& operator=(const CheckScope&) = delete;
-
- private:
-  bool tf32_ = allow_tf32();
-  RandomState random_ = random_state();
-  NoGrad no_grad_;
-  Autocast full_precision_{std::nullopt};
-};
 
 void validate(const Op& op, const CheckOpOptions& options) {
   detail::forbid_in_trace("check_op");
@@ -152,7 +133,7 @@ void check_on(Checker& checker, std::vector<Trial>& trials, const std::vector<Sa
 CheckOpReport check_op(const Op& op, const CheckOpOptions& options) {
   using namespace op_check;
   validate(op, options);
-  const CheckScope scope;
+  const detail::CheckScope scope(/*records_tape=*/false);
   Checker checker{op, options, {.op = op.name()}};
   std::vector<Trial> trials = make_trials(checker);
   if (trials.empty()) return std::move(checker.report);

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <iomanip>
 
+#include "kiln/detail/unravel_index.h"
 #include "kiln/kernel/dtypes.h"
 #include "kiln/kernel/require.h"
 
@@ -12,6 +14,7 @@ namespace kiln::op_check {
 namespace {
 
 using detail::concat;
+using detail::unravel_index;
 
 double roundings_of(DType dtype) {
   switch (dtype) {
@@ -99,8 +102,8 @@ std::optional<std::string> difference(const Tensor& actual, const Tensor& wanted
   }
   if (wrong == 0) return {};
   const auto [value, want] = in_digits(values[first], wants[first]);
-  return concat("is ", value, " at ", index_of(first, actual.shape()), " but should be ", want, " (", wrong, " of ",
-                count, " elements differ)");
+  return concat("is ", value, " at ", unravel_index(first, actual.shape()), " but should be ", want, " (", wrong,
+                " of ", count, " elements differ)");
 }
 
 std::optional<std::string> difference(const Effects& actual, const Effects& wanted, const Tolerance& tolerance) {
@@ -114,19 +117,10 @@ std::optional<std::string> change_between(const Effects& first, const Effects& s
     for (int64_t i = 0; i < a.numel(); ++i) {
       if (before.has_same_bits(after, i)) continue;
       const auto [one, other] = in_digits(before[i], after[i]);
-      return concat("at ", index_of(i, a.shape()), " is ", one, ", then ", other);
+      return concat("at ", unravel_index(i, a.shape()), " is ", one, ", then ", other);
     }
     return {};
   });
-}
-
-Shape index_of(int64_t position, const Shape& shape) {
-  Shape index = shape;
-  for (int dim = shape.rank() - 1; dim >= 0; --dim) {
-    index[dim] = position % shape[dim];
-    position /= shape[dim];
-  }
-  return index;
 }
 
 std::string describe(const TensorList& inputs) {

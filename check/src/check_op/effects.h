@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 
@@ -36,9 +35,6 @@ std::optional<std::string> difference(const Effects& actual, const Effects& want
 
 /// "output 0 at [0, 1] is 3, then 4" for the first element whose bits differ between two runs, or nothing.
 std::optional<std::string> change_between(const Effects& first, const Effects& second);
-
-/// The index of element number `position` in row-major order.
-Shape index_of(int64_t position, const Shape& shape);
 
 /// Such as "f32 [3, 7], none, i64 [3]".
 std::string describe(const TensorList& inputs);

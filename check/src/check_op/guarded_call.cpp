@@ -6,6 +6,7 @@
 #include "kiln/detail/dispatch.h"
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/tensor_access.h"
+#include "kiln/detail/unravel_index.h"
 #include "kiln/kernel/layout.h"
 #include "kiln/kernel/require.h"
 
@@ -14,6 +15,7 @@ namespace {
 
 using detail::CallAccess;
 using detail::concat;
+using detail::unravel_index;
 using Bytes = std::vector<std::byte>;
 
 constexpr size_t alignment = 256;
@@ -66,7 +68,7 @@ std::optional<std::string> find_unwritten(const Tensor& clean, const Tensor& poi
   }
   if (count == 0) return {};
   return concat(count, " of the ", clean.numel(), " elements of output ", i, " were not written, the first at ",
-                index_of(first, clean.shape()));
+                unravel_index(first, clean.shape()));
 }
 
 }  // namespace

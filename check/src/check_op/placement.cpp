@@ -6,6 +6,7 @@
 #include "kiln/detail/tensor_access.h"
 #include "kiln/kernel/layout.h"
 #include "kiln/kernel/require.h"
+#include "kiln/ops/factory.h"
 
 namespace kiln::op_check {
 namespace {
@@ -24,6 +25,37 @@ Strides padded_strides(Shape shape) {
   constexpr int64_t alignment = 16;
   if (shape.rank() > 1) shape[-1] = (shape[-1] / alignment + 1) * alignment;
   return contiguous_strides(shape);
+}
+
+Layout layout_for(const Tensor& like, Placement placement, Device device) {
+  const Shape& shape = like.shape();
+  const auto with = [&](const Strides& strides, int64_t offset) {
+    return Layout{shape, strides, shape.numel() > 0 ? offset : 0, like.dtype(), device};
+  };
+  switch (placement) {
+    case Placement::plain: return with(strides_like(shape, like), 0);
+    case Placement::offset: return with(strides_like(shape, like), 1);
+    case Placement::strided: return with(reversed_strides(shape, 2, 1), 1);
+    case Placement::padded: return with(padded_strides(shape), 0);
+    case Placement::transposed: return with(reversed_strides(shape, 1, 0), 0);
+    default: return with(Shape::filled(shape.rank(), 0), 0);
+  }
+}
+
+void copy_bits(const Layout& to, std::byte* to_base, const Layout& from, const std::byte* from_base) {
+  const size_t element = size_of(to.dtype);
+  Shape index = Shape::filled(to.shape.rank(), 0);
+  int64_t there = to.offset, here = from.offset;
+  for (int64_t left = to.shape.numel(); left > 0; --left) {
+    std::memcpy(to_base + there * element, from_base + here * element, element);
+    for (int dim = index.rank() - 1; dim >= 0; --dim) {
+      const int64_t step = ++index[dim] < to.shape[dim] ? 1 : 1 - to.shape[dim];
+      there += step * to.strides[dim];
+      here += step * from.strides[dim];
+      if (step == 1) break;
+      index[dim] = 0;
+    }
+  }
 }
 
 }  // namespace
@@ -45,42 +77,11 @@ std::string describe(const Arrangement& arrangement) {
                         name_of(arrangement.placement));
 }
 
-Layout layout_for(const Tensor& like, Placement placement, Device device) {
-  const Shape& shape = like.shape();
-  const auto with = [&](const Strides& strides, int64_t offset) {
-    return Layout{shape, strides, shape.numel() > 0 ? offset : 0, like.dtype(), device};
-  };
-  switch (placement) {
-    case Placement::plain: return with(strides_like(shape, like), 0);
-    case Placement::offset: return with(strides_like(shape, like), 1);
-    case Placement::strided: return with(reversed_strides(shape, 2, 1), 1);
-    case Placement::padded: return with(padded_strides(shape), 0);
-    case Placement::transposed: return with(reversed_strides(shape, 1, 0), 0);
-    default: return with(Shape::filled(shape.rank(), 0), 0);
-  }
-}
-
 size_t reach_of(const Layout& layout) {
   if (layout.shape.numel() == 0) return 0;
   int64_t span = 1;
   for (int dim = 0; dim < layout.shape.rank(); ++dim) span += (layout.shape[dim] - 1) * layout.strides[dim];
   return (layout.offset + std::max(span, layout.shape.numel())) * size_of(layout.dtype);
-}
-
-void copy_bits(const Layout& to, std::byte* to_base, const Layout& from, const std::byte* from_base) {
-  const size_t element = size_of(to.dtype);
-  Shape index = Shape::filled(to.shape.rank(), 0);
-  int64_t there = to.offset, here = from.offset;
-  for (int64_t left = to.shape.numel(); left > 0; --left) {
-    std::memcpy(to_base + there * element, from_base + here * element, element);
-    for (int dim = index.rank() - 1; dim >= 0; --dim) {
-      const int64_t step = ++index[dim] < to.shape[dim] ? 1 : 1 - to.shape[dim];
-      there += step * to.strides[dim];
-      here += step * from.strides[dim];
-      if (step == 1) break;
-      index[dim] = 0;
-    }
-  }
 }
 
 void write_bits(const Layout& to, std::byte* base, const Tensor& values) {
@@ -114,6 +115,13 @@ TensorList placed(const TensorList& inputs, const Arrangement& arrangement, Devi
     if (inputs[i].defined()) copies[i] = placed(inputs[i], arrangement.of(i), device);
   }
   return copies;
+}
+
+TensorList copies_on(Device device, TensorList inputs) {
+  for (Tensor& input : inputs) {
+    if (input.defined()) input = empty_like(input).copy_(input).to(device);
+  }
+  return inputs;
 }
 
 TensorList stand_ins(const TensorList& inputs, const Arrangement& arrangement, Device device) {

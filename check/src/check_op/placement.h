@@ -33,14 +33,11 @@ struct Arrangement {
 std::string describe(const Arrangement& arrangement);
 const char* name_of(Placement placement);
 
-Layout layout_for(const Tensor& like, Placement placement, Device device);
-
 /// The bytes that a tensor spans, or that a kernel would if it took the tensor for contiguous.
 size_t reach_of(const Layout& layout);
 
-/// Copies elements between two layouts of one shape in host memory. No op runs, so every bit survives.
-void copy_bits(const Layout& to, std::byte* to_base, const Layout& from, const std::byte* from_base);
-/// The same from a CPU tensor, and into a new contiguous one.
+/// Copy a CPU tensor into a layout in host memory, and a layout into a new contiguous tensor. No op runs, so every bit
+/// survives.
 void write_bits(const Layout& to, std::byte* base, const Tensor& values);
 Tensor read_bits(const Layout& from, const std::byte* base);
 
@@ -53,5 +50,7 @@ TensorList placed(const TensorList& inputs, const Arrangement& arrangement, Devi
 
 /// Tensors that are laid out likewise but have no memory, as in a trace.
 TensorList stand_ins(const TensorList& inputs, const Arrangement& arrangement, Device device);
+/// Copies made by ops, which an op may write into.
+TensorList copies_on(Device device, TensorList inputs);
 
 }  // namespace kiln::op_check

@@ -4,19 +4,11 @@
 #include "kiln/detail/dispatch.h"
 #include "kiln/kernel/require.h"
 #include "kiln/kernel_choice.h"
-#include "kiln/ops/factory.h"
 
 namespace kiln::op_check {
 namespace {
 
 using detail::CallAccess;
-
-TensorList copies_on(Device device, TensorList inputs) {
-  for (Tensor& input : inputs) {
-    if (input.defined()) input = empty_like(input).copy_(input).to(device);
-  }
-  return inputs;
-}
 
 Reference from_record(const Op& op, const Sample& sample, DType dtype, Device device) {
   const Call call = CallAccess::infer(op, stand_ins(in_dtype(sample, dtype).inputs, {}, device), sample.attrs);

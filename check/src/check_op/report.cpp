@@ -3,16 +3,14 @@
 #include <ostream>
 
 #include "kiln/check_op.h"
+#include "kiln/detail/counted.h"
 #include "kiln/kernel/require.h"
 
 namespace kiln {
 namespace {
 
 using detail::concat;
-
-std::string counted(int64_t count, const char* one, const char* several = nullptr) {
-  return concat(count, ' ', count == 1 ? one : several != nullptr ? several : concat(one, 's'));
-}
+using detail::counted;
 
 std::string indented(std::string_view text, const char* indent) {
   std::string result;

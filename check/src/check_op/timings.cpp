@@ -4,7 +4,6 @@
 #include "kiln/ceilings.h"
 #include "kiln/detail/dispatch.h"
 #include "kiln/kernel/require.h"
-#include "kiln/ops/factory.h"
 #include "src/timing/stopwatch.h"
 
 namespace kiln::op_check {
@@ -45,13 +44,7 @@ class TimedCase {
   }
 
  private:
-  TensorList copies() const {
-    TensorList inputs = sample_.inputs;
-    for (Tensor& input : inputs) {
-      if (input.defined()) input = empty_like(input).copy_(input).to(device_);
-    }
-    return inputs;
-  }
+  TensorList copies() const { return copies_on(device_, sample_.inputs); }
 
   // Small samples fit in one block or one tile, so some faults show only here, and a wrong result has no time.
   std::optional<Flaw> check_values(const Kernel& kernel) {

@@ -2,35 +2,14 @@
 
 #include "check.h"
 #include "differences.h"
-#include "kiln/autocast.h"
-#include "kiln/grad_mode.h"
 #include "kiln/kernel/require.h"
 #include "kiln/ops/factory.h"
+#include "src/check_scope.h"
 
 namespace kiln {
 namespace {
 
 using detail::gradients::Problem;
-
-/// Records on the tape with full f32 precision until the scope ends, and then gives back the random draws.
-class CheckScope {
- public:
-  CheckScope() { set_allow_tf32(false); }
-  ~CheckScope() {
-    set_allow_tf32(allowed_tf32_);
-    set_random_state(random_);
-  }
-  CheckScope(const CheckScope&) = delete;
-  CheckScope& operator=(const CheckScope&) = delete;
-
-  void rewind() const { set_random_state(random_); }
-
- private:
-  RandomState random_ = random_state();
-  bool allowed_tf32_ = allow_tf32();
-  GradMode recording_{true};
-  Autocast full_precision_{std::nullopt};
-};
 
 Problem first_order(const char* caller, const GradcheckFunction& function, const TensorList& inputs,
                     const GradcheckOptions& options) {
@@ -107,14 +86,14 @@ void GradcheckFunction::fail_input_count(size_t count) {
 GradcheckReport gradcheck(const GradcheckFunction& function, const TensorList& inputs,
                           const GradcheckOptions& options) {
   const Problem problem = first_order("gradcheck", function, inputs, options);
-  const CheckScope scope;
+  const detail::CheckScope scope(/*records_tape=*/true);
   return check(problem, options);
 }
 
 GradcheckReport gradgradcheck(const GradcheckFunction& function, const TensorList& inputs,
                               const GradcheckOptions& options) {
   const Problem first = first_order("gradgradcheck", function, inputs, options);
-  const CheckScope scope;
+  const detail::CheckScope scope(/*records_tape=*/true);
   const Problem second = second_order(first, options.seed);
   scope.rewind();
   return check(second, options);

@@ -4,21 +4,19 @@
 #include <sstream>
 
 #include "findings.h"
+#include "kiln/detail/counted.h"
 #include "kiln/gradcheck.h"
 #include "kiln/kernel/require.h"
 
 namespace kiln {
 namespace {
 
+using detail::counted;
 using Method = GradcheckReport::Method;
-
-std::string counted(int64_t count, std::string_view one, std::string_view many) {
-  return detail::concat(count, ' ', count == 1 ? one : many);
-}
 
 std::string describe_kinks(const GradcheckReport& report) {
   std::ostringstream out;
-  out << std::setprecision(4) << counted(report.kink_count, "kink", "kinks")
+  out << std::setprecision(4) << counted(report.kink_count, "kink")
       << " skipped, where the function has no derivative and no rule is to blame";
   for (const GradcheckReport::Kink& kink : report.kinks | std::views::take(3)) {
     out << '\n'
@@ -82,7 +80,7 @@ std::string GradcheckReport::text() const {
   for (const Mismatch& mismatch : mismatches) line(mismatch.message);
   if (kink_count > 0) line(describe_kinks(*this));
   if (unresolved_entries > 0)
-    line(detail::concat(counted(unresolved_entries, "derivative", "derivatives"),
+    line(detail::concat(counted(unresolved_entries, "derivative"),
                         " skipped, for which no step gave a clear difference"));
   for (const std::string& note : notes) line(note);
   if (eps > 0) line(describe_method(*this));

@@ -4,6 +4,7 @@
 
 #include "kiln/autograd.h"
 #include "kiln/detail/tensor_access.h"
+#include "kiln/detail/unravel_index.h"
 #include "kiln/kernel/layout.h"
 #include "kiln/kernel/require.h"
 #include "kiln/ops/factory.h"
@@ -65,11 +66,7 @@ int64_t handle_count(const Tensor& tensor) { return TensorAccess::handle(tensor)
 
 }  // namespace
 
-Shape Part::index(int64_t flat) const {
-  Shape index = shape;
-  for (int dim = shape.rank() - 1; dim >= 0; flat /= shape[dim--]) index[dim] = flat % shape[dim];
-  return index;
-}
+Shape Part::index(int64_t flat) const { return unravel_index(flat, shape); }
 
 TensorList pull(const TensorList& outputs, const TensorList& upstream, const TensorList& leaves, bool create_graph) {
   TensorList tracked;
