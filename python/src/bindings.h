@@ -8,6 +8,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "gil.h"
 #include "kiln/ops.h"
@@ -22,7 +23,8 @@ void bind_ops(py::module_& module);
 void bind_nn(py::module_& module);
 void bind_optim(py::module_& module);
 void bind_compile(py::module_& module);
-void bind_check(py::module_& module);
+void bind_gradcheck(py::module_& module);
+void bind_registry(py::module_& module);
 void bind_io(py::module_& module);
 void bind_dlpack(py::module_& module);
 
@@ -33,6 +35,14 @@ using WithoutGil = py::call_guard<ReleaseGil>;
 /// the interpreter has gone. Using the object needs an `AcquireGil`.
 using SharedObject = std::shared_ptr<py::object>;
 SharedObject share(py::object object);
+
+/// A list of `convert(item)` for each item.
+template <class Item, class Convert>
+py::list list_of(const std::vector<Item>& items, Convert convert) {
+  py::list list;
+  for (const Item& item : items) list.append(convert(item));
+  return list;
+}
 
 /// The tensor inside a `kiln.Tensor`; null for any other object.
 const Tensor* tensor_in(py::handle object);

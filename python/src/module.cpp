@@ -92,7 +92,8 @@ PYBIND11_MODULE(_kiln, module) {
   bind_nn(module);
   bind_optim(module);
   bind_compile(module);
-  bind_check(module);
+  bind_gradcheck(module);
+  bind_registry(module);
   bind_io(module);
   bind_dlpack(module);
 }

@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "bindings.h"
+#include "kiln/detail/module_slots.h"
 #include "kiln/detail/trace.h"
 #include "kiln/kernel/require.h"
 #include "kiln/optim/clip.h"
@@ -183,9 +184,7 @@ void bind_nn(py::module_& module) {
       .def("is_training", [](const Node& node) { return node.module->is_training(); })
       .def("extra_repr", [](const Node& node) { return node.module->extra_repr(); })
       .def("path", [](const Node& node) { return node.module->path(); })
-      // Only a C++ parent sets a path, and a node has none.
-      .def("set_path",
-           [](Node& node, const std::string& path) { const_cast<std::string&>(node.module->path()) = path; });
+      .def("set_path", [](Node& node, const std::string& path) { detail::ModuleSlots::set_path(*node.module, path); });
   module.def("make_layer", make_layer);
   module.def("remake_layer", remake_layer);
   module.def("forbid_in_trace", detail::forbid_in_trace);

@@ -2,29 +2,21 @@
 
 #include <algorithm>
 
+#include "kiln/detail/module_slots.h"
 #include "kiln/detail/tensor_access.h"
 
-namespace kiln::detail {
-
-struct ModuleSlots {
-  static void collect(const nn::Module& module, std::vector<std::pair<Tensor*, Tensor>>& found) {
-    for (const auto* slots : {&module.parameters_, &module.buffers_}) {
-      for (const nn::NamedTensor& slot : *slots) found.emplace_back(const_cast<Tensor*>(&slot.tensor), slot.tensor);
-    }
-    for (const auto& child : module.children_) collect(*child.module, found);
-  }
-};
-
-namespace gradients {
+namespace kiln::detail::gradients {
 
 ModuleState::ModuleState(const nn::Module* module) {
   if (module == nullptr) return;
   parameters_ = module->named_parameters();
   tensors_ = module->parameters();
-  ModuleSlots::collect(*module, slots_);
-  for (const auto& slot : slots_) {
-    const auto is_listed = [&](const Tensor& listed) { return listed.is_same(slot.second); };
-    if (slot.second.defined() && std::ranges::none_of(tensors_, is_listed)) tensors_.push_back(slot.second);
+  std::vector<Tensor*> slots;
+  ModuleSlots::collect(*module, slots);
+  for (Tensor* slot : slots) {
+    slots_.emplace_back(slot, *slot);
+    const auto is_listed = [&](const Tensor& listed) { return listed.is_same(*slot); };
+    if (slot->defined() && std::ranges::none_of(tensors_, is_listed)) tensors_.push_back(*slot);
   }
   for (const Tensor& tensor : tensors_) own_contents_.push_back(tensor.detach());
 }
@@ -38,5 +30,4 @@ ModuleState::Substitute::~Substitute() {
   for (const auto& [slot, tensor] : state_.slots_) *slot = tensor;
 }
 
-}  // namespace gradients
-}  // namespace kiln::detail
+}  // namespace kiln::detail::gradients

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kiln/nn/module.h"
+
+namespace kiln::detail {
+
+/// The places in a module that its public interface only reads.
+struct ModuleSlots {
+  /// Adds the place of each parameter and buffer, here and below. A const module gives them too, since its own
+  /// `operator()` can assign to them through the references that it holds.
+  static void collect(const nn::Module& module, std::vector<Tensor*>& found) {
+    for (const auto* slots : {&module.parameters_, &module.buffers_}) {
+      for (const nn::NamedTensor& slot : *slots) found.push_back(const_cast<Tensor*>(&slot.tensor));
+    }
+    for (const auto& child : module.children_) collect(*child.module, found);
+  }
+
+  /// For a module whose parent is not a C++ module, and so does not name it.
+  static void set_path(nn::Module& module, const std::string& path) {
+    module.path_ = path;
+    module.name_children();
+  }
+};
+
+}  // namespace kiln::detail
