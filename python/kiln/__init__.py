@@ -32,6 +32,7 @@ from ._registry import Op as Op
 from ._registry import all_ops as all_ops
 from ._registry import load_library as load_library
 from ._runtime import *  # noqa: F403
+from ._tensor import HookHandle as HookHandle
 from ._tensor import Tensor as Tensor
 from ._types import device as device
 from ._types import dtype as dtype

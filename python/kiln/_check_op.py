@@ -102,8 +102,8 @@ def check_op(
     options = {"device": device, "kernel": kernel, "dtypes": dtypes, "gradient_order": gradient_order}
     findings, kernels, skipped, timings, ok, text, *rest = _kiln.check_op(
         name,
-        _listed(name, samples),
-        _listed(name, timed_samples),
+        _arguments_of_each(name, samples),
+        _arguments_of_each(name, timed_samples),
         {**options, "tolerance_scale": tolerance_scale, "seed": seed},
     )
     return CheckOpReport(
@@ -117,5 +117,5 @@ def check_op(
     )
 
 
-def _listed(op: str, samples: Iterable[Sample] | None) -> list[Arguments] | None:
+def _arguments_of_each(op: str, samples: Iterable[Sample] | None) -> list[Arguments] | None:
     return None if samples is None else [arguments_of(op, sample.inputs, sample.attrs) for sample in samples]

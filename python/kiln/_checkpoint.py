@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from . import _kiln
-from ._paths import Path, encoded
+from ._arguments import Path, encoded
 from ._tensor import Tensor
 from .nn import Module, SkippedKeys
 from .optim import GradScaler, Optimizer, Scheduler

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _kiln, _types
+from ._arguments import listed
 from ._tensor import Tensor
 from .nn import Module
 
@@ -100,7 +101,7 @@ class _Check:
         precision: _types.DTypeLike | None = None,
         seed: int = 0,
     ) -> GradcheckReport:
-        given = [inputs] if isinstance(inputs, Tensor) else list(inputs)
+        given = listed(inputs)
         if module is None:
             module = func if isinstance(func, Module) else Module()
         options = {"eps": eps, "atol": atol, "rtol": rtol, "fast_mode": fast_mode, "nondet_tol": nondet_tol}

@@ -152,7 +152,6 @@ class FunctionMethods(_kiln.TensorBase):
     narrow = arrange.narrow
     scatter_add = arrange.scatter_add
     select = arrange.select
-    split = arrange.split
     split_with_sizes = arrange.split_with_sizes
     squeeze = arrange.squeeze
     t = arrange.t

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterable
 from typing import Any, TypeVar, cast, overload
 
 from . import _kiln, _types
+from ._arguments import listed
 from ._tensor import Tensor
 from ._types import DeviceLike, DTypeLike
 
@@ -118,11 +119,10 @@ class autocast(_Mode):
     def __init__(
         self, device_type: DeviceLike | DTypeLike | None = None, dtype: DTypeLike | None = None, enabled: bool = True
     ) -> None:
-        default: DTypeLike = _types.dtype.bfloat16
-        if isinstance(device_type, _types.device) or device_type in ("cpu", "cuda"):
-            default = _types.dtype.float16 if str(device_type).startswith("cuda") else default
-        elif device_type is not None:
-            default = device_type
+        kind = str(device_type).partition(":")[0]
+        default: DTypeLike = _types.dtype.float16 if kind == "cuda" else _types.dtype.bfloat16
+        if device_type is not None and kind not in ("cpu", "cuda", "best"):
+            default = cast(DTypeLike, device_type)
         super().__init__(_kiln.autocast_dtype, _kiln.set_autocast_dtype, (dtype or default) if enabled else None)
 
 
@@ -141,10 +141,6 @@ def autocast_up(input: Tensor) -> Tensor:
     return _kiln.autocast_up(input)
 
 
-def _listed(tensors: Tensor | Iterable[Any]) -> list[Any]:
-    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
-
-
 def grad(
     outputs: Tensor | Iterable[Tensor],
     inputs: Tensor | Iterable[Tensor],
@@ -159,7 +155,7 @@ def grad(
     `grad_outputs` may be left out for outputs of one element. With `allow_unused`, an input that no output depends on
     gives None, not an error.
     """
-    upstream = [] if grad_outputs is None else _listed(grad_outputs)
+    upstream = [] if grad_outputs is None else listed(grad_outputs)
     return tuple(
-        _kiln.grad(_listed(outputs), _listed(inputs), upstream, retain_graph or False, create_graph, allow_unused)
+        _kiln.grad(listed(outputs), listed(inputs), upstream, retain_graph or False, create_graph, allow_unused)
     )

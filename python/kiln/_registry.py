@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from . import _kiln
-from ._paths import Path, encoded
+from ._arguments import Path, encoded
 from ._tensor import Tensor
 
 Input: TypeAlias = Tensor | float | None

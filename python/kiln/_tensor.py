@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _dlpack, _indexing, _kiln, _types
 from ._methods import FunctionMethods
-from ._ops import factory
+from ._ops import arrange, factory
 from ._types import DeviceLike, DTypeLike, Ints
 
 # Tensor has methods that hide these names.
@@ -135,6 +135,10 @@ class Tensor(FunctionMethods):
         """A copy with these dimensions reversed."""
         return _kiln.flip(self, _types.unpack(dims))
 
+    def split(self, split_size: Ints, dim: _int = 0) -> tuple[Tensor, ...]:
+        """Views along `dim`: of one size, of which the last may be shorter, or of each of the sizes given."""
+        return arrange.split(self, split_size, dim)
+
     def view_as(self, other: Tensor) -> Tensor:
         """`view` in the shape of `other`."""
         return self.view(other.shape)
@@ -169,13 +173,7 @@ class Tensor(FunctionMethods):
 
         `non_blocking` changes nothing: only a copy to the CPU waits.
         """
-        for target in targets:
-            if isinstance(target, Tensor):
-                device, dtype = target.device, target.dtype
-            elif isinstance(target, _types.device) or (isinstance(target, str) and not _types.names_dtype(target)):
-                device = target
-            elif target is not None:
-                dtype = target
+        device, dtype = _types.destination(targets, device, dtype)
         result = self if device is None else _kiln.to_device(self, device)
         result = result if dtype is None else _kiln.to_dtype(result, dtype)
         return self.clone() if copy and result is self else result
@@ -184,9 +182,9 @@ class Tensor(FunctionMethods):
         """This tensor on the CPU."""
         return _kiln.to_device(self, "cpu")
 
-    def cuda(self, device: DeviceLike | _int = 0) -> Tensor:
-        """This tensor on a GPU."""
-        return _kiln.to_device(self, f"cuda:{device}" if isinstance(device, int) else device)
+    def cuda(self, device: DeviceLike | _int | None = None) -> Tensor:
+        """This tensor on a GPU, by default the first."""
+        return _kiln.to_device(self, _types.gpu(device))
 
     double = _converter(_types.dtype.float64)
     float = _converter(_types.dtype.float32)

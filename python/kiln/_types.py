@@ -101,9 +101,24 @@ Ints: TypeAlias = int | Sequence[int]
 _DTYPE_NAMES = {name for member in dtype for name in (member.name, member.value)}
 
 
-def names_dtype(text: str) -> bool:
-    """Whether this is a dtype's name, in Python or in C++."""
-    return text in _DTYPE_NAMES
+def destination(
+    targets: tuple[Any, ...], to_device: DeviceLike | None, to_dtype: DTypeLike | None
+) -> tuple[DeviceLike | None, DTypeLike | None]:
+    """The device and dtype that a call of `to` asks for: by keyword, or by targets that are those or a tensor."""
+    for target in targets:
+        if isinstance(target, _kiln.TensorBase):
+            like: Any = target
+            to_device, to_dtype = like.device, like.dtype
+        elif isinstance(target, device) or (isinstance(target, str) and target not in _DTYPE_NAMES):
+            to_device = target
+        elif target is not None:
+            to_dtype = target
+    return to_device, to_dtype
+
+
+def gpu(which: DeviceLike | int | None) -> DeviceLike:
+    """The device that a call of `cuda` asks for."""
+    return "cuda" if which is None else which if isinstance(which, (device, str)) else f"cuda:{which}"
 
 
 def unpack(arguments: tuple[Any, ...]) -> Sequence[int]:

@@ -7,9 +7,8 @@ Tensors are loaded on the CPU. Every error names the file.
 from collections.abc import Mapping
 
 from . import _kiln
-from ._paths import Path, encoded
+from ._arguments import Path, checked_state, encoded
 from ._tensor import Tensor
-from .nn._module import checked_state
 
 __all__ = ["load", "load_metadata", "load_tensor", "save", "save_tensor"]
 

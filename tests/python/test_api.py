@@ -40,6 +40,16 @@ def test_everything_public_has_a_docstring():
     assert undocumented == []
 
 
+def test_the_public_names_are_those_of_the_release():
+    """A name may be added to public_names.txt, but none may leave it."""
+    owners = {"kiln": kiln, "Tensor": kiln.Tensor, "Module": kiln.nn.Module, "Optimizer": kiln.optim.Optimizer}
+    found = {label: [name for name in dir(owner) if name[0] != "_"] for label, owner in owners.items()}
+    found |= {module.__name__: module.__all__ for module in (kiln.io, kiln.nn, kiln.nn.utils, kiln.optim)}
+    paragraphs = (Path(__file__).parent / "public_names.txt").read_text().split("\n\n")
+    listed = {label: set(names.split()) for label, names in (paragraph.split(":") for paragraph in paragraphs)}
+    assert {label: set(names) for label, names in found.items()} == listed
+
+
 def test_the_version_is_the_same_everywhere():
     assert f"project(kiln VERSION {kiln.__version__} " in (ROOT / "CMakeLists.txt").read_text()
     assert f'version = "{kiln.__version__}"' in (ROOT / "pyproject.toml").read_text()
@@ -90,6 +100,7 @@ def test_functions_that_python_composes(device):
     assert (x.max().item(), x.max(1).indices.tolist(), x.min(x.T).tolist()) == (3, [1, 0], [[1, 0], [0, 0]])
     assert kiln.sub(x, x, alpha=3).equal(-2 * x)
     assert (x.allclose(x + 1e-9), x.allclose(x + 1e-3)) == (True, False)
+    assert [part.tolist() for part in x.split(split_size=1, dim=1)] == [[[1], [0]], [[3], [0]]]
     assert x.sum(dtype=kiln.int32).dtype is kiln.int32
     assert kiln.one_hot(x[0].long()).tolist() == [[0, 1, 0, 0], [0, 0, 0, 1]]
     with pytest.raises(TypeError):

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import pickle
 import weakref
 
 import kiln
@@ -111,6 +112,34 @@ def test_to_keeps_each_tensor_and_what_is_frozen(device):
     assert (scale.dtype, scale.device, net.cache.dtype) == (kiln.float64, kiln.device(device), kiln.float64)
     assert net.body[1].num_batches_tracked.dtype == kiln.int64
     assert [p.requires_grad for p in net.parameters()] == [True] + [False] * 3 + [True] * 4
+
+
+def test_to_and_cuda_take_what_a_tensors_do(device):
+    net = Net()
+    assert net.to("bf16").scale.dtype is kiln.bfloat16
+    like = kiln.ones(1, dtype=kiln.float64, device=device)
+    assert (net.to(like, non_blocking=True).scale.dtype, net.scale.device) == (like.dtype, like.device)
+    with pytest.raises(kiln.Error, match="tpu"):
+        net.to("tpu", kiln.float32)
+    assert net.scale.dtype is kiln.float64
+    for owner in (net, like):
+        for gpu in (1000, "cuda:1000"):
+            with pytest.raises(kiln.Error, match="cuda:1000 is not available"):
+                owner.cuda(gpu)
+
+
+def test_zero_grad_drops_the_gradients_or_fills_them():
+    layer = nn.Linear(2, 1)
+    layer.weight.sum().backward()
+    layer.zero_grad(set_to_none=False)
+    assert (layer.weight.grad.tolist(), layer.bias.grad) == ([[0, 0]], None)
+    layer.zero_grad()
+    assert layer.weight.grad is None
+
+
+def test_a_pickled_parameter_stays_one():
+    loaded = pickle.loads(pickle.dumps(nn.Parameter(kiln.ones(2), requires_grad=False)))
+    assert (type(loaded), loaded.tolist(), loaded.requires_grad) == (nn.Parameter, [1, 1], False)
 
 
 def test_a_load_is_whole_or_nothing():

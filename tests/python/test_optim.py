@@ -150,3 +150,12 @@ def test_an_optimizers_state_passes_through_a_file(tmp_path):
     second.load_state_dict(kiln.io.load(tmp_path / "adam.safetensors"))
     assert second.lr() == 0.5
     np.testing.assert_allclose(second.state_dict()["state.0.exp_avg"].numpy(), [0.1, 0.1], rtol=1e-6)
+
+
+def test_an_optimizer_with_no_kernel_is_refused():
+    class Lion(optim.Optimizer):
+        def __init__(self, params):
+            super().__init__(params, {"lr": 0.1})
+
+    with pytest.raises(TypeError, match="Lion: an optimizer must derive from SGD, Adam or AdamW"):
+        Lion(nn.Linear(2, 1).parameters())

@@ -124,6 +124,14 @@ def test_autocast(device):
     assert kiln.autocast_dtype() is None
 
 
+def test_autocast_takes_any_name_of_a_device_and_no_other():
+    for name, dtype in [("cuda:1", kiln.float16), ("best", kiln.bfloat16), (kiln.device("cpu"), kiln.bfloat16)]:
+        with kiln.autocast(name):
+            assert kiln.autocast_dtype() is dtype
+    with pytest.raises(TypeError, match="flaot16"), kiln.autocast("flaot16"):
+        pass
+
+
 def test_a_seed_or_a_state_repeats_the_draws(device):
     kiln.manual_seed(-1)
     first, state, second = kiln.rand(8, device=device), kiln.random_state(), kiln.rand(8, device=device)

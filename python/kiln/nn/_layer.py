@@ -27,7 +27,7 @@ class Layer(Module):
             else:
                 self._buffers[name] = tensor
         vars(self).update({name: value for name, value in options.items() if name not in self._parameters})
-        Module.to(self, device, dtype)
+        Module.to(self, device=device, dtype=dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         """The layer's result."""

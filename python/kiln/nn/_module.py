@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from .. import _kiln, _types
+from .._arguments import checked_state
 from .._tensor import Tensor
 from .._types import DeviceLike, DTypeLike
 
@@ -39,6 +40,9 @@ class Parameter(Tensor):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
         return type(self)(_copy_of(self), self.requires_grad)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.detach(), self.requires_grad)
 
 
 class SkippedKeys(NamedTuple):
@@ -169,7 +173,7 @@ class Module:
         """The same, without names."""
         return (child for _, child in self.named_children())
 
-    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
+    def named_modules(self, *, prefix: str = "") -> Iterator[tuple[str, Module]]:
         """This module and all below it, each once, with their dotted names."""
         return _without_repeats(self._walk(prefix))
 
@@ -250,15 +254,19 @@ class Module:
         _kiln.mirror(entries).load_state_dict(state)
         return skipped
 
-    def to(self: M, device: DeviceLike | DTypeLike | None = None, dtype: DTypeLike | None = None) -> M:
+    def to(
+        self: M,
+        *targets: DeviceLike | DTypeLike | Tensor | None,
+        device: DeviceLike | None = None,
+        dtype: DTypeLike | None = None,
+        non_blocking: bool = False,
+    ) -> M:
         """Moves parameters, gradients and buffers to a device, converts the floating ones to a dtype, or both.
 
-        Each stays the same tensor, so optimizers and ties keep working.
+        It takes what `Tensor.to` does. Each stays the same tensor, so optimizers and ties keep working.
         """
-        is_dtype = isinstance(device, str) and device in _types.dtype.__members__
-        if dtype is None and device is not None and (is_dtype or not isinstance(device, (str, _types.device))):
-            device, dtype = None, device
-        place = None if device is None else _types.device(str(device))
+        device, dtype = _types.destination(targets, device, dtype)
+        place = None if device is None else _types.device(device)  # a wrong name must fail before the dtype changes
         if dtype is not None:
             self._mirror().to_dtype(dtype)
         if place is not None:
@@ -274,9 +282,9 @@ class Module:
         """`to("cpu")`."""
         return self.to("cpu")
 
-    def cuda(self: M, device: int = 0) -> M:
-        """`to` that GPU."""
-        return self.to(f"cuda:{device}")
+    def cuda(self: M, device: DeviceLike | int | None = None) -> M:
+        """`to` a GPU, by default the first."""
+        return self.to(_types.gpu(device))
 
     def double(self: M) -> M:
         """`to(kiln.float64)`."""
@@ -316,10 +324,13 @@ class Module:
         """`train(False)`."""
         return self.train(False)
 
-    def zero_grad(self) -> None:
-        """Drops the parameters' gradients."""
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drops the parameters' gradients, or without `set_to_none` fills them with zeros."""
         for parameter in self.parameters():
-            parameter.grad = None
+            if set_to_none:
+                parameter.grad = None
+            elif (gradient := parameter.grad) is not None:
+                gradient.detach().fill_(0)
 
     def requires_grad_(self: M, requires_grad: bool = True) -> M:
         """Unfreezes or freezes all parameters."""
@@ -357,16 +368,6 @@ class Module:
             return f"{type(self).__name__}({options})"
         lines = [options] * bool(options) + [f"({name}): {child!r}" for name, child in self._modules.items()]
         return f"{type(self).__name__}(\n  " + "\n".join(lines).replace("\n", "\n  ") + "\n)"
-
-
-def checked_state(function: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """A copy of `state`; a TypeError that names the entry unless it maps names to tensors."""
-    if not isinstance(state, Mapping):
-        raise TypeError(f"{function}: needs a mapping from names to tensors, but got {type(state).__name__}")
-    for name, value in state.items():
-        if not isinstance(name, str) or not isinstance(value, Tensor):
-            raise TypeError(f"{function}: needs names and kiln tensors, but the entry {name!r} is a {type(value)}")
-    return dict(state)
 
 
 def _copy_of(tensor: Tensor) -> Tensor:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from .. import _kiln
+from .._arguments import checked_state, listed
 from .._tensor import Tensor
-from ..nn._module import checked_state
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 
@@ -44,16 +44,20 @@ class Optimizer:
     `params` holds tensors, or groups: dicts of "params" and of the options in which they differ from the optimizer's.
     """
 
+    _kind: str
     _native: _kiln.Optimizer
 
-    def __init__(self, kind: str, params: Params, **defaults: Any) -> None:
-        self._kind, self._defaults = kind, defaults
+    def __init__(self, params: Params, defaults: Mapping[str, Any]) -> None:
+        if not hasattr(self, "_kind"):
+            raise TypeError(f"{type(self).__name__}: an optimizer must derive from SGD, Adam or AdamW")
+        self._defaults = dict(defaults)
         self._groups: list[ParamGroup] = []
         if isinstance(params, (Tensor, set)):
-            raise TypeError(f"{kind}: params must list tensors or groups in order, but is a {type(params).__name__}")
+            got = type(params).__name__
+            raise TypeError(f"{self._kind}: params must list tensors or groups in order, but is a {got}")
         given = list(params)
         if not given:
-            raise ValueError(f"{kind}: got no parameters")
+            raise ValueError(f"{self._kind}: got no parameters")
         groups: Any = given if isinstance(given[0], Mapping) else [{"params": given}]
         for group in groups:
             self.add_param_group(group)
@@ -65,8 +69,7 @@ class Optimizer:
         unknown = [key for key in param_group if key not in ("params", "name", *self._defaults)]
         if unknown:
             raise TypeError(f"{self._kind}: a group has no option {unknown[0]!r}, only {', '.join(self._defaults)}")
-        given = param_group["params"]
-        params = (given,) if isinstance(given, Tensor) else tuple(given)
+        params = tuple(listed(param_group["params"]))
         for index, param in enumerate(params):
             if not isinstance(param, Tensor):
                 raise TypeError(f"{self._kind}: parameter {index} is a {type(param).__name__}, not a Tensor")
@@ -122,6 +125,8 @@ class Optimizer:
 class SGD(Optimizer):
     """Stochastic gradient descent, as in PyTorch."""
 
+    _kind = "SGD"
+
     def __init__(
         self,
         params: Params,
@@ -131,13 +136,14 @@ class SGD(Optimizer):
         weight_decay: float = 0,
         nesterov: bool = False,
     ) -> None:
-        super().__init__(
-            "SGD", params, lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay, nesterov=nesterov
-        )
+        defaults = {"lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
+        super().__init__(params, {**defaults, "nesterov": nesterov})
 
 
 class Adam(Optimizer):
     """Adam, as in PyTorch. The weight decay, times the parameter, is added to the gradient."""
+
+    _kind = "Adam"
 
     def __init__(
         self,
@@ -147,11 +153,13 @@ class Adam(Optimizer):
         eps: float = 1e-8,
         weight_decay: float = 0,
     ) -> None:
-        super().__init__("Adam", params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay})
 
 
 class AdamW(Optimizer):
     """Adam with decoupled weight decay, as in PyTorch."""
+
+    _kind = "AdamW"
 
     def __init__(
         self,
@@ -161,4 +169,4 @@ class AdamW(Optimizer):
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
     ) -> None:
-        super().__init__("AdamW", params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay})

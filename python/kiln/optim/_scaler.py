@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from .. import _kiln
+from .._arguments import checked_state
 from .._tensor import Tensor
 from .._types import DeviceLike
-from ..nn._module import checked_state
 from ._optimizers import Optimizer
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from .. import _kiln
+from .._arguments import checked_state
 from .._tensor import Tensor
-from ..nn._module import checked_state
 from ._optimizers import Optimizer
 
 

@@ -26,6 +26,7 @@ UNCOMPARED = {
         random_state set_random_state get_num_threads set_num_threads memory_stats reset_peak_memory set_memory_limit
         empty_cache cmake_prefix_path""",
     "it is for the authors of ops": "autocast_down autocast_up all_ops load_library check_op gradcheck gradgradcheck",
+    "it calls the function of its name, whose keyword differs in PyTorch": "Tensor.split",
     "it reads a file": "load_weights",
 }
 

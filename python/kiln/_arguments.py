@@ -1,0 +1,32 @@
+"""Paths, lists of tensors and states, as the extension takes them."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from ._tensor import Tensor
+
+Path: TypeAlias = str | os.PathLike[str]
+
+
+def encoded(path: Path) -> bytes:
+    """The name's bytes. A NUL, at which the system would cut it short, is an error."""
+    name = os.fsencode(path)
+    if b"\0" in name:
+        raise ValueError(f"a path cannot hold a NUL, but got {path!r}")
+    return name
+
+
+def listed(tensors: Tensor | Iterable[Any]) -> list[Any]:
+    """A list of these tensors, or of this one, which `list` would cut into its rows."""
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def checked_state(function: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A copy of `state`; a TypeError that names the entry unless it maps names to tensors."""
+    if not isinstance(state, Mapping):
+        raise TypeError(f"{function}: needs a mapping from names to tensors, but got {type(state).__name__}")
+    for name, value in state.items():
+        if not isinstance(name, str) or not isinstance(value, Tensor):
+            raise TypeError(f"{function}: needs names and kiln tensors, but the entry {name!r} is a {type(value)}")
+    return dict(state)
