@@ -1,5 +1,5 @@
-// Trains a small network to predict one column of a CSV file from the others, and scores it on rows that it has not
-// seen.
+// Trains a small network to predict one column of a CSV file from the others, and scores it on held-out rows.
+#include <kiln/kernel/require.h>
 #include <kiln/kiln.h>
 
 #include <CLI/CLI.hpp>
@@ -7,6 +7,7 @@
 #include <iomanip>
 #include <iostream>
 #include <optional>
+#include <sstream>
 
 #include "common/arguments.h"
 #include "common/interrupt.h"
@@ -23,11 +24,11 @@ struct Settings {
   std::string file, target;
   std::string task = "guess";
   std::string device = "best";
-  std::string checkpoint = "table.safetensors";
+  std::string out = "out/train_table";
   io::TableOptions reading;
   double held_out = 0.2;
   double lr = 3e-3;
-  int64_t epochs = 30, batch_size = 32, hidden = 64, seed = 1;
+  int64_t epochs = 30, batch_size = 32, width = 64, seed = 1;
   bool resume = false;
 };
 
@@ -36,7 +37,7 @@ std::optional<Settings> parse_arguments(int argc, char** argv) {
   Settings settings;
   CLI::App app("Trains a classifier or regressor on a CSV or TSV file.", "train_table");
   const auto positive = CLI::Range(1, INT32_MAX).description("POSITIVE");
-  app.option_defaults()->always_capture_default();
+  app.option_defaults()->always_capture_default()->take_last();
   app.add_option("file", settings.file, "The table")->required();
   app.add_option("--target", settings.target, "The column to predict, by name or number from 1; else the last");
   app.add_option("--task", settings.task, "A guess classifies text, and whole numbers with up to 20 values")
@@ -44,12 +45,12 @@ std::optional<Settings> parse_arguments(int argc, char** argv) {
   app.add_option("--held-out", settings.held_out, "The share of rows kept for the score")->check(CLI::Range(0.0, 1.0));
   app.add_option("--epochs", settings.epochs, "Passes over the training rows")->check(positive);
   app.add_option("--batch-size", settings.batch_size, "Rows in a step")->check(positive);
-  app.add_option("--hidden", settings.hidden, "The width of the two hidden layers")->check(positive);
+  app.add_option("--width", settings.width, "Features of the two hidden layers")->check(positive);
   app.add_option("--lr", settings.lr, "The first learning rate");
   app.add_option("--seed", settings.seed, "Decides the held-out rows, the first weights and the batches");
   app.add_option("--device", settings.device, "best, cpu, cuda or cuda:N");
-  app.add_option("--checkpoint", settings.checkpoint, "Written at the end, and on Ctrl-C");
-  app.add_flag("--resume", settings.resume, "Go on from the checkpoint");
+  app.add_option("--out", settings.out, "Folder for checkpoint.safetensors")->type_name("DIR");
+  app.add_flag("--resume", settings.resume, "Go on from the folder's checkpoint");
 
   io::TableOptions& reading = settings.reading;
   app.option_defaults()->always_capture_default(false)->group("Where the file does not settle it");
@@ -59,9 +60,9 @@ std::optional<Settings> parse_arguments(int argc, char** argv) {
   app.add_option("--max-rows", reading.max_rows, "Stop after so many rows");
   app.add_option("--header", reading.header, "true or false: whether the first row holds names");
   app.add_option("--index-column", reading.index_column, "true or false: whether the first column only labels rows");
-  app.add_option("--missing", reading.missing, "More spellings of a missing cell");
-  app.add_option("--text-columns", reading.text_columns, "Columns of class names, whatever they look like");
-  app.add_option("--skip-columns", reading.skip_columns, "Columns to leave out, such as an id");
+  app.add_option("--missing", reading.missing, "More spellings of a missing cell")->take_all();
+  app.add_option("--text-columns", reading.text_columns, "Columns of class names, whatever they look like")->take_all();
+  app.add_option("--skip-columns", reading.skip_columns, "Columns to leave out, such as an id")->take_all();
   if (!example::parse_or_help(app, argc, argv)) return {};
   return settings;
 }
@@ -71,6 +72,9 @@ EncodedTable read_data(const Settings& settings) {
   const io::Column& target = settings.target.empty() ? table.columns.back() : table.column(settings.target);
   EncodedTable data = example::encode(table, target, settings.task, settings.held_out, std::cout);
   data.description["seed"] = std::to_string(settings.seed);
+  data.description["width"] = std::to_string(settings.width);
+  data.description["batch_size"] = std::to_string(settings.batch_size);
+  data.description["lr"] = (std::ostringstream() << settings.lr).str();
   std::cout << data.description["task"] << ' ' << std::quoted(target.name);
   if (!data.classes.empty()) std::cout << " into " << data.classes.size() << " classes";
   std::cout << " from " << data.inputs.size(1) << " inputs: " << data.training_rows << " rows to train on, "
@@ -78,15 +82,13 @@ EncodedTable read_data(const Settings& settings) {
   return data;
 }
 
-/// Weights fit only their own columns and scales, and another split would score rows that they were trained on.
-void require_same_data(const std::string& path, const io::Metadata& description) {
+/// Weights fit only their own columns and scales, another split would score rows that they were trained on, and
+/// the checkpoint's learning rate would replace another without a word.
+void require_same_run(const std::string& path, const io::Metadata& description) {
   io::Metadata saved = io::load_metadata(path);
   for (const auto& [key, value] : description) {
-    if (saved[key] == value) continue;
-    std::ostringstream message;
-    message << path << " is from other data or settings: its " << key << " is " << std::quoted(saved[key]) << ", not "
-            << std::quoted(value);
-    throw Error(message.str());
+    require(saved[key] == value, path, " is from other data or settings: its ", key, " is ", std::quoted(saved[key]),
+            ", not ", std::quoted(value));
   }
 }
 
@@ -117,25 +119,26 @@ int run(const Settings& settings) {
   const Device device = Device::parse(settings.device);
   manual_seed(settings.seed);
   const EncodedTable data = read_data(settings);
+  const std::string path = example::output_folder(settings.out) / "checkpoint.safetensors";
   const auto training = [&](const Tensor& all) { return all.slice(0, 0, data.training_rows).to(device); };
   auto batches =
       io::batches(training(data.inputs), training(data.targets), {.size = settings.batch_size, .shuffle = true});
   const int64_t steps = settings.epochs * batches.size();
 
-  const int64_t hidden = settings.hidden, outputs = std::max<int64_t>(std::ssize(data.classes), 1);
-  nn::Sequential net{nn::Linear(data.inputs.size(1), hidden),
+  const int64_t width = settings.width, outputs = std::max<int64_t>(std::ssize(data.classes), 1);
+  nn::Sequential net{nn::Linear(data.inputs.size(1), width),
                      nn::ReLU(),
                      nn::Dropout(0.1),
-                     nn::Linear(hidden, hidden),
+                     nn::Linear(width, width),
                      nn::ReLU(),
-                     nn::Linear(hidden, outputs)};
+                     nn::Linear(width, outputs)};
   net.to(device);
   optim::AdamW optimizer(net.parameters(), {.lr = settings.lr});
   optim::Scheduler scheduler(optimizer, optim::cosine(steps));
   const Checkpoint checkpoint(net, {{"optimizer", optimizer}, {"scheduler", scheduler}, {"batches", batches}});
   if (settings.resume) {
-    require_same_data(settings.checkpoint, data.description);
-    checkpoint.load(settings.checkpoint);
+    require_same_run(path, data.description);
+    checkpoint.load(path);
     std::cout << "resumed at step " << scheduler.step_count() << '\n';
   }
 
@@ -154,15 +157,15 @@ int run(const Settings& settings) {
         const Tensor loss = step(x, y);
         scheduler.step();
         const int64_t done = scheduler.step_count();
-        if (done % 50 == 0 || done == steps) progress.show(done, loss.item<double>());
+        if (done % 50 == 0 || done == steps) progress.show(done, example::finite_loss(loss.item<double>()));
         if (interrupt.requested()) break;
       }
     }
   }
-  checkpoint.save(settings.checkpoint, {.metadata = data.description});
-  std::cout << "saved " << settings.checkpoint << " at step " << scheduler.step_count() << '\n';
+  checkpoint.save(path, {.metadata = data.description});
+  std::cout << "saved " << path << " at step " << scheduler.step_count() << '\n';
   if (interrupt.requested()) {
-    std::cout << "stopped; add --resume to go on\n";
+    std::cout << "stopped: add --resume to go on\n";
     return interrupt.exit_status();
   }
   print_score(net, data, device);
