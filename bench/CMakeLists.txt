@@ -5,7 +5,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/bench/(footprint|peer/libtorch)/[^/]+$")
 kiln_select_sources(sources)
 add_executable(bench ${sources})
-target_include_directories(bench PRIVATE . ../examples) # the models are the examples' own
+target_include_directories(bench PRIVATE . ../examples) # it shares the examples' models
 target_link_libraries(bench PRIVATE kiln::kiln CLI11::CLI11 nlohmann_json::nlohmann_json kiln_warnings)
 target_precompile_headers(bench PRIVATE <kiln/kiln.h> <algorithm> <cmath> <iostream> <sstream>)
 if(kiln_with_cuda)

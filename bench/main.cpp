@@ -6,6 +6,8 @@
 #include <fstream>
 #include <iostream>
 
+#include "common/arguments.h"
+#include "common/program.h"
 #include "measure.h"
 #include "peer.h"
 #include "report.h"
@@ -49,12 +51,7 @@ std::optional<Settings> parse_arguments(int argc, char** argv) {
       ->delimiter(',')
       ->check(CLI::IsMember({"eager", "graph", "compiled", "autotuned"}));
   app.add_option("--python", settings.python, "The interpreter that has PyTorch")->capture_default_str();
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::CallForHelp&) {
-    std::cout << app.help();
-    return {};
-  }
+  if (!example::parse_or_help(app, argc, argv)) return {};
   return settings;
 }
 
@@ -143,11 +140,8 @@ bool run(Settings settings) {
 }  // namespace bench
 
 int main(int argc, char** argv) {
-  try {
+  return example::exit_status([&] {
     const std::optional<bench::Settings> settings = bench::parse_arguments(argc, argv);
     return !settings || bench::run(*settings) ? 0 : 1;
-  } catch (const std::exception& error) {
-    std::cerr << "error: " << error.what() << '\n';
-    return 1;
-  }
+  });
 }

@@ -12,7 +12,7 @@ class Report {
   /// The first result is that of the streaming kernel.
   Report(const Suite& suite, Device device, double operations_per_us, std::vector<Result> results);
 
-  /// The ceilings, an aligned table, the geometric means a count of the bars, and the compiled steps' table.
+  /// The ceilings, an aligned table, the geometric means, a count of the bars, and the compiled steps' table.
   void print(std::ostream& out) const;
   /// The kernels of each case's call, in order.
   void print_kernels(std::ostream& out) const;

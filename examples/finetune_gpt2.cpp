@@ -1,12 +1,11 @@
-// Loads the published weights of a GPT-2, such as distilbert/distilgpt2, writes or checks its logits, and fine-tunes
-// it.
+// Loads a published GPT-2, such as distilbert/distilgpt2, writes or checks its logits, and fine-tunes it.
+#include <kiln/kernel/require.h>
 #include <kiln/kiln.h>
 
 #include <CLI/CLI.hpp>
 #include <filesystem>
 #include <iostream>
 #include <optional>
-#include <sstream>
 
 #include "common/arguments.h"
 #include "common/gpt2.h"
@@ -38,17 +37,10 @@ std::optional<Settings> parse_arguments(int argc, char** argv) {
   app.add_option("--compare", settings.compare, "Fail unless they are within 0.001 of this file's");
   app.add_option("--steps", settings.steps, "Steps of AdamW on the tokens")->check(CLI::NonNegativeNumber);
   app.add_option("--lr", settings.lr, "Their learning rate");
-  app.add_option("--out", settings.out, "Save the tuned model.safetensors in this folder");
+  app.add_option("--out", settings.out, "Save the tuned model.safetensors in this folder")->type_name("DIR");
   app.add_option("--device", settings.device, "best, cpu, cuda or cuda:N");
   if (!example::parse_or_help(app, argc, argv)) return {};
   return settings;
-}
-
-template <class... Parts>
-[[noreturn]] void refuse(const Parts&... parts) {
-  std::ostringstream message;
-  (message << ... << parts);
-  throw Error(message.str());
 }
 
 /// [batch, length].
@@ -59,7 +51,7 @@ Tensor read_tokens(const std::string& path, const example::gpt2::Sizes& sizes) {
   if (ids.rank() == 1) ids = ids.unsqueeze(0);
   if (is_floating(ids.dtype()) || ids.rank() != 2 || ids.size(0) == 0 || ids.size(1) < 2 ||
       ids.size(1) > sizes.context) {
-    refuse("the tokens must be rows of 2 to ", sizes.context, " integers, but are ", ids.dtype(), ' ', ids.shape());
+    fail("the tokens must be rows of 2 to ", sizes.context, " integers, but are ", ids.dtype(), ' ', ids.shape());
   }
   return ids.to(DType::i64);
 }
@@ -67,11 +59,10 @@ Tensor read_tokens(const std::string& path, const example::gpt2::Sizes& sizes) {
 void compare(const Tensor& logits, const std::string& path) {
   Tensor wanted = io::load_tensor(path);
   if (wanted.rank() == 2) wanted = wanted.unsqueeze(0);
-  if (wanted.shape() != logits.shape())
-    refuse(path, " holds ", wanted.shape(), ", but the logits are ", logits.shape());
+  if (wanted.shape() != logits.shape()) fail(path, " holds ", wanted.shape(), ", but the logits are ", logits.shape());
   const auto difference = amax(abs(logits - wanted.to(logits.device())).flatten(), 0).item<double>();
   std::cout << "largest difference " << difference << '\n';
-  if (!(difference <= allowed_difference)) refuse("the logits are not within ", allowed_difference, " of ", path);
+  if (!(difference <= allowed_difference)) fail("the logits are not within ", allowed_difference, " of ", path);
 }
 
 Tensor next_token_loss(const Tensor& logits, const Tensor& tokens) {
@@ -94,7 +85,7 @@ void run(const Settings& settings) {
   set_allow_tf32(false);  // its rounding alone would move logits by more than the allowed difference
   std::error_code no_folder;
   if (!settings.out.empty() && fs::equivalent(example::output_folder(settings.out), settings.folder, no_folder)) {
-    refuse("--out is the folder of the published weights, which it would replace");
+    fail("--out is the folder of the published weights, which it would replace");
   }
   Model model = example::gpt2::load(fs::path(settings.folder) / "model.safetensors");
   model.to(device);
