@@ -14,6 +14,8 @@ constexpr double launch_seconds = 2e-6;
 constexpr double bytes_per_second = 2.5e12;
 constexpr double operations_per_second = 200e12;
 constexpr double filling_seconds = 6e-6;
+constexpr double remote_seconds = 20e-6;
+constexpr double remote_bytes_per_second = 100e9;
 
 double busy_seconds(const Cost& cost) {
   return std::max(cost.bytes / bytes_per_second, cost.operations / operations_per_second);
@@ -84,6 +86,11 @@ class Buffers {
 Task task_of(const Call& call, Buffers& buffers) {
   Task task;
   for_each_use(call, [&](const Tensor& tensor, bool is_written) { buffers.add_use(task, tensor, is_written); });
+  if (CallAccess::kernel(call).name == "nccl") {
+    task.seconds = remote_seconds + cost_of(call).bytes / remote_bytes_per_second;
+    task.is_remote = true;
+    return task;
+  }
   const double busy = busy_seconds(cost_of(call));
   task.seconds = launch_seconds + busy;
   task.is_in_order = busy > filling_seconds || shares_library_state(call);

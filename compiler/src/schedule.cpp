@@ -14,13 +14,13 @@ std::vector<bool> find_main_tasks(const std::vector<Task>& tasks, Dependencies d
   std::vector<double> seconds;
   int previous = -1;
   for (int i = 0; i < std::ssize(tasks); ++i) {
-    seconds.push_back(tasks[i].seconds);
+    seconds.push_back(tasks[i].is_remote ? 0 : tasks[i].seconds);
     if (!tasks[i].is_in_order) continue;
     if (previous >= 0) dependencies[i].push_back(previous);
     previous = i;
   }
   std::vector<bool> is_main = find_critical_path(dependencies, seconds);
-  for (size_t i = 0; i < tasks.size(); ++i) is_main[i] = is_main[i] || tasks[i].is_in_order;
+  for (size_t i = 0; i < tasks.size(); ++i) is_main[i] = (is_main[i] && !tasks[i].is_remote) || tasks[i].is_in_order;
   return is_main;
 }
 

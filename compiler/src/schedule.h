@@ -11,6 +11,7 @@ struct Task {
   std::vector<int> reads, writes;
   double seconds = 0;        // an estimate
   bool is_in_order = false;  // it must run on lane 0
+  bool is_remote = false;    // it mostly waits for other devices, so it must keep out of lane 0's way
   size_t held_bytes = 0;     // of planned memory, which nothing can reuse while the task may be running
 };
 

@@ -116,6 +116,22 @@ TEST(CompileSchedule, EveryOrderThatTheLanesAllowGivesTheSameBits) {
   }
 }
 
+TEST(CompileSchedule, ASumOverRanksRunsBesideTheRestOfBackward) {
+  // Buffers 0 to 2 are gradients, 3 is the sums' turn, and 4 and 5 are sums. By their times the sums are critical.
+  const std::vector<detail::Task> tasks = {
+      {.reads = {}, .writes = {0}, .seconds = 1},
+      {.reads = {0}, .writes = {3, 4}, .seconds = 100, .is_remote = true},
+      {.reads = {0}, .writes = {1}, .seconds = 1},
+      {.reads = {1}, .writes = {2}, .seconds = 10, .is_in_order = true},
+      {.reads = {2}, .writes = {3, 5}, .seconds = 100, .is_remote = true},
+      {.reads = {4, 5}, .writes = {}, .seconds = 1},
+  };
+  const std::vector<detail::Slot> slots = detail::make_schedule(tasks, {}).slots;
+  EXPECT_NE(slots[1].lane, 0);
+  for (const int backward : {2, 3}) EXPECT_LT(slots[backward].after[slots[1].lane], 1) << backward;
+  EXPECT_GE(slots[4].after[slots[1].lane], 1);
+}
+
 TEST_P(CompileLanes, OverlapChangesNoBit) {
   const auto train = [](Learner& learner, bool overlap) {
     auto step = compile([&] { learner.step(); }, {.overlap = overlap});
