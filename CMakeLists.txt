@@ -3,12 +3,16 @@ project(kiln VERSION 0.1.0 DESCRIPTION "A small C++20 and CUDA tensor framework 
 
 if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
   set(kiln_default_cpu native)
+  set(kiln_default_mpi AUTO)
 else()
   set(kiln_default_cpu portable) # a wheel, or another project's program, may be run on another machine
+  set(kiln_default_mpi OFF)
 endif()
 
 set(KILN_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO (where there are both nvcc and a GPU)")
 set(KILN_CUDNN AUTO CACHE STRING "Use cuDNN in a CUDA build: ON, OFF, or AUTO (where it is found)")
+set(KILN_MPI ${kiln_default_mpi} CACHE STRING "Use MPI in kiln::distributed: ON, OFF, or AUTO (where it is found)")
+set(KILN_NCCL AUTO CACHE STRING "Use NCCL in a build with CUDA and MPI: ON, OFF, or AUTO (where it is found)")
 set(KILN_CPU ${kiln_default_cpu} CACHE STRING "The processors to build for: native, portable, or a value for -march")
 option(KILN_WERROR "Treat compiler warnings as errors" OFF)
 option(KILN_QUICK_BUILD "Optimise only the CPU kernels fully: for checking, not for timing" OFF)
@@ -64,6 +68,9 @@ kiln_layer(nn KERNELS ABOVE io)
 kiln_layer(inspect ABOVE nn USES nlohmann_json::nlohmann_json)
 kiln_layer(check ABOVE compiler nn)
 
+if(NOT SKBUILD) # the Python package does not use it
+  add_subdirectory(distributed)
+endif()
 if(KILN_INSTALL)
   include(cmake/package.cmake)
 endif()
@@ -81,4 +88,4 @@ if(KILN_TESTS)
   add_subdirectory(tests)
 endif()
 
-message(STATUS "kiln ${PROJECT_VERSION}: CPU ${kiln_cpu_flag}; ${kiln_cuda_summary}")
+message(STATUS "kiln ${PROJECT_VERSION}: CPU ${kiln_cpu_flag}; ${kiln_cuda_summary}${kiln_distributed_summary}")

@@ -13,6 +13,7 @@ foreach(source IN LISTS programs)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE kiln_examples_common)
 endforeach()
+target_link_libraries(train PRIVATE kiln::distributed)
 
 set(kiln_WITH_CUDA ${kiln_with_cuda}) # as the installed package does
 file(GLOB projects CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)

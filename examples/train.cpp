@@ -1,18 +1,20 @@
-// Trains a small CNN on Fashion-MNIST, and saves a checkpoint that PyTorch's nn.Sequential of the same layers loads.
+// Trains a small CNN on Fashion-MNIST, alone or as the ranks of an mpirun, and saves weights that PyTorch's
+// nn.Sequential of the same layers loads.
+#include <kiln/distributed.h>
 #include <kiln/kiln.h>
 
-#include <CLI/CLI.hpp>
-#include <filesystem>
 #include <iomanip>
 #include <iostream>
 #include <optional>
+#include <sstream>
 
-#include "common/arguments.h"
 #include "common/fashion_mnist.h"
+#include "common/interrupt.h"
 #include "common/models.h"
 #include "common/plot.h"
 #include "common/program.h"
 #include "common/progress.h"
+#include "common/training_run.h"
 
 using namespace kiln;
 using namespace example;
@@ -21,66 +23,78 @@ namespace {
 
 struct Settings {
   std::string data = "/usr/share/datasets/fashion-mnist";
-  std::string out = "out";
-  std::string device = "best";
-  int epochs = 1;
-  int batch_size = 128;
-  double lr = 1e-3;
-  int64_t seed = 1;
+  int64_t epochs, batch_size;
+  double lr;
 };
 
-/// Gives nothing after --help.
-std::optional<Settings> parse_arguments(int argc, char** argv) {
-  Settings settings;
-  CLI::App app("Trains a small CNN on Fashion-MNIST, then saves a checkpoint and a loss curve.", "train");
-  const auto at_least_one = CLI::Range(1, INT32_MAX).description("POSITIVE");
-  app.option_defaults()->always_capture_default()->take_last();
-  app.add_option("--data", settings.data, "Folder of the four IDX files, gzipped or not")->type_name("DIR");
-  app.add_option("--out", settings.out, "Folder for model.safetensors and loss.svg")->type_name("DIR");
-  app.add_option("--device", settings.device, "best, cpu, cuda or cuda:N");
-  app.add_option("--epochs", settings.epochs, "Passes over the training images")->check(at_least_one);
-  app.add_option("--batch-size", settings.batch_size, "Images in each step")->check(at_least_one);
-  app.add_option("--lr", settings.lr, "AdamW's learning rate");
-  app.add_option("--seed", settings.seed, "Decides the first weights, the order of the images and dropout");
-  if (!parse_or_help(app, argc, argv)) return {};
-  return settings;
+void add_flags(TrainingRun& run, Settings& s) {
+  run.add_path("--data", s.data, "Folder of the four IDX files, gzipped or not");
+  run.add_fixed({
+      // The flag, its variable, its help, its default, no other on a GPU, and its least value.
+      {"--batch-size", &s.batch_size, "Images in each step, of all ranks together", 128, {}, 1},
+      {"--lr", &s.lr, "AdamW's learning rate", 1e-3, {}, 0},
+  });
+  run.add_free({{"--epochs", &s.epochs, "Passes over the training images", 1, {}, 1}});
 }
 
-/// Returns the loss curve.
-Plot train(nn::Sequential& model, const LabelledImages& data, const Settings& settings) {
+/// Returns an exit status if a signal stopped it. Each loss that it reads goes into the run's note, so that a resumed
+/// run draws the whole curve.
+std::optional<int> train(nn::Sequential& model, const LabelledImages& data, const Settings& s, TrainingRun& run,
+                         const distributed::Job& job) {
   constexpr int64_t steps_between_reads = 10;  // reading the loss waits for the GPU
-  optim::AdamW optimizer(model.parameters(), {.lr = settings.lr});
-  const Tensor loss_sum = zeros({}, {.device = data.images.device()});
+  optim::AdamW optimizer(model.parameters(), {.lr = s.lr});
+  auto batches = io::batches(data.images, data.labels, {.size = s.batch_size, .shuffle = true});
+  int64_t done = 0;
+  const Checkpoint checkpoint(model, {{"optimizer", optimizer}, {"batches", batches}, {"steps", done}});
+  run.start(checkpoint, data.labels);
+  const auto save = [&] { job.on_root([&] { run.save(checkpoint); }); };
+
+  distributed::DataParallel parallel(job, model);
+  const Tensor loss_sum = zeros({}, {.device = job.device()});
   auto step = compile([&](const Tensor& images, const Tensor& labels) {
     const Tensor loss = nll_loss(log_softmax(model(normalised(images)), -1), labels);
     optimizer.zero_grad();
-    loss.backward();
+    parallel.backward(loss);
     optimizer.step();
-    loss_sum += loss.detach();
+    loss_sum += parallel.mean(loss);
   });
 
-  const auto batches = io::batches(data.images, data.labels, {.size = settings.batch_size, .shuffle = true});
-  Plot curve{.title = "Fashion-MNIST", .x_label = "step", .y_label = "training loss"};
+  const int64_t steps = s.epochs * batches.size(), first = done;
+  const Interrupt interrupt;
   StepTimer timer;
-  for (int epoch = 0, traces = 0; epoch < settings.epochs; ++epoch) {
-    Progress progress("epoch " + std::to_string(epoch + 1) + '/' + std::to_string(settings.epochs), batches.size());
-    int64_t done = 0, unread = 0;
-    for (const auto& [images, labels] : batches) {
+  bool stops = false;
+  for (Progress progress("training", steps, done); done < steps && !stops;) {
+    int64_t unread = 0;
+    int traces = step.stats().traces;
+    for (const auto& [images, labels] : parallel.shards(batches)) {  // after a load, the rest of an epoch
       step(images, labels);
-      ++done;
-      if (++unread < steps_between_reads && done < batches.size()) continue;
+      ++done, ++unread;
+      stops = job.any(interrupt.requested());
+      if (done % steps_between_reads != 0 && done % batches.size() != 0 && !stops) continue;
 
       const double loss = finite_loss(loss_sum.item<double>() / static_cast<double>(unread));
       timer.lap(unread, step.stats().traces == traces);
       progress.show(done, loss);
-      curve.points.push_back({static_cast<double>(epoch * batches.size() + done), loss});
+      run.note() += std::to_string(done) + ' ' + std::to_string(loss) + ' ';
       loss_sum.fill_(0);
       unread = 0;
       traces = step.stats().traces;
+      if (stops) break;
+      if (job.any(job.is_root() && run.is_save_due())) save();
     }
   }
-  std::cout << "mean step time " << std::fixed << std::setprecision(3) << timer.mean_milliseconds() << " ms\n";
-  return curve;
+  if (done > first)
+    std::cout << "mean step time " << std::fixed << std::setprecision(3) << timer.mean_milliseconds() << " ms\n";
+  save();
+  return done < steps ? std::optional(run.stopped(done, interrupt)) : std::nullopt;
+}
+
+void save_loss_curve(TrainingRun& run) {
+  Plot curve{.title = "Fashion-MNIST", .x_label = "step", .y_label = "training loss"};
+  std::istringstream numbers(run.note());
+  for (Plot::Point point{}; numbers >> point.x >> point.y;) curve.points.push_back(point);
+  save_svg(run.path("loss.svg"), curve);
+  std::cout << "saved " << run.path("loss.svg") << '\n' << std::flush;
 }
 
 double accuracy(nn::Sequential& model, const LabelledImages& data) {
@@ -93,32 +107,40 @@ double accuracy(nn::Sequential& model, const LabelledImages& data) {
   return correct.item<double>() / static_cast<double>(data.labels.size(0));
 }
 
-void run(const Settings& settings) {
-  const Device device = Device::parse(settings.device);
-  const LabelledImages training_set = load_fashion_mnist(settings.data, "train", device);
-  const LabelledImages test_set = load_fashion_mnist(settings.data, "t10k", device);
-  const std::filesystem::path out = output_folder(settings.out);
-  std::cout << "training on " << training_set.labels.size(0) << " images with " << device << " ("
-            << device.hardware_name() << ")\n"
-            << std::flush;
+int run_job(const Settings& s, TrainingRun& run) {
+  const distributed::Job job({.device = run.device_name()});
+  if (!job.is_root()) std::cout.setstate(std::ios::failbit);  // one rank speaks for all
+  const LabelledImages training_set = load_fashion_mnist(s.data, "train", job.device());
+  const LabelledImages test_set = load_fashion_mnist(s.data, "t10k", job.device());
+  std::cout << "training on " << training_set.labels.size(0) << " images with " << job.device() << " ("
+            << job.device().hardware_name() << ')';
+  if (job.size() > 1)
+    std::cout << ", as " << job.size() << " ranks over "
+              << (job.transport() == distributed::Transport::nccl ? "NCCL" : "MPI");
+  std::cout << '\n' << std::flush;
 
-  manual_seed(settings.seed);
   nn::Sequential model = cnn();
-  model.to(device);
-  const Plot curve = train(model, training_set, settings);
+  model.to(job.device());
+  if (const std::optional<int> status = train(model, training_set, s, run, job)) return *status;
+  if (!job.is_root()) return 0;
 
-  const std::string checkpoint = out / "model.safetensors", picture = out / "loss.svg";
-  io::save(checkpoint, model.state_dict());
-  save_svg(picture, curve);
-  std::cout << "saved " << checkpoint << " and " << picture << '\n' << std::flush;
+  run.save_model(model);
+  save_loss_curve(run);
   const double test_accuracy = accuracy(model, test_set);
   std::cout << "test accuracy " << std::fixed << std::setprecision(4) << test_accuracy << '\n';
+  return 0;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
   return exit_status([&] {
-    if (const std::optional<Settings> settings = parse_arguments(argc, argv)) run(*settings);
+    TrainingRun run("train",
+                    "Trains a small CNN on Fashion-MNIST, then saves its weights and a loss curve.\n"
+                    "To share the work among N processes, use mpirun, or ./dev train --ranks N.",
+                    "out");
+    Settings settings{};
+    add_flags(run, settings);
+    return run.parse(argc, argv) ? run_job(settings, run) : 0;
   });
 }

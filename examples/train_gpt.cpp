@@ -134,7 +134,7 @@ int train(Gpt& best, const Tensor& training_text, const Tensor& held_out, const 
     }
     if (done % 10 == 0 || done == s.steps) {  // reading the loss waits for the GPU
       progress.show(done, finite_loss(loss.item<double>()));
-      run.save_if_due(checkpoint);
+      if (run.is_save_due()) run.save(checkpoint);
     }
   }
   run.save(checkpoint);

@@ -96,7 +96,7 @@ int train(const Settings& s, TrainingRun& run) {
       const int64_t done = scheduler.step_count();
       if (done % 10 == 0 || done == steps) {  // reading the loss waits for the GPU
         progress.show(done, finite_loss(loss.item<double>()));
-        run.save_if_due(checkpoint);
+        if (run.is_save_due()) run.save(checkpoint);
       }
       if (done % batches.size() == 0 && done < steps) {
         const double correct = accuracy(model, test_data, s.batch_size);

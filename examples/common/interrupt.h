@@ -30,8 +30,8 @@ class Interrupt {
   Interrupt& operator=(const Interrupt&) = delete;
 
   bool requested() const { return received() != 0; }
-  /// What a shell reports of a program that this signal stopped: 130 for Ctrl-C.
-  int exit_status() const { return 128 + received(); }
+  /// What a shell reports of a program that this signal stopped: 130 for Ctrl-C. With no signal, 0.
+  int exit_status() const { return requested() ? 128 + received() : 0; }
 
  private:
   static std::atomic<int>& received() {

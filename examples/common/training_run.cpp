@@ -35,14 +35,15 @@ struct TrainingRun::CommandLine {
   std::vector<std::pair<std::string, std::string*>> paths;
 };
 
-TrainingRun::TrainingRun(const std::string& program, const std::string& description)
-    : command_line_(std::make_unique<CommandLine>()), out_("out/" + program) {
+TrainingRun::TrainingRun(const std::string& program, const std::string& description, const std::string& out)
+    : command_line_(std::make_unique<CommandLine>()), out_(out.empty() ? "out/" + program : out) {
   CLI::App& app = command_line_->app;
   app.name(program)->description(description)->option_defaults()->take_last();
   app.add_option("--out", out_, "Folder for the checkpoint and the model")->type_name("DIR")->capture_default_str();
   app.add_option("--device", device_name_, "best, cpu, cuda or cuda:N")->capture_default_str();
   app.add_flag("--resume", resume_, "Go on from the folder's checkpoint, with its flags");
   add_fixed({{"--seed", &seed_, "Decides the first weights and every random choice", 1, {}, 0, 1e15}});
+  add_free({{"--save-every", &save_seconds_, "Seconds between checkpoints", 60}});
 }
 
 TrainingRun::~TrainingRun() = default;
@@ -84,7 +85,7 @@ void TrainingRun::read_saved_flags() {
     throw Error(checkpoint_path() + " is not a checkpoint of " + program);
   }
   for (const auto& entry : saved) {
-    if (entry.first.starts_with("--") || entry.first == "data") metadata_.insert(entry);
+    if (entry.first.starts_with("--") || entry.first == "data" || entry.first == "note") metadata_.insert(entry);
   }
 }
 
@@ -143,10 +144,6 @@ void TrainingRun::start(const Checkpoint& checkpoint, const Tensor& data) {
 void TrainingRun::save(const Checkpoint& checkpoint) {
   checkpoint.save(checkpoint_path(), {.metadata = metadata_});
   last_save_ = Clock::now();
-}
-
-void TrainingRun::save_if_due(const Checkpoint& checkpoint) {
-  if (seconds_since(last_save_) >= 60) save(checkpoint);
 }
 
 int TrainingRun::stopped(int64_t step, const Interrupt& interrupt) const {

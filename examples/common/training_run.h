@@ -31,10 +31,11 @@ struct NumberFlag {
 };
 
 /// The command line, the folder and the checkpoint of a run that can be resumed. It has the flags --out, --device,
-/// --seed and --resume. A checkpoint holds the other flags' values, so --resume alone goes on with them.
+/// --seed, --save-every and --resume. A checkpoint holds the other flags' values, so --resume alone goes on with them.
 class TrainingRun {
  public:
-  TrainingRun(const std::string& program, const std::string& description);
+  /// The folder is by default `out`, or if that is empty, "out/" and the program's name.
+  TrainingRun(const std::string& program, const std::string& description, const std::string& out = {});
   ~TrainingRun();
 
   /// Flags that a resumed run must not change, since they decide what is learnt.
@@ -49,14 +50,20 @@ class TrainingRun {
   bool parse(int argc, const char* const* argv);
 
   kiln::Device device() const { return device_; }
+  /// As --device gave it.
+  const std::string& device_name() const { return device_name_; }
+  /// A file in the folder.
+  std::string path(const std::string& name) const { return std::filesystem::path(out_) / name; }
+  /// A text of the program's own, which the checkpoint keeps.
+  std::string& note() { return metadata_["note"]; }
   /// Since the program started.
   double seconds() const { return seconds_since(start_); }
 
   /// With --resume, loads the checkpoint; an error if its run had other training `data`, of values 0 to 255.
   void start(const kiln::Checkpoint& checkpoint, const kiln::Tensor& data);
   void save(const kiln::Checkpoint& checkpoint);
-  /// Saves if the last save is a minute old, so that a crash loses little and a fast run does not wait for the disk.
-  void save_if_due(const kiln::Checkpoint& checkpoint);
+  /// Whether the last save is --save-every old. Thus a crash loses little, and a fast run does not wait for the disk.
+  bool is_save_due() const { return seconds_since(last_save_) >= save_seconds_; }
   /// Says how to go on after an interrupt, and returns the program's exit status.
   int stopped(int64_t step, const Interrupt& interrupt) const;
   /// Writes the weights alone, to model.safetensors.
@@ -70,13 +77,13 @@ class TrainingRun {
   void add_number(const NumberFlag& flag, bool is_fixed);
   void read_saved_flags();
   void settle(const NumberFlag& flag, bool is_fixed);
-  std::string path(const std::string& name) const { return std::filesystem::path(out_) / name; }
   std::string checkpoint_path() const { return path("checkpoint.safetensors"); }
 
   std::unique_ptr<CommandLine> command_line_;
   std::string out_;
   std::string device_name_ = "best";
   int64_t seed_ = 0;
+  double save_seconds_ = 0;
   bool resume_ = false;
   kiln::Device device_;
   kiln::io::Metadata metadata_;  // the program, its flags and a digest of its data

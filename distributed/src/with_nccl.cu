@@ -1,0 +1,121 @@
+#include <nccl.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <mutex>
+#include <optional>
+
+#include "kiln/detail/gpu.h"
+#include "kiln/kernel/cuda_error.h"
+#include "kiln/kernel/op.h"
+#include "nccl_calls.h"
+#include "watchdog.h"
+
+static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 13, 0), "kiln needs NCCL 2.13 or later");
+
+namespace kiln::detail::nccl {
+namespace {
+
+/// Never destroyed: NCCL would wait for every CUDA graph that holds a sum, and those may outlive the Job.
+struct Connection {
+  std::mutex mutex;  // one thread at a time may use a communicator
+  ncclComm_t communicator = nullptr;
+  Device device;
+  std::atomic<bool> is_connecting = true;
+  volatile WorkCounts* sums = nullptr;  // in host memory that the GPU writes
+  std::optional<Watchdog> watchdog;
+};
+Connection* connection = nullptr;
+
+void check(ncclResult_t status, const char* doing) {
+  if (status == ncclSuccess) return;
+  fail("NCCL failed while ", doing, ": ", ncclGetErrorString(status), ": ", ncclGetLastError(nullptr));
+}
+
+// A graph's sums run without the host, so the GPU itself says how far they have come.
+__device__ unsigned long long sums_begun, sums_ended;
+__global__ void count_beginning(volatile WorkCounts* sums) { sums->begun = atomicAdd(&sums_begun, 1ULL) + 1; }
+__global__ void count_end(volatile WorkCounts* sums) { sums->ended = atomicAdd(&sums_ended, 1ULL) + 1; }
+
+WorkCounts read_counts() {
+  if (connection->is_connecting) return {.begun = 1, .ended = 0};
+  return {.begun = connection->sums->begun, .ended = connection->sums->ended};
+}
+
+std::string read_failure() {
+  const std::unique_lock lock(connection->mutex, std::try_to_lock);
+  if (!lock || connection->is_connecting) return {};
+  ncclResult_t status = ncclSuccess;
+  if (ncclCommGetAsyncError(connection->communicator, &status) != ncclSuccess || status == ncclSuccess) return {};
+  return concat(ncclGetErrorString(status), ": ", ncclGetLastError(connection->communicator));
+}
+
+ncclDataType_t type_of(DType dtype) {
+  return dtype == DType::f32 ? ncclFloat32 : dtype == DType::f64 ? ncclFloat64 : ncclInt64;
+}
+
+// NCCL makes one launch of a group, so a bucket needs no copy into one buffer.
+void sum_with_nccl(const Call& call) {
+  cudaStream_t stream = cuda::stream_of(call);
+  const std::lock_guard lock(connection->mutex);
+  count_beginning<<<1, 1, 0, stream>>>(connection->sums);
+  cuda::check(cudaGetLastError(), "counting a sum");
+  check(ncclGroupStart(), "summing");
+  ncclResult_t status = ncclSuccess;
+  for (size_t i = 0; i < call.outputs().size() && status == ncclSuccess; ++i) {
+    const Tensor& total = call.output(i);
+    if (total.numel() == 0) continue;
+    status = ncclAllReduce(call.input(i + 1).raw_data(), total.raw_data(), total.numel(), type_of(total.dtype()),
+                           ncclSum, connection->communicator, stream);
+  }
+  const ncclResult_t group_status = ncclGroupEnd();  // after a failure too
+  check(status, "summing");
+  check(group_status, "summing");
+  count_end<<<1, 1, 0, stream>>>(connection->sums);
+  cuda::check(cudaGetLastError(), "counting a sum");
+}
+
+const Kernel& nccl_kernel = add_kernel(
+    "sum_over_ranks",
+    {.name = "nccl",
+     .device = DeviceType::cuda,
+     .accepts = [](const Call& call) { return connection != nullptr && call.device() == connection->device; },
+     .run = sum_with_nccl});
+
+}  // namespace
+
+std::string identity_of(Device device) {
+  if (!device.is_cuda()) return {};
+  cudaDeviceProp properties{};
+  cuda::check(cudaGetDeviceProperties(&properties, device.index()), "identifying the GPU");
+  return {properties.uuid.bytes, sizeof properties.uuid.bytes};
+}
+
+void start(Ranks& ranks, Device device) {
+  // Registering a graph's buffers would have ranks talk during a capture, and one may capture again alone.
+  setenv("NCCL_GRAPH_REGISTER", "0", 0);
+  gpu::activate(device);
+  ncclUniqueId id{};
+  if (ranks.rank() == 0) check(ncclGetUniqueId(&id), "starting");
+  ranks.broadcast("starting NCCL", std::as_writable_bytes(std::span(&id, 1)));
+
+  void* counts = nullptr;
+  cuda::check(cudaHostAlloc(&counts, sizeof(WorkCounts), cudaHostAllocMapped), "allocating the count of sums");
+  connection = new Connection;
+  connection->device = device;
+  connection->sums = new (counts) WorkCounts;
+  connection->watchdog.emplace(concat("NCCL on rank ", ranks.rank()), ranks.timeout_seconds(), read_counts,
+                               read_failure);
+  const ncclResult_t status = ncclCommInitRank(&connection->communicator, ranks.size(), id, ranks.rank());
+  if (status != ncclSuccess) connection->watchdog.reset();
+  check(status, "starting");
+  connection->is_connecting = false;
+}
+
+void finish() {
+  if (connection == nullptr) return;
+  synchronize();
+  connection->watchdog.reset();
+}
+
+}  // namespace kiln::detail::nccl
