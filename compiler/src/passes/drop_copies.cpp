@@ -5,7 +5,7 @@ namespace {
 
 /// Whether the copy's output is its input's storage again, byte for byte.
 bool is_duplicate(const Tensor& from, const Tensor& to) {
-  return is_same_layout(from, to) && covers_storage(from) && covers_storage(to) && &storage_of(from) != &storage_of(to);
+  return is_same_layout(from, to) && covers_storage(from) && covers_storage(to) && !shares_storage(from, to);
 }
 
 /// Has the call that made `from`, for this copy alone, write `to` instead.
@@ -15,7 +15,7 @@ void write_in_place_of_copy(Rewriter& rewriter, int step, const Tensor& from, co
   if (!made || rewriter.only_reader(made->step, from) != step) return;
   if (rewriter.next_user(made->step - 1, to) != step) return;
   for (const Tensor& input : rewriter.call(made->step)->inputs()) {
-    if (input.defined() && &storage_of(input) == &storage_of(from)) return;
+    if (input.defined() && shares_storage(input, from)) return;
   }
   rewriter.remove(step);
   rewriter.redirect(made->step, from, to);

@@ -13,7 +13,7 @@ bool fills_with_zero(const Call& call) {
 Tensor added_to(const Tensor& zeros, const Call& add) {
   for (size_t i = 0; i < 2; ++i) {
     const Tensor& other = add.inputs()[1 - i];
-    if (!is_same_view(add.inputs()[i], zeros) || !other.defined() || &storage_of(other) == &storage_of(zeros)) continue;
+    if (!is_same_view(add.inputs()[i], zeros) || !other.defined() || shares_storage(other, zeros)) continue;
     if (other.shape() == add.output().shape() && other.dtype() == add.output().dtype()) return other;
   }
   return {};

@@ -1,6 +1,6 @@
 #include "column_sum.h"
 #include "formulas.h"
-#include "kiln/kernel/dtypes.h"
+#include "kiln/kernel/convert.h"
 #include "kiln/kernel/layout.h"
 #include "kiln/ops.h"
 
@@ -17,7 +17,7 @@ bool is_worth_folding(const Tensor& matrix) {
 }
 
 bool fold(const Rewriter& rewriter, Formulas& formulas, int step, const Tensor& stored) {
-  const std::optional<ColumnSum> found = find_column_sum(rewriter, step, stored);
+  const std::optional<SumDownColumns> found = find_column_sum(rewriter, step, stored);
   if (!found || !is_worth_folding(found->matrix)) return false;
   const Tensor& matrix = found->matrix;
   Formula formula = *formulas.at(step);

@@ -31,7 +31,7 @@ Link private_mask_of(const Rewriter& rewriter, const Link& weight_grad, const st
   const Tensor& dy = weight_grad->input(1);
   const Link mask = source_of(rewriter, weight_grad, 1, "relu_grad");
   if (!mask || rewriter.is_visible(dy) || rewriter.readers(mask.step, dy) != readers ||
-      &storage_of(weight_grad->input(0)) == &storage_of(dy))
+      shares_storage(weight_grad->input(0), dy))
     return {};
   const auto lies_alike = [&](const Tensor& operand) {
     return operand.defined() && is_same_layout(operand, dy) && covers_storage(operand);

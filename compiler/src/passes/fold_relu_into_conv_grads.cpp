@@ -8,7 +8,7 @@ namespace {
 /// Whether the kernel would read the relu's output in the order in which it writes.
 bool can_gate(const Call& conv, const Tensor& y) {
   const Tensor& dx = conv.output();
-  if (!is_same_layout(y, dx) || &storage_of(y) == &storage_of(dx)) return false;
+  if (!is_same_layout(y, dx) || shares_storage(y, dx)) return false;
   return !conv.device().is_cuda() ||
          (is_channels_last(dx) && CallAccess::kernel(conv).name == "mma" && is_aligned(y, 16));
 }

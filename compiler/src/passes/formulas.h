@@ -9,8 +9,8 @@
 
 namespace kiln::detail {
 
-/// Beyond this many loads, computations and stores, a kernel runs short of registers and is slow to compile.
-inline constexpr size_t most_terms = 32;
+/// With more loads, computations and stores, a kernel runs short of registers and is slow to compile.
+inline bool fits_one_kernel(const Formula& formula) { return formula.nodes.size() + formula.stores.size() <= 32; }
 
 /// The steps of a program as formulas, while they are being fused.
 class Formulas {

@@ -6,12 +6,10 @@
 namespace kiln::detail {
 namespace {
 
-Tensor input_or_none(const Link& link, size_t index) { return link->has_input(index) ? link->input(index) : Tensor(); }
-
 /// Whether `gradient` has all that `norm` computed its output from, so that it can do so again.
 bool can_recompute(const Rewriter& rewriter, const Link& norm, const Link& gradient) {
   const auto is_shared = [&](size_t i) {
-    return norm->has_input(i) ? is_same_view(norm->input(i), input_or_none(gradient, i)) : !gradient->has_input(i);
+    return norm->has_input(i) ? is_same_view(norm->input(i), gradient.optional_input(i)) : !gradient->has_input(i);
   };
   const auto is_intact = [&](size_t i) {
     return !norm->has_input(i) || rewriter.last_writer(gradient.step, norm->input(i)) < norm.step;
@@ -32,7 +30,7 @@ void fuse_gradient(Rewriter& rewriter, const Link& gradient) {
   TensorList inputs = gradient->inputs();
   inputs[2] = mask->input(1);
   inputs.resize(5);
-  inputs.push_back(input_or_none(norm, 2));
+  inputs.push_back(norm.optional_input(2));
   rewriter.replace({mask.step, gradient.step}, gradient->outputs(),
                    [&] { return find_op("batch_norm_relu_grad").call(inputs, gradient.attrs()); });
 }

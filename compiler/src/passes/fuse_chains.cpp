@@ -13,7 +13,7 @@ std::optional<int> try_to_fuse(const Rewriter& rewriter, Formulas& formulas, int
     const bool reader_stores = rewriter.last_writer(reader + 1, tensor) == reader;
     return !reader_stores && !rewriter.is_needed(next == reader ? reader : writer, tensor);
   });
-  if (joined->nodes.size() + joined->stores.size() > most_terms) return {};
+  if (!fits_one_kernel(*joined)) return {};
   return formulas.fuse({writer, reader}, {std::move(*joined)});
 }
 

@@ -11,7 +11,7 @@ namespace kiln::detail {
 namespace {
 
 /// The call that stands for the steps taken in so far.
-struct Fusion {
+struct JoinedCall {
   std::vector<int> steps;
   TensorList inputs, outputs;
 
@@ -26,58 +26,58 @@ struct Fusion {
   }
 };
 
-void join_widening(const Rewriter& rewriter, int step, Fusion& fusion) {
-  const Tensor dy = fusion.inputs[2];
+void join_widening(const Rewriter& rewriter, int step, JoinedCall& joined) {
+  const Tensor dy = joined.inputs[2];
   const int before = rewriter.last_writer(step, dy);
-  const Call* const cast = plain_copy(rewriter, before);
-  if (cast != nullptr && is_same_whole(cast->output(), dy) && is_narrowing(dy.dtype(), cast->input(0).dtype()) &&
+  const Link cast = plain_link_at(rewriter, before, "copy");
+  if (cast && is_same_whole(cast->output(), dy) && is_narrowing(dy.dtype(), cast->input(0).dtype()) &&
       rewriter.only_reader(before, dy) == step) {
-    fusion.join(rewriter, before, 2, cast->input(0));
+    joined.join(rewriter, before, 2, cast->input(0));
   }
 }
 
-void join_add(const Rewriter& rewriter, int step, Fusion& fusion) {
-  const Tensor dx = fusion.outputs[0];
+void join_add(const Rewriter& rewriter, int step, JoinedCall& joined) {
+  const Tensor dx = joined.outputs[0];
   const int after = rewriter.only_reader(step, dx).value_or(-1);
-  const Call* const add = plain_add(rewriter, after);
-  if (add == nullptr) return;
+  const Link add = plain_link_at(rewriter, after, "add");
+  if (!add) return;
   const size_t own = is_same_whole(add->input(0), dx) ? 0 : 1;
   const Tensor& addend = add->input(1 - own);
   if (!is_same_whole(add->input(own), dx) || addend.dtype() != dx.dtype() || add->output().dtype() != dx.dtype())
     return;
-  if (fusion.join(rewriter, after, 3, addend)) fusion.outputs[0] = add->output();
+  if (joined.join(rewriter, after, 3, addend)) joined.outputs[0] = add->output();
 }
 
 /// Takes in the sum down the columns of `summed`, if it has the norm's rows.
-bool join_column_sum(const Rewriter& rewriter, Fusion& fusion, const Tensor& summed) {
-  const std::optional<ColumnSum> sum = find_column_sum(rewriter, std::ranges::max(fusion.steps), summed);
-  if (!sum || sum->result.numel() != fusion.outputs[1].numel()) return false;
-  std::vector<int> steps = fusion.steps;
+bool join_column_sum(const Rewriter& rewriter, JoinedCall& joined, const Tensor& summed) {
+  const std::optional<SumDownColumns> sum = find_column_sum(rewriter, std::ranges::max(joined.steps), summed);
+  if (!sum || sum->result.numel() != joined.outputs[1].numel()) return false;
+  std::vector<int> steps = joined.steps;
   for (const int step : sum->steps) {
-    if (!can_join(rewriter, steps, step, fusion.inputs)) return false;
+    if (!can_join(rewriter, steps, step, joined.inputs)) return false;
     steps.push_back(step);
   }
-  fusion.steps = std::move(steps);
-  fusion.outputs.insert(fusion.outputs.begin() + 3, sum->result);
+  joined.steps = std::move(steps);
+  joined.outputs.insert(joined.outputs.begin() + 3, sum->result);
   return true;
 }
 
 void fuse(Rewriter& rewriter, int step, const Call& gradient) {
   if (!is_whole(gradient.output())) return;
   RowNormAttrs attrs = gradient.attrs<RowNormAttrs>();
-  Fusion fusion{{step}, gradient.inputs(), gradient.outputs()};
-  fusion.inputs.resize(4);
-  join_widening(rewriter, step, fusion);
-  join_add(rewriter, step, fusion);
-  if (const std::optional<int> after = find_narrowing(rewriter, fusion.steps, fusion.outputs[0], fusion.inputs)) {
-    fusion.steps.push_back(*after);
-    fusion.outputs.push_back(rewriter.call(*after)->output());
-    attrs.cast = fusion.outputs.back().dtype();
+  JoinedCall joined{{step}, gradient.inputs(), gradient.outputs()};
+  joined.inputs.resize(4);
+  join_widening(rewriter, step, joined);
+  join_add(rewriter, step, joined);
+  if (const std::optional<int> after = find_narrowing(rewriter, joined.steps, joined.outputs[0], joined.inputs)) {
+    joined.steps.push_back(*after);
+    joined.outputs.push_back(rewriter.call(*after)->output());
+    attrs.cast = joined.outputs.back().dtype();
   }
   attrs.sums_columns =
-      attrs.wants_parameters && join_column_sum(rewriter, fusion, Tensor(fusion.outputs[attrs.cast ? 3 : 0]));
-  if (fusion.steps.size() > 1)
-    replace_by_call(rewriter, fusion.steps, fusion.outputs, "fused_row_norm_grad", fusion.inputs, attrs);
+      attrs.wants_parameters && join_column_sum(rewriter, joined, Tensor(joined.outputs[attrs.cast ? 3 : 0]));
+  if (joined.steps.size() > 1)
+    replace_by_call(rewriter, joined.steps, joined.outputs, "fused_row_norm_grad", joined.inputs, attrs);
 }
 
 }  // namespace

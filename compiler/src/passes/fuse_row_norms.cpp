@@ -27,8 +27,8 @@ void fuse(Rewriter& rewriter, int step, const Call& norm) {
   std::vector<int> steps = {step};
 
   const int before = rewriter.last_writer(step, inputs[0]);
-  if (const Call* const add = plain_add(rewriter, before)) {
-    const std::optional<TensorList> operands = with_operands(inputs, *add);
+  if (const Link add = plain_link_at(rewriter, before, "add")) {
+    const std::optional<TensorList> operands = with_operands(inputs, *add.call);
     if (operands && can_join(rewriter, steps, before, *operands)) {
       inputs = *operands;
       steps.push_back(before);

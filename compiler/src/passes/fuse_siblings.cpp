@@ -1,5 +1,4 @@
 // An activation that is made again for the backward pass, and its gradient, both read its input.
-#include <algorithm>
 
 #include "formulas.h"
 
@@ -17,7 +16,7 @@ bool fuse_with_next_reader(const Rewriter& rewriter, Formulas& formulas, int ste
   const Formula &first = *formulas.at(step), &second = *formulas.at(next);
   std::optional<Formula> joined = join(first, second);
   if (!joined || joined->nodes.size() == first.nodes.size() + second.nodes.size()) return false;  // no load is saved
-  if (joined->nodes.size() + joined->stores.size() > most_terms) return false;
+  if (!fits_one_kernel(*joined)) return false;
   return formulas.fuse({step, next}, {std::move(*joined)}).has_value();
 }
 

@@ -1,6 +1,5 @@
 // Where query, key and value are parts of one tensor, `cat` joins their gradients. Attention's kernels follow strides,
 // so they can write each gradient straight to its place.
-#include <algorithm>
 
 #include "kiln/detail/cat_pieces.h"
 #include "kiln/detail/trace.h"
@@ -46,7 +45,7 @@ void join(Rewriter& rewriter, int step, const Call& cat) {
     is_possible = is_possible && producer && producer->step == source;
     if (!is_possible) return;
     Tensor& output = CallAccess::outputs(direct)[producer->index];
-    const bool is_placed = &storage_of(output) != &storage_of(piece);  // the piece is joined twice
+    const bool is_placed = !shares_storage(output, piece);  // the piece is joined twice
     const std::optional<Tensor> place = is_placed ? std::nullopt : destination(output, piece, part);
     is_possible = place.has_value();
     if (place) output = *place;

@@ -3,6 +3,7 @@
 #include "kiln/kernel/op.h"
 #include "rewriter.h"
 
+/// How a pass finds the calls of its pattern. Each function gives none for none, so that they can be chained.
 namespace kiln::detail {
 
 /// A call of a pattern, or none.
@@ -13,25 +14,23 @@ struct Link {
   explicit operator bool() const { return call != nullptr; }
   const Call* operator->() const { return call; }
   const Attrs& attrs() const { return CallAccess::attrs(*call); }
+  /// Undefined if the input was not given.
+  Tensor optional_input(size_t i) const { return call->has_input(i) ? call->input(i) : Tensor(); }
 };
 
 /// The call at `step`, if it is of this op.
-inline Link link_at(const Rewriter& rewriter, int step, std::string_view op) { return {step, rewriter.call(step, op)}; }
+Link link_at(const Rewriter& rewriter, int step, std::string_view op);
+
+/// The same, if its inputs are contiguous and have the shape and the device of its output, which is whole.
+Link plain_link_at(const Rewriter& rewriter, int step, std::string_view op);
 
 /// The call of `op` whose output `output` is, element for element, what `reader` gets as input `input`.
-inline Link source_of(const Rewriter& rewriter, const Link& reader, size_t input, std::string_view op,
-                      size_t output = 0) {
-  if (!reader) return {};
-  const std::optional<Producer> producer = rewriter.producer(reader.step, reader->input(input));
-  if (!producer) return {};
-  const Link source = link_at(rewriter, producer->step, op);
-  return source && is_same_view(source->output(output), reader->input(input)) ? source : Link();
-}
+Link source_of(const Rewriter& rewriter, const Link& reader, size_t input, std::string_view op, size_t output = 0);
 
 /// The same for output 0, where nothing but `reader` needs it.
-inline Link private_source_of(const Rewriter& rewriter, const Link& reader, size_t input, std::string_view op) {
-  const Link source = source_of(rewriter, reader, input, op);
-  return source && rewriter.only_reader(source.step, source->output()) == reader.step ? source : Link();
-}
+Link private_source_of(const Rewriter& rewriter, const Link& reader, size_t input, std::string_view op);
+
+/// As `private_source_of`, where both tensors are whole, and may differ in shape.
+Link private_whole_source_of(const Rewriter& rewriter, const Link& reader, size_t input, std::string_view op);
 
 }  // namespace kiln::detail

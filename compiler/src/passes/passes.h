@@ -14,7 +14,7 @@ void rewrite(Program& program);
 void drop_dead_calls(Rewriter& rewriter);
 /// Joins `layer_norm` or `rms_norm` with the add before it and the cast to 16 bits after it.
 void fuse_row_norms(Rewriter& rewriter);
-/// Joins their gradient with the cast before it, and with the add and the cast after it.
+/// Joins their gradient with the cast before it, and with the add, the cast and the sum down its columns after it.
 void fuse_row_norm_grads(Rewriter& rewriter);
 /// Has attention write its gradients where `cat` would copy them.
 void join_attention_grads(Rewriter& rewriter);
@@ -30,7 +30,7 @@ void sum_before_unpooling(Rewriter& rewriter);
 void fold_relu_into_conv_grads(Rewriter& rewriter);
 /// Folds a relu into the `linear` before it, and a relu's gradient into the product before it, where that pays.
 void fold_relu_into_products(Rewriter& rewriter);
-/// Has the small product that gives a weight's gradient also sum the bias's.
+/// Has the product that gives a weight's gradient also sum the bias's, where that pays.
 void fold_bias_gradients(Rewriter& rewriter);
 /// Has a bf16 product that is only cast to f32 write f32 itself.
 void widen_products(Rewriter& rewriter);

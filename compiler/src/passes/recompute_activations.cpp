@@ -40,7 +40,7 @@ std::vector<int64_t> find_live_bytes(const Rewriter& rewriter) {
 bool is_large_and_cheap(const Call& call) {
   return call.op().record().elementwise && call.inputs().size() == 1 && call.outputs().size() == 1 &&
          !CallAccess::writes_inputs(call) && call.scratch_bytes() == 0 && call.output().nbytes() >= least_bytes &&
-         covers_storage(call.output()) && &storage_of(call.output()) != &storage_of(call.input(0));
+         covers_storage(call.output()) && !shares_storage(call.output(), call.input(0));
 }
 
 /// The gap round `peak` in the uses of a step's result, if its input is still there, and the same, at the gap's end.

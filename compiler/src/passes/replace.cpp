@@ -44,13 +44,9 @@ class Replacement final : public Tracer {
 
  private:
   bool can_write_directly(const Tensor& fresh, const Tensor& old) const {
-    bool can = is_same_layout(fresh, old) && covers_storage(fresh) && covers_storage(old) &&
-               std::ranges::count(made, impl_of(fresh).storage) > 0;
-    for (const Call& call : calls) {
-      for_each_use(call,
-                   [&](const Tensor& used, bool /*is_written*/) { can &= &storage_of(used) != &storage_of(old); });
-    }
-    return can;
+    return is_same_layout(fresh, old) && covers_storage(fresh) && covers_storage(old) &&
+           std::ranges::count(made, impl_of(fresh).storage) > 0 &&
+           std::ranges::none_of(calls, [&](const Call& call) { return uses_storage(call, old); });
   }
 };
 

@@ -3,24 +3,7 @@
 
 #include <algorithm>
 
-#include "kiln/kernel/layout.h"
-
 namespace kiln::detail {
-
-bool covers_storage(const Tensor& tensor) { return tensor.nbytes() == storage_of(tensor).bytes() && is_dense(tensor); }
-
-bool is_same_layout(const Tensor& a, const Tensor& b) {
-  const TensorImpl &x = impl_of(a), &y = impl_of(b);
-  if (x.shape != y.shape || x.offset != y.offset || x.dtype != y.dtype || x.device != y.device) return false;
-  for (int dim = 0; dim < x.shape.rank(); ++dim) {
-    if (x.shape[dim] != 1 && x.strides[dim] != y.strides[dim]) return false;
-  }
-  return true;
-}
-
-bool is_same_view(const Tensor& a, const Tensor& b) {
-  return a.defined() && b.defined() && &storage_of(a) == &storage_of(b) && is_same_layout(a, b);
-}
 
 Rewriter::Rewriter(Program& program) : program_(program), steps_(program.calls.size()) {
   uses_.reserve(program.temporaries.size());
@@ -124,7 +107,7 @@ std::optional<Producer> Rewriter::producer(int step, const Tensor& tensor) const
   const Call* const made_by = call(writer);
   for (size_t i = 0; made_by != nullptr && i < made_by->outputs().size(); ++i) {
     const Tensor& output = made_by->output(i);
-    if (&storage_of(output) == &storage_of(tensor) && covers_storage(output)) return Producer{writer, i};
+    if (shares_storage(output, tensor) && covers_storage(output)) return Producer{writer, i};
   }
   return {};
 }
@@ -156,7 +139,7 @@ void Rewriter::remove(int step) {
 }
 
 bool Rewriter::bypass(int step, const Tensor& made, const Tensor& equal) {
-  if (is_visible(made) || &storage_of(made) == &storage_of(equal) || next_writer(step, made) != size()) return false;
+  if (is_visible(made) || shares_storage(made, equal) || next_writer(step, made) != size()) return false;
   const std::vector<int> later = readers(step, made);
   if (!later.empty() && next_writer(step, equal) <= later.back()) return false;
   remove(step);
@@ -195,15 +178,7 @@ void Rewriter::repeat(int step, int reader) {
   const Tensor old = again.output();
   const auto storage = std::make_shared<Storage>(old.device(), storage_of(old).bytes());
   CallAccess::outputs(again)[0] = make_tensor(impl_of(old), storage);
-  for (const int later : readers(reader - 1, old)) {
-    unindex(later);
-    for (Call& call : steps_[later].calls) {
-      std::ranges::transform(call.inputs(), CallAccess::inputs(call).begin(), [&](const Tensor& input) {
-        return input.defined() && &storage_of(input) == &storage_of(old) ? make_tensor(impl_of(input), storage) : input;
-      });
-    }
-    index(later);
-  }
+  for (const int later : readers(reader - 1, old)) redirect(later, old, again.output());
   unindex(reader);
   steps_[reader].calls.insert(steps_[reader].calls.begin(), std::move(again));
   index(reader);

@@ -11,15 +11,9 @@
 #include <vector>
 
 #include "../program.h"
+#include "views.h"
 
 namespace kiln::detail {
-
-/// Whether the tensor's elements are exactly those of its storage, in any order.
-bool covers_storage(const Tensor& tensor);
-/// Whether both put the same dtype at the same places of their storages. Strides of dimensions of size 1 do not count.
-bool is_same_layout(const Tensor& a, const Tensor& b);
-/// Whether both are the same elements of one storage, in the same arrangement.
-bool is_same_view(const Tensor& a, const Tensor& b);
 
 /// Output `index` of the call at `step`.
 struct Producer {
@@ -93,7 +87,8 @@ class Rewriter {
   void keep(const WeightCopy& copy);
   /// Notes, for `explain`, that a replaced step also does the work of a call of `op`.
   void credit(int step, const Op& op) { steps_[step].origin.fused.push_back(&op); }
-  /// Runs a step again just before `reader`, into new storage, which that and later steps read instead, unchecked.
+  /// Runs a step again just before `reader`, into new storage, which that and later steps read instead. No later step
+  /// may write its output.
   void repeat(int step, int reader);
 
  private:

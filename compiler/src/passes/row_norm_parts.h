@@ -1,23 +1,16 @@
 #pragma once
 
-#include "sole_source.h"
+#include "links.h"
 
 /// What the passes round row normalisations look for beside them. They take only contiguous tensors, so that a view in
 /// another shape between two calls changes nothing.
 namespace kiln::detail {
 
-/// Whether both are whole, and the same elements in any shapes.
-bool is_same_whole(const Tensor& a, const Tensor& b);
 /// Whether one dtype has 16 bits and the other is f32, which holds all its values.
 bool is_narrowing(DType wide, DType narrow);
 
 /// A contiguous tensor in another shape, made with no op.
 Tensor reshaped(const Tensor& tensor, const Shape& shape);
-
-/// Null unless the step adds two contiguous tensors of one shape into a whole one.
-const Call* plain_add(const Rewriter& rewriter, int step);
-/// Null unless the step copies a contiguous tensor into a whole one.
-const Call* plain_copy(const Rewriter& rewriter, int step);
 
 /// Whether one kernel can stand for `steps` and `candidate` and read `inputs`: the steps can meet, none of them
 /// writes an input, and no two write one storage.

@@ -19,9 +19,9 @@ bool free_output(Rewriter& rewriter, const Link& relu, const Link& copy) {
   std::erase(others, copy.step);
   const bool are_masks = std::ranges::all_of(others, [&](int reader) {
     const Link mask = link_at(rewriter, reader, "relu_grad");
-    return mask && &storage_of(mask->input(1)) != &storage_of(out) && rewriter.is_unchanged(in, relu.step, reader + 1);
+    return mask && !shares_storage(mask->input(1), out) && rewriter.is_unchanged(in, relu.step, reader + 1);
   });
-  if (!are_masks || &storage_of(in) == &storage_of(out)) return false;
+  if (!are_masks || shares_storage(in, out)) return false;
   for (const int reader : others) rewriter.redirect(reader, out, in);
   return true;
 }
@@ -49,7 +49,7 @@ void absorb_copy_after(Rewriter& rewriter, const Link& copy) {
   };
   const Link mask = link_at(rewriter, rewriter.next_user(copy.step, out), "relu_grad");
   if (private_source_of(rewriter, mask, 1, "copy").step == copy.step && is_same_layout(mask->input(0), out) &&
-      &storage_of(mask->input(0)) != &storage_of(out) && is_same_layout(mask->output(), out) &&
+      !shares_storage(mask->input(0), out) && is_same_layout(mask->output(), out) &&
       replace({dropout.step, copy.step, mask.step}, mask->output(), mask->input(0)))
     return;
   replace({dropout.step, copy.step}, out, {});
