@@ -79,7 +79,7 @@ class CudnnConvolution {
   }
 
   /// Operand `i` as cuDNN reads or writes it.
-  Buffer packed(size_t i) const {
+  ImageBuffer packed(size_t i) const {
     const Tensor& tensor = *tensors_[i];
     const std::optional<size_t>& copy = copies_[i];
     return {copy ? call_.scratch() + *copy : tensor.raw_data(), tensor.dtype(),

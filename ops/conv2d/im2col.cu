@@ -96,7 +96,7 @@ class ChunkedConvolution {
 
   void run() const {
     const Tensor& weight = operands_.weight;
-    const Buffer packed{at(weight_), dtype_for(ConvPass::weight_grad), contiguous_strides(weight.shape())};
+    const ImageBuffer packed{at(weight_), dtype_for(ConvPass::weight_grad), contiguous_strides(weight.shape())};
     if (pass_ == ConvPass::weight_grad) {
       clear(weight_, weight_bytes());
     } else {
@@ -153,9 +153,9 @@ class ChunkedConvolution {
   void run_chunk(const Chunk& chunk) const {
     const Tensor& y = operands_.y;
     const Shape shape{chunk.images, g_.out_channels, chunk.band.rows, g_.out_width};
-    const Buffer matrix{at(y_), dtype_for(ConvPass::forward), {shape[2] * shape[3], columns_, shape[3], 1}};
+    const ImageBuffer matrix{at(y_), dtype_for(ConvPass::forward), {shape[2] * shape[3], columns_, shape[3], 1}};
     const int64_t first = chunk.first_image * y.stride(0) + chunk.band.first_row * y.stride(2);
-    const Buffer part{static_cast<std::byte*>(y.raw_data()) + first * size_of(dtype_), dtype_, y.strides()};
+    const ImageBuffer part{static_cast<std::byte*>(y.raw_data()) + first * size_of(dtype_), dtype_, y.strides()};
 
     if (pass_ != ConvPass::input_grad) load_patches(chunk);
     if (pass_ == ConvPass::forward) {

@@ -50,7 +50,8 @@ __global__ void add_bias_to_packs(T* y, Bias<T> bias, int64_t packs, bool same_c
 }
 
 template <class To, class From>
-void repack_as(const Call& call, const Shape& shape, const Buffer& to, const Buffer& from, const Tensor& bias) {
+void repack_as(const Call& call, const Shape& shape, const ImageBuffer& to, const ImageBuffer& from,
+               const Tensor& bias) {
   cuda::launch(call, repack_elements<To, From>, {cuda::blocks_for(shape.numel(), threads), threads},
                Images<To>(static_cast<To*>(to.data), to.strides),
                Images<From>(static_cast<From*>(from.data), from.strides), Bias<To>(bias), shape.numel(),
@@ -59,7 +60,7 @@ void repack_as(const Call& call, const Shape& shape, const Buffer& to, const Buf
 
 }  // namespace
 
-void repack(const Call& call, const Shape& shape, const Buffer& to, const Buffer& from, const Tensor& bias) {
+void repack(const Call& call, const Shape& shape, const ImageBuffer& to, const ImageBuffer& from, const Tensor& bias) {
   if (shape.numel() == 0) return;
   with_floating(to.dtype, [&]<class T>() {
     if (from.dtype == to.dtype) return repack_as<T, T>(call, shape, to, from, bias);
@@ -67,7 +68,7 @@ void repack(const Call& call, const Shape& shape, const Buffer& to, const Buffer
   });
 }
 
-void add_bias(const Call& call, const Shape& shape, const Buffer& y, const Tensor& bias) {
+void add_bias(const Call& call, const Shape& shape, const ImageBuffer& y, const Tensor& bias) {
   with_floating(y.dtype, [&]<class T>() {
     constexpr int n = cuda::pack_size<T>;
     const bool same_channel = y.strides[1] != 1;

@@ -6,19 +6,20 @@
 namespace kiln::detail {
 
 /// Elements of rank 4 on the GPU, in a tensor or in scratch.
-struct Buffer {
+struct ImageBuffer {
   void* data;
   DType dtype;
   Strides strides;
 };
 
-inline Buffer buffer_of(const Tensor& tensor) { return {tensor.raw_data(), tensor.dtype(), tensor.strides()}; }
+inline ImageBuffer buffer_of(const Tensor& tensor) { return {tensor.raw_data(), tensor.dtype(), tensor.strides()}; }
 
 /// Copies `shape` elements, and adds `bias`, if defined, along dimension 1. `from` has the dtype of `to`, or its
 /// compute dtype.
-void repack(const Call& call, const Shape& shape, const Buffer& to, const Buffer& from, const Tensor& bias = {});
+void repack(const Call& call, const Shape& shape, const ImageBuffer& to, const ImageBuffer& from,
+            const Tensor& bias = {});
 
 /// Adds `bias` along dimension 1 of `y`, which is contiguous or channels-last and aligned to 16 bytes.
-void add_bias(const Call& call, const Shape& shape, const Buffer& y, const Tensor& bias);
+void add_bias(const Call& call, const Shape& shape, const ImageBuffer& y, const Tensor& bias);
 
 }  // namespace kiln::detail

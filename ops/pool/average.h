@@ -42,7 +42,7 @@ struct Average {
   using C = Compute<T>;
 
   AverageAxis rows, columns;
-  Images<T, Pack> in, out;
+  PixelPacks<T, Pack> in, out;
 
   explicit Average(const Call& call)
       : rows{call.attrs<PoolAttrs>().rows, call.attrs<PoolAttrs>().averaging},

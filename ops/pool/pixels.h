@@ -4,7 +4,7 @@
 
 #include "pool/geometry.h"
 
-/// The three pooling ops for any window and any strides, on every device. Each is a functor that writes some channels
+/// The ops of max pooling for any window and any strides, on every device. Each is a functor that writes some channels
 /// of one pixel of the output, `Pack` at a time. With `Pack` above 1, channels must be neighbours in memory.
 namespace kiln::detail {
 
@@ -13,11 +13,11 @@ struct Pixel {
   int row, column;
 };
 
-/// [N, C, H, W] or [C, H, W], with any strides.
+/// Reads and writes the channels of [N, C, H, W] or [C, H, W], with any strides.
 template <class T, int Pack>
-class Images {
+class PixelPacks {
  public:
-  explicit Images(const Tensor& tensor)
+  explicit PixelPacks(const Tensor& tensor)
       : data_(tensor.data<T>()),
         image_(tensor.rank() == 4 ? tensor.strides()[0] : 0),
         channel_(tensor.strides()[-3]),
@@ -80,8 +80,8 @@ KILN_HOST_DEVICE T choose(bool condition, T a, T b) {
 template <class T, class Position, int Pack>
 struct PoolOperands {
   PoolAxis rows, columns;
-  Images<T, Pack> in, out;
-  Images<Position, Pack> positions;
+  PixelPacks<T, Pack> in, out;
+  PixelPacks<Position, Pack> positions;
 
   explicit PoolOperands(const Call& call)
       : rows(call.attrs<PoolAttrs>().rows),
