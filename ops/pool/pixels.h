@@ -196,29 +196,4 @@ struct PickWinners {
   }
 };
 
-/// Calls `body(functor)` with the call's functor for single channels.
-template <template <class, class, int> class Functor, class Body>
-void with_strided_functor(const Call& call, const Body& body) {
-  with_floating(call.input(0).dtype(), [&]<class T>() {
-    if (call.attrs<PoolAttrs>().position_dtype() == DType::u8) {
-      body(Functor<T, uint8_t, 1>(call));
-    } else {
-      body(Functor<T, int32_t, 1>(call));
-    }
-  });
-}
-
-/// Whether the call's tensors hold their channels in aligned packs of `pack` neighbours, and any positions are bytes.
-inline bool has_channel_packs(const Call& call, int pack) {
-  const auto packed = [&](const Tensor& tensor) {
-    for (int dim = 0; dim < tensor.rank(); ++dim) {
-      const int64_t size = tensor.shape()[dim], stride = tensor.strides()[dim];
-      const bool fits = dim == tensor.rank() - 3 ? stride == 1 && size % pack == 0 : size == 1 || stride % pack == 0;
-      if (!fits) return false;
-    }
-    return is_aligned(tensor, 16) && tensor.dtype() != DType::i32;
-  };
-  return all_tensors(call, packed);
-}
-
 }  // namespace kiln::detail

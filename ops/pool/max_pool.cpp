@@ -1,0 +1,139 @@
+#include "kiln/detail/pooling.h"
+#include "kiln/kernel.h"
+#include "pool/record.h"
+#include "reduce/plan.h"
+
+namespace kiln {
+namespace {
+
+using detail::PoolAttrs;
+using detail::PoolAxis;
+using namespace pooling;
+
+void infer_maxima(Call& call) {
+  infer_values(call, &PoolAxis::input, &PoolAxis::output);
+  add_images(call, shape_of(call, &PoolAxis::output), call.attrs<PoolAttrs>().position_dtype());
+}
+
+template <int PoolAxis::*from, int PoolAxis::*to>
+void infer_with_positions(Call& call) {
+  infer_values(call, from, to);
+  const Tensor& positions = call.input(1);
+  const Shape shape = shape_of(call, &PoolAxis::output);
+  const DType dtype = call.attrs<PoolAttrs>().position_dtype();
+  require(positions.shape() == shape && positions.dtype() == dtype, "positions must be ", shape, " ", dtype,
+          " but are ", positions.shape(), " ", positions.dtype());
+}
+
+/// The values are distinct integers, so that no small step changes a winner.
+std::vector<Sample> pooling_samples() {
+  const auto images = [](const Shape& shape) { return randperm(shape.numel(), {.dtype = DType::f64}).view(shape); };
+  const auto sample = [](const Tensor& x, Size2d size, const MaxPool2dOptions& options = {}) {
+    return Sample{{x}, plan_pooling("max_pool2d", x, size, options)};
+  };
+  return {sample(images({1, 2, 2, 8}), 2),
+          sample(images({1, 5, 3}), 2),
+          sample(images({2, 1, 4, 5}), {3, 2}, {.stride = 2, .padding = 1, .dilation = {1, 2}, .ceil_mode = true}),
+          sample(images({1, 2, 3, 8}).permute({0, 3, 1, 2}), 2, {.stride = 1}),
+          sample(images({2, 2, 6, 8}).permute({0, 3, 1, 2}), {2, 3}),
+          sample(images({1, 9, 8}), {17, 16}, {.stride = 5, .padding = 8}),
+          sample(images({0, 2, 4, 4}), 2)};
+}
+
+Tensor carry_back(const Backward& b, const Tensor& positions);
+
+const Op& max_pool2d_op = define_op({
+    .name = "max_pool2d",
+    .infer =
+        [](Call& call) {
+          require(call.inputs().size() == 1, "takes one input but got ", call.inputs().size());
+          infer_maxima(call);
+        },
+    .keeps = {keep_output(1)},
+    .backward = [](const Backward& b) -> TensorList { return {carry_back(b, b.output(1))}; },
+    .samples = pooling_samples,
+});
+
+// Only `compile` calls it, after the tape has done its work, so it needs no backward rule.
+const Op& biased_op = define_op({
+    .name = "biased_max_pool2d",
+    .infer =
+        [](Call& call) {
+          infer_maxima(call);
+          const Tensor &x = call.input(0), &bias = call.input(1);
+          require(bias.shape() == Shape{x.size(-3)} && bias.dtype() == x.dtype(), "the bias is ", bias.dtype(), " ",
+                  bias.shape(), " but the input is ", x.dtype(), " ", x.shape());
+        },
+    .samples =
+        [] {
+          std::vector<Sample> samples = pooling_samples();
+          for (auto& [inputs, attrs] : samples)  // whole numbers, so that every dtype holds the sums
+            inputs.push_back(randperm(inputs[0].size(-3), {.dtype = DType::f64}) + 1);
+          return samples;
+        },
+    .reference =
+        [](const TensorList& inputs, const Attrs& attrs) {
+          return max_pool2d_op.call({inputs[0] + inputs[1].unsqueeze(1).unsqueeze(2)}, attrs);
+        },
+});
+
+/// The forward samples with their positions, and first either the input or the output.
+std::vector<Sample> samples_with_positions(bool pooled) {
+  std::vector<Sample> samples = pooling_samples();
+  for (Sample& sample : samples) {
+    const TensorList outputs = max_pool2d_op.call(sample.inputs, sample.attrs);
+    sample.inputs = {pooled ? outputs[0] : sample.inputs[0], outputs[1]};
+  }
+  return samples;
+}
+
+const Op& pick_op = define_op({
+    .name = "max_pool2d_pick",
+    .infer = infer_with_positions<&PoolAxis::input, &PoolAxis::output>,
+    .keeps = {keep_input(1)},
+    .backward = [](const Backward& b) -> TensorList { return {carry_back(b, b.input(1))}; },
+    .samples = [] { return samples_with_positions(false); },
+});
+
+const Op& grad_op = define_op({
+    .name = "max_pool2d_grad",
+    .infer = infer_with_positions<&PoolAxis::output, &PoolAxis::input>,
+    .keeps = {keep_input(1)},
+    .backward = [](const Backward& b) -> TensorList {
+      return {pick_op({b.grad(), b.input(1)}, b.raw_attrs())};
+    },
+    .samples = [] { return samples_with_positions(true); },
+});
+
+Tensor carry_back(const Backward& b, const Tensor& positions) {
+  return grad_op({arranged(b.grad(), b.attrs<PoolAttrs>()), positions}, b.raw_attrs());
+}
+
+}  // namespace
+
+bool detail::has_empty_window(const Call& pooling) {
+  const auto misses_image = [](const PoolAxis& axis) {
+    for (int window = 0; window < axis.output; ++window) {
+      if (axis.taps(window).begin >= axis.taps(window).end) return true;
+    }
+    return false;
+  };
+  return misses_image(pooling.attrs<PoolAttrs>().rows) || misses_image(pooling.attrs<PoolAttrs>().columns);
+}
+
+bool detail::has_same_windows(const Call& a, const Call& b) {
+  const auto &first = a.attrs<PoolAttrs>(), &second = b.attrs<PoolAttrs>();
+  return first.rows == second.rows && first.columns == second.columns;
+}
+
+bool detail::sums_whole_images(const Call& sum) {
+  const int rank = sum.input(0).rank();
+  const uint32_t reduced = sum.attrs<ReduceAttrs>().reduced;
+  return rank >= 2 && has_dim(reduced, rank - 2) && has_dim(reduced, rank - 1);
+}
+
+Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPool2dOptions& options) {
+  return max_pool2d_op.call({x}, plan_pooling("max_pool2d", x, kernel_size, options))[0];
+}
+
+}  // namespace kiln
