@@ -2,7 +2,7 @@
 
 #include "attention/attention.h"
 #include "attention/mma.cuh"
-#include "conv2d/async_copy.cuh"
+#include "copy/async_copy.cuh"
 #include "kiln/detail/early_launch.cuh"
 
 // What the matrix-unit kernels share. A block of four warps owns a tile of 64 queries or keys, and each warp keeps its
@@ -58,8 +58,8 @@ struct alignas(16) Strip {
     const T* source = from.data + (first + piece_row(0)) * from.row_stride + piece_column();
 #pragma unroll
     for (int i = 0; i < squares; ++i, source += rows_at_once * from.row_stride) {
-      detail::direct::copy_async<4>(reinterpret_cast<float*>(&rows[piece_row(i)][piece_column()]),
-                                    reinterpret_cast<const float*>(source), first + piece_row(i) < length);
+      detail::copy_async<4>(reinterpret_cast<float*>(&rows[piece_row(i)][piece_column()]),
+                            reinterpret_cast<const float*>(source), first + piece_row(i) < length);
     }
   }
 
@@ -145,8 +145,8 @@ struct Tiles {
 
 /// Waits for all that this warp has fetched.
 __device__ __forceinline__ void wait_for_fetches() {
-  detail::direct::end_copy_group();
-  detail::direct::wait_for_copy_groups<0>();
+  detail::end_copy_group();
+  detail::wait_for_copy_groups<0>();
 }
 
 /// Calls `use(stage, start)` for the tiles from `begin` to `end`, while `fetch(stage, start)` brings the next.

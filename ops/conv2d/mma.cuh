@@ -1,8 +1,8 @@
 #pragma once
 
-#include "conv2d/async_copy.cuh"
 #include "conv2d/mma_strips.h"
 #include "conv2d/pass.h"
+#include "copy/async_copy.cuh"
 #include "kiln/detail/early_launch.cuh"
 
 // Convolution of channels-last f32 images on the tensor cores, for filters small enough to stay in registers.
@@ -97,7 +97,7 @@ __device__ __forceinline__ void stage_pixel(float* to, const float* images, Pixe
   const float* from = images + pixel.offset + channel;
 #pragma unroll
   for (int i = 0; i < Channels; i += quad_floats)
-    direct::copy_async<4>(to + i, from + i, pixel.exists & (channel + i < channels));
+    copy_async<4>(to + i, from + i, pixel.exists & (channel + i < channels));
 }
 
 /// Rounds to nearest; ties go to even, or before compute capability 9.0 away from zero. The tensor cores would

@@ -144,7 +144,7 @@ __global__ void __launch_bounds__(team_threads, teams_per_multiprocessor) correl
     float* const to = staged(step) + place.pixel * L::in_pitch + place.channel;
     stage_pixel<L::inputs>(to, p.images, pixel, place.channel, p.in.channels);
     if constexpr (Gated) Writer<Splits, Gated>(p, step).stage_gates(staged(step));
-    direct::end_copy_group();
+    end_copy_group();
   };
 
   const auto write = [&](unsigned step) { Writer<Splits, Gated>(p, step).write(finished(step + 1), staged(step)); };
@@ -165,7 +165,7 @@ __global__ void __launch_bounds__(team_threads, teams_per_multiprocessor) correl
 
   Four sums[step_rows] = {};  // [i] is of the output row that begins at a step's row i
   for (unsigned step = 0; step < p.strips.steps; ++step) {
-    direct::wait_for_copy_groups<stages - 2>();
+    wait_for_copy_groups<stages - 2>();
     __syncthreads();
     const float* const from = staged(step) + g * L::in_pitch + input;
     float* const to = finished(step) + 2 * t * L::out_pitch + warp * warp_outputs + 2 * g;
@@ -198,7 +198,7 @@ __global__ void __launch_bounds__(team_threads, teams_per_multiprocessor) correl
         cuda::store(to + (row * strip_width + i) * L::out_pitch, cuda::Pack<float, 2>{done[row][i], done[row][i + 2]});
     }
   }
-  direct::wait_for_copy_groups<0>();
+  wait_for_copy_groups<0>();
   __syncthreads();
   write(p.strips.steps);
 }

@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(teams* team_threads, 1) sum_strips(const Probl
     stage_pixel<warp_inputs>(to + of_x.pixel * x_pitch, p.x, x, blockIdx.y * warp_inputs + of_x.channel, p.in.channels);
     stage_pixel<tile_outputs>(to + x_floats + of_dy.pixel * dy_pitch, p.dy, dy,
                               blockIdx.z * tile_outputs + of_dy.channel, p.out.channels);
-    direct::end_copy_group();
+    end_copy_group();
   };
 
   cuda::wait_for_earlier_kernels();
@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(teams* team_threads, 1) sum_strips(const Probl
 
   Four sums[thread_packs] = {}, dy[step_rows] = {};
   for (unsigned step = 0; step < p.strips.steps; ++step) {
-    direct::wait_for_copy_groups<stages - 2>();
+    wait_for_copy_groups<stages - 2>();
     synchronize_team(team);
     const float* const staged = ring + step % stages * stage_floats;
 #pragma unroll
@@ -95,7 +95,7 @@ __global__ void __launch_bounds__(teams* team_threads, 1) sum_strips(const Probl
 
   static_assert(teams == 2);
   float4* const handed = reinterpret_cast<float4*>(shared) + thread;
-  direct::wait_for_copy_groups<0>();
+  wait_for_copy_groups<0>();
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < thread_packs; ++i) {

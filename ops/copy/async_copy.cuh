@@ -4,7 +4,7 @@
 
 // Copies from global to shared memory that take no registers, and that a warp need not wait for. They are made in
 // groups, which end in order. Before compute capability 8.0 they are plain copies.
-namespace kiln::detail::direct {
+namespace kiln::detail {
 
 /// Starts to copy 1 or 4 floats, or to write zeros if they do not exist.
 template <int Width>
@@ -39,4 +39,4 @@ __device__ __forceinline__ void wait_for_copy_groups() {
   __syncwarp();
 }
 
-}  // namespace kiln::detail::direct
+}  // namespace kiln::detail
