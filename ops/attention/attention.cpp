@@ -4,6 +4,7 @@
 #include "kiln/autocast.h"
 #include "kiln/grad_mode.h"
 #include "kiln/ops.h"
+#include "view/shapes.h"
 
 namespace kiln {
 namespace attention {
@@ -161,15 +162,6 @@ bool is_fused_faster(const Tensor& query, const Tensor& value) {
 
 constexpr std::string_view function = "scaled_dot_product_attention";
 
-/// Whether `shape` can be repeated to become `target`.
-bool expands_to(const Shape& shape, const Shape& target) {
-  if (shape.rank() > target.rank()) return false;
-  for (int dim = 1; dim <= shape.rank(); ++dim) {
-    if (shape[-dim] != 1 && shape[-dim] != target[-dim]) return false;
-  }
-  return true;
-}
-
 /// Checks the three operands, and gives the shape that their batch dimensions broadcast to.
 Shape common_batch(const Tensor& query, const Tensor& key, const Tensor& value) {
   const auto require_shapes = [&](bool holds, const char* rule) {
@@ -189,7 +181,7 @@ Shape common_batch(const Tensor& query, const Tensor& key, const Tensor& value) 
   for (const Tensor* x : {&query, &key, &value}) {
     const Shape own = batch_of(*x);
     for (int dim = 1; dim <= own.rank(); ++dim) batch[-dim] = batch[-dim] == 1 ? own[-dim] : batch[-dim];
-    require_shapes(expands_to(own, batch), "their batch dimensions must broadcast");
+    require_shapes(detail::expands_to(own, batch), "their batch dimensions must broadcast");
   }
   return batch;
 }
@@ -201,7 +193,7 @@ void check_options(const AttentionOptions& options, const Shape& scores, Device 
   if (!mask.defined()) return;
   require_in(function, mask.dtype() == DType::boolean || is_floating(mask.dtype()),
              "attn_mask must be bool or floating, but is ", mask.dtype());
-  require_in(function, expands_to(mask.shape(), scores), "attn_mask is ", mask.shape(),
+  require_in(function, detail::expands_to(mask.shape(), scores), "attn_mask is ", mask.shape(),
              " but must broadcast to the scores' ", scores);
   require_in(function, mask.device() == device, "attn_mask is on ", mask.device(), " but query on ", device);
 }

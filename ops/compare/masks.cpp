@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "kiln/kernel.h"
+#include "view/shapes.h"
 
 namespace kiln {
 namespace {
@@ -30,10 +31,8 @@ Tensor triangle(const char* name, const Tensor& x, int64_t diagonal, Tensor (*is
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, Scalar value) {
   require_in("masked_fill", mask.dtype() == DType::boolean, "the mask must be bool, but is ", mask.dtype());
-  bool fits = mask.rank() <= x.rank();
-  for (int back = 1; fits && back <= mask.rank(); ++back)
-    fits = mask.size(-back) == 1 || mask.size(-back) == x.size(-back);
-  require_in("masked_fill", fits, "the mask ", mask.shape(), " does not broadcast to the input's shape ", x.shape());
+  require_in("masked_fill", detail::expands_to(mask.shape(), x.shape()), "the mask ", mask.shape(),
+             " does not broadcast to the input's shape ", x.shape());
   return where(mask, number_for(x.dtype(), value), x);
 }
 

@@ -5,6 +5,7 @@
 #include "conv2d/add_parts.h"
 #include "conv2d/pass.h"
 #include "kiln/kernel/dtypes.h"
+#include "view/shapes.h"
 
 namespace kiln::detail::depthwise {
 namespace {
@@ -20,12 +21,6 @@ bool is_packed(const Tensor& images) {
          is_aligned(images, pack * size_of(images.dtype()));
 }
 
-bool is_indexable(const Tensor& weight) {
-  int64_t last = 0;
-  for (int dim = 0; dim < weight.rank(); ++dim) last += (weight.size(dim) - 1) * std::abs(weight.stride(dim));
-  return last < max_elements;
-}
-
 bool accepts(const Call& call, ConvPass pass) {
   const ConvGeometry g = geometry_of(call);
   const auto [x, weight, y] = operands_of(call, pass);
@@ -35,7 +30,7 @@ bool accepts(const Call& call, ConvPass pass) {
       g.groups < max_channels && std::max({g.in_height, g.in_width, g.out_height, g.out_width}) < max_side &&
       std::max({g.stride_height, g.stride_width, g.dilation_height, g.dilation_width, g.pad_top, g.pad_left}) <
           max_step;
-  return is_in_class && is_small && is_packed(x) && is_packed(y) && is_indexable(weight) &&
+  return is_in_class && is_small && is_packed(x) && is_packed(y) && greatest_offset(weight) < max_elements &&
          (!call.has_input(2) || call.input(2).is_contiguous());
 }
 

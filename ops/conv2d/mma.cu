@@ -1,5 +1,7 @@
 #include "conv2d/mma.cuh"
 
+#include "view/shapes.h"
+
 namespace kiln::detail::conv_mma {
 namespace {
 
@@ -13,11 +15,7 @@ bool has_supported_geometry(const ConvGeometry& g, ConvPass pass) {
 }
 
 /// Whether it has elements, all within reach of 32-bit offsets.
-bool is_indexable(const Tensor& tensor) {
-  int64_t last = 0;
-  for (int dim = 0; dim < tensor.rank(); ++dim) last += (tensor.size(dim) - 1) * std::abs(tensor.stride(dim));
-  return tensor.numel() > 0 && last < 1 << 30;
-}
+bool is_indexable(const Tensor& tensor) { return tensor.numel() > 0 && greatest_offset(tensor) < 1 << 30; }
 
 bool has_wide_pixels(const Tensor& images) {
   return is_indexable(images) && is_channels_last(images) && is_aligned(images, sizeof(Four));

@@ -2,6 +2,7 @@
 #include "copy/elements.h"
 #include "copy/fill.h"
 #include "kiln/kernel.h"
+#include "view/shapes.h"
 
 namespace kiln {
 namespace {
@@ -92,10 +93,8 @@ Tensor to_channels_last(const Tensor& x) {
 }
 
 const Tensor& Tensor::copy_(const Tensor& source) const {
-  bool broadcasts = source.rank() <= rank();
-  for (int dim = -source.rank(); broadcasts && dim < 0; ++dim)
-    broadcasts = source.shape()[dim] == 1 || source.shape()[dim] == shape()[dim];
-  require_in("copy_", broadcasts, "the source ", source.shape(), " does not broadcast to the destination ", shape());
+  require_in("copy_", detail::expands_to(source.shape(), shape()), "the source ", source.shape(),
+             " does not broadcast to the destination ", shape());
   copy_op.into(*this, {source.to(device()).expand(shape())}, CopyAttrs{dtype()});
   return *this;
 }

@@ -3,6 +3,7 @@
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/kernel.h"
+#include "view/shapes.h"
 
 namespace kiln {
 namespace {
@@ -48,9 +49,7 @@ Tensor Tensor::to(Device device) const {
   if (is_contiguous() || !is_dense(*this)) return transfer_op({*this}, TransferAttrs{device});
   // The bytes go as they lie, so that a layout such as channels-last survives.
   const Shape order = detail::memory_order(*this);
-  Shape inverse = order;
-  for (int i = 0; i < order.rank(); ++i) inverse[order[i]] = i;
-  return permute(order).to(device).permute(inverse);
+  return permute(order).to(device).permute(detail::inverse_of(order));
 }
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
 #include "kiln/autocast.h"
 #include "kiln/kernel.h"
 #include "loss/functors.h"
+#include "view/shapes.h"
 
 namespace kiln {
 namespace {
@@ -21,10 +22,8 @@ class PairedLoss {
 
   /// A weight, widened; an error unless it broadcasts to the input.
   Tensor weight(const char* what, const Tensor& given) const {
-    bool fits = given.rank() <= shape_.rank();
-    for (int back = 1; fits && back <= given.rank(); ++back)
-      fits = given.size(-back) == 1 || given.size(-back) == shape_[-back];
-    require_in(name_, fits, what, ' ', given.shape(), " does not broadcast to the input's shape ", shape_);
+    require_in(name_, detail::expands_to(given.shape(), shape_), what, ' ', given.shape(),
+               " does not broadcast to the input's shape ", shape_);
     return widened(given);
   }
 

@@ -4,6 +4,7 @@
 #include "kiln/detail/tensor_access.h"
 #include "kiln/kernel.h"
 #include "remap/remap.h"
+#include "view/shapes.h"
 
 namespace kiln {
 namespace {
@@ -51,17 +52,15 @@ Tensor add_up_borders(const Backward& b) {
   static const Op& index_select_grad = find_op("index_select_grad");
   const auto& attrs = b.attrs<PadAttrs>();
   const Shape order = detail::memory_order(b.grad());
-  Shape inverse = order;
   Tensor grad = b.grad().permute(order);
   for (int place = 0; place < order.rank(); ++place) {
     const int64_t dim = order[place], size = b.input_shape(0)[dim];
-    inverse[dim] = place;
     if (attrs.before[dim] == 0 && attrs.after[dim] == 0) continue;
     const Tensor sources = pad(arange(size, {.device = grad.device()}), {attrs.before[dim], attrs.after[dim]},
                                {.mode = attrs.options.mode});
     grad = index_select_grad({grad, sources}, detail::SelectAttrs{place, size});
   }
-  return grad.permute(inverse);
+  return grad.permute(detail::inverse_of(order));
 }
 
 TensorList pad_backward(const Backward& b);

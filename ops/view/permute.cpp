@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "kiln/kernel.h"
+#include "view/shapes.h"
 
 namespace kiln {
 namespace {
@@ -21,12 +22,7 @@ void infer_permute(Call& call) {
   call.add_view(shape, strides);
 }
 
-TensorList permute_backward(const Backward& b) {
-  const auto& order = b.attrs<Shape>();
-  Shape inverse = order;
-  for (int i = 0; i < order.rank(); ++i) inverse[order[i]] = i;
-  return {b.grad().permute(inverse)};
-}
+TensorList permute_backward(const Backward& b) { return {b.grad().permute(detail::inverse_of(b.attrs<Shape>()))}; }
 
 const Op& permute_op = define_op({
     .name = "permute",
