@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <utility>
 
+#include "copy/fill.h"
 #include "kiln/kernel.h"
 #include "view/shapes.h"
 
@@ -11,12 +11,9 @@ namespace {
 Scalar number_for(DType dtype, Scalar value) {
   if (is_floating(dtype)) return value;
   if (dtype == DType::boolean) return value.as<bool>();
-  const auto whole = value.as<int64_t>();
-  const bool is_exact = !is_floating(value.dtype()) || whole != INT64_MIN;  // which Scalar makes of NaN and the like
-  const bool fits =
-      dtype == DType::i64 || (dtype == DType::i32 ? std::in_range<int32_t>(whole) : std::in_range<uint8_t>(whole));
-  require_in("masked_fill", is_exact && fits, "the value ", value.as<double>(), " does not fit in ", dtype);
-  return whole;
+  require_in("masked_fill", detail::fits_in(value, dtype), "the value ", value.as<double>(), " does not fit in ",
+             dtype);
+  return value.as<int64_t>();
 }
 
 /// Zeroes the elements of each matrix for which `is_cut(column, row + diagonal)`.

@@ -1,6 +1,5 @@
 #include "copy/channels_last.h"
 #include "copy/elements.h"
-#include "copy/fill.h"
 #include "kiln/kernel.h"
 #include "view/shapes.h"
 
@@ -43,36 +42,7 @@ const Op& copy_op = define_op({
     .samples = copy_samples,
 });
 
-using detail::FillAttrs;
-
-void infer_fill(Call& call) {
-  detail::require_fits(call.attrs<FillAttrs>().value, call.input(0).dtype());
-  call.will_write(0);
-}
-
-std::vector<Sample> fill_samples() {
-  return {{{randn({3, 7}, {DType::f64})}, FillAttrs{1.5}},
-          {{tensor<int64_t>({1, 2})}, FillAttrs{INT64_MAX}},
-          {{tensor<bool>({false})}, FillAttrs{0.5}}};
-}
-
-const Op& fill_op = define_op({
-    .name = "fill",
-    .infer = infer_fill,
-    .kernels = detail::copying_kernels(
-        [](const Call& call) { detail::copy_elements(call, call.input(0), call.attrs<FillAttrs>().value); }),
-    .samples = fill_samples,
-});
-
 }  // namespace
-
-void detail::require_fits(Scalar value, DType dtype) {
-  if (is_floating(dtype) || dtype == DType::boolean) return;
-  const auto whole = value.as<int64_t>();
-  const bool converts = value.dtype() != DType::f64 || std::abs(value.as<double>()) < 0x1p63;
-  const bool fits = with_dtype(dtype, [&]<class T>() { return convert<int64_t>(value.as<T>()) == whole; });
-  require(converts && fits, "the value ", value.as<double>(), " does not fit in ", dtype);
-}
 
 Tensor Tensor::to(DType dtype) const { return dtype == this->dtype() ? *this : copy_op({*this}, CopyAttrs{dtype}); }
 
@@ -96,11 +66,6 @@ const Tensor& Tensor::copy_(const Tensor& source) const {
   require_in("copy_", detail::expands_to(source.shape(), shape()), "the source ", source.shape(),
              " does not broadcast to the destination ", shape());
   copy_op.into(*this, {source.to(device()).expand(shape())}, CopyAttrs{dtype()});
-  return *this;
-}
-
-const Tensor& Tensor::fill_(Scalar value) const {
-  fill_op.call({*this}, FillAttrs{value});
   return *this;
 }
 

@@ -18,9 +18,6 @@ void copy_elements_on_cuda(const Call& call, const ElementwiseLoop& loop);
 /// Launches a tiled copy, if the loop transposes its innermost dimension and keeps its dtype.
 bool try_transposing_on_cuda(const Call& call, const ElementwiseLoop& loop);
 
-/// An error unless an element of this dtype can take the value.
-void require_fits(Scalar value, DType dtype);
-
 /// A kernel for each device from one function that calls `copy_elements`.
 std::vector<Kernel> copying_kernels(void (*run)(const Call&));
 

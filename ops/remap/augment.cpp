@@ -1,5 +1,6 @@
 // These ops take the images and the draw's base. The moves are a function of the draw, so no gradient stores them.
 #include "copy/elements.h"
+#include "copy/fill.h"
 #include "copy/image_layout.h"
 #include "kiln/kernel.h"
 #include "remap/remap.h"

@@ -1,5 +1,5 @@
-// pad and flip.
 #include "copy/elements.h"
+#include "copy/fill.h"
 #include "index/selection.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/kernel.h"
@@ -96,32 +96,6 @@ TensorList pad_backward(const Backward& b) {
   return {pad_op({b.grad()}, opposite)};
 }
 
-struct FlipAttrs {
-  bool reverses[max_rank] = {};
-};
-
-void run_flip(const Call& call) {
-  detail::AxisMaps axes;
-  for (int dim = 0; dim < max_rank; ++dim) axes[dim].reversed = call.attrs<FlipAttrs>().reverses[dim];
-  detail::run_remap(call, axes, 0);
-}
-
-const Op& flip_op = define_op({
-    .name = "flip",
-    .infer =
-        [](Call& call) {
-          const Tensor& x = call.input(0);
-          call.add_output(x.shape(), x.dtype(), strides_like(x.shape(), x));
-        },
-    .kernels = detail::copying_kernels(run_flip),
-    .backward = [](const Backward& b) -> TensorList { return {flip_op({b.grad()}, b.raw_attrs())}; },
-    .samples = []() -> std::vector<Sample> {
-      return {{{randn({2, 3, 8}, {DType::f64})}, FlipAttrs{{true, false, true}}},
-              {{randn({3, 4}, {DType::f64})}, FlipAttrs{{true}}},
-              {{randn({}, {DType::f64})}, FlipAttrs{{true}}}};
-    },
-});
-
 }  // namespace
 
 Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, const PadOptions& options) {
@@ -145,15 +119,6 @@ Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, const PadOption
     attrs.after[dim] = after;
   }
   return pad_op({kept}, attrs);
-}
-
-Tensor flip(const Tensor& x, const Dims& dims) {
-  FlipAttrs attrs;
-  for (const int64_t given : dims) {
-    const int dim = wrap_dim("flip", given, x.rank());
-    require_in("flip", !std::exchange(attrs.reverses[dim], true), "dimension ", dim, " appears twice in ", dims);
-  }
-  return flip_op({x}, attrs);
 }
 
 }  // namespace kiln
