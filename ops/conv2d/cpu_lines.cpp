@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstring>
 
+#include "kiln/detail/cpu_rows.h"
 #include "matmul/cpu_tile.h"
 
 namespace kiln::detail::lines {
@@ -32,15 +33,6 @@ F sum_lanes(Vector<F, Bytes> vector) {
   } else {
     const auto* bytes = reinterpret_cast<const std::byte*>(&vector);
     return sum_lanes<F, Bytes / 2>(load<F, Bytes / 2>(bytes) + load<F, Bytes / 2>(bytes + Bytes / 2));
-  }
-}
-
-template <class F, class Body>
-void with_vectors_of(const Body& body) {
-  if constexpr (std::is_same_v<F, float>) {
-    with_widest_vectors(body);
-  } else {
-    run_as_built(body);
   }
 }
 
@@ -143,7 +135,7 @@ void panel_tiles(float* dots, int64_t columns, Lines<float> a, Rows rows, const 
 
 template <class F>
 void mix(Lines<F> to, Lines<F> from, const F* factors, Starts starts, bool adds) {
-  with_vectors_of<F>([=]<int Bytes>(VectorBytes<Bytes>) {
+  with_vectors_for<F>([=]<int Bytes>(VectorBytes<Bytes>) {
     constexpr int tall = Bytes == 64 ? 2 * height : height;
     for (int64_t vector = 0; vector < starts.count; vector += width) {
       int64_t line = 0;
@@ -160,7 +152,7 @@ void mix(Lines<F> to, Lines<F> from, const F* factors, Starts starts, bool adds)
 
 template <class F>
 void add_dots(F* dots, Lines<F> a, Lines<F> b, Starts starts) {
-  with_vectors_of<F>([=]<int Bytes>(VectorBytes<Bytes>) {
+  with_vectors_for<F>([=]<int Bytes>(VectorBytes<Bytes>) {
     for (int64_t i = 0; i < a.count; i += height) {
       for (int64_t j = 0; j < b.count; j += width) {
         with_rows(a.count - i, [&]<int Rows>() { dot_tile<Bytes, Rows>(dots, a, i, b, j, starts); });

@@ -1,9 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
-
-#include "kiln/detail/cpu_vectors.h"
 
 /// The inner loops of convolution on the CPU: sums over lines of pixels, in f32 or f64.
 namespace kiln::detail::lines {
@@ -11,12 +8,6 @@ namespace kiln::detail::lines {
 /// A tile of sums takes this many lines, or twice as many with AVX-512, by this many vectors.
 inline constexpr int height = 4;
 inline constexpr int width = 3;
-
-/// Only f32 is compiled for several instruction sets.
-template <class F>
-int64_t lanes() {
-  return (std::is_same_v<F, float> ? vector_bytes() : built_vector_bytes) / int64_t{sizeof(F)};
-}
 
 /// Lines of pixels that start at any offsets from one address, and may overlap.
 template <class F>

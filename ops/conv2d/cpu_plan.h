@@ -4,6 +4,7 @@
 
 #include "conv2d/cpu_lines.h"
 #include "conv2d/pass.h"
+#include "kiln/detail/cpu_rows.h"
 #include "kiln/device.h"
 #include "kiln/kernel/dtypes.h"
 #include "kiln/kernel/parallel.h"
@@ -45,7 +46,7 @@ struct CpuConvPlan {
       : g(mirrors ? mirrored(geometry) : geometry),
         pass(mirrors ? ConvPass::forward : which),
         is_mirrored(mirrors),
-        lanes(element == sizeof(float) ? lines::lanes<float>() : lines::lanes<double>()),
+        lanes(element == sizeof(float) ? lanes_for<float>() : lanes_for<double>()),
         row_phases(std::min(g.stride_height, (g.filter_height - 1) * g.dilation_height + 1)),
         column_phases(std::min(g.stride_width, (g.filter_width - 1) * g.dilation_width + 1)),
         extra_rows((g.filter_height - 1) * g.dilation_height / g.stride_height),

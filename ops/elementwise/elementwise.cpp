@@ -143,8 +143,7 @@ const Op& detail::define_elementwise(OpRecord record, const FunctorText& functor
     };
   }
   const Op& op = define_op(std::move(record));
-  attach_functor(op, functor);
-  attach_loop_function(op, run);
+  attach_functor(op, functor, run);
   return op;
 }
 

@@ -4,7 +4,6 @@
 #include <map>
 #include <mutex>
 
-#include "elementwise/functor_call.h"
 #include "kiln/detail/registry.h"
 
 namespace kiln::detail {
@@ -12,10 +11,14 @@ namespace {
 
 constexpr const char* precompiled_name = "elementwise";
 
+struct Functor {
+  FunctorText text;
+  LoopFunction run;
+};
+
 struct Functors {
   std::mutex mutex;
-  std::map<const Op*, FunctorText> of_op;
-  std::map<const Op*, LoopFunction> loop_functions;
+  std::map<const Op*, Functor> of_op;
 };
 
 Functors& functors() {
@@ -26,29 +29,24 @@ Functors& functors() {
 }  // namespace
 
 // Either of this and add_precompiled_kernel may come first, since they run in the static initialisers of two files.
-void attach_functor(const Op& op, const FunctorText& functor) {
+void attach_functor(const Op& op, const FunctorText& functor, LoopFunction run) {
   const bool is_precompiled = std::any_of(op.kernels().begin(), op.kernels().end(), [](const Kernel& kernel) {
     return kernel.name == precompiled_name && kernel.device == DeviceType::cuda;
   });
   if (const auto kernel = nvrtc_kernel(functor); kernel && !is_precompiled) add_kernel(op.name(), *kernel);
   const std::lock_guard lock(functors().mutex);
-  functors().of_op.emplace(&op, functor);
+  functors().of_op.emplace(&op, Functor{functor, run});
 }
 
 const FunctorText* functor_of(const Op& op) {
   const std::lock_guard lock(functors().mutex);
   const auto found = functors().of_op.find(&op);
-  return found != functors().of_op.end() ? &found->second : nullptr;
-}
-
-void attach_loop_function(const Op& op, LoopFunction run) {
-  const std::lock_guard lock(functors().mutex);
-  functors().loop_functions.emplace(&op, run);
+  return found != functors().of_op.end() ? &found->second.text : nullptr;
 }
 
 LoopFunction loop_function_of(const Op& op) {
   const std::lock_guard lock(functors().mutex);
-  return functors().loop_functions.at(&op);
+  return functors().of_op.at(&op).run;
 }
 
 const Kernel& add_precompiled_kernel(std::string_view op, void (*run)(const Call&)) {

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "copy/elements.h"
-#include "elementwise/functor_call.h"
+#include "elementwise/functor_kernels.h"
 #include "fused/kernels.h"
 #include "random/drop_batch.h"
 

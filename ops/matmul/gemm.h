@@ -55,7 +55,7 @@ struct GemmLibrary {
   bool (*try_fused)(const Call&, const Gemm&, const GemmOperands&, Epilogue) = nullptr;
 };
 
-/// Gives matmul and linear two kernels each: one of the library's name that reads operands where they lie, and one
+/// Gives each of the `product_ops` two kernels: one of the library's name that reads operands where they lie, and one
 /// with "_copying" after it for strides that no library takes.
 bool add_gemm_kernels(const GemmLibrary& library);
 
