@@ -84,7 +84,7 @@ void write_cells(const Remap& remap, Bytes bytes, int64_t begin, int64_t end) {
       move = remap.chance(image);
       next_image_at = (image + 1) * remap.cells_per_image;
     }
-    const int64_t start = remap.start_of(row, move, divide);
+    const int64_t start = remap.input != nullptr ? remap.start_of(row, move, divide) : -1;  // it may be empty
     write_row(remap.axes[0].after(move), bytes, remap.fill, start < 0 ? nullptr : remap.input + start,
               remap.output + cell * bytes, std::max<int64_t>(begin - cell, 0), std::min(end - cell, length));
   }

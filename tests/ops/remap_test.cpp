@@ -80,6 +80,12 @@ TEST_P(Pad, FlipAgreesWithLoops) {
   }
 }
 
+TEST_P(Pad, FillsRoundAnEmptyTensor) {
+  const Tensor padded = pad(zeros({2, 0}, on_device()), {1, 1}, {.value = 7});
+  EXPECT_EQ(padded.shape(), Shape({2, 2}));
+  EXPECT_TRUE(has_values(padded, {7, 7, 7, 7}));
+}
+
 TEST_P(Pad, KeepsChannelsLastBothWays) {
   const Tensor x = to_channels_last(randn({2, 8, 3, 4}, on_device())).requires_grad_();
   for (const Tensor& y : {pad(x, {1, 1, 2, 0}), pad(x, {1, 1, 2, 0}, {PadMode::reflect}), flip(x, {1, 3}),
