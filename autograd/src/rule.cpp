@@ -2,6 +2,7 @@
 #include <unordered_set>
 
 #include "kiln/detail/fail_in.h"
+#include "kiln/detail/observer.h"
 #include "kiln/detail/tape_entry.h"
 #include "kiln/grad_mode.h"
 #include "user_code.h"
@@ -27,6 +28,32 @@ bool uses_output(const TensorList& results, const TensorList& upstream, const Ta
 }
 
 }  // namespace
+
+TensorList TapeEntry::apply(const std::shared_ptr<TapeEntry>& entry, const TensorList& grads,
+                            const std::vector<bool>& needed) {
+  const Op& op = entry->op();
+  const PhaseScope phase(Phase::backward, &op);
+  const ErrorScope module(entry->module_);
+  TensorList results = entry->run_rule(Backward(entry, grads, needed));
+  const size_t inputs = entry->edges_.size();
+  for (size_t i = inputs; i < results.size(); ++i) {
+    if (results[i].defined())
+      fail_in(op.name(), "its backward rule gave a gradient for input ", i, ", but the call had ", inputs, " inputs");
+  }
+  results.resize(inputs);
+  for (size_t i = 0; i < inputs; ++i) {
+    Tensor& result = results[i];
+    if (!needed[i]) result = {};
+    if (!result.defined()) continue;
+    const Info& input = entry->infos_[i];
+    if (result.shape() != input.shape || result.device() != input.device || !is_floating(result.dtype())) {
+      fail_in(op.name(), "its backward rule gave ", result.dtype(), ' ', result.shape(), " on ", result.device(),
+              " for input ", i, ", which is ", input.dtype, ' ', input.shape, " on ", input.device);
+    }
+    if (result.dtype() != input.dtype) result = result.to(input.dtype);
+  }
+  return results;
+}
 
 TensorList TapeEntry::run_rule(const Backward& backward) const {
   const std::string& name = op_->name();

@@ -2,17 +2,17 @@
 
 #include <algorithm>
 #include <atomic>
+#include <new>
 
+#include "attach.h"
 #include "kiln/detail/dispatch.h"
 #include "kiln/detail/fail_in.h"
 #include "kiln/detail/observer.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/detail/trace.h"
-#include "kiln/grad_mode.h"
 #include "kiln/kernel/require.h"
 
-namespace kiln {
-namespace detail {
+namespace kiln::detail {
 namespace {
 
 std::atomic<uint64_t> entries_made = 0;
@@ -22,14 +22,6 @@ std::atomic<uint64_t> entries_made = 0;
 TapeEntry::Info info_of(const Tensor& tensor) {
   if (!tensor.defined()) return {};
   return {true, tensor.shape(), tensor.dtype(), tensor.device()};
-}
-
-void attach(const Tensor& output, const std::shared_ptr<TapeEntry>& entry, size_t index) {
-  if (!is_floating(output.dtype())) return;
-  TensorImpl& impl = impl_of(output);
-  impl.requires_grad = true;
-  impl.entry = entry;
-  impl.output_index = static_cast<int>(index);
 }
 
 }  // namespace
@@ -88,7 +80,11 @@ TapeEntry::~TapeEntry() {
   const bool outermost = waiting == nullptr;
   if (outermost) waiting = &own_list;
   for (Edge& edge : edges_) {
-    if (edge.entry != nullptr) waiting->push_back(std::move(edge.entry));
+    try {
+      if (edge.entry != nullptr) waiting->push_back(std::move(edge.entry));
+    } catch (const std::bad_alloc&) {
+      edge.entry.reset();  // by recursion, which frees memory for the list
+    }
   }
   kept_.clear();       // a kept input's entry is on the list, so this destroys none
   own_rules_.reset();  // nor does an input that the rule captured
@@ -111,32 +107,6 @@ std::shared_ptr<GradHooks>& TapeEntry::hook_slot(size_t output) {
 }
 
 bool TapeEntry::Kept::is_intact() const { return &storage_of(tensor) == storage && storage->version() == version; }
-
-TensorList TapeEntry::apply(const std::shared_ptr<TapeEntry>& entry, const TensorList& grads,
-                            const std::vector<bool>& needed) {
-  const Op& op = entry->op();
-  const PhaseScope phase(Phase::backward, &op);
-  const ErrorScope module(entry->module_);
-  TensorList results = entry->run_rule(Backward(entry, grads, needed));
-  const size_t inputs = entry->edges_.size();
-  for (size_t i = inputs; i < results.size(); ++i) {
-    if (results[i].defined())
-      fail_in(op.name(), "its backward rule gave a gradient for input ", i, ", but the call had ", inputs, " inputs");
-  }
-  results.resize(inputs);
-  for (size_t i = 0; i < inputs; ++i) {
-    Tensor& result = results[i];
-    if (!needed[i]) result = {};
-    if (!result.defined()) continue;
-    const Info& input = entry->infos_[i];
-    if (result.shape() != input.shape || result.device() != input.device || !is_floating(result.dtype())) {
-      fail_in(op.name(), "its backward rule gave ", result.dtype(), ' ', result.shape(), " on ", result.device(),
-              " for input ", i, ", which is ", input.dtype, ' ', input.shape, " on ", input.device);
-    }
-    if (result.dtype() != input.dtype) result = result.to(input.dtype);
-  }
-  return results;
-}
 
 const TapeEntry::Info& TapeEntry::input_info(size_t i) const {
   if (!has_input(i)) fail_in(op_->name(), "its backward rule asks about input ", i, ", which was not given");
@@ -164,38 +134,4 @@ const Tensor& TapeEntry::kept(bool is_output, size_t index) const {
   return found->tensor;
 }
 
-}  // namespace detail
-
-bool Backward::has_grad(size_t i) const {
-  grads_seen_ |= detail::TapeEntry::output_bit(i);
-  return i < grads_.size() && grads_[i].defined();
-}
-
-Tensor Backward::grad(size_t i) const {
-  if (has_grad(i)) return grads_[i];
-  const auto& output = entry_->output_info(i);
-  return empty(output.shape, {output.dtype, output.device}).fill_(0);
-}
-
-bool Backward::has_input(size_t i) const { return entry_->has_input(i); }
-
-Tensor Backward::input(size_t i) const { return has_input(i) ? entry_->kept(false, i) : Tensor(); }
-
-Tensor Backward::output(size_t i) const {
-  const Tensor& kept = entry_->kept(true, i);
-  outputs_read_ |= detail::TapeEntry::output_bit(i);
-  if (!is_grad_enabled()) return kept;
-  Tensor tracked = kept.detach();
-  detail::attach(tracked, entry_, i);
-  return tracked;
-}
-
-const Shape& Backward::input_shape(size_t i) const { return entry_->input_info(i).shape; }
-
-DType Backward::input_dtype(size_t i) const { return entry_->input_info(i).dtype; }
-
-Device Backward::input_device(size_t i) const { return entry_->input_info(i).device; }
-
-const Attrs& Backward::raw_attrs() const { return entry_->attrs_; }
-
-}  // namespace kiln
+}  // namespace kiln::detail

@@ -1,8 +1,9 @@
+#include "measure.h"
+
 #include <algorithm>
 #include <chrono>
 #include <deque>
 
-#include "explain.h"
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/gpu_timing.h"
 
