@@ -179,9 +179,7 @@ SkippedWeights load_weights(nn::Module& model, const std::string& path, const Lo
     drop_unmatched(targets, source, skipped.missing);
     drop_unmatched(source, targets, skipped.unexpected);
   }
-  StateLoader loader(function, source);
-  loader.load(targets);
-  loader.commit();
+  detail::load_entries(function, targets, source);
   return skipped;
 }
 

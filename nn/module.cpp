@@ -154,7 +154,7 @@ StateDict Module::state_dict() const {
   return state;
 }
 
-void Module::load_state_dict(const StateDict& state) { detail::load_entries(state_dict(), state); }
+void Module::load_state_dict(const StateDict& state) { detail::load_entries("load_state_dict", state_dict(), state); }
 
 void Module::to(Device device) {
   convert_all(named_state(), [&](const Tensor& tensor) { return tensor.to(device); });

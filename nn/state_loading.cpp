@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kiln/detail/prepared_calls.h"
 #include "kiln/grad_mode.h"
 #include "kiln/kernel/require.h"
 #include "kiln/ops/factory.h"
@@ -84,12 +85,14 @@ void StateLoader::commit() {
   require_in(function_, faults.empty(), "the entries do not fit, so nothing was loaded", faults);
 
   const NoGrad no_grad;
-  for (const auto& [target, values] : writes_) target.copy_(values);
+  run_all_or_none([&] {
+    for (const auto& [target, values] : writes_) target.copy_(values);
+  });
   for (const auto& change : changes_) change();
 }
 
-void load_entries(const StateDict& targets, const StateDict& source) {
-  StateLoader loader("load_state_dict", source);
+void load_entries(std::string function, const StateDict& targets, const StateDict& source) {
+  StateLoader loader(std::move(function), source);
   loader.load(targets);
   loader.commit();
 }

@@ -64,7 +64,7 @@ class StateLoader {
 
 /// Copies each entry of `source` into the tensor of its name in `targets`. Unless the names and shapes are the same,
 /// it throws an error that lists the differences; after any error the targets are as they were.
-void load_entries(const StateDict& targets, const StateDict& source);
+void load_entries(std::string function, const StateDict& targets, const StateDict& source);
 
 /// The `load_state_dict` of a part that has a `stage`.
 template <class Part>

@@ -2,6 +2,7 @@
 
 #include "backward_pass.h"
 #include "kiln/detail/observer.h"
+#include "kiln/detail/prepared_calls.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/detail/trace.h"
 #include "kiln/kernel/layout.h"
@@ -25,33 +26,43 @@ bool has_strides(const Tensor& tensor, const Strides& strides) {
   return true;
 }
 
-/// A leaf's `grad` is written in place later, so it shares its elements with nothing. It lies in memory as the leaf
-/// does, so that an optimizer walks both together.
-void accumulate(const Tensor& leaf, const Tensor& gradient) {
+bool is_added_in_place(const Tensor& leaf) {
   const Tensor existing = leaf.grad();
-  if (is_grad_enabled())
-    return leaf.set_grad(existing.defined() ? detail::add_op()({existing, gradient}) : gradient.clone());
-  if (existing.defined()) {
-    if (existing.requires_grad()) return leaf.set_grad(detail::add_op()({existing, gradient}));
-    return detail::add_op().into(existing, {existing, gradient});
-  }
+  return existing.defined() && !existing.requires_grad() && !is_grad_enabled();
+}
+
+/// What takes the place of a leaf's `grad`. That is written in place later, so it shares its elements with nothing. It
+/// lies in memory as the leaf does, so that an optimizer walks both together.
+Tensor next_grad(const Tensor& leaf, const Tensor& gradient) {
+  if (const Tensor existing = leaf.grad(); existing.defined()) return detail::add_op()({existing, gradient});
+  if (is_grad_enabled()) return gradient.clone();
   const Strides strides = strides_like(leaf.shape(), leaf);
-  if (is_sole_owner(gradient) && !gradient.requires_grad() && has_strides(gradient, strides))
-    return leaf.set_grad(gradient);
-  leaf.set_grad(detail::empty_strided(leaf.shape(), strides, leaf.dtype(), leaf.device()).copy_(gradient));
+  if (is_sole_owner(gradient) && !gradient.requires_grad() && has_strides(gradient, strides)) return gradient;
+  return detail::empty_strided(leaf.shape(), strides, leaf.dtype(), leaf.device()).copy_(gradient);
+}
+
+/// Adds each gradient to its leaf's `grad`. All that can run out of memory comes before the first change.
+void accumulate(std::vector<detail::Gradient> gradients) {
+  for (auto& [leaf, value] : gradients) {
+    if (!is_added_in_place(leaf)) value = next_grad(leaf, value);
+  }
+  detail::run_all_or_none([&] {
+    for (const auto& [leaf, value] : gradients) {
+      if (is_added_in_place(leaf)) detail::add_op().into(leaf.grad(), {leaf.grad(), value});
+    }
+  });
+  for (const auto& [leaf, value] : gradients) {
+    if (!is_added_in_place(leaf)) leaf.set_grad(value);
+  }
 }
 
 }  // namespace
 
 void Tensor::backward(const Tensor& upstream, const BackwardOptions& options) const {
-  // No `grad` changes until the whole pass has succeeded.
   std::vector<detail::Gradient> gradients = detail::run_backward("backward", {*this}, {upstream}, nullptr, options);
   const GradMode mode(options.create_graph);
   const detail::PhaseScope phase(Phase::backward);
-  for (detail::Gradient& gradient : gradients) {
-    accumulate(gradient.of, gradient.value);
-    gradient.value = {};
-  }
+  accumulate(std::move(gradients));
 }
 
 TensorList grad(const TensorList& outputs, const TensorList& inputs, const GradOptions& options) {

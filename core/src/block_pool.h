@@ -85,6 +85,16 @@ struct BlockPool {
     }
   }
 
+  /// Makes sure that the next new block needs nothing from the heap.
+  void keep_spare_record() {
+    if (spare_ != nullptr) return;
+    Block& fresh = records_.emplace_back();
+    BlockSet one{&fresh};
+    fresh.node = one.extract(one.begin());
+    fresh.pool = this;
+    spare_ = &fresh;
+  }
+
   /// A new segment, as one free block.
   Block* add_segment(void* data, size_t size) {
     Block* block = new_block(static_cast<std::byte*>(data), size);
@@ -126,13 +136,7 @@ struct BlockPool {
   }
 
   Block* new_block(std::byte* data, size_t size) {
-    if (spare_ == nullptr) {
-      Block& fresh = records_.emplace_back();
-      BlockSet one{&fresh};
-      fresh.node = one.extract(one.begin());
-      fresh.pool = this;
-      spare_ = &fresh;
-    }
+    keep_spare_record();
     Block* block = spare_;
     spare_ = block->after;
     block->data = data;

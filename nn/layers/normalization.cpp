@@ -102,8 +102,10 @@ Tensor BatchNorm::normalize_and_average(const Tensor& x) const {
   const Tensor batch_mean = running_mean.clone(), batch_var = running_var.clone();
   Tensor y = batch_norm(x, batch_mean, batch_var, weight, bias, {.training = true, .momentum = 1, .eps = options_.eps});
   const Tensor count = num_batches_tracked + 1;
-  running_mean += (batch_mean - running_mean) / count;
-  running_var += (batch_var - running_var) / count;
+  // Both are found before either is added, so that running out of memory changes neither.
+  const Tensor mean_change = (batch_mean - running_mean) / count, var_change = (batch_var - running_var) / count;
+  running_mean += mean_change;
+  running_var += var_change;
   return y;
 }
 

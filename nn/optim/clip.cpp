@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "kiln/detail/observer.h"
+#include "kiln/detail/prepared_calls.h"
 #include "kiln/grad_mode.h"
 #include "kiln/ops/factory.h"
 #include "optim/gradient_ops.h"
@@ -38,10 +39,10 @@ Tensor clip_grad_norm_(const TensorList& parameters, double max_norm, double nor
   std::vector<TensorList> lists = gradients::by_kind("clip_grad_norm_", parameters);
   if (lists.empty()) return zeros({}, {.device = parameters.empty() ? Device::cpu() : parameters[0].device()});
   Tensor norm = total_norm(lists, norm_type);
-  for (TensorList& list : lists) {
-    list.insert(list.begin(), norm.to(list[0].device()));
-    gradients::run(gradients::ClipNorm{max_norm}, std::move(list));
-  }
+  for (TensorList& list : lists) list.insert(list.begin(), norm.to(list[0].device()));
+  detail::run_all_or_none([&] {
+    for (TensorList& list : lists) gradients::run(gradients::ClipNorm{max_norm}, std::move(list));
+  });
   return norm;
 }
 
@@ -49,8 +50,10 @@ void clip_grad_value_(const TensorList& parameters, double clip_value) {
   require_in("clip_grad_value_", clip_value >= 0, "clip_value must not be negative but is ", clip_value);
   const detail::PhaseScope phase(Phase::update);
   const NoGrad no_grad;
-  for (TensorList& list : gradients::by_kind("clip_grad_value_", parameters))
-    gradients::run(gradients::ClipValue{clip_value}, std::move(list));
+  detail::run_all_or_none([&] {
+    for (TensorList& list : gradients::by_kind("clip_grad_value_", parameters))
+      gradients::run(gradients::ClipValue{clip_value}, std::move(list));
+  });
 }
 
 }  // namespace kiln

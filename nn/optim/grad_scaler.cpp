@@ -10,13 +10,30 @@
 #include "kiln/ops/arithmetic.h"
 #include "kiln/ops/factory.h"
 #include "optim/gradient_ops.h"
+#include "optim/whole_step.h"
 #include "state_loading.h"
 
 namespace kiln::optim {
 namespace {
 
 // An optimizer's marks. They are on the device too, so that its calls may be split among compiled steps in any way.
-constexpr int is_unscaled = 0, has_overflow = 1;
+// A scaled loss clears the second, so that an iteration which starts again after a failure unscales its new gradients.
+constexpr int is_unscaled = 0, is_unscaled_since_loss = 1, has_overflow = 2;
+
+Tensor make_marks(Device device) {
+  const detail::TracerScope untraced(nullptr);
+  return zeros({3}, {DType::boolean, device});
+}
+
+/// The first optimizer takes the marks that wait under null.
+const Tensor& marks_of(const Optimizer& optimizer, std::map<const Optimizer*, Tensor>& marks, Device device) {
+  if (auto unclaimed = marks.extract(nullptr)) {
+    unclaimed.key() = &optimizer;
+    marks.insert(std::move(unclaimed));
+  }
+  if (!marks.contains(&optimizer)) marks.emplace(&optimizer, make_marks(device));
+  return marks.at(&optimizer);
+}
 
 bool is_valid_scale(double scale) { return scale >= FLT_MIN && scale <= FLT_MAX; }
 
@@ -34,6 +51,7 @@ GradScaler::GradScaler(Device device, const GradScalerOptions& options) : option
   scale_ = full({}, options.init_scale, {DType::f32, device});
   growth_tracker_ = zeros({}, {DType::i64, device});
   overflowed_ = zeros({}, {DType::boolean, device});
+  marks_.emplace(nullptr, make_marks(device));  // now, since `scale` may be traced before any optimizer is seen
 }
 
 Tensor GradScaler::scale(const Tensor& loss) const {
@@ -41,6 +59,7 @@ Tensor GradScaler::scale(const Tensor& loss) const {
   require_in("GradScaler::scale", is_floating(loss.dtype()), "needs a floating loss but got ", loss.dtype());
   require_in("GradScaler::scale", loss.device() == scale_.device(), "the loss is on ", loss.device(),
              " but the scaler on ", scale_.device());
+  for (const auto& entry : marks_) entry.second[is_unscaled_since_loss].fill_(false);
   const DType dtype = compute_dtype(loss.dtype());
   return loss.to(dtype) * scale_.to(dtype);
 }
@@ -54,11 +73,7 @@ Tensor GradScaler::divide_gradients(const char* function, const Optimizer& optim
     require_in(function, list[0].dtype() != DType::f16,
                "a parameter is f16, in which unscaled gradients would underflow. Keep it in f32, and use Autocast");
   }
-  if (!marks_.contains(&optimizer)) {
-    const detail::TracerScope untraced(nullptr);
-    marks_.emplace(&optimizer, zeros({2}, overflowed_.options()));
-  }
-  const Tensor& marks = marks_.at(&optimizer);
+  const Tensor& marks = marks_of(optimizer, marks_, scale_.device());
   for (TensorList& list : lists) {
     list.insert(list.begin(), {scale_, marks[is_unscaled], marks[has_overflow], overflowed_});
     gradients::run(gradients::Unscale{}, std::move(list));
@@ -70,24 +85,33 @@ void GradScaler::unscale_(const Optimizer& optimizer) {
   if (!options_.enabled) return;
   const detail::PhaseScope phase(Phase::update);
   const NoGrad no_grad;
-  divide_gradients("GradScaler::unscale_", optimizer)[is_unscaled].fill_(true);
+  const Tensor& marks = marks_of(optimizer, marks_, scale_.device());
+  detail::run_all_or_none([&] {
+    marks[is_unscaled].copy_(marks[is_unscaled_since_loss]);
+    divide_gradients("GradScaler::unscale_", optimizer);
+    marks.slice(0, is_unscaled, has_overflow).fill_(true);
+  });
 }
 
 void GradScaler::step(Optimizer& optimizer) {
   if (!options_.enabled) return optimizer.step();
   const detail::PhaseScope phase(Phase::update);
   const NoGrad no_grad;
-  const Tensor marks = divide_gradients("GradScaler::step", optimizer);
-  optimizer.step_unless(marks[has_overflow]);
-  marks.fill_(false);
+  run_whole_step(optimizer, [&] {
+    const Tensor marks = divide_gradients("GradScaler::step", optimizer);
+    optimizer.step_unless(marks[has_overflow]);
+    marks.fill_(false);
+  });
 }
 
 void GradScaler::update() {
   if (!options_.enabled) return;
   const detail::PhaseScope phase(Phase::update);
-  gradients::run(gradients::UpdateScale{options_.growth_factor, options_.backoff_factor, options_.growth_interval},
-                 {scale_, growth_tracker_, overflowed_});
-  for (const auto& entry : marks_) entry.second.fill_(false);  // of an optimizer that was unscaled, but not stepped
+  detail::run_all_or_none([&] {
+    gradients::run(gradients::UpdateScale{options_.growth_factor, options_.backoff_factor, options_.growth_interval},
+                   {scale_, growth_tracker_, overflowed_});
+    for (const auto& entry : marks_) entry.second.fill_(false);  // of an optimizer that was unscaled, but not stepped
+  });
 }
 
 double GradScaler::get_scale() const { return options_.enabled ? scale_.item<double>() : 1; }

@@ -119,14 +119,15 @@ bool rewrite_range(T* values, int64_t begin, int64_t end, Functor functor) {
 template <class Rewrite>
 void rewrite_on_cpu(const Call& call) {
   const auto bound = call.attrs<Rewrite>().bind(call);
+  const size_t count = call.inputs().size() - Rewrite::leading;
+  const auto tensor_at = [&](size_t i) -> const Tensor& { return call.input(Rewrite::leading + i); };
   with_floating(call.input(Rewrite::leading).dtype(), [&]<class T>() {
     const auto functor = bound.template start<Compute<T>>();
     if (functor.is_idle) return;
-    std::vector<Span<T>> spans;
-    for (size_t i = Rewrite::leading; i < call.inputs().size(); ++i) spans.push_back(Span<T>::of(call.input(i)));
     std::atomic<bool> overflowed = false;
-    parallel_for_elements(spans, parallel_grain, [&](const Span<T>& span, int64_t begin, int64_t end) {
-      if (!rewrite_range(span.values, begin, end, functor) && Rewrite::reports_overflow) overflowed = true;
+    parallel_for_elements(count, tensor_at, parallel_grain, [&](size_t i, int64_t begin, int64_t end) {
+      const Tensor& tensor = tensor_at(i);
+      if (!rewrite_range(tensor.data<T>(), begin, end, functor) && Rewrite::reports_overflow) overflowed = true;
     });
     if constexpr (Rewrite::reports_overflow) {
       if (overflowed) bound.report_overflow();

@@ -40,17 +40,19 @@ inline const Kernel& add_flat_kernels(const char* op, bool (*flat)(const Call&),
   return add_kernel(op, kernels[0]);
 }
 
-/// Threads share out the elements of all targets as if they lay end to end, and call `body(target, begin, end)`.
-template <class Target, class Body>
-void parallel_for_elements(const std::vector<Target>& targets, int64_t grain, const Body& body) {
+/// Threads share out the elements of `tensor_at(0)` to `tensor_at(count - 1)` as if they lay end to end, and call
+/// `body(i, begin, end)`. It takes nothing from the heap, so that a step cannot fail between two launches.
+template <class TensorAt, class Body>
+void parallel_for_elements(size_t count, const TensorAt& tensor_at, int64_t grain, const Body& body) {
   int64_t total = 0;
-  for (const Target& target : targets) total += target.size;
+  for (size_t i = 0; i < count; ++i) total += tensor_at(i).numel();
   parallel_for(total, grain, [&](int64_t begin, int64_t end) {
     int64_t start = 0;
-    for (const Target& target : targets) {
-      const int64_t first = std::max<int64_t>(begin - start, 0), last = std::min(end - start, target.size);
-      if (first < last) body(target, first, last);
-      start += target.size;
+    for (size_t i = 0; i < count && start < end; ++i) {
+      const int64_t size = tensor_at(i).numel();
+      const int64_t first = std::max<int64_t>(begin - start, 0), last = std::min(end - start, size);
+      if (first < last) body(i, first, last);
+      start += size;
     }
   });
 }

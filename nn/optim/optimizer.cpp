@@ -12,12 +12,13 @@
 #include "kiln/kernel/layout.h"
 #include "kiln/ops/factory.h"
 #include "optim/options.h"
+#include "optim/whole_step.h"
 #include "state_loading.h"
 
 namespace kiln::optim {
 namespace {
 
-std::string lr_key(size_t group) { return detail::concat("param_groups.", group, ".lr"); }
+std::string lr_key(size_t group) { return "param_groups." + std::to_string(group) + ".lr"; }
 
 bool is_alike(const Tensor& a, const Tensor& b) { return a.device() == b.device() && a.dtype() == b.dtype(); }
 
@@ -34,6 +35,26 @@ bool suits(const Tensor& moment, const Tensor& parameter) {
 
 Tensor rates_like(const std::vector<double>& lrs, const TensorOptions& options) {
   return tensor(lrs, {std::ssize(lrs)}, options);
+}
+
+/// It never throws OutOfMemory, which would leave a schedule a step behind the weights.
+void write_rates(const TensorList& copies, const std::vector<double>& lrs) {
+  const auto write_each = [&](const auto& write) {
+    detail::run_all_or_none([&] {
+      for (size_t i = 0; i < copies.size(); ++i) write(i);
+    });
+  };
+  if (std::ranges::all_of(lrs, [&](double lr) { return lr == lrs[0]; }))
+    return write_each([&](size_t i) { copies[i].fill_(lrs[0]); });
+  try {
+    TensorList uploaded;
+    for (const Tensor& copy : copies) uploaded.push_back(rates_like(lrs, copy.options()));
+    write_each([&](size_t i) { copies[i].copy_(uploaded[i]); });
+  } catch (const OutOfMemory&) {  // a launch for each group needs no memory
+    write_each([&](size_t i) {
+      for (int64_t group = 0; group < std::ssize(lrs); ++group) copies[i][group].fill_(lrs[group]);
+    });
+  }
 }
 
 }  // namespace
@@ -132,10 +153,12 @@ void Optimizer::step_unless(const Tensor& skip) {
     call->inputs.insert(call->inputs.end(), {slot.parameter, gradient});
     call->inputs.insert(call->inputs.end(), slot.state.begin(), slot.state.end());
   }
-  for (auto& [group, inputs] : updates) {
-    if (skip.defined()) inputs.push_back(skip);
-    update(group, std::move(inputs));
-  }
+  run_whole_step(*this, [&] {
+    for (auto& [group, inputs] : updates) {
+      if (skip.defined()) inputs.push_back(skip);
+      update(group, std::move(inputs));
+    }
+  });
 }
 
 void Optimizer::zero_grad() {
@@ -154,19 +177,12 @@ void Optimizer::set_lrs(const std::vector<double>& lrs) {
   detail::forbid_in_trace("set_lr");
   require_in("set_lrs", lrs.size() == lrs_.size(), "got ", lrs.size(), " rates for ", lrs_.size(), " groups");
   for (const double lr : lrs) check_option("set_lr", "lr", lr);
-  const bool are_equal = std::ranges::all_of(lrs, [&](double lr) { return lr == lrs[0]; });
-  for (const Tensor& copy : lr_copies_) {
-    if (are_equal) {
-      copy.fill_(lrs[0]);
-    } else {
-      copy.copy_(rates_like(lrs, {copy.dtype()}));
-    }
-  }
+  write_rates(lr_copies_, lrs);
   lrs_ = lrs;
 }
 
 std::string Optimizer::state_key(size_t slot, size_t entry) const {
-  return detail::concat("state.", slot, '.', entry == 0 ? "step" : moment_names_[slots_[slot].group][entry - 1]);
+  return "state." + std::to_string(slot) + '.' + (entry == 0 ? "step" : moment_names_[slots_[slot].group][entry - 1]);
 }
 
 StateDict Optimizer::state_dict() const {

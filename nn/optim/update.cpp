@@ -93,19 +93,19 @@ void copy_range(const float* values, void* copy, DType dtype, int64_t begin, int
 /// Clipping, the rule and the copy each have a loop of their own, over pieces that stay in the cache.
 template <class Rule>
 void run_on_cpu(const Call& call) {
+  using At = Places<Rule>;
   constexpr int64_t piece = 4096;
+  const size_t count = At::count(call);
+  const auto parameter = [&](size_t i) -> const Tensor& { return call.input(At::parameter(i)); };
   const Extras extras = Extras::of<Rule>(call);
   if (extras.is_skipped()) return;
   with_element_types<Rule>(call, [&]<class T, class S>() {
-    std::vector<Target<Rule, T, S>> targets;
-    for (size_t i = 0; i < Places<Rule>::count(call); ++i) {
-      targets.push_back(Target<Rule, T, S>::of(call, i));
-      ++*targets.back().steps;
-    }
+    for (size_t i = 0; i < count; ++i) ++*call.input(At::steps(i)).template data<int64_t>();
     const Rule& rule = call.attrs<Settings<Rule>>().rule;
     const auto clip = extras.start_clip<Compute<T>>();
-    const auto lr = convert<Compute<T>>(*call.in<S>(Places<Rule>::lr));
-    parallel_for_elements(targets, grain_for(Rule::operations), [&](const auto& target, int64_t begin, int64_t end) {
+    const auto lr = convert<Compute<T>>(*call.in<S>(At::lr));
+    parallel_for_elements(count, parameter, grain_for(Rule::operations), [&](size_t i, int64_t begin, int64_t end) {
+      const auto target = Target<Rule, T, S>::of(call, i);
       const auto step = rule.at(lr, *target.steps);
       for (int64_t first = begin; first < end; first += piece) {
         const int64_t last = std::min(first + piece, end);

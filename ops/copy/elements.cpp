@@ -6,13 +6,25 @@
 #include "kiln/kernel/parallel.h"
 
 namespace kiln::detail {
+namespace {
+
+// A plain copy or fill takes nothing from the heap, so that it cannot fail halfway through a step or a load.
+ElementwiseLoop make_copy_loop(const Call& call, const Tensor& out, const Operand& source, Scalar number, DType as) {
+  static const auto* const no_tensor = new TensorList(1);
+  if (!source.is_tensor()) return make_loop(out, *no_tensor, &number, as);
+  if (call.inputs().size() == 1 && call.input(0).is_same(source.tensor()))
+    return make_loop(out, call.inputs(), &number, as);
+  return make_loop(out, {source.tensor()}, &number, as);
+}
+
+}  // namespace
 
 void copy_elements(const Call& call, const Tensor& out, const Operand& source) {
   if (out.numel() == 0) return;
   // A number is rounded straight to the output's dtype; a tensor is read exactly, and converted as it is stored.
   const Scalar number = out.dtype() == DType::boolean ? Scalar(source.number().as<bool>()) : source.number();
   const DType read_as = compute_dtype(source.is_tensor() ? source.tensor().dtype() : out.dtype());
-  const ElementwiseLoop loop = make_loop(out, {source.tensor()}, &number, read_as);
+  const ElementwiseLoop loop = make_copy_loop(call, out, source, number, read_as);
 #ifdef KILN_WITH_CUDA
   if (call.device().is_cuda()) return copy_elements_on_cuda(call, loop);
 #else

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "kiln/detail/prepared_calls.h"
+#include "kiln/optim/optimizer.h"
+
+namespace kiln::optim {
+
+/// Runs the calls that step `optimizer`, all or none. A user's own rule runs as it comes, since it may read values, and
+/// its temporaries would all be held at once.
+template <class Body>
+void run_whole_step(const Optimizer& optimizer, const Body& body) {
+  if (dynamic_cast<const SGD*>(&optimizer) == nullptr && dynamic_cast<const Adam*>(&optimizer) == nullptr)
+    return body();
+  detail::run_all_or_none(body);
+}
+
+}  // namespace kiln::optim
