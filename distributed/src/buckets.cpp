@@ -1,10 +1,9 @@
 #include "buckets.h"
 
-#include <algorithm>
-#include <numeric>
 #include <optional>
 #include <utility>
 
+#include "kiln/detail/tensor_access.h"
 #include "kiln/detail/trace.h"
 #include "kiln/grad_mode.h"
 #include "kiln/kernel/require.h"
@@ -21,14 +20,6 @@ Shape inverse_of(const Shape& order) {
 }
 
 }  // namespace
-
-Shape memory_order(const Tensor& tensor) {
-  std::vector<int64_t> order(tensor.rank());
-  std::iota(order.begin(), order.end(), 0);
-  if (!tensor.is_contiguous())
-    std::ranges::sort(order, {}, [&](int64_t dim) { return std::pair(-tensor.stride(dim), dim); });
-  return Shape(order);
-}
 
 Buckets::Buckets(JobState& job, const TensorList& parameters, size_t bucket_bytes)
     : job_(job), is_traced_(current_tracer() != nullptr) {
@@ -75,12 +66,14 @@ void Buckets::arrive(Slot& slot, const Tensor& gradient) {
 void Buckets::send(const Bucket& bucket) {
   std::vector<Slot*> slots;
   TensorList gradients;
+  uint32_t label = 0;
   for (const size_t i : bucket.slots) {
     Slot& slot = slots_[i];
     if (!slot.has_arrived && is_traced_) continue;
     const Tensor gradient = slot.has_arrived ? slot.gradient : zeros_like(slot.parameter);
     gradients.push_back(gradient.permute(memory_order(slot.parameter)));
     slots.push_back(&slot);
+    label = label * 31 + static_cast<uint32_t>(i) + 1;
   }
   if (slots.empty()) return;
 
@@ -90,7 +83,7 @@ void Buckets::send(const Bucket& bucket) {
     beside.emplace(job_.nccl_stream);
     uses_side_stream_ = true;
   }
-  const TensorList sums = sum_over_ranks(gradients);
+  const TensorList sums = sum_over_ranks(gradients, label);
   for (size_t i = 0; i < slots.size(); ++i)
     slots[i]->gradient = sums[i].permute(inverse_of(memory_order(slots[i]->parameter)));
 }

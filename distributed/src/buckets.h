@@ -8,9 +8,6 @@
 
 namespace kiln::detail {
 
-/// The tensor's dimensions, from the outermost in memory to the innermost.
-Shape memory_order(const Tensor& tensor);
-
 /// Sums the parameters' gradients over the ranks, while one backward pass is finding them.
 ///
 /// The buckets take the parameters from the last to the first, which is roughly the order in which their gradients

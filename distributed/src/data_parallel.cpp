@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "buckets.h"
@@ -41,6 +42,36 @@ class GradientsAside {
   TensorList gradients_;
 };
 
+// A job is one thread's. A pass may reach several wrapped models, as a generator's reaches its discriminator.
+std::vector<const nn::Module*> wrapped_models;
+bool is_in_backward = false;
+
+void run_backward(const Tensor& loss, const Tensor& upstream) {
+  is_in_backward = true;
+  try {
+    loss.backward(upstream);
+  } catch (...) {
+    is_in_backward = false;
+    throw;
+  }
+  is_in_backward = false;
+}
+
+/// The trained parameters of all wrapped models, each once. Those of `own` come last, and so are sent first.
+TensorList wrapped_parameters(const nn::Module& own) {
+  TensorList all = own.parameters();
+  for (const nn::Module* model : wrapped_models) {
+    if (model == &own) continue;
+    TensorList others = model->parameters();
+    std::erase_if(others, [&](const Tensor& other) {
+      return std::ranges::any_of(all, [&](const Tensor& listed) { return listed.is_same(other); });
+    });
+    all.insert(all.begin(), others.begin(), others.end());
+  }
+  std::erase_if(all, [](const Tensor& parameter) { return !parameter.requires_grad(); });
+  return all;
+}
+
 }  // namespace
 
 struct DataParallel::State {
@@ -48,7 +79,6 @@ struct DataParallel::State {
   nn::Module& model;
   DataParallelOptions options;
   std::shared_ptr<int64_t> batch_rows = std::make_shared<int64_t>(0);  // of the whole batch; shared with plans' guards
-  bool is_in_backward = false;
   std::vector<HookHandle> alarms = {};
 
   ~State() {
@@ -66,22 +96,11 @@ struct DataParallel::State {
   void set_alarms() {
     for (const auto& [name, parameter] : model.named_parameters()) {
       if (!parameter.requires_grad()) continue;
-      alarms.push_back(register_hook(parameter, [this, name = name](const Tensor& /*gradient*/) {
+      alarms.push_back(register_hook(parameter, [name = name](const Tensor& /*gradient*/) {
         require_in("DataParallel", is_in_backward, "a backward pass reached \"", name,
                    "\" on this rank alone. Call the DataParallel's backward(loss) instead");
       }));
     }
-  }
-
-  void run_backward(const Tensor& loss, const Tensor& upstream) {
-    is_in_backward = true;
-    try {
-      loss.backward(upstream);
-    } catch (...) {
-      is_in_backward = false;
-      throw;
-    }
-    is_in_backward = false;
   }
 };
 
@@ -93,9 +112,10 @@ DataParallel::DataParallel(const Job& job, nn::Module& model, const DataParallel
   detail::share_weights(ranks, model);
   detail::with_shared_random_state(ranks, detail::concat("making buckets of ", options.bucket_bytes, " bytes"), [] {});
   state_->set_alarms();
+  wrapped_models.push_back(&model);
 }
 
-DataParallel::~DataParallel() = default;
+DataParallel::~DataParallel() { wrapped_models.erase(std::ranges::find(wrapped_models, &state_->model)); }
 
 void DataParallel::begin_pass(const io::BatchesBase& batches, const std::function<void()>& shuffle) {
   detail::forbid_in_trace("DataParallel::shards");
@@ -120,16 +140,15 @@ void DataParallel::backward(const Tensor& loss) {
   require_in("DataParallel::backward", loss.defined(), "the loss is undefined");
   require_in("DataParallel::backward", loss.numel() == 1, "the loss must be one number, but is ", loss.shape());
   detail::JobState& job = detail::JobState::get();
-  if (!job.communicates()) return state_->run_backward(loss, {});
+  if (!job.communicates()) return run_backward(loss, {});
 
-  TensorList parameters = state_->model.parameters(), sums;
-  std::erase_if(parameters, [](const Tensor& parameter) { return !parameter.requires_grad(); });
+  const TensorList parameters = wrapped_parameters(state_->model);
+  TensorList sums;
   {
     const GradientsAside earlier(parameters);  // so that this rank's own are dropped
     const Tensor weight = full(loss.shape(), state_->share(), loss.options());
-    sums = detail::Buckets(job, parameters, state_->options.bucket_bytes).sum_during([&] {
-      state_->run_backward(loss, weight);
-    });
+    sums =
+        detail::Buckets(job, parameters, state_->options.bucket_bytes).sum_during([&] { run_backward(loss, weight); });
   }
   const NoGrad no_grad;
   for (size_t i = 0; i < parameters.size(); ++i) {
@@ -150,6 +169,11 @@ Tensor DataParallel::mean(const Tensor& value) const {
 
 void DataParallel::save(const Checkpoint& checkpoint, const std::string& path, const io::SaveOptions& options) const {
   state_->job.on_root([&] { checkpoint.save(path, options); });
+}
+
+void DataParallel::load(const Checkpoint& checkpoint, const std::string& path) const {
+  checkpoint.load(path);
+  detail::with_shared_random_state(detail::JobState::get().ranks, "loading a checkpoint", [] {});
 }
 
 }  // namespace kiln::distributed

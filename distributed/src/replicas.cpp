@@ -2,7 +2,7 @@
 
 #include <sstream>
 
-#include "buckets.h"
+#include "kiln/detail/tensor_access.h"
 #include "kiln/grad_mode.h"
 #include "kiln/kernel/require.h"
 #include "kiln/random.h"

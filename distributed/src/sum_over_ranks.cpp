@@ -11,13 +11,18 @@
 namespace kiln::detail {
 namespace {
 
-/// Words that are the same on all ranks only if their tensors match, near enough to catch a slip.
-std::string describe(std::span<const Tensor> tensors) {
-  if (tensors.size() == 1) return concat("summing ", tensors[0].dtype(), ' ', tensors[0].shape());
+struct SumAttrs {
+  uint32_t label;
+};
+
+/// Words that are the same on all ranks only if their sums match, near enough to catch a slip.
+std::string describe(std::span<const Tensor> tensors, uint32_t label, const char* carrier) {
+  const DType dtype = tensors[0].dtype();
+  if (label == 0) return concat("summing ", dtype, ' ', tensors[0].shape(), " over ", carrier);
   int64_t elements = 0;
   for (const Tensor& tensor : tensors) elements += tensor.numel();
-  return concat("summing ", tensors.size(), " tensors of ", elements, ' ', tensors[0].dtype(), " in all, the first ",
-                tensors[0].shape());
+  return concat("summing ", tensors.size(), " gradients of ", elements, ' ', dtype, " in all (set ", label, ") over ",
+                carrier);
 }
 
 void infer_sum(Call& call) {
@@ -47,7 +52,8 @@ void sum_with_mpi(const Call& call) {
       [&](size_t i, std::byte* part, size_t bytes) { std::memcpy(part, call.input(i + 1).raw_data(), bytes); });
   const DType dtype = call.output().dtype();
   const auto count = static_cast<int64_t>(bytes_of_all(call) / size_of(dtype));
-  JobState::get().ranks.sum(describe(call.outputs()), call.scratch(), count, dtype);
+  JobState::get().ranks.sum(describe(call.outputs(), call.attrs<SumAttrs>().label, "MPI"), call.scratch(), count,
+                            dtype);
   for_each_part([&](size_t i, std::byte* part, size_t bytes) { std::memcpy(call.output(i).raw_data(), part, bytes); });
 }
 
@@ -59,18 +65,20 @@ const Op& sum_op = define_op({
 
 }  // namespace
 
-TensorList sum_over_ranks(const TensorList& tensors) {
+TensorList sum_over_ranks(const TensorList& tensors, uint32_t label) {
   JobState& job = JobState::get();
   const DType dtype = tensors[0].dtype();
   const Device device = tensors[0].device();
   const bool with_nccl = job.uses_nccl_for(device);
+  require(with_nccl || !device.is_cuda() || !job.uses_nccl_for(job.device), "rank ", job.ranks.rank(),
+          " has a tensor to sum on ", device, ", but its Job's device is ", job.device);
   // NCCL checks nothing, and a replay cannot ask the host; but here the host is at hand.
-  if (with_nccl && current_tracer() == nullptr) job.ranks.meet(describe(tensors));
+  if (with_nccl && current_tracer() == nullptr) job.ranks.meet(describe(tensors, label, "NCCL"));
 
   TensorList inputs = {with_nccl ? job.nccl_turn : job.mpi_turn};
   for (const Tensor& tensor : tensors)
     inputs.push_back(tensor.to(size_of(dtype) == 2 ? DType::f32 : dtype).to(inputs[0].device()));
-  TensorList totals = sum_op.call(std::move(inputs));
+  TensorList totals = sum_op.call(std::move(inputs), SumAttrs{label});
   for (Tensor& total : totals) total = total.to(device).to(dtype);
   return totals;
 }

@@ -5,7 +5,7 @@
 namespace kiln::detail {
 
 /// The sums over all ranks of tensors of one device and one dtype, floating or i64, as contiguous tensors. They travel
-/// together, and 16-bit ones as f32.
-TensorList sum_over_ranks(const TensorList& tensors);
+/// together, and 16-bit ones as f32. The ranks must give the same `label`, which tells apart lists that look alike.
+TensorList sum_over_ranks(const TensorList& tensors, uint32_t label = 0);
 
 }  // namespace kiln::detail

@@ -21,7 +21,7 @@ struct Connection {
   std::mutex mutex;  // one thread at a time may use a communicator
   ncclComm_t communicator = nullptr;
   Device device;
-  std::atomic<bool> is_connecting = true;
+  std::atomic<uint64_t> calls_begun = 0, calls_ended = 0;
   volatile WorkCounts* sums = nullptr;  // in host memory that the GPU writes
   std::optional<Watchdog> watchdog;
 };
@@ -38,13 +38,22 @@ __global__ void count_beginning(volatile WorkCounts* sums) { sums->begun = atomi
 __global__ void count_end(volatile WorkCounts* sums) { sums->ended = atomicAdd(&sums_ended, 1ULL) + 1; }
 
 WorkCounts read_counts() {
-  if (connection->is_connecting) return {.begun = 1, .ended = 0};
-  return {.begun = connection->sums->begun, .ended = connection->sums->ended};
+  return {.begun = connection->sums->begun + connection->calls_begun,
+          .ended = connection->sums->ended + connection->calls_ended};
+}
+
+/// Runs a call in which the host may wait for other ranks, where the watchdog sees it.
+template <class Blocking>
+ncclResult_t watched(const Blocking& call) {
+  ++connection->calls_begun;
+  const ncclResult_t status = call();
+  ++connection->calls_ended;
+  return status;
 }
 
 std::string read_failure() {
   const std::unique_lock lock(connection->mutex, std::try_to_lock);
-  if (!lock || connection->is_connecting) return {};
+  if (!lock || connection->communicator == nullptr) return {};
   ncclResult_t status = ncclSuccess;
   if (ncclCommGetAsyncError(connection->communicator, &status) != ncclSuccess || status == ncclSuccess) return {};
   return concat(ncclGetErrorString(status), ": ", ncclGetLastError(connection->communicator));
@@ -68,7 +77,7 @@ void sum_with_nccl(const Call& call) {
     status = ncclAllReduce(call.input(i + 1).raw_data(), total.raw_data(), total.numel(), type_of(total.dtype()),
                            ncclSum, connection->communicator, stream);
   }
-  const ncclResult_t group_status = ncclGroupEnd();  // after a failure too
+  const ncclResult_t group_status = watched(ncclGroupEnd);  // after a failure too
   check(status, "summing");
   check(group_status, "summing");
   count_end<<<1, 1, 0, stream>>>(connection->sums);
@@ -92,7 +101,8 @@ std::string identity_of(Device device) {
 }
 
 void start(Ranks& ranks, Device device) {
-  // Registering a graph's buffers would have ranks talk during a capture, and one may capture again alone.
+  // Connecting late, or registering a graph's buffers, would have ranks talk in a capture, which one may repeat alone.
+  setenv("NCCL_RUNTIME_CONNECT", "0", 0);
   setenv("NCCL_GRAPH_REGISTER", "0", 0);
   gpu::activate(device);
   ncclUniqueId id{};
@@ -106,10 +116,10 @@ void start(Ranks& ranks, Device device) {
   connection->sums = new (counts) WorkCounts;
   connection->watchdog.emplace(concat("NCCL on rank ", ranks.rank()), ranks.timeout_seconds(), read_counts,
                                read_failure);
-  const ncclResult_t status = ncclCommInitRank(&connection->communicator, ranks.size(), id, ranks.rank());
-  if (status != ncclSuccess) connection->watchdog.reset();
-  check(status, "starting");
-  connection->is_connecting = false;
+  ncclComm_t made = nullptr;
+  check(watched([&] { return ncclCommInitRank(&made, ranks.size(), id, ranks.rank()); }), "starting");
+  const std::lock_guard lock(connection->mutex);
+  connection->communicator = made;
 }
 
 void finish() {

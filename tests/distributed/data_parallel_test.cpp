@@ -169,6 +169,28 @@ TEST(DataParallel, AveragesWhatAUsersHookReturns) {
   EXPECT_TRUE(has_values(net.head.bias.grad(), {3, 3, 3}));
 }
 
+TEST(DataParallel, OneBackwardAveragesEveryWrappedModel) {
+  Net generator = make_net(1), critic = make_net(2);
+  DataParallel parallel(job(), generator);
+  const DataParallel other(job(), critic);
+  parallel.backward(sum(generator.head.bias + critic.head.bias) * job().rank());
+  const double mean_rank = (job().size() - 1) / 2.0;
+  for (const Net* net : {&generator, &critic})
+    EXPECT_TRUE(has_values(net->head.bias.grad(), {mean_rank, mean_rank, mean_rank}));
+}
+
+TEST(DataParallel, LoadGivesEachRankItsOwnSequenceBack) {
+  Net net = make_net(1);
+  const DataParallel parallel(job(), net);
+  const int64_t name = job().sum(full({}, getpid())).item<int64_t>();
+  const std::string path = testing::TempDir() + "kiln_job_" + std::to_string(name) + ".safetensors";
+  parallel.save(Checkpoint(net), path);
+  const Tensor wanted = rand({8});
+  parallel.load(Checkpoint(net), path);
+  EXPECT_TRUE(has_same_bits(rand({8}), wanted));
+  job().on_root([&] { std::filesystem::remove(path); });
+}
+
 TEST(DataParallel, RefusesAPlainBackwardWhileItLives) {
   Net net = make_net(1);
   {

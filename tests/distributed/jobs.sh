@@ -62,7 +62,7 @@ faults() {
     ends_with 'NCCL on rank 0 has waited 15 s' "$@" hangs
   else
     ends_with 'rank 1 did not come within 3 s' "$@" hangs
-    ends_with 'rank 0 is summing 2 tensors.*but rank 1 is ending the job' "$@" ends_early
+    ends_with 'rank 0 is summing 2 gradients.*but rank 1 is ending the job' "$@" ends_early
     ends_with 'but rank 1 is summing f32 \[2, 4\]' "$@" sums_more
   fi
 }

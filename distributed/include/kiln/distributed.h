@@ -58,7 +58,8 @@ class Job {
   Tensor sum(const Tensor& tensor) const;
   /// Whether any rank gave true.
   bool any(bool value) const;
-  /// Runs `action` on rank 0 while the others wait. If it throws, they throw an Error with the same message.
+  /// Runs `action` on rank 0 while the others wait, for `timeout_seconds` at most. If it throws, they throw an Error
+  /// with the same message.
   void on_root(const std::function<void()>& action) const;
 
  private:
@@ -96,14 +97,17 @@ class DataParallel {
     return {*this, std::forward<Batches>(batches)};
   }
 
-  /// As `loss.backward()`, for a loss that is a mean over this rank's rows: it adds to each parameter's `grad` the
-  /// gradient of the mean over all ranks' rows. Outside a pass of `shards`, the ranks weigh the same.
+  /// As `loss.backward()`, for a loss that is a mean over this rank's rows: it adds to the `grad` of each wrapped
+  /// model's parameters the gradient of the mean over all ranks' rows. Outside a pass of `shards`, the ranks weigh the
+  /// same.
   void backward(const Tensor& loss);
   /// From a floating mean over this rank's rows, such as a loss, the mean over all ranks' rows, without a gradient.
   Tensor mean(const Tensor& value) const;
 
   /// Has rank 0 write the checkpoint. An error there is an error on all ranks.
   void save(const Checkpoint& checkpoint, const std::string& path, const io::SaveOptions& options = {}) const;
+  /// Has every rank read the checkpoint, and take up its own random sequence again.
+  void load(const Checkpoint& checkpoint, const std::string& path) const;
 
  private:
   template <class Batches>
