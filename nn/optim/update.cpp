@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kiln/detail/cpu_rows.h"
+#include "kiln/detail/independent_iterations.h"
 #include "kiln/kernel.h"
 
 namespace kiln::optim::rules {
@@ -68,7 +69,7 @@ void infer(Call& call) {
 template <class Rule, class T, class S, class Step>
 void update_range(Target<Rule, T, S> target, Step step, int64_t begin, int64_t end) {
   using C = Compute<T>;
-#pragma GCC ivdep
+  KILN_INDEPENDENT_ITERATIONS
   for (int64_t i = begin; i < end; ++i) {
     C value = convert<C>(target.parameter[i]);
     C moments[moment_slots<Rule>];

@@ -14,8 +14,8 @@ KILN_FUNCTOR(Maximum, numeric, (T a, T b), { return math::max(a, b); });
 KILN_FUNCTOR(Clamp, numeric, (T x, T low, T high), {
   const T raised = x < low ? low : x;
   const T held = raised > high ? high : raised;
-  return (low != low) | (high != high) ? low + high : held;
+  return ((low != low) | (high != high)) ? low + high : held;
 });
-KILN_FUNCTOR(ClampGrad, floating, (T x, T low, T high, T dy), { return (x >= low) & (x <= high) ? dy : T(0); });
+KILN_FUNCTOR(ClampGrad, floating, (T x, T low, T high, T dy), { return ((x >= low) & (x <= high)) ? dy : T(0); });
 
 }  // namespace kiln::functors

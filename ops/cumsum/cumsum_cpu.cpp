@@ -2,6 +2,7 @@
 #include <array>
 
 #include "cumsum/segments.h"
+#include "kiln/detail/independent_iterations.h"
 
 namespace kiln::scan {
 namespace {
@@ -47,7 +48,7 @@ void run_down_columns(const Segments& all, const Segment& segment, int64_t width
     sums[lane] = writes && segment.previous >= 0 ? totals[segment.previous + lane] : 0;
   for (int64_t i = 0; i < segment.size; ++i) {
     const int64_t at = segment.start + (all.reverse ? segment.size - 1 - i : i) * all.extent.inner;
-#pragma GCC ivdep
+    KILN_INDEPENDENT_ITERATIONS
     for (int64_t lane = 0; lane < width; ++lane) {
       sums[lane] += convert<Sum>(x[at + lane]);
       if constexpr (writes) y[at + lane] = convert<T>(sums[lane]);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "kiln/detail/independent_iterations.h"
 #include "positional_encoding/positional_encoding.h"
 
 namespace kiln::encoding {
@@ -18,7 +19,7 @@ struct Batch {
 
   [[gnu::noinline]] void evaluate(typename Wave<C>::Position position) {
     const Wave<C>* from = waves;
-#pragma GCC ivdep
+    KILN_INDEPENDENT_ITERATIONS
     for (int64_t i = 0; i < size; ++i) {
       const SinCos<C> pair = from[i].at(position);
       sin[i] = pair.sin;

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "kiln/detail/cpu_rows.h"
+#include "kiln/detail/independent_iterations.h"
 #include "reduce/engine.h"
 #include "reduce/reducers.h"
 
@@ -163,7 +164,7 @@ class CpuReduction {
       constexpr int together = 8;  // rows for each load and store of a total, and streams from memory
       for (; stride == 1 && !reducer_.squares && row + together <= count; row += together) {
         const In* values = x + row * row_stride;
-#pragma GCC ivdep
+        KILN_INDEPENDENT_ITERATIONS
         for (int64_t i = 0; i < width; ++i) {
           Acc total = totals[i];
 #pragma GCC unroll 8

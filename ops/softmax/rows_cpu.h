@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "kiln/detail/cpu_rows.h"
+#include "kiln/detail/independent_iterations.h"
 #include "softmax/row.h"
 
 namespace kiln::rows {
@@ -93,7 +94,7 @@ struct RowPanel {
   template <class Body>
   void for_each(Body body) const {
     for (int64_t i = 0; i < size; ++i) {
-#pragma GCC ivdep
+      KILN_INDEPENDENT_ITERATIONS
       for (int64_t lane = 0; lane < width; ++lane) body(i * step + lane, lane);
     }
   }
