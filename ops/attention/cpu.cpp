@@ -103,10 +103,12 @@ class Worker {
   using Each = panel::Each<C>;
 
   void read(const Matrix<C>& to, const Heads& from, int64_t first, int64_t count, int64_t columns) const {
+    if (from.data == nullptr) return;  // an empty tensor has no address to step from
     with_element([&]<class T>() { copy_matrix(to, rows_from(from.of<T>(head_), first), count, columns); });
   }
 
   void write(const Heads& to, int64_t first, const Matrix<C>& from, int64_t count, int64_t columns) const {
+    if (to.data == nullptr) return;
     with_element([&]<class T>() { copy_matrix(rows_from(to.of<T>(head_), first), from, count, columns); });
   }
 
@@ -141,8 +143,9 @@ class Worker {
     read(transposed(panel_), p_.query, first_, count_, p_.head_size);
     multiply<false>(scores_, key_, panel_, round_up(seen_, height), p_.head_size, scale_);
     if (p_.is_causal && first_ < seen_) panel::hide_later_keys(&scores_(first_, 0), seen_ - first_);
+    if (p_.mask.data == nullptr) return;
     const Matrix<const bool> mask = p_.mask.of<const bool>(head_);
-    for (int64_t lane = 0; mask.data != nullptr && lane < count_; ++lane) {
+    for (int64_t lane = 0; lane < count_; ++lane) {
       for (int64_t key = 0; key < seen_; ++key)
         scores_(key, lane) = mask(first_ + lane, key) ? scores_(key, lane) : -math::infinity<C>();
     }

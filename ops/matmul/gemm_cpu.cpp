@@ -31,6 +31,7 @@ struct Widened {
 
   template <class To, class From>
   void copy(To* to, const MatrixLayout& to_layout, const From* from, const MatrixLayout& from_layout) const {
+    if (wide.leading == 0) return;  // an empty tensor has no address to step from
     parallel_for(matrices * lines, grain_for(wide.leading), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const From* line = from + i / lines * from_layout.batch_stride + i % lines * from_layout.leading;

@@ -65,7 +65,8 @@ class CpuReduction {
       for (int64_t task = begin; task < end; ++task) {
         const Tile tile = tile_at(parts_ > 1 ? task / parts_ : task);
         const int64_t first = parts_ > 1 ? task % parts_ * per_part : 0;
-        reduce(x + offset_of(plan_.kept, tile.first), tile.width, first, std::min(first + per_part, length),
+        const In* start = length > 0 ? x + offset_of(plan_.kept, tile.first) : nullptr;  // an empty x is null
+        reduce(start, tile.width, first, std::min(first + per_part, length),
                parts_ > 1 ? partials + task * width_ : totals.data());
         if (parts_ == 1) finish(tile, totals.data(), out);
       }
