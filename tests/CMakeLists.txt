@@ -9,12 +9,17 @@ target_link_libraries(kiln_test_support PUBLIC kiln::kiln GTest::gtest kiln_warn
 kiln_precompiled_headers(kiln_tests_pch FOR_PROGRAMS HEADERS <gtest/gtest.h> <kiln/kiln.h>
   USES kiln::kiln GTest::gtest kiln_warnings)
 
-set(folders core autograd ops compiler io nn inspect check reliability)
+set(folders core autograd ops compiler io nn inspect check reliability threads)
 set(io_uses ZLIB::ZLIB)
 set(inspect_uses nlohmann_json::nlohmann_json)
 if(KILN_EXAMPLES)
   list(APPEND folders examples)
   set(examples_uses kiln_examples_common)
+endif()
+
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")
+  set(has_thread_sanitizer ON)
+  set(folders threads) # the other tests would give it little to see
 endif()
 
 set(discovery "include([[${PROJECT_SOURCE_DIR}/cmake/test_suites.cmake]])\n")
@@ -47,6 +52,12 @@ else()
 endif()
 set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/suites-${config}.cmake)
 
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
+  include(sanitizers.cmake)
+endif()
+if(has_thread_sanitizer)
+  return()
+endif()
 if(KILN_EXAMPLES)
   add_test(NAME examples.custom_op COMMAND custom_op) # it fails unless its checks do as they should, and it learns
   set_tests_properties(examples.custom_op PROPERTIES ENVIRONMENT "KILN_CACHE_DIR=")

@@ -7,6 +7,7 @@
 
 #include "kiln/detail/gpu.h"
 #include "raw_allocators.h"
+#include "sanitizers.h"
 #include "spares.h"
 #include "thread_state.h"
 
@@ -37,7 +38,8 @@ constinit std::array<std::atomic<CachingAllocator*>, gpu::max_devices> gpu_alloc
 
 bool is_caching_enabled() {
   const char* setting = std::getenv("KILN_NO_CACHE");  // NOLINT(concurrency-mt-unsafe): kiln sets no variable
-  return setting == nullptr || *setting == '\0' || std::string_view(setting) == "0";
+  if (setting == nullptr || *setting == '\0') return !has_address_sanitizer && !has_thread_sanitizer;
+  return std::string_view(setting) == "0";
 }
 
 CachingAllocator& allocator_for(Device device) {

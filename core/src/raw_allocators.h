@@ -9,7 +9,7 @@ namespace kiln::detail {
 inline constexpr size_t host_alignment = 64;
 inline constexpr size_t gpu_alignment = 256;
 
-/// False where KILN_NO_CACHE is set, for a memory checker.
+/// False where KILN_NO_CACHE is set, for a memory checker, and in a build with a sanitizer unless it is set to 0.
 bool is_caching_enabled();
 
 /// With `map_pages`, whole huge pages come straight from the kernel. Otherwise all comes from the C heap, where

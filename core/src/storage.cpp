@@ -5,6 +5,7 @@
 #include "allocator.h"
 #include "kiln/detail/lending.h"
 #include "kiln/kernel/require.h"
+#include "sanitizers.h"
 
 namespace kiln::detail {
 namespace {
@@ -42,11 +43,13 @@ void end_loan(const std::shared_ptr<Storage>& storage) {
 }
 
 Storage::~Storage() {
+  const HiddenAllocator hidden;
   if (block_ != nullptr) allocator_for(device_).free(block_);
 }
 
 void Storage::allocate() {
   if (has_memory()) return;
+  const HiddenAllocator hidden;
   block_ = allocator_for(device_).allocate(bytes_, device_.is_cpu() ? nullptr : Stream::current(device_).handle());
   data_ = static_cast<std::byte*>(CachingAllocator::address(block_));
 }

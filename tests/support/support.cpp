@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "core/src/raw_allocators.h"
+
 namespace kiln::test {
 namespace {
 
@@ -127,8 +129,8 @@ Tensor scattered(const Tensor& tensor) {
 int case_count(int quick, int thorough) { return std::getenv("KILN_LONG_TESTS") != nullptr ? thorough : quick; }
 
 bool large_tests_enabled() { return std::getenv("KILN_LARGE_TESTS") != nullptr; }
-
-bool is_cache_enabled() { return std::getenv("KILN_NO_CACHE") == nullptr; }
 // NOLINTEND(concurrency-mt-unsafe)
+
+bool is_cache_enabled() { return detail::is_caching_enabled(); }
 
 }  // namespace kiln::test
