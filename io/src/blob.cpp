@@ -45,6 +45,15 @@ Tensor wrap(const char* function, void* data, detail::Layout layout, std::functi
   return tensor;
 }
 
+/// Its bytes in memory of kiln's own, where they are aligned.
+Tensor realigned(const char* function, void* data, const detail::Layout& layout, std::function<void()> release) {
+  const detail::Layout raw{{span_of(function, layout)}, {1}, 0, DType::u8, layout.device};
+  const Tensor copy = wrap(function, data, raw, std::move(release)).clone();
+  Tensor tensor = wrap(function, copy.raw_data(), layout, {});
+  detail::impl_of(tensor).storage = detail::impl_of(copy).storage;
+  return tensor;
+}
+
 }  // namespace
 
 Tensor from_blob(void* data, const Shape& shape, const BlobOptions& options) {
@@ -71,10 +80,15 @@ Tensor import_array(const ForeignArray& array, std::optional<bool> copy) {
     lowest -= (layout.shape[dim] - 1) * layout.strides[dim] * static_cast<int64_t>(size_of(layout.dtype));
     reversed.push_back(dim);
   }
-  const bool can_share = reversed.empty() && !(array.is_read_only && has_elements);
+  const bool is_aligned = !has_elements || reinterpret_cast<uintptr_t>(lowest) % size_of(layout.dtype) == 0;
+  const bool can_share = is_aligned && reversed.empty() && !(array.is_read_only && has_elements);
   require_in(function, can_share || copy.value_or(true), "a copy is ruled out, but a tensor cannot share an array ",
-             array.is_read_only ? "that is read-only" : "with negative strides");
-  const Tensor shared = wrap(function, lowest, layout, [owner = array.owner]() mutable { owner.reset(); });
+             !is_aligned          ? concat("whose address is not a multiple of ", size_of(layout.dtype))
+             : array.is_read_only ? "that is read-only"
+                                  : "with negative strides");
+  const auto release = [owner = array.owner]() mutable { owner.reset(); };
+  const Tensor shared =
+      is_aligned ? wrap(function, lowest, layout, release) : realigned(function, lowest, layout, release);
   if (!reversed.empty()) return flip(shared, reversed);
   return copy.value_or(!can_share) ? shared.clone() : shared;
 }

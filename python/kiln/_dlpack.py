@@ -86,7 +86,7 @@ def _capsule_of(array: Any) -> object:
 def from_dlpack(x: object, /, *, device: _types.DeviceLike | None = None, copy: bool | None = None) -> Tensor:
     """A tensor that shares the memory of an array of NumPy, PyTorch or any library with `__dlpack__`, or of a capsule.
 
-    It is a copy if `copy` is true, if `device` is another, or if the array is read-only or has a negative stride.
+    It is a copy if `copy` is true, if `device` is another, or if the array is read-only, misaligned or reversed.
     With `copy=False` those raise BufferError, as does a dtype or device that kiln lacks. On a GPU, kiln's later work
     waits for what the other library has queued.
     """

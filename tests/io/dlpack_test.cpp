@@ -9,6 +9,7 @@ TEST(DLPack, IsInstalled) { GTEST_SKIP() << "dlpack.h 1.x was not found: see thi
 #include <kiln/dlpack.h>
 
 #include <array>
+#include <cstring>
 
 namespace kiln::test {
 namespace {
@@ -94,6 +95,21 @@ TEST(DLPackImport, CopiesWhatATensorCannotShare) {
   EXPECT_EQ(read_only.deleted + reversed.deleted, 4);
 }
 
+TEST(DLPackImport, CopiesAMisalignedArray) {
+  Producer producer;
+  alignas(float) std::array<char, 1 + sizeof(producer.values)> moved{};
+  std::memcpy(&moved[1], producer.values.data(), sizeof(producer.values));
+  DLTensor& array = producer.managed.dl_tensor;
+  array.data = moved.data();
+  array.byte_offset = 1;
+  EXPECT_TRUE(has_values(from_dlpack(&producer.managed), {0, 1, 2, 3, 4, 5}));
+  EXPECT_TRUE(fails_with([&] { from_dlpack(&producer.managed, {.copy = false}); }, {"multiple of 4"}));
+  producer.strides = {3, -1};
+  array.byte_offset += 2 * sizeof(float);
+  EXPECT_TRUE(has_values(from_dlpack(&producer.managed, {.copy = true}), {2, 1, 0, 5, 4, 3}));
+  EXPECT_EQ(producer.deleted, 3);
+}
+
 TEST(DLPackImport, RefusesWhatItCannotReadAndStillCallsTheDeleter) {
   const auto refuses = [](void (*spoil)(Producer&), std::string_view mention) {
     Producer producer;
@@ -107,7 +123,6 @@ TEST(DLPackImport, RefusesWhatItCannotReadAndStillCallsTheDeleter) {
   refuses([](Producer& p) { p.managed.dl_tensor.device.device_type = kDLMetal; }, "device type 8");
   refuses([](Producer& p) { p.managed.dl_tensor.ndim = 9; }, "rank 9");
   refuses([](Producer& p) { p.managed.dl_tensor.data = nullptr; }, "null");
-  refuses([](Producer& p) { p.managed.dl_tensor.byte_offset = 1; }, "multiple of 4");
   refuses([](Producer& p) { p.shape[0] = -1; }, "negative size");
   refuses([](Producer& p) { p.strides[0] = INT64_MIN; }, "spans more than");
 }

@@ -28,7 +28,7 @@ struct ToDLPackOptions {
 
 /// Options of `from_dlpack`.
 struct FromDLPackOptions {
-  /// True always copies, and false never. Unset, only an array that is read-only or has a negative stride is copied.
+  /// True always copies, and false never. Unset, only an array that is read-only, misaligned or reversed is copied.
   std::optional<bool> copy = {};
 };
 

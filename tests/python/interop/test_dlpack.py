@@ -167,7 +167,7 @@ def test_refusals():
     with pytest.raises(BufferError, match="complex64"):
         kiln.from_dlpack(np.ones(2, np.complex64))
     with pytest.raises(BufferError, match="multiple of 4"):
-        kiln.from_dlpack(np.frombuffer(bytearray(9), np.float32, offset=1))
+        kiln.from_dlpack(np.frombuffer(bytearray(9), np.float32, offset=1), copy=False)
     capsule = np.ones(2).__dlpack__()
     kiln.from_dlpack(capsule)
     for source in (capsule, [1, 2]):
