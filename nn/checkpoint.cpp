@@ -148,6 +148,7 @@ void Checkpoint::load(const std::string& path) const {
              "the file is not a kiln checkpoint. If it holds a model's weights, use load_weights");
   const StateDict source = io::load(path);
   StateLoader loader(function, source);
+  loader.own_source();
   loader.load(model_->state_dict());
   for (const Part& part : parts_) {
     loader.set_prefix("");
@@ -179,7 +180,10 @@ SkippedWeights load_weights(nn::Module& model, const std::string& path, const Lo
     drop_unmatched(targets, source, skipped.missing);
     drop_unmatched(source, targets, skipped.unexpected);
   }
-  detail::load_entries(function, targets, source);
+  StateLoader loader(function, source);
+  loader.own_source();
+  loader.load(targets);
+  loader.commit();
   return skipped;
 }
 

@@ -36,9 +36,12 @@ Tensor StateLoader::find(const std::string& name, const Shape& shape) {
   return {};
 }
 
-// A copy even where the entry would do as it is, since it may share memory with any target.
+// A caller's entry is copied even where it would do as it is, since it may share memory with any target.
 Tensor StateLoader::copy(const std::string& name, const Tensor& like) {
   const Tensor entry = find(name, like.shape());
+  if (owns_source_ && entry.defined() && entry.dtype() == like.dtype() && entry.device() == like.device() &&
+      entry.strides() == like.strides())
+    return entry;
   const NoGrad no_grad;
   return entry.defined() ? empty_like(like).copy_(entry) : like;
 }

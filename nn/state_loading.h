@@ -19,6 +19,9 @@ class StateLoader {
   /// Errors start with `function`. The source must outlive the loader.
   StateLoader(std::string function, const StateDict& source) : function_(std::move(function)), source_(source) {}
 
+  /// Promises that nothing else uses the source's tensors, so that `copy` may hand them out as they are.
+  void own_source() { owns_source_ = true; }
+
   /// Goes before the names in later calls.
   void set_prefix(std::string prefix) { prefix_ = std::move(prefix); }
 
@@ -56,6 +59,7 @@ class StateLoader {
 
   std::string function_, prefix_;
   const StateDict& source_;
+  bool owns_source_ = false;
   std::set<std::string> asked_;
   std::vector<std::string> missing_, misshapen_, invalid_;
   std::vector<std::pair<Tensor, Tensor>> writes_;
