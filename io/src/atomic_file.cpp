@@ -53,7 +53,7 @@ AtomicFile::AtomicFile(const std::string& path) {
   const bool exists = fstatat(folder_.get(), name_.c_str(), &old, 0) == 0;
   require_system(exists || errno == ENOENT, "use this name");
   if (exists) {
-    require(S_ISREG(old.st_mode), "this is ", S_ISDIR(old.st_mode) ? "a folder" : "a pipe or device", ", not a file");
+    require_regular_file(old);
     // A rename would replace a write-protected file without asking.
     require_system(faccessat(folder_.get(), name_.c_str(), W_OK, AT_EACCESS) == 0, "replace the file");
   }
@@ -95,6 +95,7 @@ void AtomicFile::commit() {
   const std::string unnamed = "/proc/self/fd/" + std::to_string(file_.get());
   take_temporary_name(
       [&](const char* name) { return linkat(AT_FDCWD, unnamed.c_str(), folder_.get(), name, AT_SYMLINK_FOLLOW) == 0; });
+  require_system(close(file_.release()) == 0, "write");  // a network file system may report a full disk only here
   require_system(renameat(folder_.get(), temporary_name_.c_str(), folder_.get(), name_.c_str()) == 0,
                  "put the new file in place");
   temporary_name_.clear();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -35,6 +36,11 @@ class Descriptor {
 inline void require_system(bool succeeded, const char* action) {
   const int code = errno;
   if (!succeeded) fail("cannot ", action, ": ", std::generic_category().message(code));
+}
+
+inline void require_regular_file(const struct stat& status) {
+  require(S_ISREG(status.st_mode), "this is ", S_ISDIR(status.st_mode) ? "a folder" : "a pipe or device",
+          ", not a file");
 }
 
 }  // namespace kiln::detail

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <new>
 #include <string_view>
 
 #include "input_file.h"
-#include "kiln/detail/trace.h"
 #include "kiln/io.h"
 
 namespace kiln::detail {
@@ -33,27 +31,5 @@ extern const Format table_format;
 
 /// The format of a file's content; an error that says what it seems to be if it has none.
 const Format& format_of(InputFile& file);
-
-/// Runs `action`, and puts the parts in front of the message of any Error that it throws.
-template <class Action, class... Parts>
-auto with_prefix(const Action& action, const Parts&... parts) {
-  try {
-    return action();
-  } catch (const OutOfMemory& error) {
-    throw OutOfMemory(concat(parts..., error.what()));
-  } catch (const Error& error) {
-    fail(parts..., error.what());
-  } catch (const std::bad_alloc&) {
-    throw OutOfMemory(concat(parts..., "out of memory"));
-  }
-}
-
-/// Runs a public function's work on a file, so that its errors name both.
-template <class Action>
-auto on_file(const char* function, const std::string& path, const Action& action) {
-  forbid_in_trace(function);
-  require(path.find('\0') == std::string::npos, function, ": the path holds a zero byte");
-  return with_prefix(action, function, ": \"", path, "\": ");
-}
 
 }  // namespace kiln::detail

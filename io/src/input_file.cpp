@@ -5,13 +5,15 @@
 
 #include <algorithm>
 #include <array>
-#include <vector>
 
 namespace kiln::detail {
 namespace {
 
 constexpr size_t largest_read = size_t{1} << 30;
 constexpr unsigned gzip_buffer = 1U << 17;
+// Content that states no size may grow by any ratio up to `freely_unpacked` bytes, and by `max_growth` beyond.
+constexpr uint64_t freely_unpacked = uint64_t{256} << 20;
+constexpr uint64_t max_growth = 256;
 
 // A safetensors header's length can spell gzip's magic number, but byte 8 of a gzip file is only ever 0, 2 or 4.
 bool is_gzip(const std::array<uint8_t, 9>& start) {
@@ -31,8 +33,7 @@ void ByteSource::expect_remaining(uint64_t bytes) {
 InputFile::InputFile(const std::string& path) : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   struct stat status {};
   require_system(descriptor_.is_open() && fstat(descriptor_.get(), &status) == 0, "open the file");
-  require(S_ISREG(status.st_mode), "this is ", S_ISDIR(status.st_mode) ? "a folder" : "a pipe or device",
-          ", not a file");
+  require_regular_file(status);
   stored_bytes_ = static_cast<uint64_t>(status.st_size);
 
   std::array<uint8_t, 9> start{};
@@ -42,7 +43,7 @@ InputFile::InputFile(const std::string& path) : descriptor_(open(path.c_str(), O
   gzip_.reset(gzdopen(copy.get(), "rb"));
   require_system(gzip_ != nullptr, "start unpacking the file");
   copy.release();
-  gzbuffer(gzip_.get(), gzip_buffer);
+  gzbuffer(gzip_.get(), static_cast<unsigned>(std::min<uint64_t>(gzip_buffer, stored_bytes_ + 4096)));
 }
 
 std::string InputFile::head(size_t bytes) {
@@ -56,6 +57,15 @@ std::string InputFile::head(size_t bytes) {
 void InputFile::read(void* to, size_t bytes, const char* what) {
   const size_t count = read_up_to(to, bytes);
   require(count == bytes, "the file is cut short: it ends after ", position_, " bytes, inside ", what);
+}
+
+void InputFile::limit_growth() {
+  limits_growth_ = true;
+  if (!gzip_ || stored_bytes_ * best_deflate_ratio <= freely_unpacked) return;
+  // Unpacking alone reaches the limit many times sooner than a parser would.
+  while (packed_position() * max_growth <= freely_unpacked && skip_some()) {
+  }
+  seek(0);
 }
 
 uint64_t InputFile::size() { return gzip_ ? position_ + count_unpacked(max_unpacked_bytes) : stored_bytes_; }
@@ -75,8 +85,12 @@ size_t InputFile::read_up_to(void* to, size_t bytes) {
     done += count;
     position_ += count;
   }
-  require(!gzip_ || position_ <= max_unpacked_bytes, "a gzipped file may hold ", max_unpacked_bytes >> 30,
+  if (!gzip_) return done;
+  require(position_ <= max_unpacked_bytes, "a gzipped file may hold ", max_unpacked_bytes >> 30,
           " GiB at most; unpack it first");
+  require(!limits_growth_ || position_ <= freely_unpacked || position_ <= max_growth * packed_position(), "past ",
+          freely_unpacked >> 20, " MiB, a gzipped table or archive may unpack to ", max_growth,
+          " times its size at most; unpack it first");
   return done;
 }
 
@@ -115,11 +129,16 @@ uint64_t InputFile::remaining(uint64_t expected) {
   return count_unpacked(expected);
 }
 
+// False at the end.
+bool InputFile::skip_some() {
+  std::array<std::byte, 1 << 15> discarded;
+  return read_up_to(discarded.data(), discarded.size()) != 0;
+}
+
 // A pass that keeps nothing, and stops just past `enough`.
 uint64_t InputFile::count_unpacked(uint64_t enough) {
   const uint64_t start = position_;
-  std::vector<std::byte> discarded(gzip_buffer);
-  while (position_ - start <= enough && read_up_to(discarded.data(), discarded.size()) != 0) {
+  while (position_ - start <= enough && skip_some()) {
   }
   const uint64_t left = position_ - start;
   seek(start);

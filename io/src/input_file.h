@@ -42,6 +42,9 @@ class InputFile final : public ByteSource {
   /// Going back in a gzipped file unpacks it again from the start.
   void seek(uint64_t position);
   bool is_gzipped() const { return gzip_ != nullptr; }
+  /// For content with no header that states its size: refuses, here or as it is read, a gzipped file that grows as
+  /// only a bomb does. The file must be at its start.
+  void limit_growth();
   /// The content's size. For a gzipped file this takes a pass over it.
   uint64_t size();
   /// Fails if anything is left, or if a gzip checksum is wrong.
@@ -55,11 +58,14 @@ class InputFile final : public ByteSource {
   uint64_t remaining(uint64_t expected) override;
   size_t read_stored(void* to, size_t bytes, uint64_t offset) const;
   size_t unpack(void* to, size_t bytes);
+  bool skip_some();
   uint64_t count_unpacked(uint64_t enough);
+  uint64_t packed_position() const { return static_cast<uint64_t>(gzoffset(gzip_.get())); }
 
   Descriptor descriptor_;
   uint64_t stored_bytes_ = 0;
   uint64_t position_ = 0;
+  bool limits_growth_ = false;
   std::unique_ptr<gzFile_s, GzipCloser> gzip_;
 };
 

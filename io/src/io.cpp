@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "file_errors.h"
 #include "format.h"
 #include "numpy/npy.h"
 #include "numpy/npz.h"
@@ -45,8 +46,8 @@ constexpr std::array other_extensions{".csv", ".gguf",   ".gz",  ".h5", ".hdf5",
 
 Tensor only_array(const StateDict& tensors) {
   require(!tensors.empty(), "the file holds no array");
-  require(tensors.size() == 1, "the file holds ", tensors.size(), " arrays, from \"", tensors.begin()->first,
-          "\" to \"", tensors.rbegin()->first, "\"; io::load gives them by name");
+  require(tensors.size() == 1, "the file holds ", tensors.size(), " arrays, from ", excerpt(tensors.begin()->first),
+          " to ", excerpt(tensors.rbegin()->first), "; io::load gives them by name");
   return tensors.begin()->second;
 }
 

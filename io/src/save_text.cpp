@@ -1,7 +1,7 @@
 #include "kiln/detail/save_text.h"
 
 #include "atomic_file.h"
-#include "format.h"
+#include "file_errors.h"
 
 namespace kiln::detail {
 

@@ -46,11 +46,14 @@ void append_utf8(std::string& text, char32_t code) {
 }
 
 std::string excerpt(std::string_view text) {
-  size_t length = std::min<size_t>(text.size(), 60);
+  size_t length = std::min<size_t>(text.size(), 100);
   while (length > 0 && length < text.size() && is_continuation(text[length])) --length;
   std::string shown(text.substr(0, length));
-  std::ranges::replace_if(
-      shown, [](char c) { return static_cast<uint8_t>(c) < ' '; }, ' ');
+  const bool is_text = is_utf8(shown);
+  for (char& c : shown) {
+    if (static_cast<uint8_t>(c) < ' ') c = ' ';
+    if (static_cast<uint8_t>(c) >= 0x80 && !is_text) c = '?';
+  }
   return '"' + shown + (length < text.size() ? "...\"" : "\"");
 }
 

@@ -20,7 +20,7 @@ constexpr bool consume(std::string_view& text, std::string_view prefix) {
 std::string lower_case(std::string_view text);
 bool is_utf8(std::string_view text);
 void append_utf8(std::string& text, char32_t code);
-/// A file's text in quotes for a message: shortened, and with no control character.
+/// A file's text in quotes for a message: shortened, valid as UTF-8, and with no control character.
 std::string excerpt(std::string_view text);
 /// The excerpts of the first few, for a message.
 std::string list_of(const std::vector<std::string>& texts);

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -16,7 +17,10 @@ namespace kiln::test {
 /// A temporary folder, removed with all that it holds.
 class Folder {
  public:
-  Folder() : path_(::testing::TempDir() + "kiln-XXXXXX") { EXPECT_NE(mkdtemp(path_.data()), nullptr); }
+  explicit Folder(const std::string& parent) : path_(parent + "kiln-XXXXXX") {
+    EXPECT_NE(mkdtemp(path_.data()), nullptr);
+  }
+  Folder() : Folder(::testing::TempDir()) {}
   ~Folder() {
     std::error_code ignored;
     std::filesystem::remove_all(path_, ignored);
@@ -90,14 +94,15 @@ inline rlim_t limit_file_size(rlim_t size) {
   return previous;
 }
 
-/// Whether a save of more than 8000 bytes fails, naming the file, where no more can be written.
-inline ::testing::AssertionResult fails_on_full_disk(const std::function<void()>& save, const std::string& path) {
-  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-  const rlim_t previous = limit_file_size(8000);
-  const auto result = fails_with(save, {"io::save", path, "File too large"});
-  limit_file_size(previous);
-  std::signal(SIGXFSZ, handler);
-  return result;
+/// Runs a check in a copy of this process, where it may set limits that cannot be lifted.
+inline void expect_in_child(const std::function<::testing::AssertionResult()>& check) {
+  GTEST_FLAG_SET(death_test_style, "fast");  // a plain fork, which shares the test's folders
+  const auto run = [&] {
+    const ::testing::AssertionResult result = check();
+    std::fputs(result.message(), stderr);
+    std::_Exit(result ? 0 : 1);
+  };
+  EXPECT_EXIT(run(), ::testing::ExitedWithCode(0), "");
 }
 
 inline StateDict loaded(const std::string& content) { return io::load(Folder().file(content)); }

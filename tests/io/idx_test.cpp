@@ -1,17 +1,9 @@
 #include <sys/stat.h>
 
-#include "files.h"
+#include "formats.h"
 
 namespace kiln::test {
 namespace {
-
-std::string idx(uint8_t type, const std::vector<uint32_t>& sizes, const std::string& data) {
-  std::string out = bytes({0, 0, type, static_cast<uint8_t>(sizes.size())});
-  for (const uint32_t size : sizes) out += little_endian(__builtin_bswap32(size), 4);
-  return out + data;
-}
-
-Tensor array_in(const std::string& content) { return io::load_tensor(Folder().file(content)); }
 
 std::string sample() { return idx(0x08, {2, 3}, bytes({1, 2, 3, 4, 5, 255})); }
 Tensor sample_values() { return tensor<uint8_t>({1, 2, 3, 4, 5, 255}, {2, 3}); }
@@ -39,6 +31,10 @@ TEST(Idx, ReadsScalarsAndEmptyArrays) {
   EXPECT_TRUE(has_same_bits(array_in(idx(0x08, {}, bytes({9}))), tensor<uint8_t>({9}, {})));
   EXPECT_EQ(array_in(idx(0x0D, {0, 28, 28}, "")).shape(), Shape({0, 28, 28}));
   EXPECT_EQ(array_in(gzipped(idx(0x09, {0}, ""))).shape(), Shape({0}));
+}
+
+TEST(Idx, ItsDataMayStartAsASafetensorsHeaderDoes) {
+  EXPECT_EQ(array_in(idx(0x08, {65536}, std::string(65536, '{'))).shape(), Shape({65536}));
 }
 
 TEST(Idx, HasOneUnnamedArrayAndNoMetadata) {

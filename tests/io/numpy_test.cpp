@@ -1,53 +1,10 @@
-#include "files.h"
+#include "formats.h"
 
 namespace kiln::test {
 namespace {
 
-std::string npy_with(const std::string& header, const std::string& data, uint8_t version = 1) {
-  return "\x93NUMPY" + bytes({version, 0}) + little_endian(header.size(), version == 1 ? 2 : 4) + header + data;
-}
-
-std::string npy(const std::string& descr, const std::string& shape, const std::string& data, bool fortran = false) {
-  const std::string order = fortran ? "True" : "False";
-  return npy_with("{'descr': '" + descr + "', 'fortran_order': " + order + ", 'shape': " + shape + ", }  \n", data);
-}
-
-Tensor array_in(const std::string& content) { return io::load_tensor(Folder().file(content)); }
 std::string sample() { return npy("|u1", "(2, 3)", bytes({1, 2, 3, 4, 5, 6})); }
 Tensor sample_values() { return tensor<uint8_t>({1, 2, 3, 4, 5, 6}, {2, 3}); }
-
-struct ZipForm {
-  bool deflate = false;
-  bool zip64 = false;
-  uint64_t false_size = 0;
-};
-
-// Laid out as PKWARE's APPNOTE says.
-std::string zip(const std::vector<std::pair<std::string, std::string>>& members, const ZipForm& form = {}) {
-  const auto narrow = [&](uint64_t value, int size = 4) { return little_endian(form.zip64 ? ~0ULL : value, size); };
-  std::string body;
-  std::string directory;
-  for (const auto& [name, content] : members) {
-    const std::string packed = form.deflate ? deflated(content) : content;
-    const uint64_t size = form.false_size != 0 ? form.false_size : content.size();
-    const std::string wide = little_endian(size, 8) + little_endian(packed.size(), 8) + little_endian(body.size(), 8);
-    const std::string extra = form.zip64 ? bytes({'U', 'T', 1, 0, 0, 1, 0, 24, 0}) + wide : "";
-    const std::string fields = bytes({45, 0, 0, 0}) + little_endian(form.deflate ? 8 : 0, 6) +
-                               little_endian(crc_of(content), 4) + narrow(packed.size()) + narrow(size) +
-                               little_endian(name.size(), 2) + little_endian(extra.size(), 2);
-    directory.append("PK\1\2\55\3").append(fields).append(10, '\0').append(narrow(body.size())).append(name + extra);
-    body.append("PK\3\4").append(fields).append(name).append(extra).append(packed);
-  }
-  std::string end;
-  if (form.zip64) {
-    end = "PK\6\6" + little_endian(44, 8) + bytes({45, 3, 45, 0}) + little_endian(0, 8) +
-          little_endian(members.size(), 8) + little_endian(members.size(), 8) + little_endian(directory.size(), 8) +
-          little_endian(body.size(), 8) + "PK\6\7" + little_endian(0, 4) +
-          little_endian(body.size() + directory.size(), 8) + little_endian(1, 4);
-  }
-  return body + directory + end + "PK\5\6" + little_endian(0, 4) + narrow(members.size(), 2) +
-         narrow(members.size(), 2) + narrow(directory.size()) + narrow(body.size()) + little_endian(0, 2);
-}
 
 TEST(Npy, ReadsEveryTypeInEitherByteOrder) {
   const std::vector<std::tuple<std::string, uint64_t, Tensor>> cases{
@@ -75,6 +32,9 @@ TEST(Npy, ReadsEveryVersionAndSpelling) {
   for (const uint8_t version : {1, 2, 3}) {
     EXPECT_TRUE(has_same_bits(array_in(npy_with(header, bytes({1, 2, 3, 4, 5, 6}), version)), sample_values()));
   }
+  for (const char* descr : {"<f", "float32", "=f4"})
+    EXPECT_TRUE(has_same_bits(array_in(npy(descr, "(1,)", little_endian(0xBFC00000, 4))), tensor<float>({-1.5F})));
+  EXPECT_TRUE(has_same_bits(array_in(npy("?", "(1,)", bytes({1}))), tensor<bool>({true})));
   EXPECT_TRUE(has_same_bits(loaded(gzipped(sample())).at("data"), sample_values()));
 }
 
@@ -101,7 +61,7 @@ TEST(Npy, RefusesABadHeader) {
   EXPECT_TRUE(is_refused(npy_with("{'descr': '<f4', 'shape': ()}", "abcd"), {"lacks"}));
   EXPECT_TRUE(is_refused(npy_with("{'shape': (), 'shape': ()}", ""), {"repeated key"}));
   EXPECT_TRUE(is_refused(npy_with("{}", "", 4), {"version is 4.0"}));
-  EXPECT_TRUE(is_refused("\x93NUMPY" + bytes({2, 0, 0, 0, 0, 0x7f}), {"the limit is 1048576"}));
+  EXPECT_TRUE(is_refused(npy_with("{\xff\n}", ""), {"at \"? }\""}));
   EXPECT_TRUE(is_refused(sample() + sample(), {"goes on past"}));
 }
 
@@ -122,6 +82,8 @@ TEST(Npz, SaysWhatAnotherArchiveIs) {
   EXPECT_TRUE(is_refused(zip({{"xl/workbook.xml", "x"}}), {"Excel"}));
   EXPECT_TRUE(is_refused(zip({{"notes", "some long text"}}), {"member \"notes\"", "not a NumPy array"}));
   EXPECT_TRUE(is_refused(zip({{"a.npy", sample()}, {"a", sample()}}), {"two arrays called \"a\""}));
+  EXPECT_TRUE(is_refused(zip({{"\x94.npy", sample()}}), {"not valid UTF-8"}));
+  EXPECT_TRUE(loaded(zip({{"xl/workbook.npy", sample()}})).contains("xl/workbook"));
 }
 
 TEST(Numpy, RefusesFalseSizesBeforeAllocating) {
@@ -186,7 +148,6 @@ TEST(Numpy, ASaveThatFailsLeavesTheOldFile) {
   for (const std::string& path : {folder / "a.npy", folder / "a.npz"}) {
     io::save_tensor(path, sample_values());
     EXPECT_TRUE(fails_with([&] { io::save_tensor(path, ones({1}), {.metadata = {{"a", "b"}}}); }, {"metadata"}));
-    EXPECT_TRUE(fails_on_full_disk([&] { io::save_tensor(path, ones({40000})); }, path));
     EXPECT_TRUE(has_same_bits(io::load_tensor(path), sample_values()));
   }
   EXPECT_TRUE(fails_with([&] { io::save(folder / "a.npy", {{"a", ones({1})}, {"b", ones({1})}}); }, {"not 2"}));

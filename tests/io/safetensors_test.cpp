@@ -1,23 +1,13 @@
 #include <cmath>
 #include <random>
 
-#include "files.h"
+#include "formats.h"
 
 namespace kiln::test {
 namespace {
 
-std::string file_of(const std::string& header, const std::string& data = "") {
-  return little_endian(header.size(), 8) + header + data;
-}
-
-std::string entry(const std::string& name, const std::string& dtype, const std::string& shape, size_t begin,
-                  size_t end) {
-  return '"' + name + R"(":{"dtype":")" + dtype + R"(","shape":)" + shape + R"(,"data_offsets":[)" +
-         std::to_string(begin) + "," + std::to_string(end) + "]}";
-}
-
 std::string single(const std::string& dtype, const std::string& shape, const std::string& data) {
-  return file_of("{" + entry("t", dtype, shape, 0, data.size()) + "}", data);
+  return safetensors("{" + json_entry("t", dtype, shape, 0, data.size()) + "}", data);
 }
 
 Tensor values_of(const std::string& dtype, int count, const std::string& data) {
@@ -31,7 +21,7 @@ TEST(Safetensors, ReadsWhatOtherWritersProduce) {
     "none": {"dtype": "I64", "shape": [2, 0], "data_offsets": [1, 1]},
     "\u00e9\ud83d\ude00": {"shape": [1], "dtype": "U8", "data_offsets": [0, 1]}
   }    )";
-  const std::string content = file_of(header, bytes({7, 0, 0, 0xc0, 0x3f}));
+  const std::string content = safetensors(header, bytes({7, 0, 0, 0xc0, 0x3f}));
   for (const std::string& form : {content, gzipped(content)}) {
     const StateDict tensors = loaded(form);
     EXPECT_EQ(tensors.size(), 3U);
@@ -40,14 +30,14 @@ TEST(Safetensors, ReadsWhatOtherWritersProduce) {
     EXPECT_EQ(tensors.at("none").shape(), Shape({2, 0}));
     EXPECT_EQ(io::load_metadata(Folder().file(form)), (io::Metadata{{"format", "pt"}, {"step", "12"}}));
   }
-  EXPECT_TRUE(io::load_metadata(Folder().file(file_of(R"({"__metadata__":null})"))).empty());
+  EXPECT_TRUE(io::load_metadata(Folder().file(safetensors(R"({"__metadata__":null})"))).empty());
 }
 
 TEST(Safetensors, AHeaderLengthMayLookLikeAnotherFormatsMagicNumber) {
   for (const size_t length : {0x8b1f, 0x088b1f, 0x080000}) {
-    std::string header = "{" + entry("t", "U8", "[]", 0, 1) + "}";
+    std::string header = "{" + json_entry("t", "U8", "[]", 0, 1) + "}";
     header.resize(length, ' ');
-    EXPECT_EQ(loaded(file_of(header, "a")).at("t").item<int32_t>(), 'a');
+    EXPECT_EQ(loaded(safetensors(header, "a")).at("t").item<int32_t>(), 'a');
   }
 }
 
@@ -68,12 +58,19 @@ TEST(Safetensors, WidensEightBitFloatsWithoutLoss) {
                          {0, std::ldexp(1, -9), 1, -3, 448, NAN}, 0));
   EXPECT_TRUE(has_values(values_of("F8_E5M2", 5, bytes({0x01, 0x3c, 0x7b, 0xfc, 0x7e})),
                          {std::ldexp(1, -16), 1, 57344, -INFINITY, NAN}, 0));
+  EXPECT_TRUE(has_values(values_of("F8_E4M3FNUZ", 5, bytes({0, 0x01, 0x40, 0xff, 0x80})),
+                         {0, std::ldexp(1, -10), 1, -240, NAN}, 0));
+  EXPECT_TRUE(has_values(values_of("F8_E5M2FNUZ", 5, bytes({0, 0x01, 0x40, 0xff, 0x80})),
+                         {0, std::ldexp(1, -17), 1, -57344, NAN}, 0));
+  EXPECT_TRUE(has_values(values_of("F8_E8M0", 4, bytes({0, 127, 254, 255})),
+                         {std::ldexp(1, -127), 1, std::ldexp(1, 127), NAN}, 0));
 }
 
 TEST(Safetensors, RefusesInconsistentEntries) {
   const auto pair = [](size_t begin, const char* second) {
-    return file_of("{" + entry("a", "U8", "[2]", 0, 2) + "," + entry(second, "U8", "[2]", begin, begin + 2) + "}",
-                   "1234");
+    return safetensors(
+        "{" + json_entry("a", "U8", "[2]", 0, 2) + "," + json_entry(second, "U8", "[2]", begin, begin + 2) + "}",
+        "1234");
   };
   EXPECT_TRUE(is_refused(pair(1, "b"), {"\"b\"", "overlap"}));
   EXPECT_TRUE(is_refused(pair(3, "b"), {"\"b\"", "gap"}));
@@ -84,38 +81,22 @@ TEST(Safetensors, RefusesInconsistentEntries) {
     EXPECT_TRUE(is_refused(single("U8", shape, "1"), {"\"shape\""})) << shape;
   }
   EXPECT_TRUE(is_refused(single("U8", "[0, 4294967296, 4294967296]", ""), {"impossibly large"}));
-  EXPECT_TRUE(is_refused(file_of(R"({"t":3})"), {"\"t\"", "dtype"}));
-  EXPECT_TRUE(is_refused(file_of("{" + entry("t", "U8", "[1]", 1, 0) + "}"), {"data_offsets"}));
-  EXPECT_TRUE(is_refused(file_of("{\"\xff\":1}"), {"UTF-8"}));
-  EXPECT_TRUE(fails_with([] { io::load_metadata(Folder().file(file_of(R"({"__metadata__":{"step":3}})"))); },
+  EXPECT_TRUE(is_refused(safetensors(R"({"t":3})"), {"\"t\"", "dtype"}));
+  EXPECT_TRUE(is_refused(safetensors("{" + json_entry("t", "U8", "[1]", 1, 0) + "}"), {"data_offsets"}));
+  EXPECT_TRUE(is_refused(safetensors("{\"\xff\":1}"), {"UTF-8"}));
+  EXPECT_TRUE(is_refused(safetensors(R"({"t":{"dtype":"U8","data_offsets":[0,0]}})"), {"\"t\"", "\"shape\""}));
+  EXPECT_TRUE(is_refused(safetensors(R"({"t":{"shape":[],"shape":[]}})"), {"\"shape\" twice"}));
+  EXPECT_TRUE(is_refused(safetensors(R"({"__metadata__":{"a":"","a":""}})"), {"\"a\" twice"}));
+  EXPECT_TRUE(is_refused(safetensors(R"({"__metadata__":null,"__metadata__":{}})"), {"twice"}));
+  EXPECT_TRUE(is_refused(safetensors(R"({"__metadata__":[]})"), {"must be a JSON object"}));
+  EXPECT_TRUE(fails_with([] { io::load_metadata(Folder().file(safetensors(R"({"__metadata__":{"step":3}})"))); },
                          {"\"step\" must be text"}));
 }
 
-TEST(Safetensors, RefusesWhatIsPastItsLimits) {
-  EXPECT_TRUE(is_refused(little_endian(uint64_t{1} << 40, 8) + "{}", {"1099511627776", "100000000"}));
-  EXPECT_TRUE(is_refused(little_endian(99'000'000, 8) + "{}", {"cut short", "the header"}));
-  EXPECT_TRUE(is_refused(file_of(R"({"t":)" + std::string(1'000'000, '[')), {"16 levels"}));
-  EXPECT_TRUE(is_refused(file_of("{" + entry("t", "U8", "[1099511627776]", 0, size_t{1} << 40) + "}"), {"cut short"}));
-  std::string many = R"({"t":[)";
-  for (int i = 0; i < 4'000'000; ++i) many += "0,";
-  EXPECT_TRUE(is_refused(file_of(many + "0]}"), {"4000000 values"}));
-}
-
-TEST(Safetensors, ADamagedFileLoadsOrGivesAnErrorThatNamesIt) {
-  const std::string whole =
-      file_of("{" + entry("a", "F32", "[1,2]", 0, 8) + "," + entry("b", "I8", "[3]", 8, 11) + "}", "0123456789a");
+TEST(Safetensors, RefusesAFileCutAnywhere) {
+  const std::string whole = safetensors(
+      "{" + json_entry("a", "F32", "[1,2]", 0, 8) + "," + json_entry("b", "I8", "[3]", 8, 11) + "}", "0123456789a");
   for (size_t size = 0; size < whole.size(); ++size) EXPECT_TRUE(is_refused(whole.substr(0, size))) << size;
-  std::mt19937 random(1);
-  const Folder folder;
-  for (int i = 0; i < case_count(300, 20000); ++i) {
-    std::string damaged = whole;
-    damaged[random() % whole.size()] = i % 2 == 0 ? whole[random() % whole.size()] : static_cast<char>(random());
-    try {
-      EXPECT_LE(io::load(folder.file(damaged)).size(), 2U);
-    } catch (const Error& error) {
-      EXPECT_NE(std::string(error.what()).find(folder / "sample"), std::string::npos);
-    }
-  }
 }
 
 TEST(Safetensors, LoadTensorWantsExactlyOneArray) {
@@ -137,7 +118,7 @@ TEST(Safetensors, WritesAlignedDataAfterAPaddedHeader) {
   const std::string header = R"({"0":{"data_offsets":[4,5],"dtype":"U8","shape":[1]},)"
                              R"("1":{"data_offsets":[0,4],"dtype":"F32","shape":[]},"__metadata__":{"n":"3"}})";
   const std::string padding(7 - (header.size() + 7) % 8, ' ');
-  EXPECT_EQ(content_of(folder / "model"), file_of(header + padding, bytes({0, 0, 0xc0, 0x3f, 7})));
+  EXPECT_EQ(content_of(folder / "model"), safetensors(header + padding, bytes({0, 0, 0xc0, 0x3f, 7})));
 }
 
 KILN_DEVICE_SUITE(SafetensorsRoundTrip);

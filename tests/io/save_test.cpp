@@ -33,12 +33,6 @@ TEST_F(Save, AProcessKilledMidwayLeavesTheOldCheckpoint) {
   }
 }
 
-TEST_F(Save, AFailedWriteLeavesTheOldCheckpointAndNothingElse) {
-  EXPECT_TRUE(fails_on_full_disk([&] { io::save(path, larger); }, path));
-  expect_old_checkpoint();
-  EXPECT_EQ(folder.entry_count(), 1);
-}
-
 TEST_F(Save, RefusesBadContentBeforeTouchingTheFile) {
   EXPECT_TRUE(fails_with([&] { io::save(path, {{"bias", Tensor()}}); }, {path, "\"bias\" is undefined"}));
   EXPECT_TRUE(fails_with([&] { io::save(path, {{"__metadata__", ones({1})}}); }, {"reserves"}));

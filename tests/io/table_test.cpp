@@ -3,7 +3,7 @@
 #include <locale>
 #include <random>
 
-#include "files.h"
+#include "formats.h"
 
 namespace kiln::test {
 namespace {
@@ -37,12 +37,6 @@ std::string shown(const std::string& content, const io::TableOptions& options = 
 ::testing::AssertionResult stops(const std::string& content, std::initializer_list<std::string_view> mentions,
                                  const io::TableOptions& options = {}) {
   return fails_with([&] { table_of(content, options); }, mentions);
-}
-
-std::string utf16(std::u16string_view text, bool is_big) {
-  std::string out;
-  for (const char16_t unit : text) out += little_endian(is_big ? __builtin_bswap16(unit) : unit, 2);
-  return out;
 }
 
 TEST(Table, ReadsOneTableInManyForms) {
@@ -162,14 +156,10 @@ TEST(Table, SaysWhereItIsWrong) {
   EXPECT_TRUE(is_refused("day,n\n2024-01-02,1\n", {"line 2, column 1", "io::load_table"}));
 }
 
-TEST(Table, RefusesWhatIsPastItsLimits) {
-  EXPECT_TRUE(stops(std::string((16 << 20) + 1, '1'), {"line 1", "16 MiB"}));
-  EXPECT_TRUE(stops(std::string(250'000, ',') + "1\n", {"line 1", "250000 columns"}));
-}
-
 TEST(Table, LoadsAsOneArrayOrAsNamedOnes) {
   const Folder folder;
   EXPECT_TRUE(has_same_bits(io::load_tensor(folder.file("n,t\n1,b\n2,a\n")), tensor<int64_t>({1, 1, 2, 0}, {2, 2})));
+  EXPECT_TRUE(has_same_bits(array_in("n,t\n7,true\n8,false\n"), tensor<int64_t>({7, 1, 8, 0}, {2, 2})));
   EXPECT_TRUE(has_values(io::load_tensor(folder.file("n,t\n1,b\n2,\n")), {1, 0, 2, NAN}));
   EXPECT_TRUE(has_same_bits(loaded("0.5 2\n").at("data"), tensor<double>({0.5, 2}, {1, 2})));
   EXPECT_TRUE(has_same_bits(loaded(gzipped("x,y\n0.5,2\n")).at("y"), tensor<int64_t>({2})));

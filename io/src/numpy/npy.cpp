@@ -35,10 +35,26 @@ constexpr std::array<NamedType, 12> types{{
     {"u8", stored_converted<uint64_t, int64_t, from_u64>()},
 }};
 
+// A descr may be anything that numpy.dtype takes. NumPy itself writes the codes above, but other writers use these.
+constexpr std::array<std::array<std::string_view, 3>, types.size()> spellings{{
+    {"f8", "d", "float64"},
+    {"f4", "f", "float32"},
+    {"f2", "e", "float16"},
+    {"i8", "q", "int64"},
+    {"i4", "i", "int32"},
+    {"u1", "B", "uint8"},
+    {"b1", "?", "bool"},
+    {"i1", "b", "int8"},
+    {"i2", "h", "int16"},
+    {"u2", "H", "uint16"},
+    {"u4", "I", "uint32"},
+    {"u8", "Q", "uint64"},
+}};
+
 const char* meaning_of(std::string_view code) {
+  if (code == "f12" || code == "f16") return "long doubles";
   switch (code.empty() ? ' ' : code.front()) {
     case 'c': return "complex numbers";
-    case 'f': return "long doubles";
     case 'S':
     case 'U': return "strings";
     case 'O': return "Python objects";
@@ -145,7 +161,8 @@ std::string read_header(ByteSource& source) {
 }
 
 StoredArray array_of(std::string_view descr, const std::vector<uint64_t>& sizes) {
-  const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
+  std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
+  for (const auto& [usual, letter, word] : spellings) code = code == letter || code == word ? usual : code;
   const auto* found = std::ranges::find(types, code, &NamedType::name);
   if (found == types.end()) fail("kiln has no dtype that holds ", meaning_of(code), " (", excerpt(descr), ")");
   return {found->type, sizes, descr.starts_with('>') ? std::endian::big : std::endian::little};

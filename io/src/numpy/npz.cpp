@@ -2,6 +2,7 @@
 #include "npz.h"
 
 #include "npy.h"
+#include "src/file_errors.h"
 #include "src/format.h"
 #include "src/text.h"
 #include "zip_reader.h"
@@ -19,7 +20,13 @@ bool is_clutter(const std::string& name) {
   return name.ends_with('/') || name.starts_with("__MACOSX/") || name.ends_with(".DS_Store");
 }
 
+void check_name(const std::string& name) {
+  require(is_utf8(name) && name.find('\0') == std::string::npos, "the name ", excerpt(name),
+          " is not valid UTF-8, or holds a zero byte");
+}
+
 void refuse_other_archives(const std::string& name) {
+  if (name.ends_with(suffix)) return;
   require(!name.ends_with("/data.pkl"), "this zip archive is from torch.save, whose pickles kiln does not read; ",
           "write it with safetensors.torch.save_file");
   require(!name.starts_with("xl/workbook."), "this is an Excel workbook; save its sheet as CSV");
@@ -28,6 +35,7 @@ void refuse_other_archives(const std::string& name) {
 }
 
 StateDict read(InputFile& file) {
+  file.limit_growth();
   ZipReader archive(file);
   for (const ZipEntry& entry : archive.entries()) refuse_other_archives(entry.name);
   StateDict tensors;
@@ -35,6 +43,7 @@ StateDict read(InputFile& file) {
     if (is_clutter(entry.name)) continue;
     const std::string name =
         entry.name.substr(0, entry.name.size() - (entry.name.ends_with(suffix) ? suffix.size() : 0));
+    check_name(name);
     require(!tensors.contains(name), "the archive holds two arrays called ", excerpt(name));
     tensors[name] = with_prefix([&] { return read_npy(*archive.open(entry)); }, "member ", excerpt(entry.name), ": ");
   }
@@ -50,8 +59,7 @@ void write_npz(const std::string& path, const StateDict& tensors) {
   require(tensors.size() <= ZipReader::max_entries, "there are ", tensors.size(), " arrays, and the limit is ",
           ZipReader::max_entries);
   for (const auto& [name, tensor] : tensors) {
-    require(is_utf8(name) && name.find('\0') == std::string::npos, "the name ", excerpt(name),
-            " is not valid UTF-8, or holds a zero byte");
+    check_name(name);
     require(name.size() + suffix.size() <= UINT16_MAX, "the name ", excerpt(name), " is too long for a zip archive");
     require(!is_clutter(name + std::string(suffix)), "archivers reserve the name ", excerpt(name));
   }

@@ -15,8 +15,6 @@ namespace {
 
 constexpr size_t buffer_bytes = size_t{1} << 16;
 constexpr size_t largest_step = size_t{1} << 30;
-// A member that claims to grow by more than this is unpacked once for nothing, before memory is given to it.
-constexpr uint64_t trusted_growth = uint64_t{64} << 20;
 
 // From PKWARE's APPNOTE, sections 4.3 and 4.5.3.
 constexpr uint32_t member_signature = 0x04034b50;
@@ -53,11 +51,6 @@ class Member final : public ByteSource {
     }
     position_ += bytes;
     require_intact(position_ < entry_.size || crc_ == entry_.crc, "the checksum is wrong");
-  }
-
-  void discard_all() {
-    std::vector<Bytef> discarded(buffer_bytes);
-    while (position_ < entry_.size) read(discarded.data(), std::min<uint64_t>(buffer_bytes, remaining(0)), "the data");
   }
 
  private:
@@ -151,9 +144,12 @@ void ZipReader::read_directory() {
   stream.rethrow();
   require_intact(directory != nullptr, "it does not end with its directory");
 
+  unz_global_info64 stated{};
+  unzGetGlobalInfo64(directory.get(), &stated);
   uint64_t end = 0;
   for (int status = unzGoToFirstFile(directory.get()); status == UNZ_OK; status = unzGoToNextFile(directory.get())) {
-    require(entries_.size() < max_entries, "the archive has more than ", max_entries, " members, which is the limit");
+    require(stated.number_entry <= max_entries && entries_.size() < max_entries, "the archive has more than ",
+            max_entries, " members, which is the limit");
     entries_.push_back(current_entry(directory.get(), end));
   }
   stream.rethrow();
@@ -212,7 +208,6 @@ std::unique_ptr<ByteSource> ZipReader::open(const ZipEntry& entry) {
   read_at(header + member_header_bytes, name.data(), name.size());
   require_intact(name == entry.name, "a member has another name than the directory gives it");
   const uint64_t data = header + member_header_bytes + name.size() + number_at<uint16_t>(header + 28);
-  if (entry.size > entry.packed_size + trusted_growth) Member(*this, entry, data).discard_all();
   return std::make_unique<Member>(*this, entry, data);
 }
 

@@ -13,8 +13,12 @@ zlib_filefunc64_def ZipStream::callbacks() {
   return {
       .zopen64_file = [](void* opaque, const void*, int) { return opaque; },
       .zread_file = [](void*, void* stream, void* to, uLong bytes) { return self(stream).transfer(to, bytes); },
-      .zwrite_file = [](void*, void* stream, const void* from,
-                        uLong bytes) { return self(stream).transfer(const_cast<void*>(from), bytes); },
+      // A failure waits for `rethrow`, since minizip leaks a member's header if it hears of one.
+      .zwrite_file =
+          [](void*, void* stream, const void* from, uLong bytes) {
+            self(stream).transfer(const_cast<void*>(from), bytes);
+            return bytes;
+          },
       .ztell64_file = [](void*, void* stream) -> ZPOS64_T { return self(stream).position_; },
       .zseek64_file =
           [](void*, void* stream, ZPOS64_T offset, int origin) {

@@ -209,15 +209,13 @@ class LayoutFinder {
     for (size_t i = 0; header != nullptr && i < std::min(header->size(), width_ - shift); ++i)
       names[i + shift] = (*header)[i];
     std::set<std::string> taken(names.begin(), names.end());
-    std::map<std::string, size_t> uses;
+    std::map<std::string, size_t> uses, last_suffix;
     for (size_t i = 0; i < width_; ++i) {
       const bool is_given = !names[i].empty();
       const std::string base = is_given ? names[i] : std::to_string(i + 1);
       names[i] = base;
-      if (is_given ? uses[base]++ == 0 : taken.insert(base).second) continue;
-      for (size_t suffix = std::max<size_t>(uses[base], 2) - 1; !taken.insert(names[i]).second; ++suffix) {
-        names[i] = base + '.' + std::to_string(suffix);
-      }
+      if (is_given && uses[base]++ == 0) continue;
+      while (!taken.insert(names[i]).second) names[i] = base + '.' + std::to_string(++last_suffix[base]);
     }
     return names;
   }
@@ -249,6 +247,7 @@ void Layout::check(const Record& row) const {
 }
 
 Layout find_layout(InputFile& file, const io::TableOptions& options) {
+  file.limit_growth();
   const Sample sample = take_sample(file, options);
   return LayoutFinder(sample, options).find();
 }

@@ -1,6 +1,7 @@
 #include "lines.h"
 
 #include <algorithm>
+#include <array>
 
 #include "src/text.h"
 
@@ -62,8 +63,8 @@ bool Lines::next(std::string_view& line) {
 bool Lines::refill() {
   buffer_.erase(0, std::exchange(start_, 0));
   const size_t kept = buffer_.size();
-  std::string chunk(chunk_bytes, '\0');
-  chunk.resize(file_.read_up_to(chunk.data(), chunk.size()));
+  std::array<char, chunk_bytes> room;
+  const std::string_view chunk(room.data(), file_.read_up_to(room.data(), room.size()));
   if (utf16_) {
     append_utf16(chunk);
   } else {

@@ -4,17 +4,13 @@
 #include <cmath>
 
 #include "layout.h"
+#include "src/file_errors.h"
 #include "src/format.h"
 #include "src/text.h"
 #include "survey.h"
 
 namespace kiln::detail::csv {
 namespace {
-
-constexpr int64_t max_table_cells = int64_t{1} << 31;
-
-// What the caller gets. Without class names, it cannot tell that a column was text.
-enum class Wanted { table, arrays, matrix };
 
 void check_options(const io::TableOptions& options) {
   require(options.decimal.value_or('.') == '.' || options.decimal == ',', "the option decimal must be '.' or ','");
@@ -33,21 +29,30 @@ bool is_total(std::string_view cell) {
 
 class TableReader {
  public:
-  TableReader(InputFile& file, const io::TableOptions& options, Wanted wanted)
-      : file_(file), options_(options), layout_(find_layout(file, options)), wanted_(wanted) {
-    if (wanted == Wanted::arrays && !layout_.has_header) wanted_ = Wanted::matrix;
+  /// Makes the first pass.
+  TableReader(InputFile& file, const io::TableOptions& options)
+      : file_(file), options_(options), layout_(find_layout(file, options)) {
     const std::vector<bool> is_skipped = listed_in(options.skip_columns, "skip_columns");
     const std::vector<bool> is_text = listed_in(options.text_columns, "text_columns");
     for (size_t i = layout_.has_index ? 1 : 0; i < layout_.names.size(); ++i) {
       if (!is_skipped[i]) columns_.push_back({i, ColumnSurvey(layout_.names[i], is_text[i])});
     }
     require(!columns_.empty(), "the options leave no column");
+    survey();
   }
 
   bool has_header() const { return layout_.has_header; }
 
-  io::Table read() {
-    survey();
+  /// For a caller who gets no class names, and so cannot tell that a column was text.
+  void require_numbers() const {
+    for (const Column& column : columns_) column.survey.require_numbers_or_classes();
+    const bool has_numbers =
+        std::ranges::any_of(columns_, [](const Column& column) { return !column.survey.is_text(); });
+    require(rows_ > 0 ? has_numbers : columns_.size() > 1,
+            "the file is text with no column of numbers; io::load_table reads a table of class names");
+  }
+
+  io::Table read_columns() {
     io::Table table;
     for (Column& column : columns_) {
       column.dtype = column.survey.dtype(decimal_);
@@ -56,17 +61,23 @@ class TableReader {
       table.columns.push_back(
           {column.survey.name(), static_cast<int64_t>(column.cell + 1), values, column.survey.number_classes()});
     }
-    becomes_f64_ = wanted_ == Wanted::matrix && std::ranges::any_of(columns_, [](const Column& column) {
-                     return column.dtype == DType::f64 || column.survey.has_missing();
-                   });
-    int64_t index = 0;
-    for_each_row([&](const Record& row) {
-      require(index < rows_, "the file changed while it was read");
-      for (const Column& column : columns_) store(column, row, index);
-      ++index;
-    });
-    require(index == rows_, "the file changed while it was read");
+    fill(1);
     return table;
+  }
+
+  /// What `Table::to_tensor` would give, without the columns in between.
+  Tensor read_matrix() {
+    const bool needs_f64 = std::ranges::any_of(columns_, [&](const Column& column) {
+      return column.survey.dtype(decimal_) == DType::f64 || column.survey.has_missing();
+    });
+    Tensor matrix = empty({rows_, std::ssize(columns_)}, {.dtype = needs_f64 ? DType::f64 : DType::i64});
+    for (size_t i = 0; i < columns_.size() && rows_ > 0; ++i) {
+      columns_[i].dtype = matrix.dtype();
+      columns_[i].values = static_cast<std::byte*>(matrix.raw_data()) + i * size_of(matrix.dtype());
+      columns_[i].survey.number_classes();
+    }
+    fill(std::ssize(columns_));
+    return matrix;
   }
 
  private:
@@ -75,6 +86,13 @@ class TableReader {
     ColumnSurvey survey;
     DType dtype = DType::f64;
     void* values = nullptr;
+
+    template <class Value>
+    void put(int64_t index, Value value) const {
+      if (dtype == DType::f64) static_cast<double*>(values)[index] = static_cast<double>(value);
+      if (dtype == DType::i64) static_cast<int64_t*>(values)[index] = static_cast<int64_t>(value);
+      if (dtype == DType::boolean) static_cast<bool*>(values)[index] = static_cast<bool>(value);
+    }
   };
 
   std::vector<bool> listed_in(const std::vector<std::string>& list, const char* option) const {
@@ -114,8 +132,7 @@ class TableReader {
     for_each_row([&](const Record& row) {
       total = {};
       if (is_total(row[0]) && !columns_.front().survey.has_class(row[0])) total.keep_first(row.place(0), row[0]);
-      require(++rows_ * std::ssize(columns_) <= max_table_cells, "at line ", row.line(),
-              " the table passes the limit of ", max_table_cells, " cells");
+      ++rows_;
       for (Column& column : columns_)
         column.survey.add(row[column.cell], row.place(column.cell), options_.missing, decimals);
     });
@@ -123,19 +140,24 @@ class TableReader {
             " may start a row of totals; set the option max_rows to ", rows_ - 1, " to leave it out, or to ", rows_,
             " to keep it");
     decimal_ = decimals.mark(options_.decimal, layout_.separator);
-    if (wanted_ == Wanted::table) return;
-    for (const Column& column : columns_) column.survey.require_numbers_or_classes();
-    const bool has_numbers =
-        std::ranges::any_of(columns_, [](const Column& column) { return !column.survey.is_text(); });
-    require(rows_ > 0 ? has_numbers : columns_.size() > 1,
-            "the file is text with no column of numbers; io::load_table reads a table of class names");
+  }
+
+  // The second pass. A column's values lie `stride` elements apart.
+  void fill(int64_t stride) {
+    int64_t index = 0;
+    for_each_row([&](const Record& row) {
+      require(index < rows_, "the file changed while it was read");
+      for (const Column& column : columns_) store(column, row, index * stride);
+      ++index;
+    });
+    require(index == rows_, "the file changed while it was read");
   }
 
   void store(const Column& column, const Record& row, int64_t index) const {
     const std::string_view cell = row[column.cell];
     if (column.survey.is_text()) {
-      static_cast<int64_t*>(column.values)[index] = column.survey.class_of(cell);
-      return;
+      const int64_t number = column.survey.class_of(cell);
+      return number < 0 && column.dtype == DType::f64 ? column.put(index, NAN) : column.put(index, number);
     }
     const auto check = [&](bool holds, const char* fault) {
       if (holds) return;
@@ -146,41 +168,35 @@ class TableReader {
     if (!is_missing && column.survey.is_whole(decimal_) && is_digit(cell.back())) {
       const std::optional<int64_t> whole = whole_value(cell, decimal_);
       check(whole.has_value(), " does not fit in i64, kiln's widest integer");
-      check(is_exact_in_f64(*whole) || (column.dtype == DType::i64 && !becomes_f64_),
+      check(is_exact_in_f64(*whole) || column.dtype == DType::i64,
             " would be rounded in f64, which fractions or missing cells call for");
-      if (column.dtype == DType::i64) {
-        static_cast<int64_t*>(column.values)[index] = *whole;
-        return;
-      }
+      if (column.dtype == DType::i64) return column.put(index, *whole);
     }
     const std::optional<double> real = is_missing ? std::nan("") : real_value(cell, decimal_);
     check(real.has_value(), " is too large for f64");
-    if (column.dtype == DType::boolean) {
-      static_cast<bool*>(column.values)[index] = *real != 0;
-    } else {
-      static_cast<double*>(column.values)[index] = *real;
-    }
+    column.dtype == DType::f64 ? column.put(index, *real) : column.put(index, *real != 0);
   }
 
   InputFile& file_;
-  const io::TableOptions& options_;
+  io::TableOptions options_;
   Layout layout_;
-  Wanted wanted_;
   std::vector<Column> columns_;
   int64_t rows_ = 0;
   char decimal_ = '.';
-  bool becomes_f64_ = false;
 };
 
-Tensor read_matrix(InputFile& file) { return TableReader(file, {}, Wanted::matrix).read().to_tensor(); }
+Tensor read_matrix(InputFile& file) {
+  TableReader reader(file, {});
+  reader.require_numbers();
+  return reader.read_matrix();
+}
 
 StateDict read_arrays(InputFile& file) {
-  const io::TableOptions options;
-  TableReader reader(file, options, Wanted::arrays);
-  const io::Table table = reader.read();
-  if (!reader.has_header()) return {{Format::unnamed, table.to_tensor()}};
+  TableReader reader(file, {});
+  reader.require_numbers();
+  if (!reader.has_header()) return {{Format::unnamed, reader.read_matrix()}};
   StateDict arrays;
-  for (const io::Column& column : table.columns) arrays[column.name] = column.values;
+  for (const io::Column& column : reader.read_columns().columns) arrays[column.name] = column.values;
   return arrays;
 }
 
@@ -198,7 +214,7 @@ Table load_table(const std::string& path, const TableOptions& options) {
     detail::InputFile file(path);
     const detail::Format& format = format_of(file);
     require(&format == &detail::table_format, "the file's format is ", format.name, ", which io::load reads");
-    return detail::csv::TableReader(file, options, detail::csv::Wanted::table).read();
+    return detail::csv::TableReader(file, options).read_columns();
   });
 }
 

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <new>
+#include <string>
+
+#include "kiln/detail/trace.h"
+#include "kiln/kernel/require.h"
+
+namespace kiln::detail {
+
+/// Runs `action`, and puts the parts in front of the message of any Error that it throws.
+template <class Action, class... Parts>
+auto with_prefix(const Action& action, const Parts&... parts) {
+  try {
+    return action();
+  } catch (const OutOfMemory& error) {
+    throw OutOfMemory(concat(parts..., error.what()));
+  } catch (const Error& error) {
+    fail(parts..., error.what());
+  } catch (const std::bad_alloc&) {
+    throw OutOfMemory(concat(parts..., "out of memory"));
+  }
+}
+
+/// Runs a public function's work on a file, so that its errors name both.
+template <class Action>
+auto on_file(const char* function, const std::string& path, const Action& action) {
+  forbid_in_trace(function);
+  require(path.find('\0') == std::string::npos, function, ": the path holds a zero byte");
+  return with_prefix(action, function, ": \"", path, "\": ");
+}
+
+}  // namespace kiln::detail
