@@ -161,9 +161,29 @@ class Suite:
                 rows.append(Row(case, tenfold / once).needs_at_most(11 if suffix else MOST_GROWTH))
         return rows
 
+    def files(self) -> list[Row]:
+        rows = []
+        for writer, size, ways in (
+            ("save_checkpoint", 100, ("io::load", "Checkpoint::load")),
+            ("save_table", 100_000, ("io::load_table", "io::load_tensor")),
+        ):
+            runs: dict[str, list[Run]] = {way: [] for way in ways}
+            for times in (1, 10):
+                with tempfile.TemporaryDirectory() as folder:
+                    arguments = (str(size * times), Path(folder, "file"))
+                    self.sides[0].run("files", writer, *arguments)
+                    for way in ways:
+                        runs[way].append(self.sides[0].run("files", way, *arguments))
+            for way, (once, tenfold) in runs.items():
+                case = f"tenfold {way}: from {once.cpu_s:.2f} to {tenfold.cpu_s:.2f} s"
+                rows.append(Row(case, tenfold.cpu_s / once.cpu_s).needs_at_most(MOST_GROWTH))
+                case = f"tenfold {way}: from {once.peak_mb:.0f} to {tenfold.peak_mb:.0f} MB"
+                rows.append(Row(case, tenfold.peak_mb / once.peak_mb).needs_at_most(11))
+        return rows
+
 
 def main() -> None:
-    parts = ["overhead", "compile", "start", "memory", "growth"]
+    parts = ["overhead", "compile", "start", "memory", "growth", "files"]
     epoch = math.ceil(IMAGES / BATCH)
     parser = argparse.ArgumentParser(prog="./dev bench footprint", description=__doc__)
     parser.add_argument("build", type=Path, help=argparse.SUPPRESS)
