@@ -17,6 +17,7 @@ set(KILN_CPU ${kiln_default_cpu} CACHE STRING "The processors to build for: nati
 option(KILN_WERROR "Treat compiler warnings as errors" OFF)
 option(KILN_QUICK_BUILD "Optimise only the CPU kernels fully: for checking, not for timing" OFF)
 option(KILN_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_FUZZ "Among the tests, build the fuzz targets with libFuzzer (clang only)" OFF)
 option(KILN_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_PYTHON "Build the Python module" OFF)

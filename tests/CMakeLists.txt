@@ -9,7 +9,7 @@ target_link_libraries(kiln_test_support PUBLIC kiln::kiln GTest::gtest kiln_warn
 kiln_precompiled_headers(kiln_tests_pch FOR_PROGRAMS HEADERS <gtest/gtest.h> <kiln/kiln.h>
   USES kiln::kiln GTest::gtest kiln_warnings)
 
-set(folders core autograd ops compiler io nn inspect check reliability threads)
+set(folders core autograd ops compiler io nn inspect check reliability threads fuzz)
 set(io_uses ZLIB::ZLIB)
 set(inspect_uses nlohmann_json::nlohmann_json)
 if(KILN_EXAMPLES)
@@ -75,6 +75,9 @@ if(TARGET kiln_simulator)
 endif()
 add_subdirectory(distributed)
 add_subdirectory(docs)
+if(KILN_FUZZ)
+  add_subdirectory(fuzz)
+endif()
 if(KILN_INSTALL)
   add_subdirectory(install)
 endif()
