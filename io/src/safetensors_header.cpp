@@ -34,8 +34,8 @@ class HeaderReader final : public nlohmann::json_sax<Json> {
 
   bool string(string_t& value) override {
     arrive(Kind::text);
-    if (depth_ == in_entry && entry_ == nullptr) header_.metadata[field_] = std::move(value);
-    if (depth_ == in_entry && entry_ != nullptr && field_ == "dtype") entry_->dtype = std::move(value);
+    if (depth_ == in_entry && (entry_ == nullptr || field_ == "dtype"))
+      (entry_ == nullptr ? header_.metadata[field_] : entry_->dtype) = std::move(value);
     return true;
   }
 
