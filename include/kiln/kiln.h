@@ -5,6 +5,7 @@
 #include "kiln/anomaly.h"
 #include "kiln/autocast.h"
 #include "kiln/autograd.h"
+#include "kiln/blob.h"
 #include "kiln/ceilings.h"
 #include "kiln/check_op.h"
 #include "kiln/checkpoint.h"

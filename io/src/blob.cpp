@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "kiln/detail/foreign_array.h"
 #include "kiln/detail/lending.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/detail/trace.h"

@@ -1,5 +1,5 @@
 // The optimizer's launch, where it also clips and writes the weights' 16-bit copies.
-#include <kiln/blob.h>
+#include <kiln/detail/foreign_array.h>
 #include <memory>
 
 #include "compiler/launches.h"

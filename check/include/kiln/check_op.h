@@ -83,6 +83,7 @@ struct CheckOpReport {
 
   /// Something that was not checked.
   struct Skipped {
+    /// What kind of check it was.
     enum class What { device, dtype, values, gradient, second_gradient, timing };
 
     What what = What::device;
@@ -131,6 +132,7 @@ struct CheckOpReport {
 /// The enumerator's name, such as "unwritten_output".
 std::string_view to_string(CheckOpReport::Fault fault);
 std::ostream& operator<<(std::ostream& out, CheckOpReport::Fault fault);
+/// Prints the findings, what ran, and what was not checked.
 std::ostream& operator<<(std::ostream& out, const CheckOpReport& report);
 
 /// Checks an op from its record alone: each kernel and dtype against the reference, on strided, expanded, offset and

@@ -166,6 +166,7 @@ std::string_view to_string(GradcheckReport::Diagnosis diagnosis);
 std::ostream& operator<<(std::ostream& out, GradcheckReport::Method method);
 std::ostream& operator<<(std::ostream& out, GradcheckReport::Fault fault);
 std::ostream& operator<<(std::ostream& out, GradcheckReport::Diagnosis diagnosis);
+/// Prints the verdict, each mismatch, and how the check was made.
 std::ostream& operator<<(std::ostream& out, const GradcheckReport& report);
 
 /// Compares the derivatives that the backward rules give with central differences, for the inputs and parameters that

@@ -78,6 +78,7 @@ class Compiled {
     return from_list<Result>(plans_.run({arguments...}, traced));
   }
 
+  /// How many plans there are, and the size of the one that ran last.
   CompileStats stats() const { return plans_.stats(); }
 
   /// A table of the plan that ran last: its kernels in order, with their lanes, shapes and modules, what was fused

@@ -7,6 +7,7 @@
 
 namespace kiln {
 
+/// The kinds of device.
 enum class DeviceType : uint8_t { cpu, cuda };
 
 /// Where a tensor lives: the CPU (the default), or one GPU.
@@ -14,6 +15,7 @@ class Device {
  public:
   constexpr Device() = default;
 
+  /// The CPU.
   static constexpr Device cpu() { return {}; }
   /// GPU number `index`; an error that says why if this build or machine has no such GPU.
   static Device cuda(int index = 0);
@@ -22,6 +24,7 @@ class Device {
   /// From "cpu", "cuda", "cuda:N" or "best".
   static Device parse(std::string_view text);
 
+  /// Its kind, and which GPU it is; the CPU's index is 0.
   constexpr DeviceType type() const { return type_; }
   constexpr int index() const { return index_; }
   constexpr bool is_cpu() const { return type_ == DeviceType::cpu; }

@@ -50,12 +50,14 @@ constexpr DType find_dtype() {
 template <class T, class... Types>
 inline constexpr bool is_one_of = (std::is_same_v<T, Types> || ...);
 
+template <class T>
+inline constexpr bool is_element = is_one_of<T, double, float, Half, BFloat16, int64_t, int32_t, uint8_t, bool>;
+
 }  // namespace detail
 
 /// A C++ type that a tensor can hold.
 template <class T>
-concept Element = detail::is_one_of < std::remove_const_t<T>,
-double, float, Half, BFloat16, int64_t, int32_t, uint8_t, bool > ;
+concept Element = detail::is_element<std::remove_const_t<T>>;
 
 /// The dtype whose elements are `T`.
 template <Element T>

@@ -25,6 +25,7 @@ class ForceKernel {
 /// Lists the kernels that this thread launches while it lives, those of compiled steps included.
 class KernelLog {
  public:
+  /// One launch.
   struct Entry {
     std::string op;
     std::string kernel;
@@ -36,6 +37,7 @@ class KernelLog {
   KernelLog(const KernelLog&) = delete;
   KernelLog& operator=(const KernelLog&) = delete;
 
+  /// The launches so far, in order.
   const std::vector<Entry>& entries() const { return entries_; }
   /// How often this op ran; with `kernel`, how often by that kernel.
   int count(std::string_view op, std::string_view kernel = {}) const;

@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-namespace kiln {
+#include "kiln/kernel/op.h"
 
-class Op;
+namespace kiln {
 
 /// Loads a shared library that is linked to this libkiln, and returns the ops that it defines, by name. It stays loaded
 /// for the life of the process, and loading it again gives the same result. If one of its ops or kernels is refused,

@@ -21,6 +21,7 @@ class Shape {
   /// `rank` copies of `value`.
   static Shape filled(int rank, int64_t value);
 
+  /// The number of entries, and whether that is 0.
   int rank() const { return rank_; }
   bool empty() const { return rank_ == 0; }
 
@@ -35,11 +36,13 @@ class Shape {
   int64_t operator[](int64_t i) const { return sizes_[i < 0 ? i + rank_ : i]; }
   int64_t& operator[](int64_t i) { return sizes_[i < 0 ? i + rank_ : i]; }
 
+  /// The entries as a range.
   const int64_t* begin() const { return sizes_; }
   const int64_t* end() const { return sizes_ + rank_; }
   int64_t* begin() { return sizes_; }
   int64_t* end() { return sizes_ + rank_; }
 
+  /// Add or remove an entry, at the end or at a position from 0.
   void push_back(int64_t size) { insert(rank_, size); }
   void insert(int position, int64_t size);
   void erase(int position);

@@ -20,6 +20,7 @@ class Stream {
   /// The stream on which this thread's ops for `device` are queued.
   static Stream current(Device device);
 
+  /// The device whose work it queues.
   Device device() const { return device_; }
   /// The `cudaStream_t`.
   void* handle() const { return handle_; }

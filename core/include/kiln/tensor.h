@@ -30,17 +30,22 @@ class Tensor {
  public:
   /// An undefined tensor, which stands for an absent optional argument or gradient.
   Tensor() = default;
+  /// Whether this handle has a tensor. Using one that has none is an error.
   bool defined() const { return impl_ != nullptr; }
 
+  /// The sizes, the steps between neighbours in elements, the elements' type, and where they lie.
   const Shape& shape() const { return impl().shape; }
   const Strides& strides() const { return impl().strides; }
   DType dtype() const { return impl().dtype; }
   Device device() const { return impl().device; }
   /// This tensor's dtype and device, for making another like it.
   TensorOptions options() const { return {dtype(), device()}; }
+  /// The number of dimensions.
   int rank() const { return shape().rank(); }
+  /// One dimension's size and stride; an error if there is no such dimension.
   int64_t size(int64_t dim) const;
   int64_t stride(int64_t dim) const;
+  /// The number of elements, and the bytes that they would take with no gaps.
   int64_t numel() const { return shape().numel(); }
   size_t nbytes() const { return static_cast<size_t>(numel()) * size_of(dtype()); }
   /// Whether the elements lie in row-major order with no gaps.
@@ -72,6 +77,7 @@ class Tensor {
 
   // Conversions return this same tensor where nothing has to change.
 
+  /// The same values in another dtype, on another device, or in row-major order with no gaps.
   Tensor to(DType dtype) const;
   Tensor to(Device device) const;
   Tensor contiguous() const;
@@ -82,6 +88,7 @@ class Tensor {
 
   /// Copies `source` in, broadcast to this shape, from any dtype and device.
   const Tensor& copy_(const Tensor& source) const;
+  /// Sets every element.
   const Tensor& fill_(Scalar value) const;
 
   // Reading on the host waits for the GPU, and is an error inside a compiled step.
@@ -111,10 +118,12 @@ class Tensor {
     if (dtype() != dtype_of<T>) fail_data_type(dtype_of<T>);
     return static_cast<T*>(raw_data());
   }
+  /// The same for any dtype.
   void* raw_data() const;
 
   // Gradients
 
+  /// Whether backward finds a gradient for this tensor.
   bool requires_grad() const { return impl().requires_grad; }
   /// Makes backward fill, or no longer fill, this floating leaf's `grad`.
   Tensor requires_grad_(bool value = true) const;
@@ -147,6 +156,7 @@ class Tensor {
   std::shared_ptr<detail::TensorImpl> impl_;
 };
 
+/// Tensors in order, such as a model's parameters or an op's inputs.
 using TensorList = std::vector<Tensor>;
 
 /// Prints the elements, with the middle of long dimensions left out, then the shape, dtype and device.

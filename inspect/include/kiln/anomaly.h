@@ -33,6 +33,7 @@ class AnomalyError : public Error {
   AnomalyError(const std::string& message, Anomaly anomaly)
       : Error(message), anomaly_(std::make_shared<const Anomaly>(std::move(anomaly))) {}
 
+  /// The message's facts, as data.
   const Anomaly& anomaly() const { return *anomaly_; }
 
  private:

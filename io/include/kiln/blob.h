@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -24,6 +23,7 @@ struct BlobOptions {
 /// size. After an error the buffer is still the caller's.
 Tensor from_blob(void* data, const Shape& shape, const BlobOptions& options = {});
 
+/// The same for a typed pointer.
 template <Element T>
 Tensor from_blob(T* data, const Shape& shape, BlobOptions options = {}) {
   static_assert(!std::is_const_v<T>, "any tensor can be written: drop the const, or copy the values with kiln::tensor");
@@ -31,37 +31,4 @@ Tensor from_blob(T* data, const Shape& shape, BlobOptions options = {}) {
   return from_blob(static_cast<void*>(data), shape, options);
 }
 
-namespace detail {
-
-/// Another library's array. Its strides may be negative.
-struct ForeignArray {
-  void* data;
-  Shape shape;
-  std::optional<Strides> strides = {};
-  DType dtype;
-  Device device;
-  bool is_read_only;
-  std::shared_ptr<void> owner;
-};
-
-/// Shares the array's memory where a tensor can, and else copies it, unless `copy` asks for one or the other.
-Tensor import_array(const ForeignArray& array, std::optional<bool> copy);
-
-/// A tensor in another library's hands: its memory stays where it is, and out of reuse, until this is destroyed.
-class ExportedTensor {
- public:
-  /// Makes `stream`, a `cudaStream_t`, wait for the work on kiln's current one.
-  ExportedTensor(const Tensor& tensor, std::optional<void*> stream);
-  ~ExportedTensor();
-  ExportedTensor(const ExportedTensor&) = delete;
-  ExportedTensor& operator=(const ExportedTensor&) = delete;
-
-  const Tensor& tensor() const { return tensor_; }
-
- private:
-  Tensor tensor_;
-  bool has_unknown_reader_ = false;
-};
-
-}  // namespace detail
 }  // namespace kiln

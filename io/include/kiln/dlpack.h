@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "kiln/blob.h"
+#include "kiln/detail/foreign_array.h"
 #include "kiln/kernel/require.h"
 
 #if DLPACK_MAJOR_VERSION != 1

@@ -54,6 +54,7 @@ class TokenCountPool {
   bool release(const std::string& id);
   /// Forgets every request.
   void clear();
+  /// What the pool holds.
   TokenCountPoolStatus status() const;
 
  private:

@@ -23,7 +23,7 @@ class Backward {
   /// An output that the record `keeps`.
   Tensor output(size_t i = 0) const;
 
-  /// Known for every input, kept or not.
+  /// An input's shape, dtype and device, which are known whether it is kept or not.
   const Shape& input_shape(size_t i) const;
   DType input_dtype(size_t i) const;
   Device input_device(size_t i) const;

@@ -21,6 +21,7 @@ struct CallAccess;
 /// An op's arguments that are not tensors: one small struct of plain data, of a type that the op chooses.
 class Attrs {
  public:
+  /// The largest size of that struct.
   static constexpr size_t max_bytes = 160;
 
   Attrs() = default;
@@ -32,6 +33,7 @@ class Attrs {
     std::memcpy(bytes_, &value, sizeof(T));
   }
 
+  /// Whether no struct was given.
   bool empty() const { return type_ == nullptr; }
 
   /// The struct; an error if another type, or none, was given.
@@ -54,16 +56,19 @@ class Call {
   /// How many counters `tickets()` points to.
   static constexpr int ticket_count = 4096;
 
+  /// The op that was called.
   const Op& op() const { return *op_; }
   /// Where the kernel runs: the inputs' device.
   Device device() const { return device_; }
 
+  /// All inputs, of which optional ones may be undefined, and the outputs declared so far.
   const TensorList& inputs() const { return inputs_; }
   const TensorList& outputs() const { return outputs_; }
   /// Whether optional input `i` was given.
   bool has_input(size_t i) const { return i < inputs_.size() && inputs_[i].defined(); }
   /// Input `i`; an error if it was not given.
   const Tensor& input(size_t i) const;
+  /// Output `i`.
   const Tensor& output(size_t i = 0) const;
   /// The attributes; an error if the caller gave another type, or none.
   template <class T>

@@ -27,7 +27,7 @@ class IndexError {
   /// `what` is a literal: the index's name, such as "target", or a message with {position}, {value} and {limit}.
   IndexError(const Call& call, const char* what);
 
-  /// On the CPU this throws. In a CUDA kernel it records the error and returns, and the kernel skips the element.
+  /// On the CPU this throws; in a CUDA kernel it records the error and returns, and the kernel skips the element.
   KILN_HOST_DEVICE void report(int64_t value, int64_t position, int64_t limit) const {
 #ifdef __CUDA_ARCH__
     if (atomicCAS(&record_->claimed, 0U, 1U) != 0) return;

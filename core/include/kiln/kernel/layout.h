@@ -7,6 +7,7 @@
 
 namespace kiln {
 
+/// a / b rounded up, for a positive `b` and an `a` that is not negative.
 template <class A, class B>
 KILN_HOST_DEVICE constexpr auto ceil_div(A a, B b) {
   return (a + b - 1) / b;
@@ -33,6 +34,7 @@ bool is_aligned(const Tensor& tensor, size_t bytes);
 struct AroundDim {
   int64_t outer, size, inner;
 };
+/// `shape` around `dim`, which counts from 0.
 AroundDim around_dim(const Shape& shape, int dim);
 
 }  // namespace kiln

@@ -46,11 +46,12 @@ bool holds(Scalar value) {
 
 /// A name for a member of the struct `T`: a number, a bool, or an enum, which is given as its integer.
 template <class T>
-struct NamedAttr {
+class NamedAttr {
+ public:
   template <class Member>
-  NamedAttr(std::string name, Member T::*member) : field{std::move(name), nullptr} {
+  NamedAttr(std::string name, Member T::*member) : field_{std::move(name), nullptr} {
     static_assert(std::is_arithmetic_v<Member> || std::is_enum_v<Member>, "only numbers, bools and enums have names");
-    field.set = [member](void* attrs, Scalar value) {
+    field_.set = [member](void* attrs, Scalar value) {
       if (!detail::holds<Member>(value)) return false;
       using Number = std::conditional_t<std::is_floating_point_v<Member>, double, int64_t>;
       static_cast<T*>(attrs)->*member = static_cast<Member>(value.as<Number>());
@@ -58,7 +59,11 @@ struct NamedAttr {
     };
   }
 
-  detail::AttrField field;
+ private:
+  template <class Struct>
+  friend const Op& name_attrs(const std::vector<NamedAttr<Struct>>& members, const Op& op);
+
+  detail::AttrField field_;
 };
 
 /// Names an op's attributes, so that callers who do not know `T`, such as Python's, can give them. Returns the op.
@@ -67,7 +72,7 @@ struct NamedAttr {
 template <class T>
 const Op& name_attrs(const std::vector<NamedAttr<T>>& members, const Op& op) {
   detail::AttrNames names;
-  for (const NamedAttr<T>& member : members) names.fields.push_back(member.field);
+  for (const NamedAttr<T>& member : members) names.fields.push_back(member.field_);
   names.make = [](const std::function<void(void*)>& change) {
     T attrs{};
     change(&attrs);

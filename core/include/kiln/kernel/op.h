@@ -34,8 +34,9 @@ struct Kernel {
   std::function<void(const Call&)> run = {};
 };
 
-/// A tensor of the forward call that the backward rule reads.
+/// A tensor of the forward call that the backward rule reads, from `keep_input` or `keep_output`.
 struct Keep {
+  /// As `for_gradient_of`: it is kept whichever input needs a gradient.
   static constexpr int any_input = -1;
 
   bool is_output;
@@ -95,6 +96,7 @@ class Op {
   Op(const Op&) = delete;
   Op& operator=(const Op&) = delete;
 
+  /// The name and the record that it was defined with.
   const std::string& name() const { return record_.name; }
   const OpRecord& record() const { return record_; }
   /// The record's kernels and those added since, in the order in which they are tried.

@@ -21,6 +21,7 @@ Draw next_draw(Device device);
 /// Philox4x32-10 (Salmon et al., 2011): 128 random bits for each index, the same on every device.
 class Philox {
  public:
+  /// The bits for one index.
   struct Bits {
     uint32_t word[4];
   };

@@ -25,8 +25,9 @@ class TensorView {
   /// An error unless the tensor has this dtype and rank. Kernels get their views from the Call.
   explicit TensorView(const Tensor& tensor) : TensorView(tensor, "the tensor", -1) {}
 
+  /// False for an optional input that was not given.
   KILN_HOST_DEVICE bool defined() const { return defined_; }
-  /// A negative dimension counts from the end.
+  /// A dimension's size and stride; a negative one counts from the end.
   KILN_HOST_DEVICE int64_t size(int dim) const { return sizes_[dim < 0 ? dim + Rank : dim]; }
   KILN_HOST_DEVICE int64_t stride(int dim) const { return strides_[dim < 0 ? dim + Rank : dim]; }
   /// The first element's address.

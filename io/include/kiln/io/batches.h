@@ -99,6 +99,7 @@ class Batches : public BatchesBase {
   Batches(const std::array<Tensor, N>& tensors, const BatchOptions& options)
       : BatchesBase(TensorList(tensors.begin(), tensors.end()), options) {}
 
+  /// A new pass, as a range.
   Iterator begin() const { return Iterator(*this); }
   End end() const { return {}; }
 };

@@ -35,6 +35,7 @@ struct Column {
   /// The distinct texts, in UTF-8 and sorted by their bytes. Empty unless the column is text.
   std::vector<std::string> classes;
 
+  /// Whether `values` are indices into `classes`.
   bool is_text() const { return !classes.empty(); }
 };
 
@@ -42,6 +43,7 @@ struct Column {
 struct Table {
   std::vector<Column> columns;
 
+  /// The length of each column.
   int64_t rows() const { return columns.empty() ? 0 : columns.front().values.numel(); }
   /// The column of this name, or else of this number; an error that lists the names if there is none.
   const Column& column(const std::string& name) const;

@@ -79,7 +79,7 @@ class Module {
   /// Puts this module and all below it in training mode, in which they start, or takes them out of it.
   void train(bool training = true);
   void eval() { train(false); }
-  /// A compiled step that asks this has a plan for each answer.
+  /// Whether this module is in training mode. A compiled step that asks has a plan for each answer.
   bool is_training() const;
 
   /// Drops the parameters' gradients.

@@ -22,16 +22,22 @@ template <class M = Module>
 class ModuleList : public Module {
  public:
   /// Walks the modules in order.
-  struct Iterator {
+  class Iterator {
+   public:
     using value_type = M;
     using difference_type = std::ptrdiff_t;
 
-    M& operator*() const { return **place; }
-    Iterator& operator++() { return *this = {place + 1}; }
-    Iterator operator++(int) { return {place++}; }
+    Iterator() = default;
+    M& operator*() const { return **place_; }
+    Iterator& operator++() { return *this = Iterator(place_ + 1); }
+    Iterator operator++(int) { return Iterator(place_++); }
     bool operator==(const Iterator&) const = default;
 
-    M* const* place = nullptr;
+   private:
+    friend class ModuleList;
+    explicit Iterator(M* const* place) : place_(place) {}
+
+    M* const* place_ = nullptr;
   };
 
   ModuleList() = default;
@@ -51,14 +57,16 @@ class ModuleList : public Module {
     return child;
   }
 
+  /// The number of modules.
   size_t size() const { return modules_.size(); }
-  /// An error if there is no module `index`.
+  /// Module `index`; an error if there is none.
   M& operator[](size_t index) const {
     if (index >= size()) detail::fail_module_index(index, size());
     return *modules_[index];
   }
-  Iterator begin() const { return {modules_.data()}; }
-  Iterator end() const { return {modules_.data() + size()}; }
+  /// The modules as a range.
+  Iterator begin() const { return Iterator(modules_.data()); }
+  Iterator end() const { return Iterator(modules_.data() + size()); }
 
  private:
   using Module::add_module;  // a child added so would not be in the list

@@ -83,6 +83,7 @@ __device__ __forceinline__ Pack<To, N> convert_pack(const Pack<From, N>& from) {
 /// (Granlund and Montgomery, 1994). Larger values take the plain, slow division.
 class Divider {
  public:
+  /// What a division gives.
   template <class Index>
   struct Result {
     Index quotient, remainder;

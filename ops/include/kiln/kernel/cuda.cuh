@@ -18,6 +18,7 @@
 /// What CUDA kernels are built from: launching, and reductions in a fixed order.
 namespace kiln::cuda {
 
+/// The threads in a warp.
 inline constexpr int warp_size = 32;
 
 /// How many multiprocessors the call's GPU has.

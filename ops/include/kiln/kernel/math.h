@@ -40,6 +40,7 @@ KILN_LIBM_FUNCTION(erfcf, float);
 /// Scalar maths for functors and kernels, on host and device. Inside namespace kiln, plain `sqrt` means the op.
 namespace kiln::math {
 
+/// As in <cmath>.
 KILN_HOST_DEVICE float sqrt(float x) { return ::sqrtf(x); }
 KILN_HOST_DEVICE double sqrt(double x) { return ::sqrt(x); }
 KILN_HOST_DEVICE float exp(float x) { return KILN_OWN(exp)(x); }
@@ -72,7 +73,7 @@ KILN_HOST_DEVICE float abs(float x) { return ::fabsf(x); }
 KILN_HOST_DEVICE double abs(double x) { return ::fabs(x); }
 KILN_HOST_DEVICE int64_t abs(int64_t x) { return x < 0 ? static_cast<int64_t>(0 - static_cast<uint64_t>(x)) : x; }
 
-/// Wraps on overflow. A negative power is rounded toward zero.
+/// An integer power, which wraps on overflow. A negative power is rounded toward zero.
 KILN_HOST_DEVICE int64_t pow(int64_t x, int64_t y) {
   if (y < 0) return x == 1 || x == -1 ? (y % 2 == 0 ? 1 : x) : 0;
   uint64_t power = 1;
@@ -80,6 +81,7 @@ KILN_HOST_DEVICE int64_t pow(int64_t x, int64_t y) {
   return static_cast<int64_t>(power);
 }
 
+/// Whether `x` is NaN, which no integer is.
 template <class T>
 KILN_HOST_DEVICE bool is_nan(T x) {
   return x != x;
@@ -104,6 +106,7 @@ KILN_HOST_DEVICE T sigmoid(T x) {
 inline float sigmoid(float x) { return KILN_OWN(sigmoid)(x); }
 #endif
 
+/// Positive infinity, of a floating type.
 template <class T>
 KILN_HOST_DEVICE T infinity() {
   return static_cast<T>(__builtin_huge_valf());
@@ -118,8 +121,8 @@ KILN_HOST_DEVICE T infinity() {
 #ifdef __CUDA_ARCH__
 namespace kiln::math {
 
-/// Four instructions in place of twenty, so that 16-bit activations wait for memory and not for arithmetic. The error
-/// is a few units in the last place of 1.
+// Four instructions in place of twenty, so that 16-bit activations wait for memory and not for arithmetic. The error
+// is a few units in the last place of 1.
 KILN_HOST_DEVICE float sigmoid(float x) {
   float power, quotient;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * -1.44269504F));

@@ -16,6 +16,7 @@ Tensor div(const Operand& a, const Operand& b);
 /// -x.
 Tensor neg(const Tensor& x);
 
+/// The same as operators.
 inline Tensor operator+(const Operand& a, const Operand& b) { return add(a, b); }
 inline Tensor operator-(const Operand& a, const Operand& b) { return sub(a, b); }
 inline Tensor operator*(const Operand& a, const Operand& b) { return mul(a, b); }

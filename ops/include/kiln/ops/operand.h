@@ -15,6 +15,7 @@ class Operand {
   template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
   Operand(T number) : number_(number) {}
 
+  /// Which it is, and its value as that.
   bool is_tensor() const { return is_tensor_; }
   const Tensor& tensor() const { return tensor_; }
   Scalar number() const { return number_; }

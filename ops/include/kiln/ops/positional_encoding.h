@@ -12,6 +12,7 @@ enum class EncodingLayout : uint8_t { planar_sin_cos, planar_cos_sin, interleave
 
 /// The layout of this name, such as "planar_sin_cos".
 EncodingLayout parse_encoding_layout(std::string_view name);
+/// A layout's name.
 std::string_view to_string(EncodingLayout layout);
 
 /// Options of `positional_encoding`. The defaults give the timestep embedding of diffusion models;

@@ -28,6 +28,7 @@ class Padding {
   constexpr Padding(int64_t height, int64_t width) : size_(height, width) {}
   constexpr Padding(Size2d size) : size_(size) {}
 
+  /// Whether this is `same`.
   constexpr bool is_same() const { return is_same_; }
   /// On each side; 0 for `same`.
   constexpr Size2d size() const { return size_; }
