@@ -1,0 +1,7 @@
+# These use nothing of tests/support, which may change.
+file(GLOB sources CONFIGURE_DEPENDS v*/*.cpp)
+add_executable(compat_tests ../main.cpp ${sources})
+target_compile_definitions(compat_tests PRIVATE KILN_COMPAT_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(compat_tests PRIVATE kiln::kiln GTest::gtest kiln_warnings)
+add_test(NAME compat COMMAND compat_tests)
+set_tests_properties(compat PROPERTIES ENVIRONMENT "KILN_CACHE_DIR=")
