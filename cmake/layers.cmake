@@ -1,9 +1,18 @@
+# The headers of kiln/detail/ that are installed, because a public one or the Python module includes them. The others
+# are only for kiln's own layers and tests. The test install.headers fails if this list has too few or too many.
+set(kiln_installed_details cpu_vectors.h elementwise_device.cuh elementwise_loop.h float_math.h foreign_array.h gpu.h
+  host_device.h kernel_tools.h loop_array.h tensor_impl.h trace.h)
+
 # Makes the headers under `folder` part of kiln::kiln, in the build tree and in an install.
 function(kiln_publish_headers folder)
   target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${folder}>)
-  if(KILN_INSTALL)
-    install(DIRECTORY ${PROJECT_SOURCE_DIR}/${folder}/ TYPE INCLUDE)
+  if(NOT KILN_INSTALL)
+    return()
   endif()
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/${folder}/ TYPE INCLUDE COMPONENT headers PATTERN detail EXCLUDE)
+  list(TRANSFORM kiln_installed_details PREPEND ${PROJECT_SOURCE_DIR}/${folder}/kiln/detail/ OUTPUT_VARIABLE details)
+  file(GLOB details ${details})
+  install(FILES ${details} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/kiln/detail COMPONENT headers)
 endfunction()
 
 # Drops from the list `variable` the files that, by their names, do not belong in this build.

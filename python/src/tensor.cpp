@@ -7,7 +7,6 @@
 
 #include "bindings.h"
 #include "kiln/autograd.h"
-#include "kiln/detail/tensor_access.h"
 #include "kiln/hooks.h"
 #include "python_types.h"
 
@@ -24,7 +23,8 @@ PyTypeObject* base_type = nullptr;
 // The Python object of each tensor that has one, so that `is`, sets and dicts see a tied weight as one.
 auto& objects = *new std::unordered_map<const void*, PyObject*>;
 
-const void* identity(const Tensor& tensor) { return &detail::impl_of(tensor); }
+// The shape lies in the record that all handles of a tensor share.
+const void* identity(const Tensor& tensor) { return &tensor.shape(); }
 
 void deallocate(PyObject* self) {
   PyTypeObject* type = Py_TYPE(self);
