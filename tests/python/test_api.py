@@ -1,4 +1,4 @@
-"""The module's surface: that it covers the C++ ops, and that its docstrings, stubs and manual hold."""
+"""The module's surface: that it covers the C++ ops, and that its docstrings and stubs hold."""
 
 import ast
 import inspect
@@ -73,12 +73,6 @@ def test_the_stubs_match_the_extension():
     package = Path(kiln.__file__).parent
     assert (package / "py.typed").exists()
     compare_with_stubs(kiln._kiln, ast.parse((package / "_kiln.pyi").read_text()).body)
-
-
-def test_the_manuals_programs_run():
-    programs = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
-    assert programs
-    exec("\n".join(programs), {})
 
 
 def test_factories_take_pytorchs_forms(device):

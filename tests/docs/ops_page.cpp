@@ -1,0 +1,192 @@
+// Writes docs/ops.md from the registry, or checks it. The page is that of a build with everything. A build without
+// CUDA, cuDNN or another optional part takes what it cannot know from the page as it stands, so any build can do both.
+#include <kiln/kernel/op.h>
+#include <kiln/kernel/require.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <iostream>
+#include <map>
+#include <sstream>
+
+namespace kiln {
+namespace {
+
+enum class Maker : uint8_t { user, function, rule, compiler, distributed };
+
+const std::map<Maker, std::string> sections = {
+    {Maker::user, "## Ops that you call\n\nEach is run by the function or method of its name.\n"},
+    {Maker::function, "## Internal: parts of other functions\n"},
+    {Maker::rule, "## Internal: made by backward rules\n"},
+    {Maker::compiler, "## Internal: made by `compile`\n"},
+    {Maker::distributed, "## Internal: data-parallel training\n\nOnly a build with MPI has these.\n"},
+};
+
+struct Origin {
+  Maker maker;
+  std::string caller = {};
+};
+
+// The internal ops, but for those that are named after their forward op with "_grad".
+const std::map<std::string, Origin> origins = {
+    {"adam", {Maker::function, "`Adam`, `AdamW`"}},
+    {"attention", {Maker::function, "`scaled_dot_product_attention`"}},
+    {"clip_norm", {Maker::function, "`clip_grad_norm_`"}},
+    {"clip_value", {Maker::function, "`clip_grad_value_`"}},
+    {"copy", {Maker::function, "`copy_`, `clone`, `contiguous`, `to(dtype)`"}},
+    {"fill", {Maker::function, "`fill_`, `full`, `zeros`, `ones`"}},
+    {"gelu_tanh", {Maker::function, "`gelu`"}},
+    {"multinomial_scores", {Maker::function, "`multinomial`"}},
+    {"multinomial_search", {Maker::function, "`multinomial`"}},
+    {"record_tokens", {Maker::function, "`TokenCountPool`"}},
+    {"sgd", {Maker::function, "`SGD`"}},
+    {"sgd_momentum", {Maker::function, "`SGD`"}},
+    {"topk_indices", {Maker::function, "`topk`"}},
+    {"total_norm", {Maker::function, "`clip_grad_norm_`"}},
+    {"transfer", {Maker::function, "`to(device)`"}},
+    {"unscale", {Maker::function, "`GradScaler`"}},
+    {"update_loss_scale", {Maker::function, "`GradScaler`"}},
+    {"max_pool2d_pick", {Maker::rule}},
+    {"batch_norm_relu", {Maker::compiler}},
+    {"batch_norm_relu_grad", {Maker::compiler}},
+    {"biased_max_pool2d", {Maker::compiler}},
+    {"conv2d_input_relu_grad", {Maker::compiler}},
+    {"conv2d_parameter_grads", {Maker::compiler}},
+    {"conv2d_relu", {Maker::compiler}},
+    {"fused_row_norm", {Maker::compiler}},
+    {"fused_row_norm_grad", {Maker::compiler}},
+    {"linear_relu", {Maker::compiler}},
+    {"matmul_relu_grad", {Maker::compiler}},
+    {"matmul_row_sums", {Maker::compiler}},
+    {"matmul_wide", {Maker::compiler}},
+    {"transposing_dropout", {Maker::compiler}},
+};
+
+// Kernels that a build with CUDA may still lack.
+constexpr std::array optional_kernels{"cudnn", "nccl"};
+
+constexpr std::string_view introduction = R"(# Ops and kernels
+
+<!-- Written from the registry by tests/docs/ops_page.cpp. The test docs.ops gives the command. -->
+
+These are the names that errors, `KernelLog`, the profiler and `explain` show, and that `ForceKernel`, `add_kernel` and
+`check_op` take. A function of the [API reference](api.md) that has no op here, such as `var`, `stack` or `mse_loss`, is
+composed of others. Kernels may change in any release, and so may internal ops, but for the gradient ops to which
+[you can add a kernel](custom-ops.md#a-kernel-for-a-built-in-op).
+
+| Column | Meaning |
+|---|---|
+| Gradient | the op has a backward rule, which can be differentiated again |
+| Elementwise | each result depends only on the operands' elements at its place |
+| CPU, CUDA | its kernels, in the order in which they are tried; `cudnn` needs a build with cuDNN, and a view needs no kernel |
+)";
+
+std::string read(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+// The line of `page` for this op; empty if it has none.
+std::string row_in(const std::string& page, const std::string& op) {
+  const size_t start = page.find("\n| `" + op + "` |");
+  return start == std::string::npos ? "" : page.substr(start + 1, page.find('\n', start + 1) - start);
+}
+
+std::string kernels_of(const Op& op, DeviceType device) {
+  std::string names;
+  for (const Kernel& kernel : op.kernels()) {
+    if (kernel.device == device) names += " `" + kernel.name + "`";
+  }
+  return names;
+}
+
+bool is_built(const std::string& kernel) {
+  return std::ranges::any_of(
+      all_ops(), [&](const Op* op) { return kernels_of(*op, DeviceType::cuda).find(kernel) != std::string::npos; });
+}
+
+// The op's CUDA kernels, or those of its old row if that differs only by what this build lacks.
+std::string cuda_cell(const Op& op, const std::string& old_row) {
+  const std::string own = kernels_of(op, DeviceType::cuda);
+  if (old_row.empty()) return own;
+  const size_t end = old_row.rfind(" |"), start = old_row.rfind('|', end) + 1;
+  const std::string old = old_row.substr(start, end - start);
+  if (kernels_of(find_op("add"), DeviceType::cuda).empty()) return old;
+  std::string visible = old;
+  for (const char* name : optional_kernels) {
+    const std::string cell = std::string(" `") + name + "`";
+    if (const size_t at = visible.find(cell); at != std::string::npos && !is_built(cell))
+      visible.erase(at, cell.size());
+  }
+  return visible == own ? old : own;
+}
+
+Origin origin_of(const std::string& op, const std::string& reference) {
+  if (origins.contains(op)) return origins.at(op);
+  const std::string functions = reference.substr(0, reference.find("\n## Writing ops"));
+  for (const std::string& form : {" " + op + "(", "`, `" + op + "`"}) {
+    if (functions.find(form) != std::string::npos) return {Maker::user};
+  }
+  require(op.ends_with("_grad"), "docs/api.md has no function called ", op,
+          ". Run scripts/api_reference.py, or if the op is internal, add it to `origins` in tests/docs/ops_page.cpp");
+  return {Maker::rule};
+}
+
+std::string new_page(const std::string& old_page, const std::string& reference) {
+  std::map<Maker, std::map<std::string, std::string>> rows;
+  for (const auto& [name, origin] : origins) {
+    if (origin.maker == Maker::distributed)
+      rows[origin.maker][name] = row_in(old_page, name);
+    else
+      find_op(name);  // an error if the list has outlived the op
+  }
+  for (const Op* op : all_ops()) {
+    const auto [maker, caller] = origin_of(op->name(), reference);
+    rows[maker][op->name()] = "| `" + op->name() + "` |" + (maker == Maker::function ? " " + caller + " |" : "") +
+                              (op->record().backward ? " yes |" : " |") + (op->record().elementwise ? " yes |" : " |") +
+                              kernels_of(*op, DeviceType::cpu) + " |" + cuda_cell(*op, row_in(old_page, op->name())) +
+                              " |\n";
+  }
+  std::string page(introduction);
+  for (const auto& [maker, by_name] : rows) {
+    page += "\n" + sections.at(maker) + (maker == Maker::function ? "\n| Op | Run by |" : "\n| Op |") +
+            " Gradient | Elementwise | CPU | CUDA |\n|---|---|---|---|---|" +
+            (maker == Maker::function ? "---|\n" : "\n");
+    for (const auto& [name, row] : by_name) page += row;
+  }
+  return page;
+}
+
+void print_lines_only_in(const std::string& page, const std::string& other, const char* label) {
+  std::istringstream lines(page);
+  for (std::string line; std::getline(lines, line);) {
+    if (other.find(line + '\n') == std::string::npos) std::cerr << label << line << '\n';
+  }
+}
+
+void run(const std::vector<std::string>& arguments) {
+  require(arguments.size() == 3 && (arguments[1] == "--check" || arguments[1] == "--write"),
+          "usage: ops_page --check|--write DOCS_FOLDER");
+  const std::string path = arguments[2] + "/ops.md", old_page = read(path);
+  const std::string page = new_page(old_page, read(arguments[2] + "/api.md"));
+  if (page == old_page) return;
+  if (arguments[1] == "--write")
+    return require((std::ofstream(path) << page << std::flush).good(), "cannot write ", path);
+  print_lines_only_in(old_page, page, "page:     ");
+  print_lines_only_in(page, old_page, "registry: ");
+  fail("docs/ops.md is stale. To rewrite it, run: ", arguments[0], " --write ", arguments[2]);
+}
+
+}  // namespace
+}  // namespace kiln
+
+int main(int argc, char** argv) {
+  try {
+    kiln::run({argv, argv + argc});
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}

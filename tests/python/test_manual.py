@@ -1,0 +1,46 @@
+"""Runs the Python blocks of each page of the manual, in order and in one namespace."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from test_library import library
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def blocks_of(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def pytorch_model_and_checkpoint():
+    """What training.md's block takes for granted. The model is that of tests/compat/v1/training_run.h."""
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("safetensors.torch")
+    shutil.copy(ROOT / "tests/compat/v1/checkpoint.safetensors", "run.safetensors")
+    layers = {
+        "first": torch.nn.Linear(4, 4, bias=False),
+        "norm": torch.nn.BatchNorm1d(4),
+        "second": torch.nn.Linear(4, 4),
+        "head": torch.nn.Linear(4, 3),
+    }
+    return {"model": torch.nn.ModuleDict(layers), "safetensors": pytest.importorskip("safetensors")}
+
+
+CONTEXTS = {"training.md": pytorch_model_and_checkpoint}
+PAGES = sorted(filter(blocks_of, [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")]))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_the_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = CONTEXTS.get(page.name, dict)()
+    for block in blocks_of(page):
+        if "libcustom_ops.so" in block:
+            Path("libcustom_ops.so").symlink_to(library("custom_ops"))
+        exec(block, names)
+
+
+def test_the_pages_are_found():
+    assert {"python.md", "python-training.md", *CONTEXTS} <= {page.name for page in PAGES}
