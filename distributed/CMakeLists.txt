@@ -61,7 +61,7 @@ endif()
 
 if(KILN_INSTALL)
   install(TARGETS kiln_distributed EXPORT kiln-targets)
-  install(DIRECTORY include/ TYPE INCLUDE)
+  install(DIRECTORY include/ TYPE INCLUDE COMPONENT headers)
 else()
   set_target_properties(kiln_distributed PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()

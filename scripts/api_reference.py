@@ -21,6 +21,7 @@ PARTS = {
     "autograd": "Gradients",
     "ops": "Ops",
     "nn": "Modules and training",
+    "distributed": "Data-parallel training",
     "io": "Files and other libraries",
     "compiler": "Compiled steps",
     "check": "Checking",
@@ -133,7 +134,7 @@ def signature(head: str) -> str:
     head = re.sub(r"\)( const| : .*)$", ")", head).replace(" )", ")").replace("Options& options", "Options&")
     head = re.sub(r" = (.*detail::|conditional_t).*", "", head)
     name, bracket, arguments = head.partition("(")
-    arguments = re.sub(r"\bconst ((?:[\w:]|<[^()&]*>)+)&", r"\1", arguments)
+    arguments = re.sub(r"\bconst ((?:[\w:]|<[^&]*>)+)&", r"\1", arguments)
     return (name.replace("constexpr ", "") if bracket else name) + bracket + arguments
 
 

@@ -1,5 +1,5 @@
 // Writes docs/ops.md from the registry, or checks it. The page is that of a build with everything. A build without
-// CUDA, cuDNN or another optional part takes what it cannot know from the page as it stands, so any build can do both.
+// CUDA, cuDNN or NCCL takes what it cannot know from the page as it stands, so any build can do both.
 #include <kiln/kernel/op.h>
 #include <kiln/kernel/require.h>
 
@@ -13,14 +13,13 @@
 namespace kiln {
 namespace {
 
-enum class Maker : uint8_t { user, function, rule, compiler, distributed };
+enum class Maker : uint8_t { user, function, rule, compiler };
 
 const std::map<Maker, std::string> sections = {
     {Maker::user, "## Ops that you call\n\nEach is run by the function or method of its name.\n"},
     {Maker::function, "## Internal: parts of other functions\n"},
     {Maker::rule, "## Internal: made by backward rules\n"},
     {Maker::compiler, "## Internal: made by `compile`\n"},
-    {Maker::distributed, "## Internal: data-parallel training\n\nOnly a build with MPI has these.\n"},
 };
 
 struct Origin {
@@ -42,6 +41,7 @@ const std::map<std::string, Origin> origins = {
     {"record_tokens", {Maker::function, "`TokenCountPool`"}},
     {"sgd", {Maker::function, "`SGD`"}},
     {"sgd_momentum", {Maker::function, "`SGD`"}},
+    {"sum_over_ranks", {Maker::function, "`DataParallel`, `Job::sum`"}},
     {"topk_indices", {Maker::function, "`topk`"}},
     {"total_norm", {Maker::function, "`clip_grad_norm_`"}},
     {"transfer", {Maker::function, "`to(device)`"}},
@@ -79,7 +79,7 @@ composed of others. Kernels may change in any release, and so may internal ops, 
 |---|---|
 | Gradient | the op has a backward rule, which can be differentiated again |
 | Elementwise | each result depends only on the operands' elements at its place |
-| CPU, CUDA | its kernels, in the order in which they are tried; `cudnn` needs a build with cuDNN, and a view needs no kernel |
+| CPU, CUDA | its kernels, in the order in which they are tried; `cudnn` and `nccl` need a build with those; a view needs none |
 )";
 
 std::string read(const std::string& path) {
@@ -109,10 +109,10 @@ bool is_built(const std::string& kernel) {
 
 // The op's CUDA kernels, or those of its old row if that differs only by what this build lacks.
 std::string cuda_cell(const Op& op, const std::string& old_row) {
-  const std::string own = kernels_of(op, DeviceType::cuda);
+  std::string own = kernels_of(op, DeviceType::cuda);
   if (old_row.empty()) return own;
   const size_t end = old_row.rfind(" |"), start = old_row.rfind('|', end) + 1;
-  const std::string old = old_row.substr(start, end - start);
+  std::string old = old_row.substr(start, end - start);
   if (kernels_of(find_op("add"), DeviceType::cuda).empty()) return old;
   std::string visible = old;
   for (const char* name : optional_kernels) {
@@ -135,26 +135,20 @@ Origin origin_of(const std::string& op, const std::string& reference) {
 }
 
 std::string new_page(const std::string& old_page, const std::string& reference) {
-  std::map<Maker, std::map<std::string, std::string>> rows;
-  for (const auto& [name, origin] : origins) {
-    if (origin.maker == Maker::distributed)
-      rows[origin.maker][name] = row_in(old_page, name);
-    else
-      find_op(name);  // an error if the list has outlived the op
-  }
+  std::map<Maker, std::string> rows;
+  for (const auto& [name, origin] : origins) find_op(name);  // an error if the list has outlived the op
   for (const Op* op : all_ops()) {
     const auto [maker, caller] = origin_of(op->name(), reference);
-    rows[maker][op->name()] = "| `" + op->name() + "` |" + (maker == Maker::function ? " " + caller + " |" : "") +
-                              (op->record().backward ? " yes |" : " |") + (op->record().elementwise ? " yes |" : " |") +
-                              kernels_of(*op, DeviceType::cpu) + " |" + cuda_cell(*op, row_in(old_page, op->name())) +
-                              " |\n";
+    rows[maker] += "| `" + op->name() + "` |" + (maker == Maker::function ? " " + caller + " |" : "") +
+                   (op->record().backward ? " yes |" : " |") + (op->record().elementwise ? " yes |" : " |") +
+                   kernels_of(*op, DeviceType::cpu) + " |" + cuda_cell(*op, row_in(old_page, op->name())) + " |\n";
   }
   std::string page(introduction);
-  for (const auto& [maker, by_name] : rows) {
+  for (const auto& [maker, table] : rows) {
     page += "\n" + sections.at(maker) + (maker == Maker::function ? "\n| Op | Run by |" : "\n| Op |") +
             " Gradient | Elementwise | CPU | CUDA |\n|---|---|---|---|---|" +
             (maker == Maker::function ? "---|\n" : "\n");
-    for (const auto& [name, row] : by_name) page += row;
+    page += table;
   }
   return page;
 }

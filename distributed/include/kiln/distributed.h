@@ -154,6 +154,7 @@ class Shards {
   Shards(const Shards&) = delete;
   Shards& operator=(const Shards&) = delete;
 
+  /// The pass, as a range.
   Iterator begin() const {
     std::optional<typename Whole::Iterator> first;
     parallel_.begin_pass(batches_, [&] { first = batches_.begin(); });

@@ -82,7 +82,8 @@ void expect_all_entries(const StateDict& state) {
 StateDict state_of(const TrainingRun& run) {
   StateDict state = run.model.state_dict();
   const auto add = [&](const std::string& part, const StateDict& tensors) {
-    for (const auto& [name, value] : tensors) state["__kiln__." + part + name] = value;
+    const std::string prefix = "__kiln__." + part;
+    for (const auto& [name, value] : tensors) state[prefix + name] = value;
   };
   const auto whole = [](auto value) { return full({}, static_cast<int64_t>(value)); };
   const auto real = [](double value) { return full({}, value, {.dtype = DType::f64}); };
