@@ -11,15 +11,6 @@
 #include "sum_over_ranks.h"
 
 namespace kiln::detail {
-namespace {
-
-Shape inverse_of(const Shape& order) {
-  Shape inverse = order;
-  for (int dim = 0; dim < order.rank(); ++dim) inverse[static_cast<int>(order[dim])] = dim;
-  return inverse;
-}
-
-}  // namespace
 
 Buckets::Buckets(JobState& job, const TensorList& parameters, size_t bucket_bytes)
     : job_(job), is_traced_(current_tracer() != nullptr) {

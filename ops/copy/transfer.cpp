@@ -3,7 +3,6 @@
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/kernel.h"
-#include "view/shapes.h"
 
 namespace kiln {
 namespace {

@@ -4,7 +4,6 @@
 #include "kiln/detail/tensor_access.h"
 #include "kiln/kernel.h"
 #include "remap/remap.h"
-#include "view/shapes.h"
 
 namespace kiln {
 namespace {

@@ -1,8 +1,8 @@
 #include <numeric>
 #include <utility>
 
+#include "kiln/detail/tensor_access.h"
 #include "kiln/kernel.h"
-#include "view/shapes.h"
 
 namespace kiln {
 namespace {

@@ -15,13 +15,6 @@ inline bool expands_to(const Shape& shape, const Shape& target) {
   return true;
 }
 
-/// The order of dimensions that undoes `permute(order)`.
-inline Shape inverse_of(const Shape& order) {
-  Shape inverse = order;
-  for (int i = 0; i < order.rank(); ++i) inverse[order[i]] = i;
-  return inverse;
-}
-
 /// How far apart the farthest elements of a tensor lie in memory. It must not be empty.
 inline int64_t greatest_offset(const Tensor& tensor) {
   int64_t offset = 0;

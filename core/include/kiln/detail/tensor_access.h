@@ -25,6 +25,13 @@ inline Storage& storage_of(const Tensor& tensor) { return *impl_of(tensor).stora
 /// The dimensions from the outermost in memory to the innermost.
 Shape memory_order(const Tensor& tensor);
 
+/// The order of dimensions that undoes `permute(order)`.
+inline Shape inverse_of(const Shape& order) {
+  Shape inverse = order;
+  for (int i = 0; i < order.rank(); ++i) inverse[order[i]] = i;
+  return inverse;
+}
+
 /// An untracked tensor over `storage`.
 Tensor make_tensor(const Layout& layout, std::shared_ptr<Storage> storage);
 
