@@ -13,6 +13,7 @@ namespace detail {
 template <class... Parts>
 std::string concat(const Parts&... parts) {
   std::ostringstream out;
+  out.exceptions(std::ios::badbit);  // or a full heap would cut the text short without a word
   (out << ... << parts);
   return out.str();
 }

@@ -33,8 +33,8 @@ class GradScaler {
 
   /// The loss times the scale, in at least f32.
   Tensor scale(const Tensor& loss) const;
-  /// Divides the optimizer's gradients by the scale, unless that was done since its last step, and notes whether all
-  /// are finite.
+  /// Divides the optimizer's gradients by the scale, unless that was done since the last `scale` or step, and notes
+  /// whether all are finite.
   void unscale_(const Optimizer& optimizer);
   /// Unscales likewise, and steps the optimizer. If a gradient was not finite, its parameters, state and step counts
   /// stay as they are.
