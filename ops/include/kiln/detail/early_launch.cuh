@@ -21,8 +21,7 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 #ifndef __CUDACC_RTC__
 /// As `launch`, for a kernel that calls `wait_for_earlier_kernels`.
 template <class... Params, class... Args>
-[[gnu::visibility("hidden")]] void launch_early(const Call& call, void (*kernel)(Params...), const LaunchShape& shape,
-                                                const Args&... args) {
+static void launch_early(const Call& call, void (*kernel)(Params...), const LaunchShape& shape, const Args&... args) {
   const bool early = detail::can_start_early(detail::compiled_for(kernel, call.device()));
   detail::launch_kernel(call, kernel,
                         detail::launch_config(call, shape.blocks, shape.threads, shape.shared_bytes, early), args...);

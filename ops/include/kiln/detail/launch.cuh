@@ -10,7 +10,7 @@
 #include "kiln/kernel/cuda_error.h"
 
 // The host's side of a launch. Each program and shared library has a CUDA runtime of its own, which knows only that
-// file's kernels. So whatever hands a kernel to the runtime is defined here, and hidden from the dynamic linker.
+// file's kernels. So whatever hands a kernel to the runtime is defined here, and is hidden or static.
 // `noinline` keeps the hundreds of instances of `launch` small.
 namespace kiln::detail {
 
@@ -30,7 +30,7 @@ namespace kiln::detail {
 
 /// The compute capability that the kernel's code was written for, 90 for 9.0. A GPU also runs code for older ones.
 template <class... Params>
-[[gnu::visibility("hidden")]] int compiled_for(void (*kernel)(Params...), Device device) {
+static int compiled_for(void (*kernel)(Params...), Device device) {
   return attributes_of(reinterpret_cast<const void*>(kernel), device).ptxVersion;
 }
 
@@ -81,8 +81,8 @@ template <class... Params>
 }
 
 template <class... Params, class... Args>
-[[gnu::visibility("hidden")]] void launch_kernel(const Call& call, void (*kernel)(Params...),
-                                                 const cudaLaunchConfig_t& config, const Args&... args) {
+static void launch_kernel(const Call& call, void (*kernel)(Params...), const cudaLaunchConfig_t& config,
+                          const Args&... args) {
   if (config.dynamicSmemBytes > 0)
     allow_shared_bytes(reinterpret_cast<const void*>(kernel), call.device(), config.dynamicSmemBytes);
   check_launch(cudaLaunchKernelEx(&config, kernel, args...), config);

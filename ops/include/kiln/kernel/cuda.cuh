@@ -38,8 +38,7 @@ struct LaunchShape {
 
 /// Queues `kernel` on the call's stream and checks the launch. A block may take all the shared memory that the GPU has.
 template <class... Params, class... Args>
-[[gnu::visibility("hidden")]] void launch(const Call& call, void (*kernel)(Params...), const LaunchShape& shape,
-                                          const Args&... args) {
+static void launch(const Call& call, void (*kernel)(Params...), const LaunchShape& shape, const Args&... args) {
   detail::launch_kernel(call, kernel,
                         detail::launch_config(call, shape.blocks, shape.threads, shape.shared_bytes, false), args...);
 }
