@@ -33,6 +33,17 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
   endif()
 endif()
 
+if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+  # `omp simd` is a hint: under a sanitizer, or for some dtypes, a loop stays scalar and is as right.
+  kiln_add_flags(kiln_warnings CXX -Wno-pass-failed)
+  include(CheckCXXSourceCompiles)
+  check_cxx_source_compiles("#include <version>\nstatic_assert(_GLIBCXX_RELEASE < 13, \"\");\nint main() {}"
+    KILN_HAS_LIBSTDCXX_12)
+  if(KILN_HAS_LIBSTDCXX_12) # whose std::stable_sort calls a function that it has deprecated
+    kiln_add_flags(kiln_warnings CXX -Wno-deprecated-declarations)
+  endif()
+endif()
+
 string(TOLOWER "${CMAKE_SYSTEM_PROCESSOR}" kiln_processor)
 if(KILN_CPU STREQUAL "native" AND kiln_processor MATCHES "^(aarch64|arm64|ppc64)")
   set(kiln_cpu_flag -mcpu=native)
