@@ -99,6 +99,9 @@ TEST_F(Launch, AThreadAsksForScratchBeforeItCaptures) {
                             .run =
                                 [](const Call& call) {
                                   require(is_planned || call.output().numel() != threads, "this thread has no plan");
+                                  const Tensor& out = call.output();  // of which the kernel writes only the start
+                                  cuda::check(cudaMemsetAsync(out.raw_data(), 0, out.nbytes(), cuda::stream_of(call)),
+                                              "zeroing");
                                   copy_with(call, {1, threads, kibibyte});
                                 }});
   const Op& op = plant(std::move(record));
