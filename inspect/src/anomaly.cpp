@@ -1,10 +1,12 @@
 #include "kiln/anomaly.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <optional>
 
 #include "kiln/detail/dispatch.h"
+#include "kiln/detail/expands_to.h"
 #include "kiln/detail/observer.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/detail/trace.h"
@@ -15,6 +17,7 @@ namespace kiln {
 namespace {
 
 using detail::concat;
+using detail::expands_to;
 using detail::unravel_index;
 
 bool is_special(double value) { return !std::isfinite(value); }
@@ -27,14 +30,15 @@ bool holds_special(const Tensor& tensor) {
 
 std::string show(double value) { return std::isnan(value) ? "NaN" : concat(value); }
 
-bool broadcasts_to(const Shape& from, const Shape& to) {
-  bool fits = from.rank() <= to.rank();
-  for (int dim = -from.rank(); fits && dim < 0; ++dim) fits = from[dim] == 1 || from[dim] == to[dim];
-  return fits;
+/// Whether the op makes its values from nothing, in a tensor whose old contents may never have been written.
+bool only_generates(const Op& op) {
+  return std::ranges::any_of(std::array{"arange", "rand", "randn", "randint", "randperm"},
+                             [&](const char* name) { return op.name() == name; });
 }
 
-/// The inputs as the kernel will find them: those that it is about to overwrite are copied.
+/// The inputs as the kernel will read them: those that it is about to overwrite are copied.
 TensorList inputs_before(const Call& call) {
+  if (only_generates(call.op())) return {};
   TensorList inputs = call.inputs();
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].defined()) continue;
@@ -58,7 +62,7 @@ std::optional<double> number_operand(const Call& call, size_t i) {
 class Sources {
  public:
   Sources(const Call& call, const TensorList& inputs, const Shape& result) {
-    const auto fits = [&](const Tensor& input) { return !input.defined() || broadcasts_to(input.shape(), result); };
+    const auto fits = [&](const Tensor& input) { return !input.defined() || expands_to(input.shape(), result); };
     if (call.op().record().elementwise && std::ranges::all_of(inputs, fits)) {
       read_operands(call, inputs, result);
     } else {
@@ -127,7 +131,7 @@ class Checker final : public detail::LaunchObserver {
     const TensorList inputs = inputs_before(call);
     run();
     for (size_t i = 0; i < call.outputs().size(); ++i) check(launch, inputs, false, i);
-    for (size_t i = 0; i < inputs.size(); ++i) {
+    for (size_t i = 0; i < call.inputs().size(); ++i) {
       if (call.writes(i)) check(launch, inputs, true, i);
     }
   }

@@ -2,9 +2,9 @@
 
 #include "attention/composed.h"
 #include "kiln/autocast.h"
+#include "kiln/detail/expands_to.h"
 #include "kiln/grad_mode.h"
 #include "kiln/ops.h"
-#include "view/shapes.h"
 
 namespace kiln {
 namespace attention {

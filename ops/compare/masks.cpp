@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "copy/fill.h"
+#include "kiln/detail/expands_to.h"
 #include "kiln/kernel.h"
-#include "view/shapes.h"
 
 namespace kiln {
 namespace {

@@ -5,7 +5,7 @@
 #include "conv2d/add_parts.h"
 #include "conv2d/pass.h"
 #include "kiln/kernel/dtypes.h"
-#include "view/shapes.h"
+#include "view/greatest_offset.h"
 
 namespace kiln::detail::depthwise {
 namespace {

@@ -1,6 +1,6 @@
 #include "conv2d/mma.cuh"
 
-#include "view/shapes.h"
+#include "view/greatest_offset.h"
 
 namespace kiln::detail::conv_mma {
 namespace {

@@ -1,7 +1,7 @@
 #include "copy/channels_last.h"
 #include "copy/elements.h"
+#include "kiln/detail/expands_to.h"
 #include "kiln/kernel.h"
-#include "view/shapes.h"
 
 namespace kiln {
 namespace {

@@ -1,7 +1,7 @@
 #include "kiln/autocast.h"
+#include "kiln/detail/expands_to.h"
 #include "kiln/kernel.h"
 #include "loss/functors.h"
-#include "view/shapes.h"
 
 namespace kiln {
 namespace {

@@ -1,3 +1,4 @@
+#include <kiln/detail/ramp.h>
 #include <kiln/kernel.h>
 
 #include <algorithm>
@@ -71,6 +72,14 @@ TEST_P(Anomalies, JudgesAWriteInPlaceByWhatWasThereBefore) {
   EXPECT_EQ(anomaly.index, Shape({1}));
   EXPECT_TRUE(anomaly.inputs_were_finite);
   EXPECT_TRUE(fails_with([&] { loss.backward(); }, {"written in place"}));
+}
+
+TEST_P(Anomalies, IgnoresWhatLayWhereNewValuesAreMade) {
+  const Tensor recycled = floats({NAN, NAN, NAN}).to(DType::f16);
+  const Anomaly anomaly = found_in([&] { detail::fill_ramp(recycled, 0, 40000); });
+  EXPECT_EQ(anomaly.op, "arange");
+  EXPECT_EQ(anomaly.index, Shape({2}));
+  EXPECT_TRUE(anomaly.inputs_were_finite);
 }
 
 TEST_P(Anomalies, SeesAnOptimizersUpdate) {

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <cstdlib>
-
-#include "kiln/tensor.h"
+#include "kiln/shape.h"
 
 namespace kiln::detail {
 
@@ -13,13 +11,6 @@ inline bool expands_to(const Shape& shape, const Shape& target) {
     if (shape[dim] != 1 && shape[dim] != target[dim]) return false;
   }
   return true;
-}
-
-/// How far apart the farthest elements of a tensor lie in memory. It must not be empty.
-inline int64_t greatest_offset(const Tensor& tensor) {
-  int64_t offset = 0;
-  for (int dim = 0; dim < tensor.rank(); ++dim) offset += (tensor.size(dim) - 1) * std::abs(tensor.stride(dim));
-  return offset;
 }
 
 }  // namespace kiln::detail
