@@ -80,7 +80,8 @@ class Nesting {
       return;
     }
     const int inner_dims = shape_.rank() - 1 - dim;
-    const std::string gap = inner_dims == 0 ? ", " : "," + std::string(inner_dims, '\n') + std::string(dim + 1, ' ');
+    std::string gap = ",";
+    gap.append(inner_dims, '\n').append(inner_dims == 0 ? 1 : dim + 1, ' ');
     out << '[';
     for (int64_t i = 0; i < shape_[dim]; ++i) {
       if (i > 0) out << gap;
