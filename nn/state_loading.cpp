@@ -38,7 +38,7 @@ Tensor StateLoader::find(const std::string& name, const Shape& shape) {
 
 // A caller's entry is copied even where it would do as it is, since it may share memory with any target.
 Tensor StateLoader::copy(const std::string& name, const Tensor& like) {
-  const Tensor entry = find(name, like.shape());
+  Tensor entry = find(name, like.shape());
   if (owns_source_ && entry.defined() && entry.dtype() == like.dtype() && entry.device() == like.device() &&
       entry.strides() == like.strides())
     return entry;

@@ -82,6 +82,7 @@ void Buckets::send(const Bucket& bucket) {
 // An optimizer leaves a parameter without a gradient alone, but would decay one whose gradient is zero.
 void Buckets::drop_unused() {
   std::vector<int64_t> users;
+  users.reserve(slots_.size());
   for (const Slot& slot : slots_) users.push_back(slot.has_arrived ? 1 : 0);
   job_.ranks.sum(concat("ending a backward pass over ", users.size(), " parameters"), users.data(), std::ssize(users),
                  DType::i64);
