@@ -3,7 +3,10 @@
 #include <optional>
 
 #include "conv2d/cudnn_plan.h"
+#include "conv2d/geometry.h"
+#include "conv2d/images.h"
 #include "conv2d/repack.h"
+#include "conv2d/scratch_layout.h"
 #include "kiln/kernel/require.h"
 
 namespace kiln::detail {

@@ -1,4 +1,5 @@
 #include "conv2d/arguments.h"
+#include "kiln/kernel/op.h"
 #include "kiln/ops/arithmetic.h"
 #include "kiln/ops/conv.h"
 

@@ -15,8 +15,10 @@
 #include <optional>
 #include <utility>
 
+#include "conv2d/bands.h"
 #include "conv2d/cpu_copy.h"
 #include "conv2d/cpu_plan.h"
+#include "conv2d/images.h"
 #include "matmul/cpu_product.h"
 
 namespace kiln::detail {

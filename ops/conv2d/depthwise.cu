@@ -3,6 +3,7 @@
 #include "conv2d/depthwise.cuh"
 
 #include "conv2d/add_parts.h"
+#include "conv2d/geometry.h"
 #include "conv2d/pass.h"
 #include "kiln/kernel/dtypes.h"
 #include "view/greatest_offset.h"

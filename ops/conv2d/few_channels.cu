@@ -2,6 +2,8 @@
 #include "conv2d/few_channels.cuh"
 
 #include "conv2d/add_parts.h"
+#include "conv2d/geometry.h"
+#include "conv2d/pass.h"
 #include "kiln/detail/first_layer.h"
 
 namespace kiln::detail::few_channels {

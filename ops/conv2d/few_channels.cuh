@@ -1,6 +1,5 @@
 #pragma once
 
-#include "conv2d/pass.h"
 #include "kiln/detail/early_launch.cuh"
 
 // The first layer of a network: a few input channels, and many output channels that lie channels-last. Its time goes

@@ -1,5 +1,6 @@
 // A thread for each element, for the calls that the `mma` kernel does not take. No pass makes such a call.
-#include "conv2d/pass.h"
+#include "conv2d/geometry.h"
+#include "conv2d/images.h"
 #include "kiln/detail/kernel_tools.h"
 
 namespace kiln::detail {

@@ -3,6 +3,7 @@
 // second launch adds the blocks' in a fixed order.
 //
 // Pixels of dy that are nobody's count as zeros, so an infinity in x may give NaN in any tap of its channel.
+#include "conv2d/images.h"
 #include "conv2d/mma.cuh"
 
 namespace kiln::detail::conv_mma {

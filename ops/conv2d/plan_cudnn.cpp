@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "conv2d/cudnn_plan.h"
+#include "conv2d/images.h"
 #include "kiln/kernel/cuda_error.h"
 #include "kiln/kernel/dtypes.h"
 #include "matmul/library_state.h"

@@ -1,7 +1,9 @@
 // A 1 by 1 filter on channels-last images is one matrix product on the tensors as they lie, with a row for each pixel:
 //
 //   y = x weight' + bias        dx = dy weight        dweight = dy' x
+#include "conv2d/geometry.h"
 #include "conv2d/pass.h"
+#include "kiln/kernel/layout.h"
 #include "matmul/cublas.h"
 
 namespace kiln::detail {

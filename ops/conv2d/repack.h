@@ -1,6 +1,6 @@
 #pragma once
 
-#include "conv2d/pass.h"
+#include "kiln/kernel/call.h"
 
 // Small GPU kernels that bring operands into, and out of, the forms that libraries take.
 namespace kiln::detail {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "normalization/operand.cuh"
+#include "normalization/any_floats.cuh"
 #include "normalization/sums.cuh"
 
 namespace kiln::normalization {
@@ -75,7 +75,7 @@ class Row {
   }
 
   /// Converts to `T`, and so waits for its loads: read it last. A row that is not held is converted into `staging`.
-  __device__ __forceinline__ Values read(const Operand& operand, T* staging) const {
+  __device__ __forceinline__ Values read(const AnyFloats& operand, T* staging) const {
     Values values{staging + start_, {}};
     with_elements<T, width>(operand, [&](auto* tensor) {
       using From = std::remove_pointer_t<decltype(tensor)>;
@@ -137,7 +137,7 @@ class Row {
   }
 
   /// Rounds to `T` on the way.
-  __device__ __forceinline__ void write(const Operand& operand, Column column, const Pack& pack) const {
+  __device__ __forceinline__ void write(const AnyFloats& operand, Column column, const Pack& pack) const {
     with_elements<T, width>(operand, [&](auto* tensor) {
       using To = std::remove_pointer_t<decltype(tensor)>;
       if constexpr (std::is_same_v<To, T>) {

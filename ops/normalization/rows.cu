@@ -120,7 +120,7 @@ class ParameterSums {
 
 template <class T, int width, bool is_held, bool may_fuse>
 __global__ void __launch_bounds__(block_threads)
-    differentiate_kernel(const T* input, Parameter<T> weight, Operand upstream, T* dx, Compute<T>* parts, int kinds,
+    differentiate_kernel(const T* input, Parameter<T> weight, AnyFloats upstream, T* dx, Compute<T>* parts, int kinds,
                          Extras extras, RowPlan<Compute<T>> plan) {
   using Part = Row<T, width, is_held>;
   using C = Compute<T>;
@@ -244,7 +244,7 @@ class RowLaunch {
     const int kinds = attrs_.summed_outputs();
     C* parts = kinds > 0 ? call_.scratch<C>() : nullptr;
     cuda::launch_early(call_, kernel, {gradient_blocks(), block_threads}, call_.in<T>(0), Parameter<T>(call_, 1),
-                       Operand::of(call_.input(2)), call_.out<T>(), parts, kinds, Extras(call_), plan(block_threads));
+                       AnyFloats::of(call_.input(2)), call_.out<T>(), parts, kinds, Extras(call_), plan(block_threads));
     if (parts == nullptr) return;
     const dim3 blocks(cuda::blocks_for(rows_.size, columns_per_block), kinds);
     cuda::launch_early(call_, add_parts_kernel<C>, {blocks, block_threads}, parts, part_count(), rows_.size,

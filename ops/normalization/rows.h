@@ -20,23 +20,23 @@ inline RowExtent row_extent(const Call& call) {
 }
 
 /// A contiguous tensor of any floating dtype. One that is absent has null data.
-struct Operand {
+struct AnyFloats {
   void* data = nullptr;
   DType dtype = {};
 
-  static Operand of(const Tensor& tensor) {
-    return tensor.defined() ? Operand{tensor.raw_data(), tensor.dtype()} : Operand{};
+  static AnyFloats of(const Tensor& tensor) {
+    return tensor.defined() ? AnyFloats{tensor.raw_data(), tensor.dtype()} : AnyFloats{};
   }
   KILN_HOST_DEVICE bool is_given() const { return data != nullptr; }
 };
 
 /// What a fused op does beside normalising, in either direction.
 struct Extras {
-  Operand addend, cast;
+  AnyFloats addend, cast;
 
   explicit Extras(const Call& call)
-      : addend(Operand::of(optional_input(call.inputs(), 3))),
-        cast(call.attrs<RowAttrs>().cast ? Operand::of(call.outputs().back()) : Operand{}) {}
+      : addend(AnyFloats::of(optional_input(call.inputs(), 3))),
+        cast(call.attrs<RowAttrs>().cast ? AnyFloats::of(call.outputs().back()) : AnyFloats{}) {}
 };
 
 /// The outputs of a forward op that have x's dtype. Either may be null.

@@ -102,14 +102,14 @@ T* stand_in(const Call& call) {
 
 /// These take `count` elements from `start` on, of both sides.
 template <class T>
-void read_part(const Operand& from, T* to, int64_t start, int64_t count) {
+void read_part(const AnyFloats& from, T* to, int64_t start, int64_t count) {
   with_floating(from.dtype, [&]<class From>() {
     detail::convert_row(to + start, static_cast<const From*>(from.data) + start, count);
   });
 }
 
 template <class T>
-void write_part(const Operand& to, const T* from, int64_t start, int64_t count) {
+void write_part(const AnyFloats& to, const T* from, int64_t start, int64_t count) {
   if (!to.is_given()) return;
   with_floating(to.dtype,
                 [&]<class To>() { detail::convert_row(static_cast<To*>(to.data) + start, from + start, count); });
@@ -213,7 +213,7 @@ void differentiate(const Call& call) {
   const C* weight = unpack<T>(call, 1, 1, size, call.scratch<C>());
   C* sums = call.scratch<C>() + size;
   const Extras extras(call);
-  const Operand upstream = Operand::of(call.input(2));
+  const AnyFloats upstream = AnyFloats::of(call.input(2));
   const bool converts = upstream.dtype != dtype_of<T>;
   const T *x = call.in<T>(0), *dy = converts ? stand_in<T>(call) : call.in<T>(2);
   const T* addend = call.has_input(3) ? call.in<T>(3) : nullptr;

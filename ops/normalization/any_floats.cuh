@@ -2,7 +2,7 @@
 
 #include "normalization/rows.h"
 
-/// How a kernel for `T` reaches an `Operand`, whose dtype it learns only as it runs. Single elements may be of any
+/// How a kernel for `T` reaches `AnyFloats`, whose dtype it learns only as it runs. Single elements may be of any
 /// dtype. Packs are of `T`, or of 16 bits where `T` is float.
 namespace kiln::normalization {
 
@@ -13,7 +13,7 @@ bool moves_in_packs(DType dtype) {
 
 /// Calls `body` with the operand's data as a pointer of its own type.
 template <class T, int width, class Body>
-__device__ __forceinline__ void with_elements(const Operand& operand, Body body) {
+__device__ __forceinline__ void with_elements(const AnyFloats& operand, Body body) {
   if constexpr (width == 1 || std::is_same_v<T, float>) {
     if (operand.dtype == DType::bf16) return body(static_cast<BFloat16*>(operand.data));
     if (operand.dtype == DType::f16) return body(static_cast<Half*>(operand.data));
