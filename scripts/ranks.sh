@@ -22,6 +22,8 @@ take_ranks() {
   [[ $ranks =~ ^[1-9][0-9]{0,2}$ ]] || die "--ranks must be from 1 to 999, but is \"$ranks\""
   if [[ $ranks == 1 || " ${other_flags[*]} " =~ \ (-h|--help)\  ]]; then return; fi
   install_mpi
+  # mpirun gives each rank a terminal, even when its own output goes to a file.
+  [[ -t 1 ]] || export TERM=dumb
   launcher=(mpirun -n "$ranks")
   # Left to itself, Open MPI gives each of two ranks one core, and refuses more ranks than cores, and root.
   if [[ $(mpirun --version 2>&1) =~ Open\ ?(MPI|RTE) ]]; then

@@ -4,17 +4,27 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <iomanip>
 #include <iostream>
 #include <sstream>
+#include <string_view>
 #include <utility>
 
 namespace example {
+namespace {
 
 using Clock = std::chrono::steady_clock;
 
+bool can_redraw_lines() {
+  const char* const terminal = std::getenv("TERM");  // NOLINT(concurrency-mt-unsafe): only read
+  return isatty(STDOUT_FILENO) != 0 && (terminal == nullptr || std::string_view(terminal) != "dumb");
+}
+
+}  // namespace
+
 Progress::Progress(std::string title, int64_t steps, int64_t first)
-    : Progress(std::move(title), steps, std::cout, isatty(STDOUT_FILENO) != 0, first) {}
+    : Progress(std::move(title), steps, std::cout, can_redraw_lines(), first) {}
 
 Progress::Progress(std::string title, int64_t steps, std::ostream& out, bool as_bar, int64_t first)
     : title_(std::move(title)),

@@ -7,7 +7,7 @@
 
 namespace example {
 
-/// Shows how far a run of steps has come: on a terminal as a bar, elsewhere as a plain line for each tenth.
+/// Shows how far a run of steps has come: on a terminal as a bar; elsewhere, or with TERM=dumb, as a line each tenth.
 class Progress {
  public:
   /// Writes to standard output. A resumed run has made `first` steps already.

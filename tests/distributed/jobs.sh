@@ -90,7 +90,8 @@ resume() {
 
   # The checkpoint's note ends with the last step and its loss. An epoch has 12 steps.
   epochs=$(grep -a -m 1 -o '"note":"[^"]*' "$folder/parts/checkpoint.safetensors" | awk '{ print int($(NF - 1) / 12) + 2 }')
-  launch 2 "$@" --epochs "$epochs" --out "$folder/whole" >"$folder/log" 2>&1 || fail "a sound job failed"
+  TERM=dumb launch 2 "$@" --epochs "$epochs" --out "$folder/whole" >"$folder/log" 2>&1 || fail "a sound job failed"
+  if grep -q $'\e' "$folder/log"; then fail "a bar was drawn on a dumb terminal"; fi
   launch 2 "$program" --device cpu --resume --epochs "$epochs" --out "$folder/parts" >"$folder/log" 2>&1 || fail "no resuming"
   grep -q 'resumed from' "$folder/log" || fail "it started again"
   cmp "$folder/whole/model.safetensors" "$folder/parts/model.safetensors"
