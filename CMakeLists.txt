@@ -15,7 +15,7 @@ set(KILN_MPI ${kiln_default_mpi} CACHE STRING "Use MPI in kiln::distributed: ON,
 set(KILN_NCCL AUTO CACHE STRING "Use NCCL in a build with CUDA and MPI: ON, OFF, or AUTO (where it is found)")
 set(KILN_CPU ${kiln_default_cpu} CACHE STRING "The processors to build for: native, portable, or a value for -march")
 option(KILN_WERROR "Treat compiler warnings as errors" OFF)
-option(KILN_QUICK_BUILD "Optimise only the CPU kernels fully: for checking, not for timing" OFF)
+option(KILN_QUICK_BUILD "Optimise little but the CPU kernels: for checking, not for timing" OFF)
 option(KILN_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_FUZZ "Among the tests, build the fuzz targets with libFuzzer (clang only)" OFF)
 option(KILN_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})

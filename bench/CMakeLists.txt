@@ -1,5 +1,5 @@
 # The program `bench`. It times the library's code and not its own.
-add_compile_options($<$<CONFIG:Release>:-O1>)
+add_compile_options($<$<CONFIG:Release>:-O$<IF:$<BOOL:${KILN_QUICK_BUILD}>,0,1>>)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/bench/(footprint|peer/libtorch)/[^/]+$")

@@ -38,7 +38,7 @@ endif()
 # kiln_layer(name [KERNELS] [ABOVE layer...] [USES library...])
 # Compiles the folder `name` into kiln. It sees its own files and the public headers of the layers that it is above,
 # so an upward include does not compile. The libraries that it uses stay hidden from the layers above it.
-# KERNELS marks a layer with CPU kernels, which even a quick build optimises fully.
+# KERNELS marks a layer with CPU kernels, which even a quick build optimises.
 function(kiln_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 layer KERNELS "" "ABOVE;USES")
   list(TRANSFORM layer_ABOVE PREPEND kiln_)

@@ -30,7 +30,11 @@ target_link_libraries(kiln_python PRIVATE kiln::kiln kiln_dlpack pybind11::heade
 target_compile_features(kiln_python PRIVATE cxx_std_20)
 # It is glue, and pybind11 is slow to optimise.
 target_compile_options(kiln_python PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O$<IF:$<BOOL:${KILN_QUICK_BUILD}>,0,1>>)
-target_precompile_headers(kiln_python PRIVATE <pybind11/pybind11.h>)
+if(KILN_QUICK_BUILD) # As one file, which instantiates pybind11 once.
+  set_target_properties(kiln_python PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+else()
+  target_precompile_headers(kiln_python PRIVATE <pybind11/pybind11.h>)
+endif()
 set_target_properties(kiln_python PROPERTIES
   OUTPUT_NAME _kiln LIBRARY_OUTPUT_DIRECTORY $<1:${package}> CXX_VISIBILITY_PRESET hidden)
 

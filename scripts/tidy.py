@@ -30,17 +30,23 @@ class Command:
     arguments: list[str]  # the compiler and its flags, without the files
 
 
+def sources_of(file: str) -> list[str]:
+    """The C++ files that a file of the build stands for: itself, or those that a unity build joins in it."""
+    if Path(file).parent.name == "Unity":
+        return re.findall(r'#include "(.*)"', Path(file).read_text())
+    return [file] if file.endswith(".cpp") else []
+
+
 def read_commands(build: Path) -> dict[str, Command]:
     """The build's C++ commands by file, less its precompiled headers, which are another compiler's."""
     commands = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        if not entry["file"].endswith(".cpp"):
-            continue
         words = shlex.split(entry["command"])
         arguments = words[: words.index("-o")]
         if "-Winvalid-pch" in arguments:
             arguments = arguments[: arguments.index("-Winvalid-pch")]
-        commands[os.path.realpath(entry["file"])] = Command(entry["directory"], entry["file"], arguments)
+        for file in sources_of(entry["file"]):
+            commands[os.path.realpath(file)] = Command(entry["directory"], file, list(arguments))
     return commands
 
 

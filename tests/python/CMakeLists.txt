@@ -8,7 +8,8 @@ if(KILN_EXAMPLES)
 endif()
 
 add_test(NAME python COMMAND Python::Interpreter -B -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR})
-set_tests_properties(python PROPERTIES ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+# The longest test starts first, and so does not run alone at the end.
+set_tests_properties(python PROPERTIES ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python" COST 100)
 add_subdirectory(libraries)
 
 if(KILN_BENCH) # It has the benchmark's own models, whose objects it shares.
