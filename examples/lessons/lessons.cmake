@@ -16,8 +16,9 @@ target_link_libraries(kiln_lesson_harness PUBLIC kiln_simulator)
 
 # Makes the C++ compiler build `source` of `target` for the simulator. Unoptimised, each access in the source is one
 # access, whatever the compiler; and -fsanitize=thread announces each to simulator/hooks.cpp.
+# Further arguments are flags. They come after the target's, since with clang a later -Wextra would undo them.
 function(kiln_simulate target source)
-  set(flags -O0 -fsanitize=thread -fno-semantic-interposition -U_FORTIFY_SOURCE
+  set(flags ${ARGN} -O0 -fsanitize=thread -fno-semantic-interposition -U_FORTIFY_SOURCE
     -I${CMAKE_CURRENT_FUNCTION_LIST_DIR}/simulator/include -Wno-unknown-pragmas -Wno-attributes -Wno-sign-compare)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     list(APPEND flags --param=tsan-instrument-func-entry-exit=0 -Wno-class-memaccess)
@@ -36,6 +37,7 @@ endfunction()
 
 # A program of the steps in `source`, and the tables in the target `lesson`. `where` is SIMULATOR or GPU.
 function(kiln_lesson_program name lesson source where)
+  set(leniency "")
   add_executable(${name})
   target_link_libraries(${name} PRIVATE ${lesson} kiln_lesson_harness)
   target_compile_definitions(${name} PRIVATE LESSON_IS_SIMULATED=$<IF:$<STREQUAL:${where},GPU>,false,true>)
@@ -45,12 +47,12 @@ function(kiln_lesson_program name lesson source where)
     target_compile_definitions(${name} PRIVATE LESSON_IS_EXERCISE=true)
     # An exercise leaves things unused until it is done.
     target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--diag-suppress=177,550 -Xcompiler=-Wno-unused>)
-    target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wno-unused -Wno-unused-parameter>)
+    set(leniency -Wno-unused -Wno-unused-parameter)
   endif()
   if(where STREQUAL "GPU")
     target_sources(${name} PRIVATE ${source})
   else()
-    kiln_simulate(${name} ${source})
+    kiln_simulate(${name} ${source} ${leniency})
   endif()
 endfunction()
 
