@@ -58,7 +58,8 @@ class Side:
         source, note = self.sources / f"{program}.cpp", self.folder / f"{program}.json"
         command = [self.compiler, "-O2", "-std=c++20", str(source), "-o", str(self.folder / program)]
         command += [f"-I{path}" for path in self.includes] + [str(path) for path in self.libraries]
-        command += [f"-Wl,-rpath,{self.libraries[0].parent}"]
+        # conda's LibTorch needs a newer libstdc++ than the compiler's, and finds it beside itself when it runs.
+        command += [f"-Wl,-rpath,{self.libraries[0].parent}", "-Wl,--allow-shlib-undefined"]
         key = [command, [path.stat().st_mtime for path in (source, HERE / "overhead.h", *self.libraries)]]
         known = json.loads(note.read_text()) if note.exists() and (self.folder / program).exists() else {}
         if known.get("key") != key:
@@ -79,6 +80,8 @@ def find_libtorch(compiler: str, folder: Path) -> Side | None:
         print(f"no peer: PyTorch is not installed for {sys.executable}", file=sys.stderr)
         return None
     root = Path(package.origin).parent
+    if not (root / "include/torch").exists():  # conda's package keeps LibTorch at the top of its environment
+        root = Path(sys.prefix)
     includes = [root / "include", root / "include/torch/csrc/api/include"]
     libraries = [root / "lib/libtorch_cpu.so", root / "lib/libc10.so"]
     return Side("LibTorch", compiler, ROOT / "bench/peer/libtorch", includes, libraries, folder)
