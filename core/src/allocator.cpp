@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "block_pool.h"
+#include "cache_budget.h"
 #include "kiln/detail/readable_bytes.h"
 #include "kiln/kernel/require.h"
 
@@ -39,6 +40,7 @@ struct CachingAllocator::State {
   std::mutex mutex;
   std::optional<size_t> limit;
   MemoryStats stats;
+  CacheBudget budget;
   std::list<BlockPool> pools;
   std::map<void*, std::deque<Pending>> pending;  // by stream, so that each queue completes in order
   size_t pending_count = 0;
@@ -80,11 +82,25 @@ struct CachingAllocator::State {
     return pool.add_segment(data, size);
   }
 
+  // Before a new segment would pass the budget: finds a block in a segment that is far too large, or else makes room.
+  Block* keep_to_budget(BlockPool& pool, size_t size, size_t segment_size) {
+    const auto is_over = [&] {
+      return stats.reserved_bytes + segment_size > budget.bytes(stats.allocated_bytes + size);
+    };
+    if (!caching || !is_over()) return nullptr;
+    if (Block* block = limit ? nullptr : pool.best_fit(size, SIZE_MAX)) return block;
+    if (std::ranges::none_of(pools, &BlockPool::has_free_segment) || !budget.should_release_for(size)) return nullptr;
+    release_free_segments(pool);  // first, since the new segment can do the work of these
+    if (is_over()) release_free_segments();
+    return nullptr;
+  }
+
   // From the cheapest way to the most desperate.
   Block* find_or_reserve(void* stream, size_t size) {
     BlockPool& pool = pool_for(stream, size);
     if (Block* block = find_cached(pool, size)) return block;
     const size_t segment_size = segment_size_for(size);
+    if (Block* block = keep_to_budget(pool, size, segment_size)) return block;
     if (Block* block = add_segment(pool, segment_size)) return block;
     collect_pending(true);
     if (Block* block = find_cached(pool, size)) return block;
@@ -117,15 +133,18 @@ struct CachingAllocator::State {
     return found->pool->take(found, size);
   }
 
+  void release_free_segments(BlockPool& pool) {
+    if (!raw->can_free()) return;
+    pool.release_free_segments([&](void* data, size_t size) {
+      raw->free(data, size);
+      ++stats.raw_frees;
+      stats.reserved_bytes -= size;
+    });
+  }
+
   void release_free_segments() {
     merge_scalars();
-    for (BlockPool& pool : pools) {
-      pool.release_free_segments([&](void* data, size_t size) {
-        raw->free(data, size);
-        ++stats.raw_frees;
-        stats.reserved_bytes -= size;
-      });
-    }
+    for (BlockPool& pool : pools) release_free_segments(pool);
   }
 
   [[gnu::noinline]] void recycle(Block* block) {
@@ -189,6 +208,7 @@ Block* CachingAllocator::allocate(size_t bytes, void* stream) {
                      : state.cut_block(bytes, size, stream);
   state.stats.allocated_bytes += size;
   state.stats.peak_allocated_bytes = std::max(state.stats.peak_allocated_bytes, state.stats.allocated_bytes);
+  state.budget.note_use(state.stats.allocated_bytes);
   return block;
 }
 
@@ -221,6 +241,7 @@ void CachingAllocator::empty_cache() {
   const std::lock_guard lock(state_->mutex);
   state_->collect_pending(true);
   state_->release_free_segments();
+  state_->budget = {};
 }
 
 void CachingAllocator::set_limit(std::optional<size_t> bytes) {

@@ -18,6 +18,8 @@ class RawAllocator {
   virtual void* allocate(size_t bytes) = 0;
   /// Safe even while queued work still uses the memory, as cudaFree is.
   virtual void free(void* data, size_t bytes) = 0;
+  /// False while this thread must not call `free`, as when it is capturing a CUDA graph.
+  virtual bool can_free() const { return true; }
 
   /// An event that completes when `stream` has done what is queued on it now.
   virtual void* record_event(void* stream) = 0;
@@ -28,7 +30,7 @@ class RawAllocator {
 
 struct Block;
 
-/// Keeps freed memory for reuse. Safe to use from several threads.
+/// Keeps freed memory for reuse, up to about twice the most that has been in use. Safe to use from several threads.
 class CachingAllocator {
  public:
   /// `name` appears in errors. Every block's address and size are multiples of `alignment`, a power of two.

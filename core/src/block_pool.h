@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <deque>
 #include <functional>
@@ -101,6 +102,8 @@ struct BlockPool {
     insert(block);
     return block;
   }
+
+  bool has_free_segment() const { return std::ranges::any_of(free_, &Block::is_whole_segment); }
 
   /// Forgets each segment that is wholly free, after passing its address and size to `release`.
   template <class Release>

@@ -19,6 +19,7 @@ namespace gpu {
 int device_count() { return 0; }
 std::string why_unavailable() { return "kiln was built without CUDA (configure with -DKILN_CUDA=ON)"; }
 void synchronize_all() {}
+void throw_index_error_if_any() {}
 int64_t synchronization_count() { return 0; }
 void push_nvtx_range(const char*) noexcept {}
 void pop_nvtx_range() noexcept {}

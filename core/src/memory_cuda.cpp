@@ -22,6 +22,8 @@ void* or_null_if_full(cudaError_t status, void* data) {
 // A failed context completes no event but runs no work either, and the next synchronisation reports it.
 class CudaMemory : public RawAllocator {
  public:
+  // A free waits for the whole GPU, so it is refused in this thread's capture, and waits for the end of another's.
+  bool can_free() const final { return !is_capturing(); }
   bool is_complete(void* event) final {
     const cudaError_t status = cudaEventQuery(static_cast<cudaEvent_t>(event));
     ignore(status);
@@ -42,7 +44,10 @@ class DeviceMemory final : public CudaMemory {
     return or_null_if_full(status, data);
   }
   // The address tells the runtime which GPU it is on.
-  void free(void* data, size_t /*bytes*/) override { ignore(cudaFree(data)); }
+  void free(void* data, size_t /*bytes*/) override {
+    const std::lock_guard lock(capture_mutex);
+    ignore(cudaFree(data));
+  }
   void* record_event(void* stream) override {
     const DeviceScope scope(device_);
     return mark(static_cast<cudaStream_t>(stream)).release();
@@ -59,7 +64,10 @@ class PinnedMemory final : public CudaMemory {
     const cudaError_t status = cudaHostAlloc(&data, bytes, cudaHostAllocPortable);
     return or_null_if_full(status, data);
   }
-  void free(void* data, size_t /*bytes*/) override { ignore(cudaFreeHost(data)); }
+  void free(void* data, size_t /*bytes*/) override {
+    const std::lock_guard lock(capture_mutex);
+    ignore(cudaFreeHost(data));
+  }
   void* record_event(void* stream) override { return mark(static_cast<cudaStream_t>(stream)).release(); }
 };
 

@@ -36,6 +36,8 @@ using ExecutableGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
 /// Held during a capture, which a wait for the whole device would invalidate.
 extern std::mutex capture_mutex;
+/// Whether this thread is capturing.
+bool is_capturing();
 
 /// Waits for all streams of the active GPU, once no thread is capturing. An error if this one is.
 cudaError_t wait_for_device();

@@ -1,9 +1,14 @@
+#include <pthread.h>
+
 #include <array>
 #include <atomic>
+#include <cstdio>
+#include <cstdlib>
 #include <map>
 #include <mutex>
 #include <utility>
 
+#include "kiln/detail/lending.h"
 #include "kiln/kernel/index_error.h"
 #include "runtime_cuda.h"
 
@@ -12,11 +17,27 @@ namespace {
 
 constinit std::atomic<int64_t> synchronizations = 0;
 constinit std::atomic<IndexErrorRecord*> error_record = nullptr;
-constinit thread_local bool is_capturing = false;
+constinit thread_local bool capturing = false;
 
 void after_synchronization() {
   count_synchronization();
   if (IndexErrorRecord* record = error_record.load()) throw_if_recorded(*record);
+}
+
+// Registered after CUDA has started, and so run before it shuts down.
+void report_index_error_at_exit() {
+  IndexErrorRecord* const record = error_record.load();
+  if (record == nullptr) return;
+  try {
+    for (int index = 0; index < max_devices; ++index) {
+      if (is_in_use(index)) wait_quietly(Device::cuda(index));
+    }
+    throw_if_recorded(*record);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "kiln: a GPU kernel met an error that the program did not see: %s\n", error.what());
+    // glibc goes on with the other handlers, so files are still flushed, and ends with this status.
+    std::exit(EXIT_FAILURE);  // NOLINT(concurrency-mt-unsafe): the process is exiting already
+  }
 }
 
 // Zeroed on a stream of its own, because the stream that wants them may be capturing.
@@ -47,8 +68,10 @@ class CudaGraph final : public Graph {
 
 constinit std::mutex capture_mutex;
 
+bool is_capturing() { return capturing; }
+
 cudaError_t wait_for_device() {
-  require(!is_capturing, "a kernel must not wait for the GPU, since a CUDA graph cannot capture that");
+  require(!capturing, "a kernel must not wait for the GPU, since a CUDA graph cannot capture that");
   const std::lock_guard lock(capture_mutex);
   return cudaDeviceSynchronize();
 }
@@ -57,16 +80,16 @@ RecordedGraph record(const Stream& stream, const std::function<void(const Stream
   // Relaxed mode lets a kernel's first launch allocate, as `tickets` and `index_error_record` do.
   check(cudaStreamBeginCapture(handle_of(stream), cudaStreamCaptureModeRelaxed), "beginning a graph capture");
   cudaGraph_t graph = nullptr;
-  is_capturing = true;
+  capturing = true;
   try {
     queue_work(stream);
   } catch (...) {
-    is_capturing = false;
+    capturing = false;
     ignore(cudaStreamEndCapture(handle_of(stream), &graph));
     const RecordedGraph discarded(graph);
     throw;
   }
-  is_capturing = false;
+  capturing = false;
   check(cudaStreamEndCapture(handle_of(stream), &graph), "ending a graph capture");
   return RecordedGraph(graph);
 }
@@ -117,6 +140,12 @@ void synchronize_all() {
   if (waited) after_synchronization();
 }
 
+void throw_index_error_if_any() {
+  IndexErrorRecord* const record = error_record.load();
+  if (record == nullptr || std::atomic_ref(record->complete).load() == 0 || capturing) return;
+  synchronize_all();  // or the kernels that are still queued would report the same fault again
+}
+
 void count_synchronization() { synchronizations.fetch_add(1, std::memory_order_relaxed); }
 
 int64_t synchronization_count() { return synchronizations.load(std::memory_order_relaxed); }
@@ -126,6 +155,8 @@ IndexErrorRecord* index_error_record() {
     void* memory = nullptr;
     check(cudaHostAlloc(&memory, sizeof(IndexErrorRecord), cudaHostAllocPortable | cudaHostAllocMapped),
           "allocating the record of index errors");
+    pthread_atfork(nullptr, nullptr, [] { error_record = nullptr; });  // a child has no pinned memory
+    std::atexit(report_index_error_at_exit);
     return error_record = new (memory) IndexErrorRecord{};
   }();
   return made;

@@ -8,6 +8,8 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "kiln/detail/gpu.h"
+
 namespace kiln::detail {
 namespace {
 
@@ -42,6 +44,7 @@ void AtomicFile::take_temporary_name(const Create& create) {
 }
 
 AtomicFile::AtomicFile(const std::string& path) {
+  gpu::synchronize_all();  // a bad index on any stream is thrown before what came of it is saved
   const fs::path target = follow_links(path);
   name_ = target.filename();
   require(!name_.empty(), "the path has no file name");

@@ -3,6 +3,7 @@
 #include <array>
 #include <optional>
 #include <random>
+#include <set>
 #include <vector>
 
 #include "fake_memory.h"
@@ -17,7 +18,7 @@ const std::array<void*, 4> streams = {nullptr, &stream_names[0], &stream_names[1
 
 /// How often the histories reached the paths that are hard to reach.
 struct Coverage {
-  int refused = 0, recovered = 0, waited = 0, reused_while_busy = 0;
+  int refused = 0, recovered = 0, waited = 0, reused_while_busy = 0, released = 0;
 };
 
 class History {
@@ -42,6 +43,7 @@ class History {
     } else if (choice < 994) {
       allocator_.empty_cache();
       check_nothing_is_cached();
+      budget_ = {};
     } else if (choice < 998) {
       change_limit();
     } else {
@@ -76,6 +78,13 @@ class History {
     FakeDevice::Work work;
   };
 
+  /// Since the cache was last emptied.
+  struct Budget {
+    size_t peak = 0;
+    std::set<size_t> sizes_over;
+    bool may_have_risen = false;
+  };
+
   uint64_t below(uint64_t limit) { return random_() % limit; }
   void* any_stream() { return streams[below(2) == 0 ? 0 : below(streams.size())]; }
 
@@ -89,12 +98,14 @@ class History {
     const size_t bytes = any_size(), size = is_caching_ ? (bytes + alignment - 1) / alignment * alignment : bytes;
     void* const stream = any_stream();
     const int refusals = device_.refusals, waits = device_.waits;
-    const int64_t allocations = device_.allocations;
+    const int64_t allocations = device_.allocations, frees = device_.frees;
+    const size_t held = device_.held, bound = std::max(2 * std::max(budget_.peak, allocated_ + size), 64 * mib);
     detail::Block* block = nullptr;
     try {
       block = allocator_.allocate(bytes, stream);
     } catch (const OutOfMemory&) {
       ++coverage_.refused;
+      if (held + size + 20 * mib > bound) note_request_over_budget(size);
       check_nothing_is_cached();
       check_no_gap_fits(size, stream);
       const size_t room = std::min(device_.capacity, limit_.value_or(SIZE_MAX));
@@ -110,6 +121,21 @@ class History {
     use(live_.emplace_back(Live{{begin, begin + size}, block, stream, {}}), stream);
     allocated_ += size;
     most_allocated_ = std::max(most_allocated_, allocated_);
+    budget_.peak = std::max(budget_.peak, allocated_);
+
+    if (device_.allocations == allocations && device_.frees == frees && device_.waits == waits &&
+        device_.refusals == refusals)
+      return;
+    if (held + size + 20 * mib > bound) note_request_over_budget(size);
+    if (device_.allocations == allocations || budget_.may_have_risen) return;
+    coverage_.released += is_caching_ && device_.frees > frees ? 1 : 0;
+    // Only segments that cannot be freed may take it past twice the peak.
+    if (device_.held > bound && device_.events.empty() && device_.waits == waits) check_nothing_is_cached();
+  }
+
+  /// A size that comes twice may be that of a steady loop, for which the budget rises.
+  void note_request_over_budget(size_t size) {
+    if (!budget_.sizes_over.insert(size).second) budget_.may_have_risen = true;
   }
 
   void use(Live& live, void* stream) {
@@ -129,6 +155,7 @@ class History {
 
   void change_limit() {
     limit_ = below(2) == 0 ? std::nullopt : std::optional(1 + below(200 * mib));
+    if (limit_ && device_.held > *limit_) budget_ = {};  // it empties the cache
     allocator_.set_limit(limit_);
     if (limit_ && device_.held > *limit_) check_nothing_is_cached();
   }
@@ -188,6 +215,7 @@ class History {
   std::optional<size_t> limit_;
   std::vector<Live> live_;
   std::vector<Busy> busy_;
+  Budget budget_;
   size_t allocated_ = 0, most_allocated_ = 0;
 };
 
@@ -201,7 +229,8 @@ TEST(AllocatorModel, AMillionRandomOperationsKeepEveryInvariant) {
     }
     history.finish();
   }
-  for (const int count : {coverage.refused, coverage.recovered, coverage.waited, coverage.reused_while_busy})
+  for (const int count :
+       {coverage.refused, coverage.recovered, coverage.waited, coverage.reused_while_busy, coverage.released})
     EXPECT_GT(count, 1000);
 }
 

@@ -30,7 +30,7 @@ struct FakeDevice {
   std::map<void*, Progress> streams;
   std::map<void*, std::unique_ptr<Work>> events;
   int refusals = 0;  // how many of the next allocations fail, though there is room
-  bool events_fail = false;
+  bool events_fail = false, is_capturing = false;
   int waits = 0;
 
   Work queue(void* stream) { return {stream, ++streams[stream].queued}; }
@@ -69,6 +69,7 @@ class FakeMemory final : public detail::RawAllocator {
     ++device_.frees;
     device_.segments.erase(segment);
   }
+  bool can_free() const override { return !device_.is_capturing; }
   void* record_event(void* stream) override {
     if (device_.events_fail) throw std::runtime_error("the driver is shutting down");
     auto event = std::make_unique<FakeDevice::Work>(device_.queue(stream));

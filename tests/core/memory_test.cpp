@@ -67,6 +67,29 @@ TEST_P(Memory, ASteadyLoopMakesNoRawAllocation) {
   EXPECT_EQ(raw_calls(), before);
 }
 
+TEST_P(Memory, GrowingSizesReserveTwiceThePeakAtMostAndThenComeToRest) {
+  if (!is_cache_enabled()) GTEST_SKIP() << "the cache is off";
+  const auto step = [](const Tensor& x) { return sum(softmax(x.expand({1 << 18, x.size(0)}).contiguous(), 0), 0); };
+  for (const bool is_compiled : {false, true}) {
+    auto compiled = compile(step);
+    const auto epoch = [&] {
+      for (int64_t length = 12; length < 60; length += 4) {
+        const Tensor x = ones({length}, on_device());
+        EXPECT_TRUE(is_close(is_compiled ? compiled(x) : step(x), x, 1e-3));
+      }
+    };
+    empty_cache();
+    reset_peak_memory(device());
+    const size_t pinned_down = memory_stats(device()).reserved_bytes;  // by the tensors of other tests
+    for (int i = 0; i < 2; ++i) epoch();
+    const MemoryStats warm = memory_stats(device());
+    EXPECT_GT(warm.peak_allocated_bytes, 50 * mib);
+    EXPECT_LE(warm.peak_reserved_bytes, pinned_down + 2 * warm.peak_allocated_bytes) << "compiled: " << is_compiled;
+    epoch();
+    EXPECT_EQ(memory_stats(device()).raw_allocations, warm.raw_allocations) << "compiled: " << is_compiled;
+  }
+}
+
 TEST_P(Memory, BorrowedStorageKeepsItsOwnerAlive) {
   const size_t before = memory_stats(device()).allocated_bytes;
   {

@@ -11,7 +11,7 @@ namespace kiln {
 /// What one caching allocator holds and has done.
 struct MemoryStats {
   size_t allocated_bytes = 0;       ///< In use by tensors and plans.
-  size_t reserved_bytes = 0;        ///< Taken from the system: in use or cached.
+  size_t reserved_bytes = 0;        ///< Taken from the system: in use or cached. About twice the peak at most.
   size_t peak_allocated_bytes = 0;  ///< Since the start, or since `reset_peak_memory`.
   size_t peak_reserved_bytes = 0;
   int64_t raw_allocations = 0;  ///< Successful calls of cudaMalloc or its kin.

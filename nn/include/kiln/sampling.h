@@ -33,7 +33,7 @@ struct TokenCountPoolStatus {
 /// [1, vocabulary + 1], whose last bin counts the padding token `vocabulary`, and a mask of its prompt's tokens.
 ///
 /// Tokens are i64, on the pool's device. A call that throws changes nothing. A GPU skips a token out of range, and
-/// reports it at the next synchronisation. A pool is for one thread at a time, outside compiled steps.
+/// reports it by the next synchronisation. A pool is for one thread at a time, outside compiled steps.
 class TokenCountPool {
  public:
   explicit TokenCountPool(int64_t vocabulary, Device device = {}, const TokenCountPoolOptions& options = {});

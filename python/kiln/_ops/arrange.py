@@ -164,7 +164,7 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The entries along `dim` that `index`, of rank 0 or 1, names.
 
-    An index out of range is an error: at once on the CPU, at the next synchronisation on a GPU.
+    An index out of range is an error: at once on the CPU, by the next synchronisation on a GPU.
     """
     return _kiln.index_select(input, dim, index)
 

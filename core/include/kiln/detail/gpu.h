@@ -41,6 +41,8 @@ void make_wait(const Stream& waiting, const Stream& other);
 /// Both wait, count as a host synchronisation, and throw a recorded index error.
 void synchronize(const Stream& stream);
 void synchronize_all();
+/// Throws an index error that a kernel has recorded by now. While there is none it only reads two words.
+void throw_index_error_if_any();
 /// How often the host has waited for a GPU.
 int64_t synchronization_count();
 

@@ -7,7 +7,8 @@
 namespace kiln {
 namespace detail {
 
-/// A bad index that a CUDA kernel met, in host memory that the GPU can write. The next synchronisation throws it.
+/// A bad index that a CUDA kernel met, in host memory that the GPU can write. A later op or synchronisation
+/// throws it, or else the process fails at its exit.
 struct IndexErrorRecord {
   unsigned claimed;  // the first thread to set this writes the rest, then `complete`
   unsigned complete;

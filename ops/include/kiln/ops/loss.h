@@ -16,7 +16,7 @@ struct NllLossOptions {
 
 /// -weight[target] * log_probs[target], for log_probs [C], [N, C] or [N, C, d1, ...] and i64 targets of that shape
 /// without C. The mean divides by the summed weights of the targets that count, and is 0 where that sum is 0.
-/// A target out of range is an error: at once on the CPU, at the next synchronisation on a GPU.
+/// A target out of range is an error: at once on the CPU, by the next synchronisation on a GPU.
 Tensor nll_loss(const Tensor& log_probs, const Tensor& target, const NllLossOptions& options = {});
 
 /// Options of `mse_loss` and `l1_loss`.
