@@ -12,8 +12,8 @@
 
 namespace kiln::detail {
 
-Buckets::Buckets(JobState& job, const TensorList& parameters, size_t bucket_bytes)
-    : job_(job), is_traced_(current_tracer() != nullptr) {
+Buckets::Buckets(JobState& job, const TensorList& parameters, size_t bucket_bytes, uint32_t label)
+    : job_(job), label_(label), is_traced_(current_tracer() != nullptr) {
   for (const Tensor& parameter : parameters) slots_.push_back({parameter, 0});
   for (size_t i = slots_.size(); i-- > 0;) {
     const Tensor& parameter = parameters[i];
@@ -57,7 +57,7 @@ void Buckets::arrive(Slot& slot, const Tensor& gradient) {
 void Buckets::send(const Bucket& bucket) {
   std::vector<Slot*> slots;
   TensorList gradients;
-  uint32_t label = 0;
+  uint32_t label = label_ << 16;
   for (const size_t i : bucket.slots) {
     Slot& slot = slots_[i];
     if (!slot.has_arrived && is_traced_) continue;

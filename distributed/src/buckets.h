@@ -14,8 +14,8 @@ namespace kiln::detail {
 /// come. They are sent strictly in turn, so that the ranks agree even where their passes differ.
 class Buckets {
  public:
-  /// The parameters require gradients.
-  Buckets(JobState& job, const TensorList& parameters, size_t bucket_bytes);
+  /// The parameters require gradients. All ranks must give the same `label`.
+  Buckets(JobState& job, const TensorList& parameters, size_t bucket_bytes, uint32_t label);
   ~Buckets();
   Buckets(const Buckets&) = delete;
   Buckets& operator=(const Buckets&) = delete;
@@ -42,6 +42,7 @@ class Buckets {
   void drop_unused();
 
   JobState& job_;
+  uint32_t label_;
   bool is_traced_;
   std::vector<Slot> slots_;
   std::vector<Bucket> buckets_;

@@ -65,6 +65,11 @@ const Op& sum_op = define_op({
 
 }  // namespace
 
+int64_t signature_of_sum(const Call& call) {
+  const size_t hash = std::hash<std::string>()(describe(call.outputs(), call.attrs<SumAttrs>().label, "NCCL"));
+  return static_cast<int64_t>(hash % (size_t{1} << 40));
+}
+
 TensorList sum_over_ranks(const TensorList& tensors, uint32_t label) {
   JobState& job = JobState::get();
   const DType dtype = tensors[0].dtype();
@@ -72,7 +77,7 @@ TensorList sum_over_ranks(const TensorList& tensors, uint32_t label) {
   const bool with_nccl = job.uses_nccl_for(device);
   require(with_nccl || !device.is_cuda() || !job.uses_nccl_for(job.device), "rank ", job.ranks.rank(),
           " has a tensor to sum on ", device, ", but its Job's device is ", job.device);
-  // NCCL checks nothing, and a replay cannot ask the host; but here the host is at hand.
+  // The kernel checks too, since a replay cannot ask the host; but here the host can say what each rank is doing.
   if (with_nccl && current_tracer() == nullptr) job.ranks.meet(describe(tensors, label, "NCCL"));
 
   TensorList inputs = {with_nccl ? job.nccl_turn : job.mpi_turn};

@@ -7,8 +7,10 @@
 
 #include "kiln/detail/gpu.h"
 #include "kiln/kernel/cuda_error.h"
+#include "kiln/kernel/index_error.h"
 #include "kiln/kernel/op.h"
 #include "nccl_calls.h"
+#include "sum_over_ranks.h"
 #include "watchdog.h"
 
 static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 13, 0), "kiln needs NCCL 2.13 or later");
@@ -16,13 +18,20 @@ static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 13, 0), "kiln needs NCCL 2.13
 namespace kiln::detail::nccl {
 namespace {
 
+/// In host memory that the GPU writes.
+struct Progress {
+  WorkCounts sums;
+  int is_out_of_step = 0;
+};
+
 /// Never destroyed: NCCL would wait for every CUDA graph that holds a sum, and those may outlive the Job.
 struct Connection {
   std::mutex mutex;  // one thread at a time may use a communicator
   ncclComm_t communicator = nullptr;
   Device device;
+  int ranks = 1;
   std::atomic<uint64_t> calls_begun = 0, calls_ended = 0;
-  volatile WorkCounts* sums = nullptr;  // in host memory that the GPU writes
+  volatile Progress* progress = nullptr;
   std::optional<Watchdog> watchdog;
 };
 Connection* connection = nullptr;
@@ -34,12 +43,24 @@ void check(ncclResult_t status, const char* doing) {
 
 // A graph's sums run without the host, so the GPU itself says how far they have come.
 __device__ unsigned long long sums_begun, sums_ended;
-__global__ void count_beginning(volatile WorkCounts* sums) { sums->begun = atomicAdd(&sums_begun, 1ULL) + 1; }
-__global__ void count_end(volatile WorkCounts* sums) { sums->ended = atomicAdd(&sums_ended, 1ULL) + 1; }
+__global__ void begin_sum(volatile Progress* progress, int64_t* signatures, int64_t own_signature) {
+  progress->sums.begun = atomicAdd(&sums_begun, 1ULL) + 1;
+  *signatures = own_signature;
+}
+__global__ void end_sum(volatile Progress* progress) { progress->sums.ended = atomicAdd(&sums_ended, 1ULL) + 1; }
+
+// Sums that do not match may end, and then the error is thrown before anything is saved; or they may hang, and then the
+// watchdog sees the flag.
+__global__ void check_signatures(volatile Progress* progress, const int64_t* signatures, int64_t expected,
+                                 IndexError error) {
+  if (*signatures == expected) return;
+  error.report(0, static_cast<int64_t>(sums_begun), 0);
+  progress->is_out_of_step = 1;
+}
 
 WorkCounts read_counts() {
-  return {.begun = connection->sums->begun + connection->calls_begun,
-          .ended = connection->sums->ended + connection->calls_ended};
+  return {.begun = connection->progress->sums.begun + connection->calls_begun,
+          .ended = connection->progress->sums.ended + connection->calls_ended};
 }
 
 /// Runs a call in which the host may wait for other ranks, where the watchdog sees it.
@@ -52,6 +73,7 @@ ncclResult_t watched(const Blocking& call) {
 }
 
 std::string read_failure() {
+  if (connection->progress->is_out_of_step != 0) return "the ranks are out of step: they sum different tensors";
   const std::unique_lock lock(connection->mutex, std::try_to_lock);
   if (!lock || connection->communicator == nullptr) return {};
   ncclResult_t status = ncclSuccess;
@@ -63,12 +85,26 @@ ncclDataType_t type_of(DType dtype) {
   return dtype == DType::f32 ? ncclFloat32 : dtype == DType::f64 ? ncclFloat64 : ncclInt64;
 }
 
+// NCCL does not check that the ranks sum the same tensors, so they first sum a signature of theirs.
+void compare_calls(const Call& call, cudaStream_t stream) {
+  auto* const signatures = reinterpret_cast<int64_t*>(call.scratch());
+  const int64_t own = signature_of_sum(call);
+  const IndexError error(call, "the ranks are out of step: they sum different tensors, in sum {position} of the job");
+  begin_sum<<<1, 1, 0, stream>>>(connection->progress, signatures, own);
+  cuda::check(cudaGetLastError(), "counting a sum");
+  check(watched([&] {
+          return ncclAllReduce(signatures, signatures, 1, ncclInt64, ncclSum, connection->communicator, stream);
+        }),
+        "comparing a sum");
+  check_signatures<<<1, 1, 0, stream>>>(connection->progress, signatures, own * connection->ranks, error);
+  cuda::check(cudaGetLastError(), "comparing a sum");
+}
+
 // NCCL makes one launch of a group, so a bucket needs no copy into one buffer.
 void sum_with_nccl(const Call& call) {
   cudaStream_t stream = cuda::stream_of(call);
   const std::lock_guard lock(connection->mutex);
-  count_beginning<<<1, 1, 0, stream>>>(connection->sums);
-  cuda::check(cudaGetLastError(), "counting a sum");
+  compare_calls(call, stream);
   check(ncclGroupStart(), "summing");
   ncclResult_t status = ncclSuccess;
   for (size_t i = 0; i < call.outputs().size() && status == ncclSuccess; ++i) {
@@ -80,7 +116,7 @@ void sum_with_nccl(const Call& call) {
   const ncclResult_t group_status = watched(ncclGroupEnd);  // after a failure too
   check(status, "summing");
   check(group_status, "summing");
-  count_end<<<1, 1, 0, stream>>>(connection->sums);
+  end_sum<<<1, 1, 0, stream>>>(connection->progress);
   cuda::check(cudaGetLastError(), "counting a sum");
 }
 
@@ -89,6 +125,7 @@ const Kernel& nccl_kernel = add_kernel(
     {.name = "nccl",
      .device = DeviceType::cuda,
      .accepts = [](const Call& call) { return connection != nullptr && call.device() == connection->device; },
+     .scratch = [](const Call& /*call*/) { return sizeof(int64_t); },
      .run = sum_with_nccl});
 
 }  // namespace
@@ -110,10 +147,11 @@ void start(Ranks& ranks, Device device) {
   ranks.broadcast("starting NCCL", std::as_writable_bytes(std::span(&id, 1)));
 
   void* counts = nullptr;
-  cuda::check(cudaHostAlloc(&counts, sizeof(WorkCounts), cudaHostAllocMapped), "allocating the count of sums");
+  cuda::check(cudaHostAlloc(&counts, sizeof(Progress), cudaHostAllocMapped), "allocating the count of sums");
   connection = new Connection;
   connection->device = device;
-  connection->sums = new (counts) WorkCounts;
+  connection->ranks = ranks.size();
+  connection->progress = new (counts) Progress;
   connection->watchdog.emplace(concat("NCCL on rank ", ranks.rank()), ranks.timeout_seconds(), read_counts,
                                read_failure);
   ncclComm_t made = nullptr;
@@ -124,7 +162,9 @@ void start(Ranks& ranks, Device device) {
 
 void finish() {
   if (connection == nullptr) return;
-  synchronize();
+  // Not `synchronize`, whose error the Job's destructor could only print: that of a kernel is to fail the process.
+  gpu::activate(connection->device);
+  cuda::check(cudaDeviceSynchronize(), "waiting for the last sums");
   connection->watchdog.reset();
 }
 

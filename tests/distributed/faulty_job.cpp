@@ -20,7 +20,11 @@ void run(const std::string& device, const std::string& transport, const std::str
   nn::Linear model(4, commits("has_another_model") ? 3 : 2);
   model.to(job.device());
   distributed::DataParallel parallel(job, model);
+  nn::Linear twin(4, 2);
+  twin.to(job.device());
+  distributed::DataParallel parallel_twin(job, twin);
   auto step = compile([&](const Tensor& x) { parallel.backward(mean(model(x))); });
+  auto twin_step = compile([&](const Tensor& x) { parallel_twin.backward(mean(twin(x))); });
   const Tensor data = ones({commits("has_other_data") ? 44 : 40, 4}, {.device = job.device()});
   int steps = 0;
   for (const auto& [x] : parallel.shards(io::batches(data, {.size = 4}))) {
@@ -31,7 +35,7 @@ void run(const std::string& device, const std::string& transport, const std::str
       if (commits("ends_early")) return;
       if (commits("sums_more")) job.sum(x);
     }
-    step(x);
+    steps == 1 || (steps == 5 && commits("takes_another_step")) ? twin_step(x) : step(x);
     synchronize();
   }
   std::cout << "finished\n";

@@ -58,6 +58,7 @@ faults() {
   ends_with "a fault of rank 1's own" "$@" throws
   ends_with 'rank 1 has another model: it has the parameter "weight", f32 \[3, 4\]' "$@" has_another_model
   ends_with 'rank 0 is starting a pass of 10 batches.*rank 1 is starting a pass of 11' "$@" has_other_data
+  ends_with 'the ranks are out of step' "$@" takes_another_step
   if [[ $3 == nccl ]]; then # a graph's sums do not meet on the host
     ends_with 'NCCL on rank 0 has waited 15 s' "$@" hangs
   else
@@ -94,6 +95,9 @@ resume() {
   if grep -q $'\e' "$folder/log"; then fail "a bar was drawn on a dumb terminal"; fi
   launch 2 "$program" --device cpu --resume --epochs "$epochs" --out "$folder/parts" >"$folder/log" 2>&1 || fail "no resuming"
   grep -q 'resumed from' "$folder/log" || fail "it started again"
+  ends_with 'checkpoint.safetensors is there from an earlier run.*--overwrite.*--resume' "$@" --out "$folder/parts"
+  printf 'other pixels' | dd of="$folder/train-images-idx3-ubyte" bs=1 seek=100 conv=notrunc status=none
+  ends_with 'was trained on other data' "$program" --device cpu --resume --out "$folder/parts"
   cmp "$folder/whole/model.safetensors" "$folder/parts/model.safetensors"
   cmp "$folder/whole/loss.svg" "$folder/parts/loss.svg"
 }

@@ -97,12 +97,16 @@ class DataParallel {
     return {*this, std::forward<Batches>(batches)};
   }
 
-  /// As `loss.backward()`, for a loss that is a mean over this rank's rows: it adds to the `grad` of each wrapped
-  /// model's parameters the gradient of the mean over all ranks' rows. Outside a pass of `shards`, the ranks weigh the
-  /// same.
+  /// As `loss.backward()`, for a loss made of means over this rank's rows: it adds to the `grad` of each wrapped
+  /// model's parameters, and of each other leaf that is the same on all ranks, the gradient of the means over all
+  /// ranks' rows. A cross-entropy counts by its class weights and the labels that are not ignored; a plain mean counts
+  /// by its rows, or outside a pass of `shards` the same on each rank.
   void backward(const Tensor& loss);
   /// From a floating mean over this rank's rows, such as a loss, the mean over all ranks' rows, without a gradient.
   Tensor mean(const Tensor& value) const;
+  /// From a sum over this rank's rows, the sum over all ranks' rows. It has a gradient, so `backward` takes any loss
+  /// that is computed from such sums.
+  Tensor sum(const Tensor& value) const;
 
   /// Has rank 0 write the checkpoint. An error there is an error on all ranks.
   void save(const Checkpoint& checkpoint, const std::string& path, const io::SaveOptions& options = {}) const;

@@ -52,6 +52,7 @@ class TapeEntry {
   TapeEntry& operator=(const TapeEntry&) = delete;
 
   const Op& op() const { return *op_; }
+  const Attrs& attrs() const { return attrs_; }
   /// Entries are numbered as they are made, so an entry's number is above those of its inputs.
   uint64_t number() const { return number_; }
   bool was_traced() const { return was_traced_; }
