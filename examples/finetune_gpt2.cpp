@@ -24,6 +24,7 @@ struct Settings {
   std::string device = "best";
   int steps = 5;
   double lr = 5e-5;
+  bool overwrite = false;
 };
 
 /// Gives nothing after --help.
@@ -38,6 +39,7 @@ std::optional<Settings> parse_arguments(int argc, char** argv) {
   app.add_option("--steps", settings.steps, "Steps of AdamW on the tokens")->check(CLI::NonNegativeNumber);
   app.add_option("--lr", settings.lr, "Their learning rate");
   app.add_option("--out", settings.out, "Save the tuned model.safetensors in this folder")->type_name("DIR");
+  app.add_flag("--overwrite", settings.overwrite, "Replace the files of --logits and --out, if they exist");
   app.add_option("--device", settings.device, "best, cpu, cuda or cuda:N");
   if (!example::parse_or_help(app, argc, argv)) return {};
   return settings;
@@ -87,6 +89,8 @@ void run(const Settings& settings) {
   if (!settings.out.empty() && fs::equivalent(example::output_folder(settings.out), settings.folder, no_folder)) {
     fail("--out is the folder of the published weights, which it would replace");
   }
+  const std::string saved = settings.out.empty() ? fs::path() : fs::path(settings.out) / "model.safetensors";
+  if (!settings.overwrite) example::refuse_to_replace({settings.logits, saved}, "give --logits and --out other paths");
   Model model = example::gpt2::load(fs::path(settings.folder) / "model.safetensors");
   model.to(device);
   const Tensor tokens = read_tokens(settings.tokens, model.sizes).to(device);
@@ -105,8 +109,7 @@ void run(const Settings& settings) {
   }
   const double loss = example::finite_loss(next_token_loss(logits, tokens).item<double>());
   std::cout << "after " << settings.steps << " steps: loss " << loss << '\n';
-  if (settings.out.empty()) return;
-  const std::string saved = fs::path(settings.out) / "model.safetensors";
+  if (saved.empty()) return;
   io::save(saved, model.state_dict(), {.metadata = {{"format", "pt"}}});
   std::cout << "saved " << saved << '\n';
 }

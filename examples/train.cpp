@@ -46,7 +46,7 @@ std::optional<int> train(nn::Sequential& model, const LabelledImages& data, cons
   auto batches = io::batches(data.images, data.labels, {.size = s.batch_size, .shuffle = true});
   int64_t done = 0;
   const Checkpoint checkpoint(model, {{"optimizer", optimizer}, {"batches", batches}, {"steps", done}});
-  run.start(checkpoint, data.labels);
+  run.start(checkpoint, {data.labels, data.images});
   const auto save = [&] { job.on_root([&] { run.save(checkpoint); }); };
 
   distributed::DataParallel parallel(job, model);

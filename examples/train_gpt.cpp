@@ -106,7 +106,7 @@ int train(Gpt& best, const Tensor& training_text, const Tensor& held_out, const 
                                       {"best", best},
                                       {"best_loss", best_loss},
                                       {"best_step", best_step}});
-  run.start(checkpoint, training_text);
+  run.start(checkpoint, {training_text, held_out});
 
   auto step = compile([&] {
     Tensor loss = training_loss(model, training_text, s.batch_size);

@@ -77,7 +77,7 @@ int train(const Settings& s, TrainingRun& run) {
                        {.lr = s.lr, .momentum = 0.9, .weight_decay = s.weight_decay, .nesterov = true});
   optim::Scheduler scheduler(optimizer, optim::one_cycle(steps, {.pct_start = 0.2, .linear = true}));
   const Checkpoint checkpoint(model, {{"optimizer", optimizer}, {"scheduler", scheduler}, {"batches", batches}});
-  run.start(checkpoint, data.labels);
+  run.start(checkpoint, {data.labels, data.images});
 
   auto step = compile([&](const Tensor& images, const Tensor& labels) {
     Tensor loss = training_loss(model, images, labels, s);

@@ -29,7 +29,7 @@ struct Settings {
   double held_out = 0.2;
   double lr = 3e-3;
   int64_t epochs = 30, batch_size = 32, width = 64, seed = 1;
-  bool resume = false;
+  bool resume = false, overwrite = false;
 };
 
 /// Gives nothing after --help.
@@ -51,6 +51,7 @@ std::optional<Settings> parse_arguments(int argc, char** argv) {
   app.add_option("--device", settings.device, "best, cpu, cuda or cuda:N");
   app.add_option("--out", settings.out, "Folder for checkpoint.safetensors")->type_name("DIR");
   app.add_flag("--resume", settings.resume, "Go on from the folder's checkpoint");
+  app.add_flag("--overwrite", settings.overwrite, "Start anew, and replace that checkpoint")->excludes("--resume");
 
   io::TableOptions& reading = settings.reading;
   app.option_defaults()->always_capture_default(false)->group("Where the file does not settle it");
@@ -86,6 +87,7 @@ EncodedTable read_data(const Settings& settings) {
 /// the checkpoint's learning rate would replace another without a word.
 void require_same_run(const std::string& path, const io::Metadata& description) {
   io::Metadata saved = io::load_metadata(path);
+  saved.try_emplace("values", description.at("values"));  // a checkpoint of kiln 0.1 has no such digest
   for (const auto& [key, value] : description) {
     require(saved[key] == value, path, " is from other data or settings: its ", key, " is ", std::quoted(saved[key]),
             ", not ", std::quoted(value));
@@ -118,8 +120,10 @@ void print_score(nn::Sequential& net, const EncodedTable& data, Device device) {
 int run(const Settings& settings) {
   const Device device = Device::parse(settings.device);
   manual_seed(settings.seed);
-  const EncodedTable data = read_data(settings);
+  EncodedTable data = read_data(settings);
+  data.description["values"] = example::digest(data.inputs) + ' ' + example::digest(data.targets);
   const std::string path = example::output_folder(settings.out) / "checkpoint.safetensors";
+  if (!settings.resume && !settings.overwrite) example::refuse_to_replace({path}, example::resume_or_move);
   const auto training = [&](const Tensor& all) { return all.slice(0, 0, data.training_rows).to(device); };
   auto batches =
       io::batches(training(data.inputs), training(data.targets), {.size = settings.batch_size, .shuffle = true});

@@ -20,13 +20,6 @@ std::string as_text(Number value) {
   return {text, std::to_chars(text, std::end(text), value).ptr};
 }
 
-/// FNV-1a.
-std::string digest(const Tensor& data) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const uint8_t byte : data.to_vector<uint8_t>()) hash = (hash ^ byte) * 0x100000001b3;
-  return as_text(hash);
-}
-
 }  // namespace
 
 struct TrainingRun::CommandLine {
@@ -42,6 +35,7 @@ TrainingRun::TrainingRun(const std::string& program, const std::string& descript
   app.add_option("--out", out_, "Folder for the checkpoint and the model")->type_name("DIR")->capture_default_str();
   app.add_option("--device", device_name_, "best, cpu, cuda or cuda:N")->capture_default_str();
   app.add_flag("--resume", resume_, "Go on from the folder's checkpoint, with its flags");
+  app.add_flag("--overwrite", overwrite_, "Start anew, and replace an earlier run's files")->excludes("--resume");
   add_fixed({{"--seed", &seed_, "Decides the first weights and every random choice", 1, {}, 0, 1e15}});
   add_free({{"--save-every", &save_seconds_, "Seconds between checkpoints", 60}});
 }
@@ -85,7 +79,8 @@ void TrainingRun::read_saved_flags() {
     throw Error(checkpoint_path() + " is not a checkpoint of " + program);
   }
   for (const auto& entry : saved) {
-    if (entry.first.starts_with("--") || entry.first == "data" || entry.first == "note") metadata_.insert(entry);
+    if (entry.first.starts_with("--") || entry.first.starts_with("data") || entry.first == "note")
+      metadata_.insert(entry);
   }
 }
 
@@ -124,6 +119,10 @@ bool TrainingRun::parse(int argc, const char* const* argv) {
     if (resume_ && app.count(name) == 0) *variable = metadata_[name];
     metadata_[name] = variable->empty() ? "" : std::filesystem::absolute(*variable).string();
   }
+  if (!resume_ && !overwrite_) {
+    refuse_to_replace({checkpoint_path()}, resume_or_move);
+    refuse_to_replace({path("model.safetensors"), path("loss.svg")}, "--out DIR to use another folder");
+  }
   output_folder(out_);
   manual_seed(seed_);
   return true;
@@ -133,10 +132,14 @@ double TrainingRun::seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-void TrainingRun::start(const Checkpoint& checkpoint, const Tensor& data) {
-  const std::string saved = std::exchange(metadata_["data"], digest(data));
+void TrainingRun::start(const Checkpoint& checkpoint, const TensorList& data) {
+  for (size_t i = 0; i < data.size(); ++i) {
+    // A checkpoint of kiln 0.1 has the first digest alone.
+    const std::string wanted = digest(data[i].to(DType::u8));
+    if (metadata_.try_emplace(i == 0 ? "data" : "data." + std::to_string(i), wanted).first->second != wanted)
+      throw Error("cannot resume: " + checkpoint_path() + " was trained on other data");
+  }
   if (!resume_) return;
-  if (saved != metadata_["data"]) throw Error("cannot resume: " + checkpoint_path() + " was trained on other data");
   checkpoint.load(checkpoint_path());
   std::cout << "resumed from " << checkpoint_path() << '\n';
 }

@@ -31,7 +31,8 @@ struct NumberFlag {
 };
 
 /// The command line, the folder and the checkpoint of a run that can be resumed. It has the flags --out, --device,
-/// --seed, --save-every and --resume. A checkpoint holds the other flags' values, so --resume alone goes on with them.
+/// --seed, --save-every, --resume and --overwrite. A checkpoint holds the other flags' values, so --resume alone goes
+/// on with them.
 class TrainingRun {
  public:
   /// The folder is by default `out`, or if that is empty, "out/" and the program's name.
@@ -46,7 +47,8 @@ class TrainingRun {
   /// One that may be repeated, and is not saved.
   void add_list(const std::string& name, std::vector<std::string>& variable, const std::string& help);
 
-  /// Sets the variables and the random seed, and makes the folder. Returns false after --help.
+  /// Sets the variables and the random seed, and makes the folder. Returns false after --help. An error if the folder
+  /// holds an earlier run's files, unless a flag says what to do with them.
   bool parse(int argc, const char* const* argv);
 
   kiln::Device device() const { return device_; }
@@ -59,8 +61,8 @@ class TrainingRun {
   /// Since the program started.
   double seconds() const { return seconds_since(start_); }
 
-  /// With --resume, loads the checkpoint; an error if its run had other training `data`, of values 0 to 255.
-  void start(const kiln::Checkpoint& checkpoint, const kiln::Tensor& data);
+  /// With --resume, loads the checkpoint; an error if its run had other `data`, whose values are 0 to 255.
+  void start(const kiln::Checkpoint& checkpoint, const kiln::TensorList& data);
   void save(const kiln::Checkpoint& checkpoint);
   /// Whether the last save is --save-every old. Thus a crash loses little, and a fast run does not wait for the disk.
   bool is_save_due() const { return seconds_since(last_save_) >= save_seconds_; }
@@ -84,9 +86,9 @@ class TrainingRun {
   std::string device_name_ = "best";
   int64_t seed_ = 0;
   double save_seconds_ = 0;
-  bool resume_ = false;
+  bool resume_ = false, overwrite_ = false;
   kiln::Device device_;
-  kiln::io::Metadata metadata_;  // the program, its flags and a digest of its data
+  kiln::io::Metadata metadata_;  // the program, its flags and digests of its data
   Clock::time_point start_ = Clock::now(), last_save_ = start_;
 };
 

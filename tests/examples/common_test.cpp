@@ -8,6 +8,7 @@
 
 #include "examples/common/fashion_mnist.h"
 #include "examples/common/plot.h"
+#include "examples/common/program.h"
 #include "examples/common/progress.h"
 #include "support/support.h"
 
@@ -53,6 +54,11 @@ TEST_F(ExampleData, RefusesWhatIsNotLikeFashionMnist) {
   EXPECT_TRUE(fails_with([&] { load({2, 28, 28}, {2, 10}, 0); }, {"train-labels", "[2, 10]"}));
   EXPECT_TRUE(fails_with([&] { load({2, 28, 28}, {3}, 0); }, {"2 images", "3 labels"}));
   EXPECT_TRUE(fails_with([&] { load({2, 28, 28}, {2}, 10); }, {"label 0 is 10", "0 to 9"}));
+}
+
+// Checkpoints hold these, so the hash must stay FNV-1a, whose published value for "foobar" this is.
+TEST(ExampleDigest, NeverChanges) {
+  EXPECT_EQ(example::digest(tensor<uint8_t>({'f', 'o', 'o', 'b', 'a', 'r'})), std::to_string(0x85944171f73967e8U));
 }
 
 TEST(ExamplePlot, HasRoundTicksAndEscapedText) {

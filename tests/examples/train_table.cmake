@@ -32,13 +32,20 @@ expect("lack of a target: 1.*\"weight\": 1 missing.*2 classes from 5 inputs.*acc
 expect("resumed at step 300.*saved out/train_table/checkpoint.safetensors at step 310.*status 0" --skip-columns price --resume --epochs 31)
 expect("error: .* other data or settings.*status 1" --skip-columns price --resume --seed 2)
 expect("error: .* its lr is \"0.003\", not \"0.5\".*status 1" --skip-columns price --resume --lr 0.5)
+expect("held out\nerror: .*checkpoint.safetensors is there from an earlier run.*--overwrite.*--resume.*status 1" --skip-columns price)
+# Another colour in one row changes no name, mean or scale.
+string(REPLACE "37,5;green" "37,5;blue" other_text "${text}")
+file(WRITE ${FOLDER}/parcels.csv "${other_text}")
+expect("error: .* other data or settings: its values.*status 1" --skip-columns price --resume)
+file(WRITE ${FOLDER}/parcels.csv "${text}")
 # A run that diverges leaves the checkpoint as it was, and a folder that cannot be written costs no training.
-expect("error: the loss is no longer finite.*status 1" --skip-columns price --lr 1e30)
+expect("error: the loss is no longer finite.*status 1" --skip-columns price --lr 1e30 --overwrite)
 expect("resumed at step 310.*status 0" --skip-columns price --resume --epochs 31)
 expect("held out\nerror: cannot write to the folder.*status 1" --out parcels.csv/run)
 expect("from 2 inputs.*saved small/checkpoint.safetensors at step 10\n.*status 0"
   --skip-columns price --skip-columns colour --width 8 --epochs 5 --epochs 1 --out small)
-expect("regress \"price\".*RMSE [0-5]\\.[0-9]+; always the mean gives [3-5][0-9]\\..*status 0" --target 3 --skip-columns band)
+expect("regress \"price\".*RMSE [0-5]\\.[0-9]+; always the mean gives [3-5][0-9]\\..*status 0" --target 3 --skip-columns band
+  --overwrite)
 expect("error: .*no column \"cost\".*\"price\".*status 1" --target cost)
 expect("error: .*holds text.*status 1" --task regress)
 expect("error: .*line 3, column 1.*status 1" --decimal .)

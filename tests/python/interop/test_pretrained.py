@@ -43,7 +43,7 @@ def test_distilgpt2_matches_transformers_and_learns(device, tmp_path):
     with torch.no_grad():
         tuned = transformers.GPT2LMHeadModel.from_pretrained(tmp_path).eval()
         assert tuned(tokens, labels=tokens).loss.item() == pytest.approx(losses[-1], abs=1e-3)
-    assert "not within" in run("finetune_gpt2", tmp_path, *files, "--device", device, status=1)
+    assert "not within" in run("finetune_gpt2", tmp_path, *files, "--overwrite", "--device", device, status=1)
     (tmp_path / "model.safetensors").unlink()  # pytest would keep its 330 MB
 
 
