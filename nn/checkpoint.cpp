@@ -1,4 +1,4 @@
-// The format is frozen, and described in docs/training.md.
+// Each format is frozen, and described in docs/training.md.
 #include "kiln/checkpoint.h"
 
 #include <algorithm>
@@ -7,7 +7,7 @@
 #include <set>
 #include <utility>
 
-#include "kiln/detail/tensor_access.h"
+#include "divergence.h"
 #include "kiln/detail/trace.h"
 #include "kiln/kernel/require.h"
 #include "kiln/ops/factory.h"
@@ -22,12 +22,13 @@ using detail::StateLoader;
 constexpr const char* version_key = "kiln.checkpoint";
 constexpr const char* reserved = "__kiln__.";  // starts every name but the model's
 constexpr const char* random_name = "random";
+constexpr int first_format_with_names = 2;  // for an optimizer's parameters
 
-/// Whether the file is a checkpoint; an error if it is one that this library cannot read.
-bool is_checkpoint(const std::string& function, const std::string& path) {
+/// The file's format, or 0 if it is no checkpoint; an error if it is one that this library cannot read.
+int format_of(const std::string& function, const std::string& path) {
   const io::Metadata metadata = io::load_metadata(path);
   const auto found = metadata.find(version_key);
-  if (found == metadata.end()) return false;
+  if (found == metadata.end()) return 0;
   const std::string& text = found->second;
   int version = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), version);
@@ -35,17 +36,16 @@ bool is_checkpoint(const std::string& function, const std::string& path) {
              "the checkpoint's format, \"", text, "\", is not a version");
   require_in(function, version <= Checkpoint::format_version, "the checkpoint has format ", version,
              ", but this kiln reads only up to format ", Checkpoint::format_version, ". Use a newer kiln");
-  return true;
+  return version;
 }
 
 /// Gives each name of a tied weight that `source` lacks the entry of one that it has.
 void complete_ties(const StateDict& targets, StateDict& source) {
+  detail::TensorNames names;
+  names.add("", targets);
   for (const auto& [name, target] : targets) {
-    if (source.contains(name)) continue;
-    for (const auto& [other_name, other] : targets) {
-      const detail::TensorImpl &a = detail::impl_of(target), &b = detail::impl_of(other);
-      if (a.storage == b.storage && static_cast<const detail::Layout&>(a) == b && source.contains(other_name))
-        source.emplace(name, source.at(other_name));
+    for (const std::string& other : names.of(target)) {
+      if (source.contains(other)) source.emplace(name, source.at(other));
     }
   }
 }
@@ -104,7 +104,8 @@ struct Stager {
       const int64_t value = loader.integer(name, std::numeric_limits<T>::min(), std::numeric_limits<T>::max());
       loader.then([part, value] { *part = static_cast<T>(value); });
     } else if constexpr (std::is_floating_point_v<T>) {
-      loader.then([part, value = loader.number(name)] { *part = static_cast<T>(value); });
+      const Tensor value = loader.copy(name, zeros({}, {dtype_of<T>}));
+      loader.then([part, number = value.item<T>()] { *part = number; });
     } else {
       loader.set_prefix(name + '.');
       loader.add(*part);
@@ -123,6 +124,21 @@ Checkpoint::Checkpoint(nn::Module& model, std::vector<Part> parts) : model_(&mod
   }
 }
 
+/// The names under which the model's tensors, and those of the parts that are modules or tensors, are in the file.
+detail::TensorNames Checkpoint::tensor_names() const {
+  detail::TensorNames names;
+  names.add("", model_->state_dict());
+  for (const Part& part : parts_) {
+    if (const auto* module = std::get_if<nn::Module*>(&part.variable_)) {
+      names.add(reserved + part.name_ + '.', (*module)->state_dict());
+    } else if (const auto* tensor = std::get_if<const Tensor*>(&part.variable_)) {
+      require_in("Checkpoint", (*tensor)->defined(), "the tensor \"", part.name_, "\" is undefined");
+      names.add(reserved + part.name_, **tensor);
+    }
+  }
+  return names;
+}
+
 void Checkpoint::save(const std::string& path, const io::SaveOptions& options) const {
   detail::forbid_in_trace("Checkpoint::save");
   StateDict entries = model_->state_dict();
@@ -133,7 +149,26 @@ void Checkpoint::save(const std::string& path, const io::SaveOptions& options) c
   const RandomState random = random_state();
   Saver{entries, std::string(reserved) + random_name}.add(
       {{"seed", full({}, static_cast<int64_t>(random.seed))}, {"draw", full({}, static_cast<int64_t>(random.draw))}});
-  for (const Part& part : parts_) std::visit(Saver{entries, reserved + part.name_}, part.variable_);
+
+  const detail::TensorNames names = tensor_names();
+  detail::DivergenceCheck divergence;
+  divergence.add_module("", *model_);
+  for (const Part& part : parts_) {
+    const Saver saver{entries, reserved + part.name_};
+    if (const auto* optimizer = std::get_if<optim::Optimizer*>(&part.variable_)) {
+      const StateDict state = (*optimizer)->state_under(&names);
+      saver.add(state);
+      divergence.add_optimizer_state(saver.name + '.', state);
+      continue;
+    }
+    std::visit(saver, part.variable_);
+    if (const auto* module = std::get_if<nn::Module*>(&part.variable_))
+      divergence.add_module(saver.name + '.', **module);
+    if (const auto* tensor = std::get_if<const Tensor*>(&part.variable_);
+        tensor != nullptr && (*tensor)->requires_grad())
+      divergence.add_parameter(saver.name, **tensor);
+  }
+  divergence.require_sound("Checkpoint::save: " + path, path);
 
   io::SaveOptions with_version = options;
   with_version.metadata[version_key] = std::to_string(format_version);
@@ -144,15 +179,21 @@ void Checkpoint::save(const std::string& path, const io::SaveOptions& options) c
 void Checkpoint::load(const std::string& path) const {
   detail::forbid_in_trace("Checkpoint::load");
   const std::string function = "Checkpoint::load: " + path;
-  require_in(function, is_checkpoint(function, path),
+  const int format = format_of(function, path);
+  require_in(function, format != 0,
              "the file is not a kiln checkpoint. If it holds a model's weights, use load_weights");
   const StateDict source = io::load(path);
   StateLoader loader(function, source);
   loader.own_source();
+  const detail::TensorNames names = tensor_names();
+  if (format >= first_format_with_names) loader.parameter_names = &names;
   loader.load(model_->state_dict());
-  for (const Part& part : parts_) {
-    loader.set_prefix("");
-    std::visit(Stager{loader, reserved + part.name_}, part.variable_);
+  for (const bool schedulers : {false, true}) {  // those follow their optimizers
+    for (const Part& part : parts_) {
+      if (std::holds_alternative<optim::Scheduler*>(part.variable_) != schedulers) continue;
+      loader.set_prefix("");
+      std::visit(Stager{loader, reserved + part.name_}, part.variable_);
+    }
   }
   loader.set_prefix(std::string(reserved).append(random_name).append("."));
   const RandomState random{static_cast<uint64_t>(loader.integer("seed", INT64_MIN)),
@@ -164,10 +205,11 @@ void Checkpoint::load(const std::string& path) const {
 SkippedWeights load_weights(nn::Module& model, const std::string& path, const LoadWeightsOptions& options) {
   detail::forbid_in_trace("load_weights");
   const std::string function = "load_weights: " + path;
-  const bool has_other_parts = is_checkpoint(function, path);
+  const bool has_other_parts = format_of(function, path) != 0;
   StateDict source = io::load(path), targets = model.state_dict();
   if (has_other_parts) std::erase_if(source, [](const auto& entry) { return entry.first.starts_with(reserved); });
   complete_ties(targets, source);
+  detail::drop_absent_batch_counts(targets, source);
 
   SkippedWeights skipped;
   if (!options.strict) {

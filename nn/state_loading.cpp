@@ -1,11 +1,18 @@
 #include "state_loading.h"
 
+#include <algorithm>
 #include <cmath>
+#include <iomanip>
+#include <string_view>
 
 #include "kiln/detail/prepared_calls.h"
+#include "kiln/detail/trace.h"
 #include "kiln/grad_mode.h"
+#include "kiln/kernel/dtypes.h"
 #include "kiln/kernel/require.h"
+#include "kiln/ops/compare.h"
 #include "kiln/ops/factory.h"
+#include "kiln/ops/reduce.h"
 
 namespace kiln::detail {
 namespace {
@@ -15,6 +22,61 @@ std::string list_line(const char* kind, const std::vector<std::string>& entries)
   std::string line;
   for (const std::string& entry : entries) line += (line.empty() ? concat("\n  ", kind, ": ") : ", ") + entry;
   return line;
+}
+
+bool is_i64(double value) { return std::trunc(value) == value && value >= -0x1p63 && value < 0x1p63; }
+
+/// Whether a `T` holds this integer exactly.
+template <class T>
+bool holds(int64_t value) {
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<int64_t>(static_cast<T>(value)) == value;
+  } else {
+    const auto rounded = convert<double>(convert<T>(value));
+    return is_i64(rounded) && static_cast<int64_t>(rounded) == value;
+  }
+}
+
+/// Whether a `T` holds this float: exactly if `T` is an integer, else without overflow.
+template <class T>
+bool holds(double value) {
+  if constexpr (std::is_integral_v<T>) {
+    return is_i64(value) && holds<T>(static_cast<int64_t>(value));
+  } else {
+    return !std::isfinite(value) || std::isfinite(convert<double>(convert<T>(value)));
+  }
+}
+
+/// The first of the entry's values that a `T` does not hold, as text; empty if there is none.
+template <class T, class Value>
+std::string first_lost(const Tensor& entry) {
+  constexpr int64_t piece = 1 << 16;
+  const Tensor flat = entry.to(Device::cpu()).reshape({-1});
+  for (int64_t first = 0; first < flat.numel(); first += piece) {
+    for (const Value value : flat.slice(0, first, std::min(first + piece, flat.numel())).template to_vector<Value>()) {
+      if (!holds<T>(value)) return concat(std::setprecision(entry.dtype() == DType::f64 ? 16 : 8), value);
+    }
+  }
+  return {};
+}
+
+/// The same for a dtype. A compiled step has no values to look at, so there floats convert as they do in `copy_`.
+std::string first_lost(const Tensor& entry, DType dtype) {
+  if (entry.dtype() == dtype || entry.dtype() == DType::boolean || entry.numel() == 0) return {};
+  return with_dtype(dtype, [&]<class T>() {
+    if (!is_floating(entry.dtype())) return first_lost<T, int64_t>(entry);
+    if (is_floating(dtype)) {
+      if (size_of(dtype) > size_of(entry.dtype()) || current_tracer() != nullptr) return std::string();
+      const auto is_within = [](double value) { return std::isfinite(value) && holds<T>(value); };
+      if (is_within(amin(entry).item<double>()) && is_within(amax(entry).item<double>())) return std::string();
+    }
+    return first_lost<T, double>(entry);
+  });
+}
+
+/// Whether the values differ, with NaN equal to NaN.
+bool differ(const Tensor& a, const Tensor& b) {
+  return a.numel() > 0 && amax(where(a == a, a != b, b == b)).item<bool>();  // NOLINT(misc-redundant-expression)
 }
 
 }  // namespace
@@ -43,19 +105,20 @@ Tensor StateLoader::copy(const std::string& name, const Tensor& like) {
       entry.strides() == like.strides())
     return entry;
   const NoGrad no_grad;
-  return entry.defined() ? empty_like(like).copy_(entry) : like;
+  if (!entry.defined()) return like;
+  const std::string lost = first_lost(entry, like.dtype());
+  if (lost.empty()) return empty_like(like).copy_(entry);
+  reject(name, concat("has the value ", lost, " which ", like.dtype(), " cannot hold"));
+  return like;
 }
 
-double StateLoader::number(const std::string& name) {
-  const Tensor entry = find(name, {});
-  return entry.defined() ? entry.item<double>() : 1;
-}
+double StateLoader::number(const std::string& name) { return copy(name, ones({}, {DType::f64})).item<double>(); }
 
 int64_t StateLoader::integer(const std::string& name, int64_t least, int64_t most) {
   const Tensor entry = find(name, {});
   if (!entry.defined()) return least;
   const auto value = entry.item<double>();
-  if (!is_floating(entry.dtype()) || (std::trunc(value) == value && std::abs(value) < 0x1p63)) {
+  if (!is_floating(entry.dtype()) || is_i64(value)) {
     const auto exact = entry.item<int64_t>();
     if (exact >= least && exact <= most) return exact;
   }
@@ -67,10 +130,26 @@ void StateLoader::reject(const std::string& name, const std::string& why) {
   invalid_.push_back(concat(prefix_, name, ' ', why));
 }
 
+void StateLoader::pass_over(const std::string& ending) {
+  for (const auto& entry : source_) {
+    if (entry.first.starts_with(prefix_) && entry.first.ends_with(ending)) asked_.insert(entry.first);
+  }
+}
+
 void StateLoader::load(const std::string& name, const Tensor& target) {
   bool is_expanded = false;
   for (int dim = 0; dim < target.rank(); ++dim) is_expanded |= target.stride(dim) == 0 && target.size(dim) > 1;
   if (is_expanded && target.numel() > 0) reject(name, "cannot be loaded into an expanded tensor");
+  const Tensor entry = optional(name);
+  if (entry.defined() && entry.shape() == target.shape() && current_tracer() == nullptr) {
+    const NoGrad no_grad;
+    if (const std::vector<std::string> ties = targets_.of(target); !ties.empty()) {
+      const Tensor& other = source_.at(ties[0]);
+      if (!are_tied(entry, other) && differ(entry, other.to(entry.device())))
+        reject(name, concat("differs from ", ties[0], " but is tied to it"));
+    }
+    targets_.add(prefix_ + name, target);
+  }
   write(target, copy(name, target));
 }
 
@@ -94,7 +173,17 @@ void StateLoader::commit() {
   for (const auto& change : changes_) change();
 }
 
-void load_entries(std::string function, const StateDict& targets, const StateDict& source) {
+void drop_absent_batch_counts(StateDict& targets, const StateDict& source) {
+  constexpr std::string_view count = "num_batches_tracked";
+  std::erase_if(targets, [&](const auto& entry) {
+    const std::string& name = entry.first;
+    return name.ends_with(count) && !source.contains(name) &&
+           targets.contains(name.substr(0, name.size() - count.size()) + "running_mean");
+  });
+}
+
+void load_entries(std::string function, StateDict targets, const StateDict& source) {
+  drop_absent_batch_counts(targets, source);
   StateLoader loader(std::move(function), source);
   loader.load(targets);
   loader.commit();

@@ -2,12 +2,18 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "kiln/state_dict.h"
+#include "tensor_names.h"
+
+namespace kiln::optim {
+class Optimizer;
+}
 
 namespace kiln::detail {
 
@@ -34,7 +40,8 @@ class StateLoader {
   bool has(const std::string& name) const { return source_.contains(prefix_ + name); }
   /// The entry as it is, of any shape; undefined if there is none.
   Tensor optional(const std::string& name);
-  /// A copy of the entry in the dtype, device and layout of `like`, whose shape it must have.
+  /// A copy of the entry in the dtype, device and layout of `like`, whose shape it must have. Floats may be rounded to
+  /// other floats. Any other change of a value, or an overflow, is a fault.
   Tensor copy(const std::string& name, const Tensor& like);
   /// A scalar entry.
   double number(const std::string& name);
@@ -43,7 +50,10 @@ class StateLoader {
   /// Notes a fault in an entry's value.
   void reject(const std::string& name, const std::string& why);
 
-  /// Will copy the entry into `target`.
+  /// Lets entries under the prefix that end so go unread.
+  void pass_over(const std::string& ending);
+
+  /// Will copy the entry into `target`. The entries of a tied target must be equal.
   void load(const std::string& name, const Tensor& target);
   void load(const StateDict& targets);
   /// Will copy `values`, which has the dtype and device of `target`, into it.
@@ -54,6 +64,11 @@ class StateLoader {
   /// Makes all the changes, or throws an error that lists the faults and the entries that nothing asked for.
   void commit();
 
+  /// If set, optimizers find their parameters' state under these names, and not by number.
+  const TensorNames* parameter_names = nullptr;
+  /// For each optimizer that was added, the number under which each of its groups was saved. Its schedulers read this.
+  std::map<const optim::Optimizer*, std::vector<size_t>> saved_groups;
+
  private:
   Tensor find(const std::string& name, const Shape& shape);
 
@@ -62,13 +77,18 @@ class StateLoader {
   bool owns_source_ = false;
   std::set<std::string> asked_;
   std::vector<std::string> missing_, misshapen_, invalid_;
+  TensorNames targets_;  // of `load`
   std::vector<std::pair<Tensor, Tensor>> writes_;
   std::vector<std::function<void()>> changes_;
 };
 
+/// Drops from `targets` each batch norm's "num_batches_tracked" that `source` lacks. Many published weights have none,
+/// and PyTorch loads them too.
+void drop_absent_batch_counts(StateDict& targets, const StateDict& source);
+
 /// Copies each entry of `source` into the tensor of its name in `targets`. Unless the names and shapes are the same,
 /// it throws an error that lists the differences; after any error the targets are as they were.
-void load_entries(std::string function, const StateDict& targets, const StateDict& source);
+void load_entries(std::string function, StateDict targets, const StateDict& source);
 
 /// The `load_state_dict` of a part that has a `stage`.
 template <class Part>

@@ -21,21 +21,21 @@ void call_with(const Op& op, const Rule& rule, const WeightUpdate& update) {
 
 template <class Rule>
 WeightUpdate take_apart(const Call& call) {
-  using At = rules::Places<Rule>;
+  const rules::Places<Rule> at(call);
   const auto given = [&](size_t i) { return call.has_input(i) ? call.input(i) : Tensor(); };
   const auto& settings = call.attrs<rules::Settings<Rule>>();
   WeightUpdate update{
       .weights = {},
-      .lr = call.input(At::lr),
-      .skip = given(At::skip(call)),
-      .norm = given(At::norm(call)),
+      .lr = call.input(rules::Places<Rule>::lr),
+      .skip = given(at.skip()),
+      .norm = given(at.norm()),
       .max_norm = settings.max_norm,
       .call = [op = &call.op(), rule = settings.rule](const WeightUpdate& parts) { call_with(*op, rule, parts); }};
-  for (size_t i = 0; i < At::count(call); ++i) {
+  for (size_t i = 0; i < at.count; ++i) {
     TensorList state;
-    for (size_t entry = At::steps(i); entry < At::parameter(i + 1); ++entry) state.push_back(call.input(entry));
+    for (size_t entry = at.steps(i); entry < at.parameter(i + 1); ++entry) state.push_back(call.input(entry));
     update.weights.push_back(
-        {call.input(At::parameter(i)), call.input(At::gradient(i)), std::move(state), given(At::copy(call, i))});
+        {call.input(at.parameter(i)), call.input(at.gradient(i)), std::move(state), given(at.copy(i))});
   }
   return update;
 }

@@ -1,5 +1,6 @@
 #include "kiln/optim/grad_scaler.h"
 
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 #include <utility>
@@ -9,6 +10,7 @@
 #include "kiln/grad_mode.h"
 #include "kiln/ops/arithmetic.h"
 #include "kiln/ops/factory.h"
+#include "kiln/ops/reduce.h"
 #include "optim/gradient_ops.h"
 #include "optim/whole_step.h"
 #include "state_loading.h"
@@ -51,6 +53,7 @@ GradScaler::GradScaler(Device device, const GradScalerOptions& options) : option
   scale_ = full({}, options.init_scale, {DType::f32, device});
   growth_tracker_ = zeros({}, {DType::i64, device});
   overflowed_ = zeros({}, {DType::boolean, device});
+  losses_ = zeros_like(scale_);
   marks_.emplace(nullptr, make_marks(device));  // now, since `scale` may be traced before any optimizer is seen
 }
 
@@ -60,6 +63,8 @@ Tensor GradScaler::scale(const Tensor& loss) const {
   require_in("GradScaler::scale", loss.device() == scale_.device(), "the loss is on ", loss.device(),
              " but the scaler on ", scale_.device());
   for (const auto& entry : marks_) entry.second[is_unscaled_since_loss].fill_(false);
+  const Tensor values = loss.detach().to(DType::f32);
+  losses_ += values.rank() == 0 ? values : sum(values);
   const DType dtype = compute_dtype(loss.dtype());
   return loss.to(dtype) * scale_.to(dtype);
 }
@@ -108,8 +113,9 @@ void GradScaler::update() {
   if (!options_.enabled) return;
   const detail::PhaseScope phase(Phase::update);
   detail::run_all_or_none([&] {
-    gradients::run(gradients::UpdateScale{options_.growth_factor, options_.backoff_factor, options_.growth_interval},
-                   {scale_, growth_tracker_, overflowed_});
+    gradients::run(gradients::UpdateScale{options_.growth_factor, options_.backoff_factor, options_.growth_interval,
+                                          std::min(options_.init_scale, 1.0)},
+                   {scale_, growth_tracker_, overflowed_, losses_});
     for (const auto& entry : marks_) entry.second.fill_(false);  // of an optimizer that was unscaled, but not stepped
   });
 }
@@ -129,6 +135,7 @@ void GradScaler::stage(detail::StateLoader& loader) {
   loader.write(scale_, full_like(scale_, scale));
   loader.write(growth_tracker_, full_like(growth_tracker_, loader.integer("growth_tracker")));
   loader.write(overflowed_, zeros_like(overflowed_));
+  loader.write(losses_, zeros_like(losses_));
   for (const auto& entry : marks_) loader.write(entry.second, zeros_like(entry.second));
 }
 

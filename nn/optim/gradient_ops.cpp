@@ -182,12 +182,14 @@ void infer_scale_update(Call& call) {
   require_number(call.input(0), "the scale");
   require_scalar(call.input(1), "the count of finite steps", DType::i64);
   require_scalar(call.input(2), "the flag", DType::boolean);
-  for (const size_t input : {0, 1, 2}) call.will_write(input);
+  require_scalar(call.input(3), "the sum of the losses", call.input(0).dtype());
+  for (const size_t input : {0, 1, 2, 3}) call.will_write(input);
 }
 
 void update_scale_on_cpu(const Call& call) {
   with_floating(call.input(0).dtype(), [&]<class T>() {
-    call.attrs<UpdateScale>()(call.input(0).data<T>(), call.input(1).data<int64_t>(), call.input(2).data<bool>());
+    call.attrs<UpdateScale>()(call.input(0).data<T>(), call.input(1).data<int64_t>(), call.input(2).data<bool>(),
+                              call.input(3).data<T>());
   });
 }
 
@@ -197,10 +199,12 @@ const Op& update_scale_op = define_op({
     .kernels = {{.name = "scalar", .run = update_scale_on_cpu}},
     .samples =
         [] {
-          const auto sample = [](int finite_steps, bool overflowed) {
-            return Sample{{sample_number(64), full({}, finite_steps), full({}, overflowed)}, UpdateScale{2, 0.25, 3}};
+          const auto sample = [](double scale, int finite_steps, bool overflowed) {
+            return Sample{{sample_number(scale), full({}, finite_steps), full({}, overflowed), sample_number(3)},
+                          UpdateScale{2, 0.25, 30}};
           };
-          return std::vector{sample(1, false), sample(2, false), sample(2, true)};
+          return std::vector{sample(64, 20, false), sample(64, 29, false), sample(64, 29, true), sample(0.5, 2, true),
+                             sample(0.5, 20, false)};
         },
 });
 

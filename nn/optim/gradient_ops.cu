@@ -142,14 +142,14 @@ void rewrite_on_gpu(const Call& call) {
 }
 
 template <class T>
-__global__ void update_scale_kernel(UpdateScale update, T* scale, int64_t* finite_steps, bool* overflowed) {
-  update(scale, finite_steps, overflowed);
+__global__ void update_scale_kernel(UpdateScale update, T* scale, int64_t* finite_steps, bool* overflowed, T* losses) {
+  update(scale, finite_steps, overflowed, losses);
 }
 
 void update_scale_on_gpu(const Call& call) {
   with_floating(call.input(0).dtype(), [&]<class T>() {
     cuda::launch(call, update_scale_kernel<T>, {1, 1}, call.attrs<UpdateScale>(), call.input(0).data<T>(),
-                 call.input(1).data<int64_t>(), call.input(2).data<bool>());
+                 call.input(1).data<int64_t>(), call.input(2).data<bool>(), call.input(3).data<T>());
   });
 }
 

@@ -142,21 +142,37 @@ KILN_HOST_DEVICE bool is_finite(C x) {
   return math::abs(x) < math::infinity<C>();
 }
 
-/// Writes its inputs: the scale, the count of finite steps, and whether a gradient overflowed, which it clears.
+/// Writes its inputs: the scale, the count of finite steps, whether a gradient overflowed, and the sum of the losses
+/// that were scaled. It clears the last two.
+///
+/// No scale cures a bad batch, and a scale that fell for each would soon round every gradient to zero. So it goes below
+/// `floor` only where the losses were finite, and from there it grows at every step after `patience` finite ones.
 struct UpdateScale {
   static constexpr const char* op = "update_loss_scale";
+  static constexpr int64_t patience = 16;
+  static constexpr double deepest =
+      0x1p-14;                               // of `floor`: the least normal f16, so a gradient of 1 keeps its precision
+  static constexpr double ceiling = 0x1p32;  // gradients that are all zero would let it grow without end
 
   double growth, backoff;
   int64_t interval;
+  double floor = 1;
 
-  /// The scale stays where both it and its reciprocal are finite, so that it can always come back.
   template <class T>
-  KILN_HOST_DEVICE void operator()(T* scale, int64_t* finite_steps, bool* overflowed) const {
-    const bool changes = *overflowed || *finite_steps >= interval - 1;
-    const T next = convert<T>(convert<double>(*scale) * (*overflowed ? backoff : growth));
-    if (changes && is_finite(convert<double>(next)) && convert<double>(next) >= FLT_MIN) *scale = next;
-    *finite_steps = changes ? 0 : *finite_steps + 1;
+  KILN_HOST_DEVICE void operator()(T* scale, int64_t* finite_steps, bool* overflowed, T* losses) const {
+    const auto now = convert<double>(*scale);
+    const bool is_due = *finite_steps >= interval - 1;
+    double next = now;
+    if (*overflowed) {
+      next = math::max(now * backoff, is_finite(convert<double>(*losses)) ? 0 : math::min(now, floor));
+    } else if (is_due || (now < floor && *finite_steps >= patience)) {
+      next = math::max(now, math::min(now * growth, double{ceiling}));
+    }
+    const T rounded = convert<T>(math::max(next, math::max(floor * deepest, double{FLT_MIN})));
+    if (is_finite(convert<double>(rounded))) *scale = rounded;
+    *finite_steps = *overflowed || is_due ? 0 : *finite_steps + 1;
     *overflowed = false;
+    *losses = convert<T>(0.0);
   }
 };
 

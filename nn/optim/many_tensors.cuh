@@ -10,7 +10,7 @@ inline constexpr int threads = 256;
 // A launch takes longer the more bytes its arguments have, so small models get a small table. Before CUDA 12.1 the
 // arguments had to fit in 4 KB.
 inline constexpr int small_table = 32;
-inline constexpr int large_table = CUDART_VERSION >= 12010 ? 384 : 64;
+inline constexpr int large_table = CUDART_VERSION >= 12010 ? 384 : 56;
 static_assert(large_table <= Call::ticket_count);
 
 /// The tensors of one launch, passed by value. Target i owns the blocks from first_block[i] to first_block[i + 1].

@@ -1,6 +1,7 @@
 #include "kiln/optim/optimizer.h"
 
 #include <algorithm>
+#include <typeinfo>
 #include <unordered_map>
 #include <utility>
 
@@ -10,15 +11,20 @@
 #include "kiln/grad_mode.h"
 #include "kiln/kernel/dtypes.h"
 #include "kiln/kernel/layout.h"
+#include "kiln/ops/compare.h"
 #include "kiln/ops/factory.h"
 #include "optim/options.h"
 #include "optim/whole_step.h"
-#include "state_loading.h"
 
 namespace kiln::optim {
 namespace {
 
-std::string lr_key(size_t group) { return "param_groups." + std::to_string(group) + ".lr"; }
+bool has_master_copy(const Tensor& parameter) { return size_of(parameter.dtype()) == 2; }
+
+/// Whether the rule is one of kiln's kernels, which keep master copies themselves. A subclass may have replaced it.
+bool is_built_in(const Optimizer& optimizer) {
+  return typeid(optimizer) == typeid(SGD) || typeid(optimizer) == typeid(Adam) || typeid(optimizer) == typeid(AdamW);
+}
 
 bool is_alike(const Tensor& a, const Tensor& b) { return a.device() == b.device() && a.dtype() == b.dtype(); }
 
@@ -31,10 +37,6 @@ Tensor empty_moment(const Tensor& parameter) {
 bool suits(const Tensor& moment, const Tensor& parameter) {
   return moment.device() == parameter.device() && moment.dtype() == compute_dtype(parameter.dtype()) &&
          moment.strides() == strides_like(parameter.shape(), parameter);
-}
-
-Tensor rates_like(const std::vector<double>& lrs, const TensorOptions& options) {
-  return tensor(lrs, {std::ssize(lrs)}, options);
 }
 
 /// It never throws OutOfMemory, which would leave a schedule a step behind the weights.
@@ -85,6 +87,7 @@ void Optimizer::add_group(const TensorList& parameters, double lr, std::vector<s
   slots_.insert(slots_.end(), added.begin(), added.end());
   moment_names_.push_back(std::move(moment_names));
   lrs_.push_back(lr);
+  initial_lrs_.push_back(lr);
   lr_copies_.clear();
   *std::exchange(has_same_groups_, std::make_shared<bool>(true)) = false;
 }
@@ -101,16 +104,23 @@ TensorList Optimizer::parameters() const {
   return list;
 }
 
-TensorList Optimizer::fresh_state(const Slot& slot) const {
-  TensorList state = {zeros({}, {DType::i64, slot.parameter.device()})};
-  while (state.size() <= moment_names_[slot.group].size()) state.push_back(empty_moment(slot.parameter).fill_(0));
+size_t Optimizer::state_size(const Slot& slot) const {
+  return 1 + moment_names_[slot.group].size() + (has_master_copy(slot.parameter) ? 1 : 0);
+}
+
+/// Adds zeros for what `state` lacks, and drops the master copy of a parameter that is no longer 16-bit. Zeros serve as
+/// a master copy too, since a step takes from the parameter each element that does not round to it.
+TensorList Optimizer::completed_state(const Slot& slot, TensorList state) const {
+  if (state.empty()) state.push_back(zeros({}, {DType::i64, slot.parameter.device()}));
+  while (state.size() < state_size(slot)) state.push_back(empty_moment(slot.parameter).fill_(0));
+  state.resize(state_size(slot));
   return state;
 }
 
 /// State outlasts a step, so it is made for real even while one is traced.
 void Optimizer::prepare_state(Slot& slot) const {
   const detail::TracerScope untraced(nullptr);
-  if (slot.state.empty()) slot.state = fresh_state(slot);
+  if (slot.state.size() != state_size(slot)) slot.state = completed_state(slot, slot.state);
   slot.state[0] = slot.state[0].to(slot.parameter.device());
   for (auto moment = slot.state.begin() + 1; moment != slot.state.end(); ++moment) {
     if (!suits(*moment, slot.parameter)) *moment = empty_moment(slot.parameter).copy_(*moment);
@@ -127,6 +137,22 @@ Tensor Optimizer::lr_for(const Slot& slot) {
     copy = lr_copies_.insert(copy, rates_like(lrs_, options));
   }
   return (*copy)[static_cast<int64_t>(slot.group)];
+}
+
+/// Runs the rule on the master copies of 16-bit parameters, as if those were the parameters, and rounds the results.
+void Optimizer::update_in_f32(size_t group, const TensorList& inputs) const {
+  const size_t each = 4 + moment_names_[group].size();  // a parameter's inputs, of which its master copy is the last
+  TensorList wide = {inputs[0]};
+  size_t at = 1;
+  for (; at + each <= inputs.size(); at += each) {
+    const Tensor &parameter = inputs[at], &master = inputs[at + each - 1];
+    master.copy_(where(master.to(parameter.dtype()) == parameter, master, parameter.to(DType::f32)));
+    wide.insert(wide.end(), {master, inputs[at + 1].to(DType::f32)});
+    for (size_t entry = at + 2; entry < at + each - 1; ++entry) wide.push_back(inputs[entry]);
+  }
+  if (at < inputs.size()) wide.push_back(inputs.back());
+  update(group, std::move(wide));
+  for (at = 1; at + each <= inputs.size(); at += each) inputs[at].copy_(inputs[at + each - 1]);
 }
 
 void Optimizer::step_unless(const Tensor& skip) {
@@ -156,7 +182,11 @@ void Optimizer::step_unless(const Tensor& skip) {
   run_whole_step(*this, [&] {
     for (auto& [group, inputs] : updates) {
       if (skip.defined()) inputs.push_back(skip);
-      update(group, std::move(inputs));
+      if (has_master_copy(inputs[1]) && !is_built_in(*this)) {
+        update_in_f32(group, inputs);
+      } else {
+        update(group, std::move(inputs));
+      }
     }
   });
 }
@@ -178,54 +208,15 @@ void Optimizer::set_lrs(const std::vector<double>& lrs) {
   require_in("set_lrs", lrs.size() == lrs_.size(), "got ", lrs.size(), " rates for ", lrs_.size(), " groups");
   for (const double lr : lrs) check_option("set_lr", "lr", lr);
   write_rates(lr_copies_, lrs);
-  lrs_ = lrs;
+  initial_lrs_ = lrs_ = lrs;
 }
 
-std::string Optimizer::state_key(size_t slot, size_t entry) const {
-  return "state." + std::to_string(slot) + '.' + (entry == 0 ? "step" : moment_names_[slots_[slot].group][entry - 1]);
-}
-
-StateDict Optimizer::state_dict() const {
-  detail::forbid_in_trace("Optimizer::state_dict");
-  StateDict state;
-  for (size_t group = 0; group < lrs_.size(); ++group)
-    state.emplace(lr_key(group), full({}, lrs_[group], {DType::f64}));
-  for (size_t i = 0; i < slots_.size(); ++i) {
-    for (size_t j = 0; j < slots_[i].state.size(); ++j) state.emplace(state_key(i, j), slots_[i].state[j].detach());
-  }
-  return state;
-}
-
-void Optimizer::load_state_dict(const StateDict& state) {
-  detail::forbid_in_trace("Optimizer::load_state_dict");
-  detail::load_part(*this, state);
-}
-
-void Optimizer::stage(detail::StateLoader& loader) {
-  std::vector<double> lrs;
-  for (size_t group = 0; group < lrs_.size(); ++group) {
-    const double lr = lrs.emplace_back(loader.number(lr_key(group)));
-    if (!is_valid_option(lr)) loader.reject(lr_key(group), detail::concat("is ", lr, ", which is no learning rate"));
-  }
-  for (const Tensor& copy : lr_copies_) loader.write(copy, rates_like(lrs, copy.options()));
-  loader.then([this, lrs]() mutable { lrs_.swap(lrs); });
-
-  for (size_t i = 0; i < slots_.size(); ++i) {
-    Slot& slot = slots_[i];
-    bool is_given = false;
-    for (size_t j = 0; j <= moment_names_[slot.group].size(); ++j) is_given |= loader.has(state_key(i, j));
-    if (!is_given && slot.state.empty()) continue;
-    TensorList loaded = fresh_state(slot);
-    if (is_given) loaded[0].fill_(loader.integer(state_key(i, 0)));
-    for (size_t j = 1; is_given && j < loaded.size(); ++j) loaded[j] = loader.copy(state_key(i, j), loaded[j]);
-
-    if (slot.state.empty()) {
-      loader.then([&slot, loaded]() mutable { slot.state.swap(loaded); });
-    } else {
-      prepare_state(slot);
-      for (size_t j = 0; j < loaded.size(); ++j) loader.write(slot.state[j], loaded[j]);
-    }
-  }
+void Optimizer::set_group_lr(size_t group, double lr) {
+  require_in("set_group_lr", group < lrs_.size(), "there is no group ", group, " among the optimizer's ", lrs_.size());
+  std::vector<double> lrs = lrs_, initial_lrs = initial_lrs_;
+  lrs[group] = initial_lrs[group] = lr;
+  set_lrs(lrs);
+  initial_lrs_.swap(initial_lrs);
 }
 
 }  // namespace kiln::optim

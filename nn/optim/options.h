@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cmath>
+#include <vector>
 
 #include "kiln/kernel/require.h"
+#include "kiln/ops/factory.h"
 
 namespace kiln::optim {
 
@@ -10,6 +12,10 @@ inline bool is_valid_option(double value) { return std::isfinite(value) && value
 
 inline void check_option(const char* function, const char* name, double value) {
   require_in(function, is_valid_option(value), name, " must be finite and not negative, but is ", value);
+}
+
+inline Tensor rates_like(const std::vector<double>& lrs, const TensorOptions& options) {
+  return tensor(lrs, {std::ssize(lrs)}, options);
 }
 
 }  // namespace kiln::optim

@@ -101,9 +101,9 @@ Scheduler::Scheduler(Optimizer& optimizer, Schedule schedule) : optimizer_(&opti
 
 void Scheduler::step() { go_to(step_count_ + 1); }
 
-/// A group that was added since the last step still has the rate that it was given.
+/// A group that was added since the last step has the base rate that it was given.
 std::vector<double> Scheduler::base_lrs() const {
-  std::vector<double> lrs = optimizer_->lrs();
+  std::vector<double> lrs = optimizer_->initial_lrs_;
   std::copy_n(base_lrs_.begin(), std::min(base_lrs_.size(), lrs.size()), lrs.begin());
   return lrs;
 }
@@ -115,6 +115,8 @@ void Scheduler::go_to(int64_t step) {
   std::vector<double> lrs = base_lrs_;
   for (double& lr : lrs) lr *= factor;
   optimizer_->set_lrs(lrs);
+  optimizer_->initial_lrs_ = base_lrs_;
+  optimizer_->is_scheduled_ = true;
   step_count_ = step;
 }
 
@@ -128,11 +130,28 @@ void Scheduler::load_state_dict(const StateDict& state) {
   detail::load_part(*this, state);
 }
 
+/// An optimizer that is loaded too keeps its saved rates, which `set_lr` or another scheduler may have set.
 void Scheduler::stage(detail::StateLoader& loader) {
   const int64_t step = loader.integer("step", 0, INT64_MAX - 1);
   std::vector<double> lrs = loader.copy("base_lrs", tensor(base_lrs())).to_vector<double>();
   for (const double lr : lrs) {
     if (!is_valid_option(lr)) loader.reject("base_lrs", detail::concat("holds ", lr, ", which is no learning rate"));
+  }
+  if (const auto groups = loader.saved_groups.find(optimizer_); groups != loader.saved_groups.end()) {
+    const std::vector<double> saved = lrs;
+    std::ranges::transform(groups->second, lrs.begin(), [&](size_t group) { return saved[group]; });
+    loader.then([optimizer = optimizer_, lrs]() mutable {
+      if (!optimizer->is_scheduled_) optimizer->initial_lrs_.swap(lrs);  // format 1 has them only here
+    });
+  } else {
+    const double factor = schedule_(step);
+    std::vector<double> scaled = lrs;
+    for (double& lr : scaled) {
+      if (std::isfinite(lr) && std::isinf(lr * factor))
+        loader.reject("base_lrs", detail::concat("holds ", lr, ", which overflows"));
+      lr *= factor;
+    }
+    optimizer_->stage_lrs(loader, std::move(scaled), lrs, true);
   }
   loader.then([this, step, lrs]() mutable {
     step_count_ = step;

@@ -19,47 +19,45 @@ void require_like(const Tensor& tensor, const char* what, size_t parameter, DTyp
 
 template <class Rule>
 void infer_extras(Call& call) {
-  using At = Places<Rule>;
-  if (call.has_input(At::skip(call)))
-    require_scalar(call.input(At::skip(call)), "the flag that skips it", DType::boolean);
-  if (call.has_input(At::norm(call))) {
-    require(!call.has_input(At::skip(call)), "cannot both clip and skip");
-    gradients::require_number(call.input(At::norm(call)), "the norm");
-    for (size_t i = 0; i < At::count(call); ++i) call.will_write(At::gradient(i));
+  const Places<Rule> at(call);
+  if (call.has_input(at.skip())) require_scalar(call.input(at.skip()), "the flag that skips it", DType::boolean);
+  if (call.has_input(at.norm())) {
+    require(!call.has_input(at.skip()), "cannot both clip and skip");
+    gradients::require_number(call.input(at.norm()), "the norm");
+    for (size_t i = 0; i < at.count; ++i) call.will_write(at.gradient(i));
   }
   std::optional<DType> dtype;
-  for (size_t i = 0; i < At::count(call); ++i) {
-    if (!call.has_input(At::copy(call, i))) continue;
-    const Tensor &parameter = call.input(At::parameter(i)), &copy = call.input(At::copy(call, i));
+  for (size_t i = 0; i < at.count; ++i) {
+    if (!call.has_input(at.copy(i))) continue;
+    const Tensor &parameter = call.input(at.parameter(i)), &copy = call.input(at.copy(i));
     if (!dtype) dtype = copy.dtype() == DType::f16 ? DType::f16 : DType::bf16;
     require_like(parameter, "copied value", i, DType::f32, parameter.shape());
     require_like(copy, "copy", i, *dtype, parameter.shape());
-    call.will_write(At::copy(call, i));
+    call.will_write(at.copy(i));
   }
 }
 
 template <class Rule>
 void infer(Call& call) {
-  using At = Places<Rule>;
+  const Places<Rule> at(call);
   const size_t inputs = call.inputs().size();
-  require(At::count(call) > 0 && inputs >= At::skip(call) && inputs <= At::copy(call, At::count(call)),
-          "needs a learning rate and ", At::each, " tensors for each parameter, but got ", call.inputs().size(),
-          " inputs");
-  const Tensor& lr = call.input(At::lr);
-  const DType dtype = call.input(At::parameter(0)).dtype();
+  require(at.count > 0 && inputs >= at.skip() && inputs <= at.copy(at.count), "needs a learning rate and ",
+          3 + at.arrays, " tensors for each parameter, but got ", call.inputs().size(), " inputs");
+  const Tensor& lr = call.input(Places<Rule>::lr);
+  const DType dtype = call.input(at.parameter(0)).dtype();
   require(is_floating(dtype), "needs floating parameters but got ", dtype);
   require(lr.rank() == 0 && (lr.dtype() == dtype || lr.dtype() == compute_dtype(dtype)), "the learning rate is ",
           lr.dtype(), ' ', lr.shape(), " but must be ", compute_dtype(dtype), " []");
-  for (size_t i = 0; i < At::count(call); ++i) {
-    const Shape& shape = call.input(At::parameter(i)).shape();
-    require_like(call.input(At::parameter(i)), "value", i, dtype, shape);
-    require_like(call.input(At::gradient(i)), "gradient", i, dtype, shape);
-    require_like(call.input(At::steps(i)), "step count", i, DType::i64, {});
-    call.will_write(At::parameter(i));
-    call.will_write(At::steps(i));
-    for (int m = 0; m < Rule::moments; ++m) {
-      require_like(call.input(At::moment(i, m)), "state", i, lr.dtype(), shape);
-      call.will_write(At::moment(i, m));
+  for (size_t i = 0; i < at.count; ++i) {
+    const Shape& shape = call.input(at.parameter(i)).shape();
+    require_like(call.input(at.parameter(i)), "value", i, dtype, shape);
+    require_like(call.input(at.gradient(i)), "gradient", i, dtype, shape);
+    require_like(call.input(at.steps(i)), "step count", i, DType::i64, {});
+    call.will_write(at.parameter(i));
+    call.will_write(at.steps(i));
+    for (int m = 0; m < at.arrays; ++m) {
+      require_like(call.input(at.array(i, m)), "state", i, lr.dtype(), shape);
+      call.will_write(at.array(i, m));
     }
   }
   infer_extras<Rule>(call);
@@ -69,13 +67,13 @@ void infer(Call& call) {
 template <class Rule, class T, class S, class Step>
 void update_range(Target<Rule, T, S> target, Step step, int64_t begin, int64_t end) {
   using C = Compute<T>;
+  using Own = Target<Rule, T, S>;
   KILN_INDEPENDENT_ITERATIONS
   for (int64_t i = begin; i < end; ++i) {
-    C value = convert<C>(target.parameter[i]);
-    C moments[moment_slots<Rule>];
-    for (int m = 0; m < Rule::moments; ++m) moments[m] = convert<C>(target.moments[m][i]);
-    step(value, convert<C>(target.gradient[i]), moments);
-    for (int m = 0; m < Rule::moments; ++m) target.moments[m][i] = convert<S>(moments[m]);
+    C state[Own::slots];
+    for (int m = 0; m < Own::array_count; ++m) state[m] = convert<C>(target.arrays[m][i]);
+    const C value = Own::stepped(step, convert<C>(target.parameter[i]), convert<C>(target.gradient[i]), state);
+    for (int m = 0; m < Own::array_count; ++m) target.arrays[m][i] = convert<S>(state[m]);
     target.parameter[i] = convert<T>(value);
   }
 }
@@ -94,19 +92,18 @@ void copy_range(const float* values, void* copy, DType dtype, int64_t begin, int
 /// Clipping, the rule and the copy each have a loop of their own, over pieces that stay in the cache.
 template <class Rule>
 void run_on_cpu(const Call& call) {
-  using At = Places<Rule>;
+  const Places<Rule> at(call);
   constexpr int64_t piece = 4096;
-  const size_t count = At::count(call);
-  const auto parameter = [&](size_t i) -> const Tensor& { return call.input(At::parameter(i)); };
+  const auto parameter = [&](size_t i) -> const Tensor& { return call.input(at.parameter(i)); };
   const Extras extras = Extras::of<Rule>(call);
   if (extras.is_skipped()) return;
   with_element_types<Rule>(call, [&]<class T, class S>() {
-    for (size_t i = 0; i < count; ++i) ++*call.input(At::steps(i)).template data<int64_t>();
+    for (size_t i = 0; i < at.count; ++i) ++*call.input(at.steps(i)).template data<int64_t>();
     const Rule& rule = call.attrs<Settings<Rule>>().rule;
     const auto clip = extras.start_clip<Compute<T>>();
-    const auto lr = convert<Compute<T>>(*call.in<S>(At::lr));
-    parallel_for_elements(count, parameter, grain_for(Rule::operations), [&](size_t i, int64_t begin, int64_t end) {
-      const auto target = Target<Rule, T, S>::of(call, i);
+    const auto lr = convert<Compute<T>>(*call.in<S>(Places<Rule>::lr));
+    parallel_for_elements(at.count, parameter, grain_for(Rule::operations), [&](size_t i, int64_t begin, int64_t end) {
+      const auto target = Target<Rule, T, S>::of(call, at, i);
       const auto step = rule.at(lr, *target.steps);
       for (int64_t first = begin; first < end; first += piece) {
         const int64_t last = std::min(first + piece, end);
@@ -131,18 +128,19 @@ Sample sample_of(const Rule& rule) {
     inputs.insert(inputs.end(), {randn(shape, f64), randn(shape, f64), full({}, steps++)});
     for (int m = 0; m < Rule::moments; ++m) inputs.push_back(rand(shape, f64) + 0.5);
   }
-  return {inputs, Settings<Rule>{rule, inputs.size() / Places<Rule>::each, 1}};
+  return {inputs, Settings<Rule>{rule, inputs.size() / (3 + Rule::moments), 1}};
 }
 
 template <class Rule>
 Cost cost(const Call& call) {
+  const Places<Rule> at(call);
   Cost total;
   for (size_t i = 0; i < call.inputs().size(); ++i) {
-    const bool is_rewritten = call.writes(i) && i < Places<Rule>::skip(call);
+    const bool is_rewritten = call.writes(i) && i < at.skip();
     if (call.has_input(i)) total.bytes += static_cast<double>(call.input(i).nbytes()) * (is_rewritten ? 2 : 1);
   }
-  for (size_t i = 0; i < Places<Rule>::count(call); ++i) {
-    total.operations += static_cast<double>(call.input(Places<Rule>::parameter(i)).numel()) * Rule::operations;
+  for (size_t i = 0; i < at.count; ++i) {
+    total.operations += static_cast<double>(call.input(at.parameter(i)).numel()) * Rule::operations;
   }
   return total;
 }
@@ -169,7 +167,7 @@ const Op& define_update(const std::vector<Rule>& sample_rules) {
 
 template <class Rule>
 void call_update(const Op& op, const Rule& rule, TensorList inputs) {
-  const Settings<Rule> settings{rule, inputs.size() / Places<Rule>::each};
+  const Settings<Rule> settings{rule, inputs.size() / (3 + Places<Rule>::arrays_for(inputs[0], inputs[1]))};
   op.call(std::move(inputs), settings);
 }
 

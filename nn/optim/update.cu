@@ -10,7 +10,7 @@ template <class Rule, class T, class S>
 __device__ __forceinline__ bool is_aligned_for_packs(const Target<Rule, T, S>& target) {
   auto addresses = reinterpret_cast<uintptr_t>(target.parameter) | reinterpret_cast<uintptr_t>(target.gradient);
 #pragma unroll
-  for (int m = 0; m < moment_slots<Rule>; ++m) addresses |= reinterpret_cast<uintptr_t>(target.moments[m]);
+  for (int m = 0; m < Target<Rule, T, S>::slots; ++m) addresses |= reinterpret_cast<uintptr_t>(target.arrays[m]);
   return addresses % 16 == 0;
 }
 
@@ -27,20 +27,21 @@ __global__ void __launch_bounds__(threads)
     update_kernel(const __grid_constant__ Table<Target<Rule, T, S>, Capacity> table, Rule rule, const S* lr,
                   Extras extras, unsigned* tickets) {
   using C = Compute<T>;
+  using Own = Target<Rule, T, S>;
   constexpr int n = cuda::pack_size<T>;
   __shared__ typename Rule::template Step<C> step;
   [[maybe_unused]] __shared__ gradients::Multiply<C> clip;
 
   if (extras.is_skipped()) return;
   const int owner = table.owner_of_block();
-  const Target<Rule, T, S> target = table.targets[owner];
+  const Own target = table.targets[owner];
   const bool is_copy_aligned = !MayClipOrCopy || reinterpret_cast<uintptr_t>(target.copy) % 8 == 0;
   const Run<n> run(blockIdx.x - table.first_block[owner], target.size, is_aligned_for_packs(target) && is_copy_aligned);
   Pack<T, n> values = run.load(target.parameter);
   Pack<T, n> gradients = run.load(target.gradient);
-  Pack<S, n> moments[moment_slots<Rule>];
+  Pack<S, n> arrays[Own::slots];
 #pragma unroll
-  for (int m = 0; m != Rule::moments; ++m) moments[m] = run.load(target.moments[m]);
+  for (int m = 0; m != Own::array_count; ++m) arrays[m] = run.load(target.arrays[m]);
 
   __shared__ int64_t number;
   __shared__ volatile unsigned last_ticket;  // read again at the end, which spares a register
@@ -60,43 +61,41 @@ __global__ void __launch_bounds__(threads)
   }
 #pragma unroll
   for (int i = 0; i < n; ++i) {
-    C value = convert<C>(values[i]);
-    C own[moment_slots<Rule>];
+    C state[Own::slots];
 #pragma unroll
-    for (int m = 0; m != Rule::moments; ++m) own[m] = convert<C>(moments[m][i]);
-    step(value, convert<C>(gradients[i]), own);
+    for (int m = 0; m != Own::array_count; ++m) state[m] = convert<C>(arrays[m][i]);
+    values[i] = convert<T>(Own::stepped(step, convert<C>(values[i]), convert<C>(gradients[i]), state));
 #pragma unroll
-    for (int m = 0; m != Rule::moments; ++m) moments[m][i] = convert<S>(own[m]);
-    values[i] = convert<T>(value);
+    for (int m = 0; m != Own::array_count; ++m) arrays[m][i] = convert<S>(state[m]);
   }
   run.store(target.parameter, values);
   if constexpr (MayClipOrCopy && std::is_same_v<T, float>) {
     if (target.copy != nullptr) store_copy(run, target.copy, extras.copy_dtype, values);
   }
 #pragma unroll
-  for (int m = 0; m != Rule::moments; ++m) run.store(target.moments[m], moments[m]);
+  for (int m = 0; m != Own::array_count; ++m) run.store(target.arrays[m], arrays[m]);
   if (threadIdx.x == 0 && ticket == last_ticket) *target.steps = number;
 }
 
 template <class Rule, class T, class S, int Capacity>
 void launch_updates(const Call& call) {
-  using At = Places<Rule>;
+  const Places<Rule> at(call);
   auto kernel = update_kernel<Rule, T, S, Capacity, true>;
   if constexpr (std::is_same_v<T, float>) {  // a plain update needs fewer registers, so an SM holds more blocks
-    if (call.inputs().size() <= At::norm(call)) kernel = update_kernel<Rule, T, S, Capacity, false>;
+    if (call.inputs().size() <= at.norm()) kernel = update_kernel<Rule, T, S, Capacity, false>;
   }
   for_each_table<Target<Rule, T, S>, Capacity>(
-      At::count(call), threads * cuda::pack_size<T>, [&](size_t i) { return Target<Rule, T, S>::of(call, i); },
+      at.count, threads * cuda::pack_size<T>, [&](size_t i) { return Target<Rule, T, S>::of(call, at, i); },
       [&](const auto& table) {
         cuda::launch(call, kernel, {table.blocks(), threads}, table, call.attrs<Settings<Rule>>().rule,
-                     call.in<S>(At::lr), Extras::of<Rule>(call), call.tickets());
+                     call.in<S>(Places<Rule>::lr), Extras::of<Rule>(call), call.tickets());
       });
 }
 
 template <class Rule>
 void run_on_gpu(const Call& call) {
   with_element_types<Rule>(call, [&]<class T, class S>() {
-    if (Places<Rule>::count(call) <= small_table) return launch_updates<Rule, T, S, small_table>(call);
+    if (Places<Rule>(call).count <= small_table) return launch_updates<Rule, T, S, small_table>(call);
     launch_updates<Rule, T, S, large_table>(call);
   });
 }

@@ -30,11 +30,17 @@ class Checkpoint:
         self._model, self._parts = model, parts
 
     def save(self, path: Path, metadata: Mapping[str, str] | None = None) -> None:
-        """Writes the file. Whatever happens, `path` holds the old checkpoint or the new one, whole."""
+        """Writes the file. Whatever happens, `path` holds the old checkpoint or the new one, whole.
+
+        A run that has diverged, such as one with NaN in a parameter, is an error, and nothing is written.
+        """
         self._use(path, dict(metadata or {}))
 
     def load(self, path: Path) -> None:
-        """Restores every part in place, so that compiled steps stay valid. After an error no part has changed."""
+        """Restores every part in place, so that compiled steps stay valid. After an error no part has changed.
+
+        An optimizer's state follows its parameters by name.
+        """
         self._use(path, None)
 
     def _use(self, path: Path, metadata: dict[str, str] | None) -> None:

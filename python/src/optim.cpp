@@ -41,10 +41,15 @@ void add_group(Optimizer& optimizer, const std::string& kind, const TensorList& 
   dynamic_cast<Adam&>(optimizer).add_param_group(adam_group(parameters, options));
 }
 
-/// The Python `Schedule` owns `factor`, so that the garbage collector sees cycles through it. Schedules and schedulers
-/// are only ever called with the GIL.
+/// The Python `Schedule` owns `factor`, so that the garbage collector sees cycles through it. A checkpoint's load
+/// calls it without the GIL.
 Schedule own_schedule(py::handle factor, std::optional<int64_t> length) {
-  return Schedule([factor](int64_t step) -> double { return py::float_(factor(step)); }, length);
+  return Schedule(
+      [factor](int64_t step) -> double {
+        const AcquireGil held;
+        return py::float_(factor(step));
+      },
+      length);
 }
 
 void bind_schedules(py::module_& module) {
@@ -75,6 +80,7 @@ void bind_optim(py::module_& module) {
       .def("parameters", &Optimizer::parameters)
       .def("lrs", &Optimizer::lrs)
       .def("set_lrs", &Optimizer::set_lrs)
+      .def("set_group_lr", &Optimizer::set_group_lr)
       .def("state_dict", &Optimizer::state_dict)
       .def("load_state_dict", &Optimizer::load_state_dict, WithoutGil());
   module.def("make_optimizer", make_optimizer);

@@ -4,7 +4,7 @@ if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang" OR NOT CMAKE_CXX_FLAGS MATCHES "-f
   message(FATAL_ERROR "KILN_FUZZ needs clang and -fsanitize=address, as the preset \"fuzz\" sets them")
 endif()
 
-set(parsers io/src/*.cpp nn/checkpoint.cpp nn/state_loading.cpp nn/optim/optimizer.cpp nn/optim/schedule.cpp
+set(parsers io/src/*.cpp nn/checkpoint.cpp nn/state_loading.cpp nn/optim/optimizer_state.cpp nn/optim/schedule.cpp
   core/src/cpu_quota.cpp core/src/device.cpp core/src/rtc/disk_cache.cpp)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/)
 file(GLOB_RECURSE parsers ${parsers})

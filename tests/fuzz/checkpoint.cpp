@@ -37,7 +37,8 @@ bool run(const std::string& input) {
     return false;
   }
   const std::unique_ptr<FreshRun> loaded = std::move(unchanged);
-  const std::string state = state_of(loaded->run);
+  std::string state;
+  if (!accepts(scratch() / "state", [&] { state = state_of(loaded->run); })) return true;  // it holds NaN or infinity
   loaded->run.checkpoint.load(scratch().file(state));
   check(state_of(loaded->run) == state, "what was loaded is saved and loaded unchanged");
   return true;
@@ -47,6 +48,7 @@ bool run(const std::string& input) {
 
 constinit const Target checkpoint_target{
     "checkpoint", seeds,
-    R"("F64" "I64" "U64" "F32" "I32" "U32" "shape":[] "shape":[1] __kiln__. .order .step "kiln.checkpoint":"1")", run};
+    R"("F64" "I64" "U64" "F32" "I32" "U32" "shape":[] "shape":[1] __kiln__. .order .step .group "kiln.checkpoint":"1" "kiln.checkpoint":"2")",
+    run};
 
 }  // namespace kiln::test::fuzz

@@ -48,6 +48,22 @@ StateDict entries_of_format_1() {
           {"__kiln__.best", real(INFINITY)}};
 }
 
+/// The same run, as `save` writes it.
+StateDict entries_of_format_2() {
+  StateDict entries = entries_of_format_1();
+  const auto rename = [&](const std::string& from, const std::string& to) {
+    entries.emplace("__kiln__." + to, entries.extract("__kiln__." + from).mapped());
+  };
+  for (const std::string entry : {"step", "exp_avg", "exp_avg_sq"})
+    rename("adam.state.0." + entry, "adam.state.weight." + entry);
+  for (const std::string entry : {"step", "momentum_buffer"})
+    rename("sgd.state.0." + entry, "sgd.state.__kiln__.average.bias." + entry);
+  entries.insert({{"__kiln__.adam.state.weight.group", full({}, 0)},
+                  {"__kiln__.adam.state.bias.group", full({}, 1)},
+                  {"__kiln__.sgd.state.__kiln__.average.bias.group", full({}, 0)}});
+  return entries;
+}
+
 class Checkpoints : public OnDevice {
  protected:
   StateDict state_of(const Checkpoint& checkpoint) const {
@@ -60,7 +76,7 @@ class Checkpoints : public OnDevice {
 };
 INSTANTIATE_TEST_SUITE_P(, Checkpoints, ::testing::Values(DeviceType::cpu, DeviceType::cuda), device_suffix);
 
-TEST_P(Checkpoints, Format1OpensAndIsWhatSaveWrites) {
+TEST_P(Checkpoints, Format1OpensAndIsSavedAsFormat2) {
   nn::Linear model(2, 1), average(1, 1);
   model.to(device());
   optim::Adam adam({{.params = {model.weight}}, {.params = {model.bias}}});
@@ -83,8 +99,8 @@ TEST_P(Checkpoints, Format1OpensAndIsWhatSaveWrites) {
   io::save(path, entries_of_format_1(), format_1);
   checkpoint.load(path);
   checkpoint.save(path, {.metadata = {{"note", "mine"}}});
-  EXPECT_TRUE(are_same(io::load(path), entries_of_format_1()));
-  EXPECT_EQ(io::load_metadata(path), (io::Metadata{{"format", "pt"}, {"kiln.checkpoint", "1"}, {"note", "mine"}}));
+  EXPECT_TRUE(are_same(io::load(path), entries_of_format_2()));
+  EXPECT_EQ(io::load_metadata(path), (io::Metadata{{"format", "pt"}, {"kiln.checkpoint", "2"}, {"note", "mine"}}));
 
   EXPECT_TRUE(has_values(model.weight, {1, 2}));
   EXPECT_EQ(random_state(), (RandomState{UINT64_MAX - 1, 17}));
@@ -106,7 +122,7 @@ TEST_P(Checkpoints, AFailedLoadListsEveryFaultAndChangesNoPart) {
     StateDict entries = good;
     for (const auto& [name, tensor] : changes) entries[name] = tensor;
     std::erase_if(entries, [](const auto& entry) { return !entry.second.defined(); });
-    io::save(path, entries, format_1);
+    io::save(path, entries, {.metadata = {{"kiln.checkpoint", "2"}}});
     return [&] { run.checkpoint.load(path); };
   };
   EXPECT_TRUE(
@@ -114,7 +130,7 @@ TEST_P(Checkpoints, AFailedLoadListsEveryFaultAndChangesNoPart) {
                  {path, "missing: 0.bias, __kiln__.steps", "unexpected: 9.bias",
                   "misshapen: 3.weight is [2] but must be [3, 16]"}));
   for (const auto& [name, value] : StateDict{{"__kiln__.optimizer.param_groups.1.lr", real(NAN)},
-                                             {"__kiln__.optimizer.state.3.step", real(1.5)},
+                                             {"__kiln__.optimizer.state.3.bias.step", real(1.5)},
                                              {"__kiln__.scheduler.base_lrs", tensor<double>({1, -1})},
                                              {"__kiln__.scaler.scale", real(0)},
                                              {"__kiln__.batches.row", full({}, -1)},
@@ -207,9 +223,9 @@ TEST(Checkpoint, RefusesOtherFormatsAndBadNames) {
   EXPECT_TRUE(fails_with(load, {path, "No such file"}));
   io::save(path, model.state_dict());
   EXPECT_TRUE(fails_with(load, {path, "not a kiln checkpoint", "load_weights"}));
-  io::save(path, model.state_dict(), {.metadata = {{"kiln.checkpoint", "2"}}});
-  EXPECT_TRUE(fails_with(load, {path, "has format 2", "up to format 1"}));
-  EXPECT_TRUE(fails_with([&] { load_weights(model, path); }, {"has format 2"}));
+  io::save(path, model.state_dict(), {.metadata = {{"kiln.checkpoint", "3"}}});
+  EXPECT_TRUE(fails_with(load, {path, "has format 3", "up to format 2"}));
+  EXPECT_TRUE(fails_with([&] { load_weights(model, path); }, {"has format 3"}));
   io::save(path, model.state_dict(), {.metadata = {{"kiln.checkpoint", "1.5"}}});
   EXPECT_TRUE(fails_with(load, {"\"1.5\"", "not a version"}));
 

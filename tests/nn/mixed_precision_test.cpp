@@ -114,6 +114,56 @@ TEST_P(MixedPrecision, TheScaleStaysWithinF32) {
   EXPECT_EQ(low.scaler.get_scale(), FLT_MIN);
 }
 
+/// f16 steps of SGD at rate 1, from 0, whose gradient is the product of their arguments.
+struct HalfSteps : Scaled {
+  using Scaled::Scaled;
+
+  void run(int steps, double x, double factor = 1) {
+    for (int i = 0; i < steps; ++i) {
+      optimizer.zero_grad();
+      const Tensor anchored = weight - weight.detach();
+      scaler.scale(sum((anchored.to(DType::f16) * x).to(DType::f32)) * factor).backward();
+      finish();
+    }
+  }
+};
+
+TEST_P(MixedPrecision, BadBatchesTakeTheScaleNoLowerThanOne) {
+  for (const int good_between : {0, 2}) {
+    HalfSteps steps(device(), {});
+    for (int i = 0; i < 60; ++i) {
+      steps.run(1, NAN);
+      steps.run(good_between, 0);
+    }
+    EXPECT_EQ(steps.scaler.get_scale(), 1);
+    steps.run(4, 0x1p-20);
+    EXPECT_TRUE(has_values(steps.weight, {-0x1p-18, -0x1p-18}, 0));
+  }
+}
+
+TEST_P(MixedPrecision, GradientsTooLargeForF16TakeItLowerForAWhile) {
+  HalfSteps steps(device(), {.init_scale = 1});
+  steps.run(100, 1, 0x1p20);
+  EXPECT_LT(steps.weight[0].item<double>() / 0x1p20, -88);
+  steps.run(100, 1, 1e30);
+  EXPECT_EQ(steps.scaler.get_scale(), 0x1p-14);
+  steps.run(30, 1);
+  EXPECT_EQ(steps.scaler.get_scale(), 1);
+}
+
+TEST_P(MixedPrecision, ZeroGradientsDoNotGrowItWithoutEnd) {
+  HalfSteps steps(device(), {.growth_interval = 1});
+  steps.run(150, 1, 0);
+  EXPECT_EQ(steps.scaler.get_scale(), 0x1p32);
+}
+
+TEST_P(MixedPrecision, ASavedScaleThatHadFallenComesBack) {
+  HalfSteps steps(device(), {});
+  steps.scaler.load_state_dict({{"scale", full({}, FLT_MIN)}, {"growth_tracker", full({}, 0)}});
+  steps.run(31, 1);
+  EXPECT_EQ(steps.scaler.get_scale(), 1);
+}
+
 TEST_P(MixedPrecision, ADisabledScalerOnlySteps) {
   Scaled run(device(), {.enabled = false});
   const KernelLog log;

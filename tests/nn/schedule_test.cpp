@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "io/files.h"
 #include "support/support.h"
 
 namespace kiln::test {
@@ -49,7 +50,52 @@ TEST(Schedule, RefusesBadArguments) {
   EXPECT_EQ(scheduler.step_count(), 0);
 }
 
+TEST(Scheduler, StartsFromTheRateThatTheCallerLastGave) {
+  const auto make = [] { return optim::SGD({{.params = {ones({1})}}, {.params = {ones({1})}, .lr = 8}}, {.lr = 1}); };
+  const auto base_rates_of = [](optim::Optimizer& optimizer) {
+    return optim::Scheduler(optimizer, optim::warmup(3)).state_dict().at("base_lrs");
+  };
+  optim::SGD optimizer = make();
+  EXPECT_TRUE(has_values(base_rates_of(optimizer), {1, 8}));
+  EXPECT_TRUE(has_values(base_rates_of(optimizer), {1, 8}));
+  EXPECT_EQ(optimizer.lrs(), (std::vector<double>{0.25, 2}));
+  optimizer.set_group_lr(1, 2);
+  EXPECT_TRUE(has_values(base_rates_of(optimizer), {1, 2}));
+
+  optim::SGD resumed = make();
+  resumed.load_state_dict(optimizer.state_dict());
+  EXPECT_TRUE(has_values(base_rates_of(resumed), {1, 2}));
+  resumed.set_lr(4);
+  EXPECT_TRUE(has_values(base_rates_of(resumed), {4, 4}));
+  EXPECT_TRUE(fails_with([&] { resumed.set_group_lr(2, 1); }, {"no group 2"}));
+}
+
 KILN_DEVICE_SUITE(Schedulers);
+
+TEST_P(Schedulers, ALoadSetsTheRateUnlessTheOptimizerIsLoadedToo) {
+  const Folder folder;
+  nn::Module model;
+  const Tensor weight = model.add_parameter("weight", floats({0}));
+  weight.set_grad(floats({1}));
+  optim::SGD optimizer({weight}, {.lr = 8});
+  optim::Scheduler scheduler(optimizer, optim::step_decay(1, 0.5));
+  auto step = compile([&] { optimizer.step(); });
+  step();
+  scheduler.load_state_dict({{"step", full({}, 2)}, {"base_lrs", tensor<double>({4})}});
+  step();
+  EXPECT_TRUE(has_values(weight, {-9}));
+
+  const Checkpoint alone(model, {{"scheduler", scheduler}});
+  const Checkpoint both(model, {{"scheduler", scheduler}, {"optimizer", optimizer}});
+  optimizer.set_lr(3);
+  alone.save(folder / "alone");
+  both.save(folder / "both");
+  scheduler.step();
+  alone.load(folder / "alone");
+  EXPECT_EQ(optimizer.lr(), 1);
+  both.load(folder / "both");
+  EXPECT_EQ(optimizer.lr(), 3);
+}
 
 TEST_P(Schedulers, ScaleEveryGroupOfACompiledStepWithNoWait) {
   const Tensor a = floats({0}).requires_grad_(), b = floats({0}).requires_grad_();

@@ -21,7 +21,7 @@ namespace kiln {
 class Checkpoint {
  public:
   /// The version of the format that `save` writes. `load` reads it and all before it.
-  static constexpr int format_version = 1;
+  static constexpr int format_version = 2;
 
   /// A variable to save, under a name that is not empty, has no dot, and is not "random": an optimizer, a Scheduler,
   /// a GradScaler, Batches, another module, a Tensor, or an int, int64_t, float or double.
@@ -44,14 +44,19 @@ class Checkpoint {
   explicit Checkpoint(nn::Module& model, std::vector<Part> parts = {});
 
   /// Writes the file as `io::save` does: whatever happens, `path` holds the old checkpoint or the new one, whole.
-  /// `io::load_metadata` reads the options' metadata back.
+  /// `io::load_metadata` reads the options' metadata back. A run that has diverged is an error, and nothing is written:
+  /// one with NaN or +infinity in a parameter, or with other such values that the file to be replaced did not have.
+  /// Infinity in a buffer such as a mask is saved as it is.
   void save(const std::string& path, const io::SaveOptions& options = {}) const;
 
-  /// Restores every part in place, so that compiled steps stay valid. If entries are missing, unexpected or misshapen,
-  /// the error lists them. After any error no part has changed.
+  /// Restores every part in place, so that compiled steps stay valid. An optimizer's state follows its parameters by
+  /// name. If entries are missing, unexpected or misshapen, or hold values that their tensors cannot, the error lists
+  /// them. After any error no part has changed.
   void load(const std::string& path) const;
 
  private:
+  detail::TensorNames tensor_names() const;
+
   nn::Module* model_;
   std::vector<Part> parts_;
 };
@@ -68,7 +73,8 @@ struct SkippedWeights {
 };
 
 /// Loads only a model's parameters and buffers, from a checkpoint or from a plain file of weights, such as PyTorch
-/// writes with safetensors. A tied weight needs only one of its names. After an error the model has not changed.
+/// writes with safetensors. A tied weight needs only one of its names, and a batch norm no `num_batches_tracked`. After
+/// an error the model has not changed.
 SkippedWeights load_weights(nn::Module& model, const std::string& path, const LoadWeightsOptions& options = {});
 
 }  // namespace kiln

@@ -247,7 +247,10 @@ class Module:
         """
         state, entries = checked_state("load_state_dict", state_dict), self._entries(only_saved=True)
         names = dict.fromkeys(name for name, _, _ in entries)
-        skipped = SkippedKeys([n for n in names if n not in state], [n for n in state if n not in names])
+        counts = {n.removesuffix("running_mean") + "num_batches_tracked" for n in names if n.endswith("running_mean")}
+        skipped = SkippedKeys(
+            [n for n in names if n not in state and n not in counts], [n for n in state if n not in names]
+        )
         if not strict:
             entries = [entry for entry in entries if entry[0] in state]
             state = {name: tensor for name, tensor in state.items() if name in names}

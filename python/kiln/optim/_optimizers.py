@@ -24,9 +24,7 @@ class ParamGroup(Mapping[str, Any]):
     def __setitem__(self, key: str, value: float) -> None:
         if key != "lr":
             raise TypeError(f"only a group's 'lr' can be changed, not its {key!r}")
-        lrs = self._native.lrs()
-        lrs[self._index] = value
-        self._native.set_lrs(lrs)
+        self._native.set_group_lr(self._index, value)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._entries)
@@ -42,6 +40,7 @@ class Optimizer:
     """What the optimizers share. One launch updates all parameters of a group that have one device and dtype.
 
     `params` holds tensors, or groups: dicts of "params" and of the options in which they differ from the optimizer's.
+    A 16-bit parameter has a master copy in float32, in which steps that are too small for 16 bits add up.
     """
 
     _kind: str
@@ -111,7 +110,10 @@ class Optimizer:
         self._native.set_lrs([lr] * len(self._groups))
 
     def state_dict(self) -> dict[str, Tensor]:
-        """Flat, for `kiln.io.save`: "param_groups.0.lr", "state.0.step", "state.0.exp_avg" and so on."""
+        """Flat, for `kiln.io.save`: "param_groups.0.lr", "state.0.step", "state.0.exp_avg" and so on.
+
+        The numbers count through the parameters, as in PyTorch. A `Checkpoint` uses the model's names.
+        """
         return self._native.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:

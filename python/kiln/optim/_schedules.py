@@ -64,7 +64,10 @@ def one_cycle(
 
 
 class Scheduler:
-    """Sets each group's learning rate to the rate that it first had, times a schedule's factor, starting at step 0."""
+    """Sets each group's learning rate to its base rate times a schedule's factor, starting at step 0.
+
+    The base rate is the last that you gave the group before this was made: never one that another scheduler set.
+    """
 
     def __init__(self, optimizer: Optimizer, schedule: Schedule | Callable[[int], float]) -> None:
         self.optimizer = optimizer
@@ -86,9 +89,9 @@ class Scheduler:
         return self.optimizer._native.lrs()
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The entries "step" and "base_lrs". The current rates are in the optimizer's state."""
+        """The entries "step" and "base_lrs"."""
         return self._native.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
-        """Copies the state in. After an error nothing has changed."""
+        """Copies the state in, and sets the rates of its step. After an error nothing has changed."""
         self._native.load_state_dict(checked_state("load_state_dict", state_dict))

@@ -39,13 +39,14 @@ class GradScaler {
   /// Unscales likewise, and steps the optimizer. If a gradient was not finite, its parameters, state and step counts
   /// stay as they are.
   void step(Optimizer& optimizer);
-  /// Grows the scale or backs it off. Call it once an iteration, after every optimizer's step.
+  /// Grows the scale or backs it off. Call it once an iteration, after every optimizer's step. The scale never grows
+  /// past 2^32. It falls below 1, or below a smaller `init_scale`, only while finite losses overflow, and soon returns.
   void update();
 
   /// The scale, or 1 if scaling is not enabled. It waits for the GPU.
   double get_scale() const;
 
-  /// "scale" and "growth_tracker", which counts the finite steps since the scale last changed.
+  /// "scale" and "growth_tracker", which counts finite steps in a row towards `growth_interval`.
   StateDict state_dict() const;
   /// Copies `state` in, in place. After an error nothing has changed.
   void load_state_dict(const StateDict& state);
@@ -59,6 +60,7 @@ class GradScaler {
   GradScalerOptions options_;
   Tensor scale_, growth_tracker_;
   Tensor overflowed_;                         // whether a gradient was not finite since the last update
+  Tensor losses_;                             // the sum of those scaled since then
   std::map<const Optimizer*, Tensor> marks_;  // two bools: its gradients are unscaled, and one is not finite
 };
 

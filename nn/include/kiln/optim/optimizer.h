@@ -10,15 +10,21 @@
 #include "kiln/state_dict.h"
 #include "kiln/tensor.h"
 
+namespace kiln {
+class Checkpoint;
+}
+
 namespace kiln::detail {
 class StateLoader;
-}
+class TensorNames;
+}  // namespace kiln::detail
 
 namespace kiln::optim {
 
 /// Updates parameters from their gradients, with one op call for all that share a group, a device and a dtype. The
 /// learning rates and the step counts live beside the parameters, so a compiled step sees them change. A parameter's
-/// state is made at its first step and follows its device and layout; that of a 16-bit parameter is f32.
+/// state is made at its first step and follows its device and layout; that of a 16-bit parameter is f32, and
+/// includes a master copy: the parameter in f32, in which steps that are too small for 16 bits add up.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -42,9 +48,13 @@ class Optimizer {
   void set_lr(double lr);
   /// Likewise, with a rate for each group.
   void set_lrs(const std::vector<double>& lrs);
+  /// Likewise, for one group.
+  void set_group_lr(size_t group, double lr);
 
   /// "param_groups.g.lr" for each group g, and for each parameter i that has been stepped "state.i.step" and its other
-  /// state by PyTorch's names, such as "state.i.exp_avg". The state's tensors share the optimizer's elements.
+  /// state by PyTorch's names, such as "state.i.exp_avg". The state's tensors share the optimizer's elements. Once
+  /// there is a Scheduler, "param_groups.g.initial_lr" is the rate that it multiplies. An optimizer knows no names, so
+  /// i counts through `parameters()`; a Checkpoint uses the model's names.
   StateDict state_dict() const;
   /// Copies `state` in, in place, so that compiled steps stay valid; a parameter that it leaves out starts afresh.
   /// If entries are missing, unexpected or misshapen, the error lists them, and nothing changes.
@@ -64,29 +74,42 @@ class Optimizer {
 
   /// Runs a group's rule on parameters of one device and dtype, and advances their step counts. `inputs` holds the
   /// learning rate; then for each parameter: itself, its gradient, its i64 step count and its moments; and last the
-  /// `skip` of `step_unless`, if there is one.
+  /// `skip` of `step_unless`, if there is one. In place of a 16-bit parameter and its gradient, a rule of your own gets
+  /// the master copy and the gradient in f32.
   virtual void update(size_t group, TensorList inputs) const = 0;
 
  private:
+  friend class Scheduler;
+  friend class kiln::Checkpoint;
   friend class detail::StateLoader;
 
   struct Slot {
     Tensor parameter;
     size_t group;
-    TensorList state = {};  // the step count and the moments; empty before the first step
+    TensorList state = {};  // the step count, the moments and any master copy; empty before the first step
   };
 
-  TensorList fresh_state(const Slot& slot) const;
+  size_t state_size(const Slot& slot) const;
+  TensorList completed_state(const Slot& slot, TensorList state) const;
   void prepare_state(Slot& slot) const;
   Tensor lr_for(const Slot& slot);
   void guard_groups() const;
-  std::string state_key(size_t slot, size_t entry) const;
+  void update_in_f32(size_t group, const TensorList& inputs) const;
+
+  std::string state_key(const std::string& label, const Slot& slot, size_t entry) const;
+  StateDict state_under(const detail::TensorNames* names) const;
   void stage(detail::StateLoader& loader);
+  void stage_groups(detail::StateLoader& loader, const std::vector<std::string>& labels);
+  void stage_lrs(detail::StateLoader& loader, std::vector<double> lrs, std::vector<double> initial_lrs,
+                 bool is_scheduled);
+  void stage_slot(detail::StateLoader& loader, const std::string& label, Slot& slot) const;
 
   const char* name_;
   std::vector<Slot> slots_;
   std::vector<std::vector<std::string>> moment_names_;  // for each group
   std::vector<double> lrs_;
+  std::vector<double> initial_lrs_;        // as the caller last gave them, before a scheduler's factor
+  bool is_scheduled_ = false;              // if so, those are part of the state
   TensorList lr_copies_;                   // of `lrs_`, for each device and dtype in use
   std::shared_ptr<bool> has_same_groups_;  // shared with plans' guards; false once a group is added
 };

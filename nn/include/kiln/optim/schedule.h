@@ -46,7 +46,8 @@ struct OneCycleOptions {
 /// Up to 1 and down again: OneCycleLR, with each group's rate as its max_lr. The momentum is not cycled.
 Schedule one_cycle(int64_t total_steps, const OneCycleOptions& options = {});
 
-/// Sets each group's learning rate to the rate that it first had, times a schedule's factor.
+/// Sets each group's learning rate to its base rate times a schedule's factor. The base rate is the last that you gave
+/// the group before the scheduler was made, in its options or with `set_lr`: never one that another scheduler set.
 class Scheduler {
  public:
   /// Sets the rates of step 0. The optimizer must stay where it is while this is used.
@@ -57,9 +58,9 @@ class Scheduler {
   /// How often `step` was called, counting the runs that this one resumed.
   int64_t step_count() const { return step_count_; }
 
-  /// "step" and "base_lrs". The current rates are in the optimizer's state.
+  /// "step" and "base_lrs".
   StateDict state_dict() const;
-  /// Copies `state` in. After an error nothing has changed.
+  /// Copies `state` in, and sets the rates of its step. After an error nothing has changed.
   void load_state_dict(const StateDict& state);
 
  private:
