@@ -60,6 +60,7 @@ void convert_all(std::vector<NamedTensor> entries, const std::function<Tensor(co
 
 Module& Module::operator=(Module&& other) noexcept {
   parameters_ = std::move(other.parameters_);
+  parameter_slots_ = std::move(other.parameter_slots_);
   buffers_ = std::move(other.buffers_);
   training_ = std::move(other.training_);
   children_ = std::move(other.children_);
@@ -100,8 +101,10 @@ Tensor& Module::add_parameter(std::string name, Tensor value) {
     require_in("add_parameter", value.is_leaf(), name, " is the recorded result of an op: detach it");
     value.requires_grad_();
   }
-  parameters_.push_back({std::move(name), std::move(value)});
-  return parameters_.back().tensor;
+  detail::ParameterSlot& slot = *parameter_slots_.emplace_back(std::make_shared<detail::ParameterSlot>());
+  parameters_.push_back({std::move(name), {}});
+  detail::TensorAccess::place_in(parameters_.back().tensor, slot);
+  return parameters_.back().tensor = std::move(value);
 }
 
 Tensor& Module::add_buffer(std::string name, Tensor value) {
@@ -172,14 +175,14 @@ void Module::to_channels_last() {
 }
 
 void Module::train(bool training) {
-  detail::forbid_in_trace(training ? "Module::train" : "Module::eval");
+  detail::forbid_if_fixed(training ? "Module::train" : "Module::eval");
   if (training_ != nullptr) *training_ = training;
   for (const Child& child : children_) child.module->train(training);
 }
 
 bool Module::is_training() const {
   require_in("is_training", training_ != nullptr, "this module was moved from");
-  if (detail::Tracer* tracer = detail::current_tracer()) {
+  if (detail::Tracer* tracer = detail::fixed_tracer()) {
     tracer->guard([mode = training_, traced = *training_] { return *mode == traced; });
   }
   return *training_;
@@ -190,7 +193,6 @@ void Module::zero_grad() {
 }
 
 void Module::requires_grad_(bool value) {
-  detail::forbid_in_trace("Module::requires_grad_");
   for (const Tensor& parameter : parameters()) parameter.requires_grad_(value);
 }
 

@@ -25,8 +25,8 @@ void add_to(Tensor& total, Tensor gradient) {
 
 Tensor starting_gradient(const char* caller, const Tensor& output, const Tensor& upstream) {
   require_in(caller, output.requires_grad(), "the tensor ", output.shape(),
-             " does not require a gradient: it depends on no tensor that does, or was made under NoGrad or by a "
-             "compiled step");
+             " does not require a gradient: it depends on no tensor that does, or was made under NoGrad, or "
+             "by a compiled step that ran its backward pass itself");
   if (!upstream.defined()) {
     require_in(caller, output.numel() == 1, "needs an upstream gradient for a tensor of shape ", output.shape(),
                ", which is not one number");
@@ -54,10 +54,20 @@ class BackwardPass {
   void start(size_t output, Tensor gradient) { send(roots_[output], targets_[output], std::move(gradient)); }
 
   void run(bool retain) {
-    for (const Node& node : nodes_) {
-      run_node(node, retain);
-      if (!node.completes_leaves) continue;
-      for (const Tensor& leaf : completed_by_.at(&node)) run_leaf_hooks(leaf);
+    for (size_t next = 0; next < nodes_.size();) {
+      if (RuleCompiler* const compiler = compiler_of(nodes_[next])) {
+        compiler->run([&] {
+          do run_node(nodes_[next++], retain);
+          while (next < nodes_.size() && !nodes_[next - 1].completes_leaves && compiler_of(nodes_[next]) == compiler);
+        });
+      } else {
+        run_node(nodes_[next++], retain);
+      }
+      if (!nodes_[next - 1].completes_leaves) continue;
+      for (const Tensor& leaf : completed_by_.at(&nodes_[next - 1])) run_leaf_hooks(leaf);
+    }
+    for (const Edge& root : roots_) {
+      if (!retain && root.entry != nullptr) root.entry->mark_spent();
     }
     // What is left: an output that is a leaf itself, and a leaf that got its first hook during the pass.
     for (const Gradient& gradient : found_) {
@@ -117,6 +127,17 @@ class BackwardPass {
     grads_.resize(grad_count);
   }
 
+  /// Null unless a compiled function made the entry. Hooks and custom gradients run on their own, as they may read
+  /// values.
+  RuleCompiler* compiler_of(const Node& node) const {
+    const TapeEntry& entry = **node.entry;
+    if (tracer_ != nullptr || entry.rule_compiler() == nullptr || entry.has_own_rules()) return nullptr;
+    for (size_t i = 0; i < entry.output_count(); ++i) {
+      if (entry.hooks(i) != nullptr) return nullptr;
+    }
+    return entry.rule_compiler();
+  }
+
   void send(const Edge& edge, size_t target, Tensor gradient) {
     if (edge.entry != nullptr) {
       add_to(grads_[nodes_[target].first_grad + edge.output], std::move(gradient));
@@ -154,10 +175,10 @@ class BackwardPass {
     if (!node.runs) return;
     needed_.resize(node.edges().size());
     for (size_t i = 0; i < needed_.size(); ++i) needed_[i] = is_needed(node, i);
-    if (is_traced_ && !entry.was_traced()) {
+    if (tracer_ != nullptr && tracer_->is_fixed() && entry.rule_compiler() != tracer_->rule_compiler().get()) {
       fail_in(entry.op().name(),
-              "ran before the compiled step, whose backward pass cannot reach it. Compute it inside the step, or "
-              "detach its result");
+              "ran before the compiled step, which is fixed, so its backward pass cannot reach it. Compute it inside "
+              "the step, detach its result, or compile without `fixed`");
     }
     TensorList results = TapeEntry::apply(*node.entry, arrived_, needed_);
     if (!retain) entry.release();
@@ -197,7 +218,7 @@ class BackwardPass {
   }
 
   bool all_leaves_;
-  bool is_traced_ = current_tracer() != nullptr;
+  const Tracer* tracer_ = current_tracer();
   std::vector<Edge> roots_;
   std::vector<Node> nodes_;      // from the last entry to the first
   std::vector<size_t> targets_;  // for each root, then each node's inputs: the node that its edge leads to, if any
@@ -226,7 +247,7 @@ std::vector<Gradient> run_backward(const char* caller, const TensorList& outputs
   const PhaseScope phase(Phase::backward);
   BackwardPass pass(outputs, inputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (Tracer* tracer = current_tracer()) tracer->observe(outputs[i]);  // for its hooks: no op may have used it
+    if (Tracer* tracer = fixed_tracer()) tracer->observe(outputs[i]);  // for its hooks: no op may have used it
     pass.start(i, starting_gradient(caller, outputs[i], i < upstream.size() ? upstream[i] : Tensor()));
   }
   pass.run(options.retain_graph || options.create_graph);

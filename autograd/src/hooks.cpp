@@ -17,8 +17,8 @@ HookHandle register_hook(const Tensor& tensor, GradHook hook) {
   require_in("register_hook", tensor.requires_grad(), "the tensor ", tensor.shape(),
              " does not require a gradient, so the hook would never run");
   require_in("register_hook", hook != nullptr, "the hook is an empty function");
-  // A plan must expect the hooks that its step found, not those that it added.
-  if (detail::Tracer* tracer = detail::current_tracer()) tracer->observe(tensor);
+  // A fixed step's plan must expect the hooks that the step found, not those that it added.
+  if (detail::Tracer* tracer = detail::fixed_tracer()) tracer->observe(tensor);
 
   detail::TensorImpl& impl = detail::impl_of(tensor);
   std::shared_ptr<detail::GradHooks>& hooks = tensor.is_leaf() ? impl.hooks : impl.entry->hook_slot(impl.output_index);

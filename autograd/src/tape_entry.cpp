@@ -48,8 +48,8 @@ TapeEntry::TapeEntry(const Call& call, std::shared_ptr<const OpRecord> own_rules
       op_(&call.op()),
       attrs_(CallAccess::attrs(call)),
       module_(current_module()),
-      number_(entries_made.fetch_add(1, std::memory_order_relaxed)),
-      was_traced_(current_tracer() != nullptr) {
+      number_(entries_made.fetch_add(1, std::memory_order_relaxed)) {
+  if (const Tracer* tracer = current_tracer()) rule_compiler_ = tracer->rule_compiler();
   edges_.reserve(call.inputs().size());
   infos_.reserve(call.inputs().size() + call.outputs().size());
   for (const Tensor& input : call.inputs()) {

@@ -1,34 +1,8 @@
 #include "arena.h"
 
 #include <algorithm>
-#include <cstring>
-
-#include "kiln/detail/gpu.h"
-#include "kiln/detail/lending.h"
 
 namespace kiln::detail {
-namespace {
-
-void move_to_own_memory(Storage& loan) {
-  Storage own(loan.device(), loan.bytes());
-  own.allocate();
-  copy_bytes(own, loan);
-  loan.swap_memory(own);
-}
-
-}  // namespace
-
-void copy_bytes(const Storage& to, const Storage& from) {
-  if (from.bytes() == 0) return;
-  if (from.device().is_cpu()) {
-    std::memcpy(to.data(), from.data(), from.bytes());
-    return;
-  }
-  const Stream stream = Stream::current(from.device());
-  to.record_use(stream);
-  from.record_use(stream);
-  gpu::copy_on_device(to.data(), from.data(), from.bytes(), stream);
-}
 
 Arena::Region& Arena::region_on(Device device) {
   const auto found = std::ranges::find(regions_, device, [](const Region& region) { return region.stream.device(); });
@@ -36,11 +10,10 @@ Arena::Region& Arena::region_on(Device device) {
 }
 
 void Arena::vacate(Region& region) {
-  recall();
+  end_loans();
   ++generation_;
   for (const std::weak_ptr<Storage>& tenant : std::exchange(region.tenants, {})) {
-    if (const std::shared_ptr<Storage> storage = tenant.lock())
-      Storage(storage->device(), storage->bytes()).swap_memory(*storage);
+    if (const std::shared_ptr<Storage> storage = tenant.lock()) storage->drop_memory();
   }
   region.memory.reset();
 }
@@ -74,26 +47,23 @@ void Arena::take_current_streams() {
   }
 }
 
-Tensor Arena::lend(const Tensor& tensor) {
-  if (!tensor.defined()) return {};
-  const std::shared_ptr<Storage>& storage = impl_of(tensor).storage;
-  std::shared_ptr<Storage> loan(new Storage(storage->device(), storage->bytes()), Loan{move_to_own_memory});
-  loan->borrow(storage, 0);
-  loans_.push_back(loan);
-  return make_tensor(impl_of(tensor), std::move(loan));
+void Arena::lend(const std::shared_ptr<Storage>& temporary, const std::shared_ptr<Storage>& borrower) {
+  borrower->borrow_for_now(temporary);
+  loans_.push_back(borrower);
 }
 
-void Arena::recall_if(const std::function<bool(const Storage&)>& is_wanted) {
-  for (std::weak_ptr<Storage>& loan : loans_) {
-    const std::shared_ptr<Storage> held = loan.lock();
-    if (held == nullptr || !is_wanted(*held)) continue;
-    end_loan(held);
-    loan.reset();
+bool Arena::has_lent(const Storage& storage) const {
+  return storage.is_loan() && std::ranges::any_of(regions_, [&](const Region& region) {
+           const std::shared_ptr<Storage> memory = region.memory.lock();
+           return memory != nullptr && std::less_equal()(memory->data(), storage.data()) &&
+                  std::less()(storage.data(), memory->data() + memory->bytes());
+         });
+}
+
+void Arena::end_loans() {
+  for (const std::weak_ptr<Storage>& loan : loans_) {
+    if (const std::shared_ptr<Storage> held = loan.lock()) held->end_loan();
   }
-}
-
-void Arena::recall() {
-  recall_if([](const Storage&) { return true; });
   loans_.clear();
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -27,11 +26,11 @@ class Arena {
   /// Orders the current streams after those of the last replay, whose memory the next is about to reuse.
   void take_current_streams();
 
-  /// A tensor that a replay has left in a plan's memory, as one that a user may hold: see `recall`.
-  Tensor lend(const Tensor& tensor);
-  /// Moves each loan that something still holds into memory of its own, before a replay overwrites it.
-  void recall();
-  void recall_if(const std::function<bool(const Storage&)>& is_wanted);
+  /// Lets a storage outside the plan use a temporary's memory, with no copy, until the loan is ended.
+  void lend(const std::shared_ptr<Storage>& temporary, const std::shared_ptr<Storage>& borrower);
+  bool has_lent(const Storage& storage) const;
+  /// Copies each loan that something still holds into memory of its own, before a replay overwrites it.
+  void end_loans();
 
  private:
   struct Region {
@@ -47,8 +46,5 @@ class Arena {
   std::vector<std::weak_ptr<Storage>> loans_;
   int generation_ = 0;
 };
-
-/// Queues a copy between storages of one size and device. No observer sees it, and no version changes.
-void copy_bytes(const Storage& to, const Storage& from);
 
 }  // namespace kiln::detail

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "memory_plan.h"
 
@@ -20,10 +19,6 @@ constexpr double remote_bytes_per_second = 100e9;
 double busy_seconds(const Cost& cost) {
   return std::max(cost.bytes / bytes_per_second, cost.operations / operations_per_second);
 }
-
-// A cuDNN handle has streams and events of its own, which two calls must not use at once. cuBLASLt needs only a
-// workspace for each, and that is the call's scratch.
-bool shares_library_state(const Call& call) { return CallAccess::kernel(call).name.find("cudnn") != std::string::npos; }
 
 /// Numbers a program's storages as buffers, the temporaries first.
 class Buffers {
@@ -51,10 +46,8 @@ class Buffers {
   }
 
  private:
-  // A lent gradient is a second storage over the same bytes, so one that has memory is known by its address.
   int number_of(const Storage& storage) {
-    const void* const key = storage.data() != nullptr ? static_cast<const void*>(storage.data()) : &storage;
-    const auto [place, is_new] = numbers_.try_emplace(key, static_cast<int>(list_.size()));
+    const auto [place, is_new] = numbers_.try_emplace(&storage, static_cast<int>(list_.size()));
     if (is_new) list_.emplace_back();
     return place->second;
   }
@@ -79,21 +72,22 @@ class Buffers {
   }
 
   const std::vector<std::shared_ptr<Storage>>& temporaries_;
-  std::unordered_map<const void*, int> numbers_;
+  std::unordered_map<const Storage*, int> numbers_;
   std::vector<Buffer> list_;
 };
 
 Task task_of(const Call& call, Buffers& buffers) {
   Task task;
   for_each_use(call, [&](const Tensor& tensor, bool is_written) { buffers.add_use(task, tensor, is_written); });
-  if (CallAccess::kernel(call).name == "nccl") {
+  const Kernel& kernel = CallAccess::kernel(call);
+  if (kernel.is_remote) {
     task.seconds = remote_seconds + cost_of(call).bytes / remote_bytes_per_second;
     task.is_remote = true;
     return task;
   }
   const double busy = busy_seconds(cost_of(call));
   task.seconds = launch_seconds + busy;
-  task.is_in_order = busy > filling_seconds || shares_library_state(call);
+  task.is_in_order = busy > filling_seconds || (call.device().is_cuda() && !kernel.may_overlap);
   return task;
 }
 
@@ -109,25 +103,6 @@ Task copying_task(const TensorList& tensors, bool are_written, Buffers& buffers)
   return task;
 }
 
-void list_copies(const Program& program, Blueprint& blueprint) {
-  const auto add = [](TensorList& list, const Tensor& tensor) {
-    if (tensor.defined()) list.push_back(tensor);
-  };
-  for (const Tensor& argument : program.arguments) add(blueprint.loaded, argument);
-  for (const GradientUse& use : program.gradients) add(blueprint.loaded, use.before);
-
-  std::unordered_set<const Storage*> written;
-  for (const Call& call : program.calls) {
-    for_each_use(call, [&](const Tensor& tensor, bool is_written) {
-      if (is_written) written.insert(&storage_of(tensor));
-    });
-  }
-  for (const Tensor& tensor : blueprint.loaded) {
-    if (written.contains(&storage_of(tensor))) blueprint.stored.push_back(tensor);
-  }
-  for (const Tensor& result : program.results) add(blueprint.stored, result);
-}
-
 }  // namespace
 
 std::optional<Device> find_only_gpu(const Program& program) {
@@ -140,26 +115,25 @@ std::optional<Device> find_only_gpu(const Program& program) {
 }
 
 Blueprint make_blueprint(const Program& program, const ScheduleLimits& limits) {
-  Blueprint blueprint;
-  list_copies(program, blueprint);
+  TensorList filled = program.words, emptied;
+  for (const Program::Load& load : program.loads) {
+    filled.push_back(load.tensor);
+    if (load.is_written) emptied.push_back(load.tensor);
+  }
+  for (const Program::Output& output : program.outputs) {
+    if (!output.is_lent) emptied.push_back(output.bytes);
+  }
 
+  Blueprint blueprint;
   Buffers buffers(program);
-  TensorList filled = blueprint.loaded;
-  filled.insert(filled.end(), program.random_bases.begin(), program.random_bases.end());
   blueprint.tasks.push_back(copying_task(filled, true, buffers));
   for (const Call& call : program.calls) blueprint.tasks.push_back(task_of(call, buffers));
-  blueprint.tasks.push_back(copying_task(blueprint.stored, false, buffers));
+  blueprint.tasks.push_back(copying_task(emptied, false, buffers));
 
-  // A copy that changes a layout is an op of its own, before the first task or after the last.
-  for (const Tensor& tensor : blueprint.loaded) buffers[tensor].is_needed_at_start = true;
-  for (const Tensor& tensor : blueprint.stored) buffers[tensor].is_needed_at_end = true;
-  for (const GradientUse& use : program.gradients) {
-    if (use.after.defined()) buffers[use.after].is_needed_at_end = true;
-  }
-  // `explain` runs the calls again on the last arguments.
-  for (const Tensor& argument : program.arguments) {
-    if (argument.defined()) buffers[argument].is_needed_at_end = true;
-  }
+  // A copy that the graph cannot make comes before the first task or after the last, and `explain` runs the calls again
+  // on the last inputs.
+  for (const Tensor& tensor : filled) buffers[tensor].is_needed_at_start = buffers[tensor].is_needed_at_end = true;
+  for (const Program::Output& output : program.outputs) buffers[output.bytes].is_needed_at_end = true;
 
   blueprint.schedule = make_schedule(blueprint.tasks, limits);
   blueprint.placements = buffers.place(blueprint.tasks, blueprint.schedule);

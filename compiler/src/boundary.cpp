@@ -1,70 +1,95 @@
 #include "boundary.h"
 
-#include "kiln/detail/ramp.h"
-#include "kiln/kernel/layout.h"
-
 namespace kiln::detail {
 namespace {
 
-std::byte* address_of(const Tensor& tensor) {
-  return storage_of(tensor).data() + impl_of(tensor).offset * size_of(tensor.dtype());
+/// An input's elements, over a storage of their own whose version nobody reads.
+Tensor elements_of(const std::shared_ptr<Storage>& storage, size_t begin, Layout layout) {
+  const auto alias = std::make_shared<Storage>(storage->device(), span_bytes(layout));
+  alias->borrow(storage, begin);
+  layout.offset = 0;
+  return make_tensor(layout, alias);
+}
+
+std::byte* use_on_current_stream(const Storage& storage, size_t begin) {
+  storage.record_use(Stream::current(storage.device()));
+  return storage.data() + begin;
 }
 
 }  // namespace
 
-Boundary::Boundary(const Program& program, const Blueprint& blueprint, std::optional<Device> gpu)
-    : program_(program), blueprint_(blueprint), gpu_(gpu) {
-  const auto add = [&](const Tensor& ours) {
-    transfers_.push_back({.bytes = ours.device() == gpu && is_dense(ours) ? ours.nbytes() : 0});
+Boundary::Boundary(const Program& program, std::optional<Device> gpu) : program_(program) {
+  const auto add = [&](const Tensor& ours, bool is_one_run) {
+    transfers_.push_back({.bytes = ours.device() == gpu && is_one_run ? ours.nbytes() : 0});
   };
-  for (const Tensor& ours : blueprint.loaded) add(ours);
-  transfers_.resize(transfers_.size() + 2 * program.random_bases.size(), {.bytes = sizeof(uint64_t)});
+  for (const Program::Load& load : program.loads) add(load.tensor, !load.gaps);
+  for (const Tensor& word : program.words) add(word, true);
   load_count_ = transfers_.size();
-  for (const Tensor& ours : blueprint.stored) add(ours);
+  for (const Program::Load& load : program.loads) {
+    if (load.is_written) add(load.tensor, !load.gaps);
+  }
+  for (const Program::Output& output : program.outputs) {
+    if (!output.is_lent) add(output.bytes, true);
+  }
 }
 
-void Boundary::begin(bool is_in_graph) {
-  is_in_graph_ = is_in_graph;
+/// Calls `visit(transfer's place, our tensor, its gaps, the caller's storage, first byte in that)`.
+template <class Visit>
+void Boundary::for_each_store(const Binding& binding, const Visit& visit) const {
+  size_t next = load_count_;
+  for (const Program::Load& load : program_.loads) {
+    const Input& input = binding.inputs[load.input];
+    if (load.is_written) visit(next++, load.tensor, load.gaps ? &*load.gaps : nullptr, input.storage, input.begin);
+  }
+  for (size_t i = 0; i < program_.outputs.size(); ++i) {
+    if (!program_.outputs[i].is_lent) visit(next++, program_.outputs[i].bytes, nullptr, binding.outputs[i], 0);
+  }
+}
+
+void Boundary::clear() {
   for (gpu::Transfer& transfer : transfers_) transfer = {.bytes = transfer.bytes};
 }
 
-// A transfer with bytes has a tensor without gaps at the plan's end.
-bool Boundary::try_transfer(gpu::Transfer& transfer, const Tensor& to, const Tensor& from) const {
-  if (!is_in_graph_ || transfer.bytes == 0 || to.dtype() != from.dtype() || to.device() != from.device() ||
-      to.shape() != from.shape()) {
-    return false;
-  }
-  if (to.strides() != from.strides() && !(to.is_contiguous() && from.is_contiguous())) return false;
-  const Stream stream = Stream::current(to.device());
-  storage_of(to).record_use(stream);
-  storage_of(from).record_use(stream);
-  storage_of(to).raise_version();
-  transfer.to = address_of(to);
-  transfer.from = address_of(from);
-  return true;
-}
-
-void Boundary::load(size_t i, const Tensor& from, bool is_used_by_plan) {
-  const Tensor& ours = blueprint_.loaded[i];
-  if (is_used_by_plan || !try_transfer(transfers_[i], ours, from)) ours.copy_(from);
-}
-
-void Boundary::load_random_state(RandomState state) {
-  size_t next = blueprint_.loaded.size();
-  for (const Tensor& base : program_.random_bases) {
-    gpu::Transfer &seed = transfers_[next], &draw = transfers_[next + 1];
-    next += 2;
-    if (is_in_graph_ && base.device() == gpu_) {
-      seed = {.bytes = seed.bytes, .to = address_of(base), .word = state.seed};
-      draw = {.bytes = draw.bytes, .to = address_of(base) + seed.bytes, .word = state.draw};
+void Boundary::load(const Binding& binding, RandomState random, bool is_in_graph) {
+  clear();
+  auto next = transfers_.begin();
+  for (const Program::Load& load : program_.loads) {
+    const Input& input = binding.inputs[load.input];
+    if (gpu::Transfer& transfer = *next++; is_in_graph && transfer.bytes > 0) {
+      transfer.to = address_of(load.tensor);
+      transfer.from = input.address();
+    } else if (load.gaps) {
+      load.tensor.copy_(elements_of(input.storage, input.begin, *load.gaps));
     } else {
-      fill_ramp(base, state.seed, state.draw - state.seed);
+      copy_bytes(storage_of(load.tensor), 0, *input.storage, input.begin, input.bytes);
     }
   }
+  for (size_t i = 0; i < program_.words.size(); ++i) {
+    const uint64_t value = program_.value_of_word(i, binding, random);
+    if (gpu::Transfer& transfer = *next++; is_in_graph && transfer.bytes > 0) {
+      transfer.to = address_of(program_.words[i]);
+      transfer.word = value;
+    } else {
+      write_word(program_.words[i], value);
+    }
+  }
+  if (!is_in_graph) return;
+  for_each_store(binding, [&](size_t i, const Tensor& ours, const Layout*, const auto& theirs, size_t begin) {
+    if (transfers_[i].bytes == 0) return;
+    transfers_[i].to = use_on_current_stream(*theirs, begin);
+    transfers_[i].from = address_of(ours);
+  });
 }
 
-bool Boundary::try_store(size_t i, const Tensor& to) {
-  return try_transfer(transfers_[load_count_ + i], to, blueprint_.stored[i]);
+void Boundary::store(const Binding& binding) const {
+  for_each_store(binding, [&](size_t i, const Tensor& ours, const Layout* gaps, const auto& theirs, size_t begin) {
+    if (transfers_[i].to != nullptr) return;
+    if (gaps != nullptr) {
+      elements_of(theirs, begin, *gaps).copy_(ours);
+    } else {
+      copy_bytes(*theirs, begin, storage_of(ours), 0, ours.nbytes());
+    }
+  });
 }
 
 }  // namespace kiln::detail

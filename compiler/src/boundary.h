@@ -4,25 +4,23 @@
 #include <span>
 #include <vector>
 
-#include "blueprint.h"
 #include "kiln/detail/lane_graph.h"
-#include "kiln/random.h"
+#include "program.h"
 
 namespace kiln::detail {
 
-/// The copies into and out of a plan. A graph makes those that keep their layout itself, with one kernel at each end;
-/// any other is an op, before the replay or after it.
+/// The copies into and out of a plan. A graph makes those of whole runs of bytes itself, with one kernel at each end;
+/// any other is queued before the replay or after it. None raises a version, for the host code has done that.
 class Boundary {
  public:
-  Boundary(const Program& program, const Blueprint& blueprint, std::optional<Device> gpu);
+  Boundary(const Program& program, std::optional<Device> gpu);
 
-  /// Forgets the last replay's copies. With `is_in_graph` false, all of the next are ops.
-  void begin(bool is_in_graph);
-  /// `i` counts in `Blueprint::loaded`. A tensor that the plan also uses is copied apart from the others.
-  void load(size_t i, const Tensor& from, bool is_used_by_plan);
-  void load_random_state(RandomState state);
-  /// `i` counts in `Blueprint::stored`. If the graph cannot make the copy, the caller must, after the replay.
-  bool try_store(size_t i, const Tensor& to);
+  /// Copies the loaded inputs and the words in, or tells the graph to, and tells the graph where to copy out.
+  void load(const Binding& binding, RandomState random, bool is_in_graph);
+  /// After the replay: copies out what the graph has not.
+  void store(const Binding& binding) const;
+  /// Has the graph copy nothing.
+  void clear();
 
   /// The loads, then the stores.
   std::span<const gpu::Transfer> transfers() const { return transfers_; }
@@ -30,14 +28,12 @@ class Boundary {
   std::span<const gpu::Transfer> stores() const { return transfers().subspan(load_count_); }
 
  private:
-  bool try_transfer(gpu::Transfer& transfer, const Tensor& to, const Tensor& from) const;
+  template <class Visit>
+  void for_each_store(const Binding& binding, const Visit& visit) const;
 
   const Program& program_;
-  const Blueprint& blueprint_;
-  std::optional<Device> gpu_;
-  std::vector<gpu::Transfer> transfers_;
+  std::vector<gpu::Transfer> transfers_;  // one of no bytes is not the graph's to make
   size_t load_count_;
-  bool is_in_graph_ = false;
 };
 
 }  // namespace kiln::detail

@@ -6,33 +6,19 @@
 #include "kiln/ops/factory.h"
 
 namespace kiln::detail {
-namespace {
 
-/// Begins and ends the ranges that the step's own code did, as the replay goes from call to call.
-class OpenRanges {
- public:
-  OpenRanges() = default;
-  ~OpenRanges() { end_all_but(0); }
-  OpenRanges(const OpenRanges&) = delete;
-  OpenRanges& operator=(const OpenRanges&) = delete;
-
-  void become(const Ranges& wanted) {
-    end_all_but(std::ranges::mismatch(open_, wanted).in1 - open_.begin());
-    while (open_.size() < wanted.size()) {
-      open_.push_back(wanted[open_.size()]);
-      begin_range(*open_.back());
-    }
+void ObservedLaunches::launch(const Call& call, const Origin& origin, const std::function<void()>& run) {
+  end_all_but(std::ranges::mismatch(open_, origin.ranges).in1 - open_.begin());
+  while (open_.size() < origin.ranges.size()) {
+    open_.push_back(origin.ranges[open_.size()]);
+    begin_range(*open_.back());
   }
+  observe({call, origin, Stream::current(call.device())}, run);
+}
 
- private:
-  void end_all_but(size_t count) {
-    for (; open_.size() > count; open_.pop_back()) end_range();
-  }
-
-  Ranges open_;
-};
-
-}  // namespace
+void ObservedLaunches::end_all_but(size_t count) {
+  for (; open_.size() > count; open_.pop_back()) end_range();
+}
 
 void launch_alone(Call& call) {
   if (call.device().is_cuda()) gpu::activate(call.device());
@@ -41,20 +27,17 @@ void launch_alone(Call& call) {
 
 Executor::Executor(Program& program, const Blueprint& blueprint, const Boundary& boundary, std::optional<Device> gpu)
     : program_(program), blueprint_(blueprint), boundary_(boundary), gpu_(gpu) {
-  std::unordered_set<const Storage*> temporaries;
+  std::unordered_set<const Storage*> temporaries, written;
   for (const auto& storage : program.temporaries) temporaries.insert(storage.get());
   const auto note = [&](const Tensor& tensor, bool is_written) {
     Storage* const storage = &storage_of(tensor);
     const Stream stream = Stream::current(tensor.device());
     if (used_.insert(storage).second) storage->record_use(stream);
-    if (is_written && written_.insert(storage).second && !temporaries.contains(storage))
+    if (is_written && written.insert(storage).second && !temporaries.contains(storage))
       visible_writes_.push_back(storage);
     if (std::find(streams_.begin(), streams_.end(), stream) == streams_.end()) streams_.push_back(stream);
   };
   for (const Call& call : program.calls) for_each_use(call, note);
-  for (const Tensor& tensor : blueprint.loaded) note(tensor, false);
-  for (const Tensor& tensor : blueprint.stored) note(tensor, false);
-  for (const Tensor& tensor : program.random_bases) note(tensor, false);
   if (!gpu) return;
   // Its own, since a graph may run on any stream, and a set for each lane.
   tickets_ = zeros({blueprint.schedule.lanes, Call::ticket_count}, {DType::i32, *gpu});
@@ -112,7 +95,6 @@ void Executor::take_current_streams() {
 }
 
 void Executor::run() {
-  for (Storage* storage : visible_writes_) storage->raise_version();
   if (is_observed()) return run_observed();
   if (graph_ != nullptr) return graph_->launch(Stream::current(*gpu_), boundary_.transfers());
   for (Call& call : program_.calls) launch_alone(call);
@@ -121,10 +103,9 @@ void Executor::run() {
 void Executor::run_observed() {
   const bool as_graph = graph_ != nullptr && !needs_single_launches();
   if (as_graph) graph_->launch(Stream::current(*gpu_), boundary_.transfers());
-  OpenRanges ranges;
+  ObservedLaunches launches;
   for (size_t i = 0; i < program_.calls.size(); ++i) {
-    ranges.become(program_.origins[i].ranges);
-    observe({program_.calls[i], program_.origins[i], Stream::current(program_.calls[i].device())}, [&] {
+    launches.launch(program_.calls[i], program_.origins[i], [&] {
       if (!as_graph) launch_alone(program_.calls[i]);
     });
   }

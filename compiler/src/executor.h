@@ -5,6 +5,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "blueprint.h"
 #include "boundary.h"
 
 namespace kiln::detail {
@@ -21,8 +22,6 @@ class Executor {
   void take_current_streams();
   void run();
 
-  bool uses(const Storage& storage) const { return used_.contains(&storage); }
-  bool writes(const Storage& storage) const { return written_.contains(&storage); }
   /// What the calls write outside the arena.
   const std::vector<Storage*>& visible_writes() const { return visible_writes_; }
 
@@ -38,7 +37,7 @@ class Executor {
   const Blueprint& blueprint_;
   const Boundary& boundary_;
   std::optional<Device> gpu_;
-  std::unordered_set<const Storage*> used_, written_;
+  std::unordered_set<const Storage*> used_;
   std::vector<Storage*> visible_writes_;
   std::vector<Stream> streams_;  // one for each device: where the last run went
   Tensor tickets_;
@@ -47,5 +46,21 @@ class Executor {
 
 /// Launches one call on the current stream of its device.
 void launch_alone(Call& call);
+
+/// Shows a program's calls to the observers, each inside the profile ranges that the step's own code had begun.
+class ObservedLaunches {
+ public:
+  ObservedLaunches() = default;
+  ~ObservedLaunches() { end_all_but(0); }
+  ObservedLaunches(const ObservedLaunches&) = delete;
+  ObservedLaunches& operator=(const ObservedLaunches&) = delete;
+
+  void launch(const Call& call, const Origin& origin, const std::function<void()>& run);
+
+ private:
+  void end_all_but(size_t count);
+
+  Ranges open_;
+};
 
 }  // namespace kiln::detail

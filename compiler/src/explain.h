@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "kiln/compile.h"
 #include "measure.h"
 
 namespace kiln::detail {

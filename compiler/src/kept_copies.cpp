@@ -6,19 +6,26 @@ KeptCopy::KeptCopy(const WeightCopy& like)
     : weight_(like.weight),
       copy_(empty_strided(like.copy.shape(), like.copy.strides(), like.copy.dtype(), like.copy.device())) {}
 
-void KeptCopy::refresh() const {
-  if (version_ != storage_of(weight_).version() || storage_of(weight_).is_shared()) copy_.copy_(weight_);
+void KeptCopy::refresh(const Input& weight) const {
+  if (source_.lock() != weight.storage || version_ != weight.version || weight.storage->is_shared())
+    copy_.copy_(weight_);
 }
 
-std::vector<std::shared_ptr<KeptCopy>> KeptCopies::provide(const std::vector<WeightCopy>& wanted) {
-  std::erase_if(by_weight_, [](const auto& entry) { return entry.second.expired(); });
-  std::vector<std::shared_ptr<KeptCopy>> copies;
-  for (const WeightCopy& one : wanted) {
-    std::weak_ptr<KeptCopy>& known = by_weight_[{&storage_of(one.weight), one.copy.dtype()}];
-    known = copies.emplace_back(known.expired() ? std::make_shared<KeptCopy>(one) : known.lock());
-    storage_of(one.copy).borrow(copies.back()->storage(), 0);
+void KeptCopy::mark_fresh(const Input& weight) {
+  source_ = weight.storage;
+  version_ = weight.storage->version();
+}
+
+std::shared_ptr<KeptCopy> KeptCopies::provide(const WeightCopy& wanted) {
+  const Storage& weight = storage_of(wanted.weight);
+  const std::tuple key{weight.data(), weight.bytes(), wanted.copy.dtype()};
+  std::shared_ptr<KeptCopy> copy = by_weight_[key].lock();
+  if (copy == nullptr) {
+    std::erase_if(by_weight_, [](const auto& entry) { return entry.second.expired(); });
+    by_weight_[key] = copy = std::make_shared<KeptCopy>(wanted);
   }
-  return copies;
+  storage_of(wanted.copy).borrow(copy->storage(), 0);
+  return copy;
 }
 
 }  // namespace kiln::detail

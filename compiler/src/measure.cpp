@@ -18,12 +18,12 @@ class Snapshot {
   void add(const Storage& storage) {
     Storage& copy = copies_.emplace_back(storage.device(), storage.bytes());
     copy.allocate();
-    copy_bytes(copy, storage);
+    copy_bytes(copy, 0, storage, 0, storage.bytes());
     originals_.push_back(&storage);
   }
 
   void restore() const {
-    for (size_t i = 0; i < originals_.size(); ++i) copy_bytes(*originals_[i], copies_[i]);
+    for (size_t i = 0; i < originals_.size(); ++i) copy_bytes(*originals_[i], 0, copies_[i], 0, copies_[i].bytes());
   }
 
  private:
@@ -146,8 +146,8 @@ Measurement measure(Program& program, const Blueprint& blueprint, const Boundary
   meter.synchronize();
   Snapshot state;
   for (const Storage* storage : executor.visible_writes()) state.add(*storage);
-  for (const Tensor& tensor : blueprint.loaded) {
-    if (executor.writes(storage_of(tensor))) state.add(storage_of(tensor));
+  for (const Program::Load& load : program.loads) {
+    if (load.is_written) state.add(storage_of(load.tensor));
   }
   try {
     Measurement times = meter.run(state);

@@ -6,10 +6,11 @@
 
 #include "executor.h"
 #include "kept_copies.h"
+#include "kiln/compile.h"
 
 namespace kiln::detail {
 
-/// A program with its schedule and memory, and all that a replay must do around its calls to look like the eager step.
+/// A program with its schedule and memory, ready to be replayed on any binding that it was made for.
 class Plan {
  public:
   /// The arena must outlive it.
@@ -17,30 +18,40 @@ class Plan {
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
-  bool fits(const std::vector<ArgumentSignature>& signature, const TensorList& arguments) const;
-  TensorList run(const TensorList& arguments);
+  /// Whether input `i` is loaded, or lies where the plan expects it.
+  bool takes(size_t i, const Input& input) const {
+    return program_.in_place[i] == nullptr || program_.in_place[i]->data() == input.address();
+  }
+
+  /// Takes all the memory that a replay needs. Gradients that are no longer wanted are best dropped before.
+  void prepare(const Binding& binding);
+  void replay(const Binding& binding);
+
   CompileStats stats() const;
   /// No other plan of its arena may have run since this one.
   std::string explain(const ExplainOptions& options);
 
  private:
+  struct WeightInput {
+    std::shared_ptr<KeptCopy> copy;
+    size_t input;
+  };
+
+  /// Whether the arena has grown since the plan's graph was captured.
+  bool needs_capture() const { return generation_ != arena_.generation(); }
   void take_memory();
-  bool guards_hold() const;
-  void check_aliasing(const TensorList& arguments) const;
-  TensorList find_inputs(const TensorList& arguments) const;
-  TensorList find_outputs(const TensorList& inputs, const TensorList& results) const;
-  void recall_gradients(const TensorList& arguments);
-  void replay(const TensorList& inputs, TensorList outputs);
 
   Program program_;
   Arena& arena_;
-  std::vector<std::shared_ptr<KeptCopy>> copies_;
+  std::vector<WeightInput> copies_;
   std::optional<Device> gpu_;  // of its graph
   Blueprint blueprint_;
   Boundary boundary_;
-  Executor executor_;
+  std::optional<Executor> executor_;
   int generation_ = -1;  // the arena's, when the plan took its memory
-  bool holds_arguments_ = false;
+  int64_t settings_ = current_settings();
+  /// For `explain`: each input that the last replay used in place, and where its storage began. Empty if that failed.
+  std::optional<std::vector<std::pair<std::weak_ptr<Storage>, const std::byte*>>> last_inputs_;
 };
 
 }  // namespace kiln::detail

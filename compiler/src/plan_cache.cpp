@@ -1,68 +1,187 @@
-#include <algorithm>
-#include <list>
+// One call of a compiled function, from its host code to its launch.
+#include <mutex>
 
+#include "fixed_recorder.h"
 #include "kiln/compile.h"
-#include "kiln/detail/trace.h"
+#include "kiln/detail/gpu.h"
 #include "kiln/kernel/require.h"
-#include "passes/passes.h"
-#include "plan.h"
+#include "plan_store.h"
 
 namespace kiln::detail {
 namespace {
 
-constexpr size_t most_plans = 16;
+/// Runs host code under a recorder, and then its calls, by a plan if it has or gets one.
+class Runner {
+ public:
+  explicit Runner(const CompileOptions& options) : store(options) {}
 
-}  // namespace
+  TensorList run(const TensorList& arguments, const std::function<TensorList()>& step,
+                 std::shared_ptr<RuleCompiler> rules) {
+    Recorder recorder(std::move(rules), std::move(spare_words_));
+    Recording& recording = recorder.recording();
+    TensorList results;
+    Plan* plan = nullptr;
+    try {
+      for (const Tensor& argument : arguments) recorder.expect_to_move(argument);
+      results = recorder.record(step);
+      take_inputs(recording.binding);
+      if (!recording.has_hidden_overlap) plan = store.plan_for(recording);
+      if (plan != nullptr) plan->prepare(recording.binding);
+      recorder.drop_old_gradients();
+      if (plan != nullptr) store.arena().end_loans();
+    } catch (...) {
+      results.clear();
+      recorder.undo();
+      recorder.rescue_kept_tensors();
+      throw;
+    }
+    try {
+      plan != nullptr ? replay(*plan, recording.binding) : run_once(recording, Writes::run);
+    } catch (...) {
+      recorder.undo();
+      throw;
+    }
+    spare_words_ = std::move(recording.words);
+    spare_words_.clear();
+    return results;
+  }
 
-struct PlanCache::State {
-  CompileOptions options;
-  Arena arena;
-  KeptCopies copies;
-  std::list<Plan> plans;  // the last one used comes first
-  int traces = 0;
-};
+  TensorList run_fixed(const TensorList& arguments, const PlanCache::Function& function,
+                       const std::function<std::shared_ptr<RuleCompiler>()>& make_rules) {
+    const std::vector<ArgumentSignature> signature = ArgumentSignature::of(arguments);
+    const auto fits = [&](const PlanStore::Entry& entry) { return entry.fixed->fits(signature, arguments); };
+    const PlanStore::Entry* entry = store.find(fits);
+    if (entry == nullptr) {
+      store.erase_if([](const PlanStore::Entry& old) { return old.fixed->is_dead(); });
+      if (!store.admits(hash_of(signature))) return run_unplanned(arguments, function);
+      entry = &trace(arguments, function, make_rules());
+    }
+    const Binding binding = entry->fixed->bind(arguments);
+    take_inputs(binding);
+    entry->plan->prepare(binding);
+    entry->fixed->begin(binding, arguments);
+    store.arena().end_loans();
+    replay(*entry->plan, binding);
+    return entry->fixed->end(binding, arguments);
+  }
 
-PlanCache::PlanCache(const CompileOptions& options) : state_(std::make_unique<State>()) { state_->options = options; }
-PlanCache::~PlanCache() = default;
-PlanCache::PlanCache(PlanCache&&) noexcept = default;
-PlanCache& PlanCache::operator=(PlanCache&&) noexcept = default;
+  PlanStore store;
 
-TensorList PlanCache::run(const TensorList& arguments, const Function& function) {
-  if (current_tracer() != nullptr) {  // inside another compiled step, it becomes part of that one
+ private:
+  static uint64_t hash_of(const std::vector<ArgumentSignature>& signature) {
+    uint64_t hash = 0;
+    for (const ArgumentSignature& argument : signature) {
+      for (const int64_t size : argument.layout.shape) hash = mixed(hash, size);
+    }
+    return hash;
+  }
+
+  /// An input that lies in the arena must leave it before a plan sees its address.
+  void take_inputs(const Binding& binding) {
+    store.arena().take_current_streams();
+    for (const Input& input : binding.inputs) {
+      if (store.arena().has_lent(*input.storage)) input.storage->end_loan();
+    }
+  }
+
+  static void replay(Plan& plan, const Binding& binding) {
+    try {
+      plan.replay(binding);
+    } catch (...) {
+      for (const auto& output : binding.outputs) output->drop_memory();  // they hold no values
+      throw;
+    }
+  }
+
+  const PlanStore::Entry& trace(const TensorList& arguments, const PlanCache::Function& function,
+                                std::shared_ptr<RuleCompiler> rules) {
+    FixedRecorder recorder(std::move(rules), arguments);
+    try {
+      store.arena().take_current_streams();
+      std::unique_ptr<FixedStep> fixed = recorder.record(function);
+      PlanStore::Entry& entry = store.add(recorder.recording());
+      entry.fixed = std::move(fixed);
+      return entry;
+    } catch (...) {
+      recorder.undo();
+      recorder.rescue_kept_tensors();
+      throw;
+    }
+  }
+
+  static TensorList run_unplanned(const TensorList& arguments, const PlanCache::Function& function) {
     TensorList results = function(arguments);
     for (Tensor& result : results) result = result.defined() ? result.detach().clone() : Tensor();
     return results;
   }
-  std::vector<ArgumentSignature> signature;
-  signature.reserve(arguments.size());
-  for (const Tensor& argument : arguments) signature.push_back(ArgumentSignature::of(argument));
 
-  std::list<Plan>& plans = state_->plans;
-  const auto found =
-      std::find_if(plans.begin(), plans.end(), [&](const Plan& plan) { return plan.fits(signature, arguments); });
-  if (found != plans.end()) {
-    plans.splice(plans.begin(), plans, found);
-  } else {
-    Program program = trace(function, arguments);
-    if (state_->options.rewrite) rewrite(program);
-    if (plans.size() == most_plans) plans.pop_back();
-    plans.emplace_front(std::move(program), state_->options, state_->arena, state_->copies);
-    ++state_->traces;
+  std::vector<int64_t> spare_words_;
+};
+
+/// The plans for the backward passes of a function's results. They may outlive the function, and run on any thread.
+struct BackwardPlans {
+  explicit BackwardPlans(const CompileOptions& options) : runner({options.rewrite, options.overlap}) {}
+
+  std::mutex mutex;
+  Runner runner;
+};
+
+class RulesOfCall final : public RuleCompiler {
+ public:
+  explicit RulesOfCall(std::shared_ptr<BackwardPlans> plans) : plans_(std::move(plans)) {}
+
+  void run(const std::function<void()>& rules) override {
+    const std::unique_lock turn(plans_->mutex, std::try_to_lock);
+    if (!turn) return rules();
+    const auto step = [&] {
+      rules();
+      return TensorList();
+    };
+    plans_->runner.run({}, step, std::make_shared<RulesOfCall>(plans_));
   }
-  return plans.front().run(arguments);
+
+ private:
+  std::shared_ptr<BackwardPlans> plans_;
+};
+
+}  // namespace
+
+struct PlanCache::State {
+  explicit State(const CompileOptions& options) : runner(options), backward(std::make_shared<BackwardPlans>(options)) {}
+
+  Runner runner;
+  std::shared_ptr<BackwardPlans> backward;
+};
+
+PlanCache::PlanCache(const CompileOptions& options) : state_(std::make_unique<State>(options)) {}
+PlanCache::~PlanCache() = default;
+PlanCache::PlanCache(PlanCache&&) noexcept = default;
+PlanCache& PlanCache::operator=(PlanCache&&) noexcept = default;
+
+bool PlanCache::is_fixed() const { return state_->runner.store.options().fixed && current_tracer() == nullptr; }
+
+TensorList PlanCache::run(const TensorList& arguments, const Function& function) {
+  if (current_tracer() != nullptr) return function(arguments);  // it becomes part of the step that calls it
+  gpu::throw_index_error_if_any();
+  const auto make_rules = [&] { return std::make_shared<RulesOfCall>(state_->backward); };
+  if (is_fixed()) return state_->runner.run_fixed(arguments, function, make_rules);
+  return state_->runner.run(
+      arguments, [&] { return function(arguments); }, make_rules());
 }
 
-CompileStats PlanCache::stats() const {
-  CompileStats stats = state_->plans.empty() ? CompileStats{} : state_->plans.front().stats();
-  stats.plans = static_cast<int>(state_->plans.size());
-  stats.traces = state_->traces;
-  return stats;
-}
+CompileStats PlanCache::stats() const { return state_->runner.store.stats(); }
 
 std::string PlanCache::explain(const ExplainOptions& options) const {
   forbid_in_trace("explain");
-  require_in("explain", !state_->plans.empty(), "the step has no plan before its first call");
-  return state_->plans.front().explain(options);
+  const PlanStore::Entry* const last = state_->runner.store.last();
+  require_in("explain", last != nullptr, "the step has no plan before its first call");
+  return last->plan->explain(options);
+}
+
+void fail_fixed_types() {
+  fail(
+      "compile: a fixed step takes tensors, and returns nothing, a Tensor, a TensorList, or a pair, tuple or array of "
+      "tensors. Pass a value that changes as a tensor, or compile without `fixed`");
 }
 
 }  // namespace kiln::detail

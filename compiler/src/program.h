@@ -1,38 +1,23 @@
 #pragma once
 
-#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "kiln/compile.h"
-#include "kiln/detail/dispatch.h"
-#include "kiln/detail/observer.h"
-#include "kiln/detail/tensor_access.h"
+#include "kiln/random.h"
+#include "recording.h"
 
 namespace kiln::detail {
 
-/// All that a plan assumes about one argument.
-struct ArgumentSignature {
-  bool defined = false;
-  Layout layout;  // as the plan holds it: without gaps or an offset
-  bool requires_grad = false;
-  bool is_leaf = true;
-  std::vector<uint64_t> hooks = {};  // their ids
+/// Which parts of a binding a plan takes afresh at each call. It has the address of any other input built in, and the
+/// value of any other number.
+struct Variables {
+  std::vector<bool> inputs, numbers;
 
-  static ArgumentSignature of(const Tensor& argument);
-  friend bool operator==(const ArgumentSignature&, const ArgumentSignature&) = default;
-};
-
-/// What a step does with one leaf's gradient.
-struct GradientUse {
-  Tensor leaf;        // undefined where the leaf is an argument
-  int argument = -1;  // which one, then
-
-  bool is_read = false;  // the step looked at the gradient that it found
-  Tensor before;         // the plan's copy of that; undefined if there was none
-  bool is_replaced = false;
-  Tensor after;  // what it left instead; undefined if nothing
+  static Variables none(const Binding& binding) {
+    return {std::vector<bool>(binding.inputs.size()), std::vector<bool>(binding.numbers.size())};
+  }
 };
 
 /// A 16-bit copy of a weight, which the calls expect to find at the start, and leave up to date. Both tensors cover
@@ -41,40 +26,61 @@ struct WeightCopy {
   Tensor weight, copy;
 };
 
-/// A traced step, as a list of calls. None of its tensors is tracked by the tape.
+/// A step as a list of calls whose kernels are chosen. It keeps none of the caller's tensors alive.
 struct Program {
+  /// The program's copy of an input that is a variable: its bytes, or only its elements where those have `gaps`.
+  struct Load {
+    size_t input;
+    Tensor tensor;
+    bool is_written;
+    std::optional<Layout> gaps;
+  };
+  struct Output {
+    Tensor bytes;
+    bool is_lent;
+  };
+  struct Number {
+    size_t index;
+    DType dtype;
+  };
+
   std::vector<Call> calls;
   std::vector<Origin> origins;  // one for each call
-  std::vector<ArgumentSignature> signature;
-  TensorList arguments;  // the plan's copies
-  TensorList results;
-  std::vector<GradientUse> gradients;
 
-  /// Storage made during the trace and reachable only through this program. It has no memory yet.
+  /// For each input: a storage that points at its bytes, or null if it is loaded.
+  std::vector<std::shared_ptr<Storage>> in_place;
+  std::vector<Load> loads;
+  std::vector<Output> outputs;  // as the binding's
+  /// Single i64s that a replay writes first: one for each of `numbers`, then the seed and the draw for each device.
+  TensorList words;
+  std::vector<Number> numbers;
+  uint64_t draws = 0;
+
+  /// Storage that only this program reaches. It has no memory yet.
   std::vector<std::shared_ptr<Storage>> temporaries;
-  /// Storage made during the trace that the step's own code kept hold of.
-  std::vector<std::shared_ptr<Storage>> escaped;
-  /// The copies are neither of those, and have no memory yet.
+  /// These copies are not among those, and have no memory yet.
   std::vector<WeightCopy> weight_copies;
 
   /// For `explain`: what the passes had to leave undone, and why.
   std::vector<std::string> notes;
-
   /// The ops of which the user forced a kernel, around the step or inside it.
   std::vector<const Op*> forced_ops;
   /// What the attributes of calls point to.
   std::vector<std::shared_ptr<const void>> attachments;
 
-  /// The program is right only while all of these hold.
-  std::vector<std::function<bool()>> guards;
-
-  /// How many random draws a replay takes, and for each device where it finds the first.
-  uint64_t draws = 0;
-  TensorList random_bases;
+  uint64_t value_of_word(size_t i, const Binding& binding, RandomState random) const;
 };
 
-/// Runs `step` on stand-ins for the arguments, with no kernel launched and no tensor or gradient changed.
-Program trace(const PlanCache::Function& step, const TensorList& arguments);
+Program make_program(const Recording& recording, const Variables& variables);
+
+/// Sets one of a program's words, outside any graph.
+void write_word(const Tensor& word, uint64_t value);
+
+/// Whether to leave out the calls that write an input, and all that depend on those.
+enum class Writes { run, skip };
+
+/// Runs a recording with no plan, as eager code would: each tensor has memory from its first use to its last.
+void run_once(const Recording& recording, Writes writes);
 
 /// Calls `visit(tensor, is_written)` for each input, output and scratch buffer of a call.
 template <class Visit>

@@ -65,6 +65,9 @@ void synchronize() {
 
 bool allow_tf32() { return tf32_allowed.load(std::memory_order_relaxed); }
 
-void set_allow_tf32(bool allow) { tf32_allowed.store(allow, std::memory_order_relaxed); }
+void set_allow_tf32(bool allow) {
+  detail::forbid_in_trace("set_allow_tf32");
+  tf32_allowed.store(allow, std::memory_order_relaxed);
+}
 
 }  // namespace kiln

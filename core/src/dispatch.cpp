@@ -41,16 +41,16 @@ bool is_recorded(const ThreadState& thread, const Call& call) {
   return thread.grad_enabled && std::ranges::any_of(call.inputs(), is_tracked);
 }
 
-/// Kernels may take raw pointers, even under a backward rule's PointerGuard.
-class Unguarded {
+/// Kernels may take raw pointers, even under a backward rule's PointerGuard, and write only what their calls declare.
+class InKernel {
  public:
-  explicit Unguarded(ThreadState& thread) : guards_(thread.guards_pointers), was_on_(std::exchange(guards_, false)) {}
-  ~Unguarded() { guards_ = was_on_; }
-  Unguarded(const Unguarded&) = delete;
-  Unguarded& operator=(const Unguarded&) = delete;
+  explicit InKernel(ThreadState& thread) : flag_(thread.is_in_kernel), was_on_(std::exchange(flag_, true)) {}
+  ~InKernel() { flag_ = was_on_; }
+  InKernel(const InKernel&) = delete;
+  InKernel& operator=(const InKernel&) = delete;
 
  private:
-  bool& guards_;
+  bool& flag_;
   bool was_on_;
 };
 
@@ -61,6 +61,15 @@ class Unguarded {
     require(target.strides()[dim] != 0 || target.shape()[dim] <= 1 || target.numel() == 0,
             "cannot write into an expanded tensor: dimension ", dim, " of ", target.shape(), " repeats one element");
   }
+  if (!detail::storage_of(target).is_foreign() || target.numel() == 0) return;
+  const Shape order = detail::memory_order(target);
+  int64_t inner = 1;  // the elements that the dimensions inside this one span
+  for (int place = order.rank() - 1; place >= 0; --place) {
+    const int64_t size = target.shape()[order[place]], stride = target.strides()[order[place]];
+    require(size == 1 || stride >= inner, "cannot write into a tensor whose elements overlap: its shape is ",
+            target.shape(), " and its strides are ", target.strides());
+    inner += (size - 1) * stride;
+  }
 }
 
 [[gnu::noinline]] void check_gradient_is_not_lost(const Call& call) {
@@ -69,22 +78,22 @@ class Unguarded {
           "input, or write inside NoGrad");
 }
 
-/// The bytes from a tensor's first element to the end of its last.
-std::pair<int64_t, int64_t> byte_span(const detail::Layout& layout) {
-  int64_t last = layout.offset;
-  for (int dim = 0; dim < layout.shape.rank(); ++dim) last += (layout.shape[dim] - 1) * layout.strides[dim];
-  const auto element = static_cast<int64_t>(size_of(layout.dtype));
-  return {layout.offset * element, (last + 1) * element};
-}
-
-/// Whether an elementwise kernel could overwrite part of `input` before it has read it.
+/// Whether an elementwise kernel could overwrite part of `input` before it has read it. Two storages can hold the same
+/// bytes if one is borrowed.
 bool is_overwritten_early(const Tensor& input, const Tensor& out) {
   const detail::TensorImpl &read = impl_of(input), &written = impl_of(out);
-  if (read.storage != written.storage || input.numel() == 0 || out.numel() == 0) return false;
-  if (static_cast<const detail::Layout&>(read) == written) return false;
-  const auto [read_begin, read_end] = byte_span(read);
-  const auto [written_begin, written_end] = byte_span(written);
-  return read_begin < written_end && written_begin < read_end;
+  if (read.storage == written.storage) {
+    if (static_cast<const detail::Layout&>(read) == written) return false;
+  } else if (read.storage->data() == nullptr || written.storage->data() == nullptr) {
+    return false;
+  } else if (!read.storage->is_shared() && !written.storage->is_shared()) {
+    return false;
+  }
+  const auto begin_of = [](const detail::TensorImpl& tensor) {
+    return reinterpret_cast<uintptr_t>(tensor.storage->data()) + tensor.offset * size_of(tensor.dtype);
+  };
+  return begin_of(read) < begin_of(written) + detail::span_bytes(written) &&
+         begin_of(written) < begin_of(read) + detail::span_bytes(read);
 }
 
 bool has_work(const Call& call) {
@@ -112,6 +121,7 @@ void for_each_operand(const Call& call, const Visit& visit) {
 [[gnu::noinline]] void launch_on_stream(const ThreadState& thread, Call& call) {
   const Stream stream = Stream::current(call.device());
   if (call.device().is_cuda()) {
+    detail::gpu::throw_index_error_if_any();
     for_each_operand(call, [&](const Tensor& tensor) {
       if (tensor.device() == call.device()) detail::storage_of(tensor).record_use(stream);
     });
@@ -151,15 +161,18 @@ void submit(const ThreadState& thread, Call& call) {
 /// Runs a call whose outputs have memory. With `reuses_output`, the one output is an older tensor.
 void execute(ThreadState& thread, Call& call, bool reuses_output = false) {
   if (!has_work(call)) return;
-  const Unguarded unguarded(thread);
+  const auto raise_versions = [&] {
+    for (size_t i = 0; CallAccess::writes_inputs(call) && i < call.inputs().size(); ++i) {
+      if (call.writes(i)) detail::storage_of(call.input(i)).raise_version();
+    }
+    if (reuses_output) detail::storage_of(call.output()).raise_version();
+  };
+  if (thread.tracer != nullptr && in_op(call.op(), [&] { return thread.tracer->defer(call); })) return raise_versions();
+  const InKernel in_kernel(thread);
   if (call.device().is_cuda()) detail::gpu::activate(call.device());
   const Kernel& kernel = in_op(call.op(), [&]() -> const Kernel& { return detail::choose_kernel(thread, call); });
   CallAccess::set_kernel(call, kernel);
-  // Before the launch, since a kernel or an observer may throw after something was written.
-  for (size_t i = 0; CallAccess::writes_inputs(call) && i < call.inputs().size(); ++i) {
-    if (call.writes(i)) detail::storage_of(call.input(i)).raise_version();
-  }
-  if (reuses_output) detail::storage_of(call.output()).raise_version();
+  raise_versions();  // before the launch, since a kernel or an observer may throw after something was written
   bool contiguous = true;
   if (!kernel.strided)
     for_each_operand(call, [&](const Tensor& tensor) { contiguous = contiguous && tensor.is_contiguous(); });
@@ -200,7 +213,8 @@ Call CallAccess::infer(const ThreadState& thread, const Op& op, TensorList&& inp
   check_no_kernel_is_stray();
   return in_op(op, [&] {
     Call call(op, std::move(inputs), attrs);
-    if (Tracer* tracer = thread.tracer) for_each_operand(call, [&](const Tensor& input) { tracer->observe(input); });
+    if (thread.tracer != nullptr && thread.tracer->is_fixed())
+      for_each_operand(call, [&](const Tensor& input) { thread.tracer->observe(input); });
     if (thread.spares != nullptr) call.outputs_ = thread.spares->take_list();
     op.record().infer(call);
     for (size_t i = 0; writes_inputs(call) && i < call.written_.size(); ++i) {
@@ -211,8 +225,10 @@ Call CallAccess::infer(const ThreadState& thread, const Op& op, TensorList&& inp
   });
 }
 
+void CallAccess::execute(Call& call) { kiln::execute(this_thread(), call); }
+
 void CallAccess::launch(Call& call, const Stream& stream, unsigned* tickets) {
-  const Unguarded unguarded(this_thread());
+  const InKernel in_kernel(this_thread());
   call.stream_ = stream;
   call.tickets_ = tickets;
   in_op(call.op(), [&] { call.kernel_->run(call); });

@@ -28,6 +28,12 @@ Origin Origin::current() {
   return {current_module(), state.phase, state.backward_of, ranges != nullptr ? *ranges : Ranges()};
 }
 
+bool Origin::is_current() const {
+  const Ranges* const open = state.traced_ranges.get();
+  return backward_of == state.backward_of && phase == state.phase && module == current_module() &&
+         (open != nullptr ? ranges == *open : ranges.empty());
+}
+
 PhaseScope::PhaseScope(Phase phase, const Op* backward_of)
     : previous_phase_(std::exchange(state.phase, phase)), previous_op_(std::exchange(state.backward_of, backward_of)) {}
 

@@ -20,12 +20,6 @@ void PreparedCalls::add(const Call& call) {
   }
 }
 
-Tensor PreparedCalls::read_grad(const Tensor& leaf) { return TensorAccess::wrap(impl_of(leaf).grad); }
-
-void PreparedCalls::write_grad(const Tensor& leaf, const Tensor& gradient) {
-  impl_of(leaf).grad = TensorAccess::handle(gradient);
-}
-
 Draw PreparedCalls::next_draw(Device /*device*/) { return {take_draws(1), {}}; }
 
 void PreparedCalls::launch() {

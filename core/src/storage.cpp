@@ -1,8 +1,10 @@
 #include "kiln/detail/storage.h"
 
+#include <cstring>
 #include <utility>
 
 #include "allocator.h"
+#include "kiln/detail/gpu.h"
 #include "kiln/detail/lending.h"
 #include "kiln/kernel/require.h"
 #include "sanitizers.h"
@@ -35,11 +37,16 @@ std::shared_ptr<Storage> make_foreign_storage(Device device, void* data, size_t 
   return storage;
 }
 
-void end_loan(const std::shared_ptr<Storage>& storage) {
-  Loan* loan = std::get_deleter<Loan>(storage);
-  if (loan == nullptr || loan->move_out == nullptr) return;
-  loan->move_out(*storage);
-  loan->move_out = nullptr;
+void copy_bytes(const Storage& to, size_t to_begin, const Storage& from, size_t from_begin, size_t bytes) {
+  if (bytes == 0) return;
+  if (from.device().is_cpu()) {
+    std::memcpy(to.data() + to_begin, from.data() + from_begin, bytes);
+    return;
+  }
+  const Stream stream = Stream::current(from.device());
+  to.record_use(stream);
+  from.record_use(stream);
+  gpu::copy_on_device(to.data() + to_begin, from.data() + from_begin, bytes, stream);
 }
 
 Storage::~Storage() {
@@ -62,7 +69,21 @@ void Storage::borrow(std::shared_ptr<Storage> owner, size_t offset) {
           " bytes on ", device_, " at offset ", offset, " of ", owner->bytes_, " bytes on ", owner->device_);
   if (block_ != nullptr) allocator_for(device_).free(std::exchange(block_, nullptr));
   data_ = start + offset;
+  is_foreign_ = foreign != nullptr;
   owner_ = std::move(owner);
+}
+
+void Storage::borrow_for_now(std::shared_ptr<Storage> owner) {
+  borrow(std::move(owner), 0);
+  is_loan_ = true;
+}
+
+void Storage::end_loan() {
+  if (!is_loan_) return;
+  Storage own(device_, bytes_);
+  own.allocate();
+  copy_bytes(own, 0, *this, 0, bytes_);
+  swap_memory(own);
 }
 
 void Storage::swap_memory(Storage& other) {
@@ -71,6 +92,7 @@ void Storage::swap_memory(Storage& other) {
   std::swap(data_, other.data_);
   std::swap(block_, other.block_);
   std::swap(owner_, other.owner_);
+  std::swap(is_loan_, other.is_loan_);
 }
 
 void Storage::record_use(const Stream& stream) const {

@@ -105,13 +105,20 @@ bool Tensor::is_contiguous() const {
   return true;
 }
 
+std::byte* detail::address_of(const Tensor& tensor) {
+  const Storage& storage = storage_of(tensor);
+  require(storage.has_memory(), "this tensor has no values: it was made in a compiled step that failed");
+  return storage.data() == nullptr ? nullptr : storage.data() + impl_of(tensor).offset * size_of(tensor.dtype());
+}
+
 void* Tensor::raw_data() const {
   const detail::ThreadState& thread = detail::this_thread();
-  if (thread.tracer != nullptr) detail::forbid_in_trace("data");
-  if (thread.guards_pointers) detail::PointerGuard::check(*this);
-  const detail::Storage& storage = *impl().storage;
-  require(storage.has_memory(), "this tensor has no values: it was made in a compiled step that never ran");
-  return storage.data() == nullptr ? nullptr : storage.data() + impl().offset * size_of(dtype());
+  if (!thread.is_in_kernel) {
+    if (thread.tracer != nullptr) detail::forbid_in_trace("data");
+    if (thread.guards_pointers) detail::PointerGuard::check(*this);
+    if (!impl().storage->is_shared()) impl().storage->mark_shared();
+  }
+  return detail::address_of(*this);
 }
 
 void Tensor::fail_data_type(DType asked) const {
@@ -124,9 +131,9 @@ void Tensor::read(void* destination, DType as, const char* caller) const {
   if (device().is_cuda()) {
     const Stream stream = Stream::current(device());
     if (numel() == 0) return stream.synchronize();
-    detail::gpu::copy_to_host(destination, values.raw_data(), values.nbytes(), stream);
+    detail::gpu::copy_to_host(destination, detail::address_of(values), values.nbytes(), stream);
   } else if (numel() > 0) {
-    std::memcpy(destination, values.raw_data(), values.nbytes());
+    std::memcpy(destination, detail::address_of(values), values.nbytes());
   }
 }
 
@@ -136,12 +143,12 @@ void Tensor::read_item(void* destination, DType as) const {
 }
 
 Tensor Tensor::detach() const {
-  if (detail::Tracer* tracer = detail::current_tracer()) tracer->observe(*this);
+  if (detail::Tracer* tracer = detail::fixed_tracer()) tracer->observe(*this);
   return detail::make_tensor(impl(), impl().storage);
 }
 
 Tensor Tensor::requires_grad_(bool value) const {
-  if (detail::Tracer* tracer = detail::current_tracer()) tracer->observe(*this);
+  if (detail::Tracer* tracer = detail::fixed_tracer()) tracer->observe(*this);
   require_in("requires_grad_", !value || is_floating(dtype()), "only floating tensors have gradients, but this one is ",
              dtype());
   require_in("requires_grad_", value || is_leaf(),
@@ -151,8 +158,9 @@ Tensor Tensor::requires_grad_(bool value) const {
 }
 
 Tensor Tensor::grad() const {
-  if (detail::Tracer* tracer = detail::current_tracer()) return tracer->read_grad(*this);
-  return detail::TensorAccess::wrap(impl().grad);
+  detail::Tracer* const tracer = detail::current_tracer();
+  Tensor gradient = tracer != nullptr ? tracer->read_grad(*this) : detail::TensorAccess::wrap(impl().grad);
+  return gradient.defined() ? gradient : absent_gradient();
 }
 
 void Tensor::set_grad(const Tensor& gradient) const {
@@ -163,7 +171,7 @@ void Tensor::set_grad(const Tensor& gradient) const {
     require_in("set_grad", !is_same(gradient), "a tensor cannot be its own gradient");
   }
   if (detail::Tracer* tracer = detail::current_tracer()) return tracer->write_grad(*this, gradient);
-  impl().grad = gradient.impl_;
+  impl().grad = gradient.defined() ? gradient.impl_ : nullptr;
 }
 
 }  // namespace kiln

@@ -14,6 +14,7 @@ class Tracer;
 struct ThreadState {
   bool grad_enabled = true;
   bool guards_pointers = false;
+  bool is_in_kernel = false;
   bool is_observing = false;
   bool has_made_spares = false;
   Tracer* tracer = nullptr;

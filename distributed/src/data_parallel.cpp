@@ -106,7 +106,7 @@ struct DataParallel::State {
   const Job& job;
   nn::Module& model;
   DataParallelOptions options;
-  std::shared_ptr<int64_t> batch_rows = std::make_shared<int64_t>(0);  // of the whole batch; shared with plans' guards
+  std::shared_ptr<int64_t> batch_rows = std::make_shared<int64_t>(0);  // of the whole batch; shared with fixed steps
   std::vector<HookHandle> alarms = {};
   uint32_t number = wrappers_made++;  // tells apart the gradients of two models that look alike
 
@@ -116,7 +116,7 @@ struct DataParallel::State {
 
   // Guarded by the whole batch's rows, which change on all ranks at once, so that they trace together as NCCL asks.
   double share() const {
-    if (detail::Tracer* tracer = detail::current_tracer(); tracer != nullptr && job.size() > 1)
+    if (detail::Tracer* tracer = detail::fixed_tracer(); tracer != nullptr && job.size() > 1)
       tracer->guard([rows = batch_rows, traced = *batch_rows] { return *rows == traced; });
     return rows_of(*batch_rows, job.rank(), job.size()).share;
   }

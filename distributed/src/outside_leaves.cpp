@@ -21,7 +21,7 @@ std::string kind_of(const Tensor& leaf) {
 std::string describe(const Tensor& leaf, int64_t rows) {
   const TracerScope untraced(nullptr);
   const Tensor values = leaf.detach().to(Device::cpu()).contiguous();
-  const std::string_view bytes(static_cast<const char*>(values.raw_data()), values.nbytes());
+  const std::string_view bytes(reinterpret_cast<const char*>(address_of(values)), values.nbytes());
   // Zeros for each row, such as a perturbation of the input, are equal only by chance.
   if (leaf.rank() > 1 && leaf.size(0) == rows && bytes.find_first_not_of('\0') == std::string_view::npos) return {};
   return concat(leaf.dtype(), leaf.shape(), std::hash<std::string_view>()(bytes));
@@ -77,7 +77,7 @@ void OutsideLeaves::compare(Ranks& ranks, const TensorList& new_leaves, int64_t 
     remember(new_leaves[i], false);
     own_kinds_.insert(kind_of(new_leaves[i]));
     // So that a step whose host code is skipped comes back to `find_new` once the leaf has been updated.
-    if (Tracer* tracer = current_tracer()) {
+    if (Tracer* tracer = fixed_tracer()) {
       tracer->guard([storage = std::weak_ptr(impl_of(new_leaves[i]).storage), version = known_.back().version] {
         const std::shared_ptr<Storage> held = storage.lock();
         return held == nullptr || held->version() == version;

@@ -126,7 +126,9 @@ const Kernel& nccl_kernel = add_kernel(
      .device = DeviceType::cuda,
      .accepts = [](const Call& call) { return connection != nullptr && call.device() == connection->device; },
      .scratch = [](const Call& /*call*/) { return sizeof(int64_t); },
-     .run = sum_with_nccl});
+     .run = sum_with_nccl,
+     .may_overlap = true,
+     .is_remote = true});
 
 }  // namespace
 

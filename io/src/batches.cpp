@@ -14,8 +14,8 @@ namespace {
 
 std::mutex place_mutex;  // threads may share const Batches, whose passes note their place
 
-/// A replay would not repeat the note, so a pass inside a compiled step leaves none.
-bool notes_place() { return detail::current_tracer() == nullptr; }
+/// Later calls of a fixed step would not repeat the note, so a pass inside one leaves none.
+bool notes_place() { return detail::fixed_tracer() == nullptr; }
 
 void check_order(const Tensor& order, int64_t rows) {
   require(order.dtype() == DType::i64 && order.shape() == Shape{rows}, "io::batches: the place's order is ",

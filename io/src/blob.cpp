@@ -99,7 +99,7 @@ ExportedTensor::ExportedTensor(const Tensor& tensor, std::optional<void*> stream
   require_in("to_dlpack", !tensor.requires_grad(),
              "the tensor requires a gradient, which another library would not track. Export its detach()");
   tensor_ = tensor.detach();
-  end_loan(impl_of(tensor_).storage);
+  storage_of(tensor_).end_loan();
   storage_of(tensor_).mark_shared();
   if (tensor.device().is_cpu()) return;
 

@@ -159,8 +159,8 @@ const Kernel& total_norm_kernel = add_flat_kernels(TotalNorm::op, are_all_dense,
 const Kernel& clip_norm_kernel = add_flat_kernels(ClipNorm::op, are_all_dense, rewrite_on_gpu<ClipNorm>);
 const Kernel& clip_value_kernel = add_flat_kernels(ClipValue::op, are_all_dense, rewrite_on_gpu<ClipValue>);
 const Kernel& unscale_kernel = add_flat_kernels(Unscale::op, are_all_dense, rewrite_on_gpu<Unscale>);
-const Kernel& scale_kernel =
-    add_kernel(UpdateScale::op, {.name = "scalar", .device = DeviceType::cuda, .run = update_scale_on_gpu});
+const Kernel& scale_kernel = add_kernel(
+    UpdateScale::op, {.name = "scalar", .device = DeviceType::cuda, .run = update_scale_on_gpu, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::optim::gradients

@@ -29,7 +29,8 @@ inline void require_scalar(const Tensor& tensor, const char* what, DType dtype) 
 /// `run` as two kernels: "fused" takes the tensors as they are, where they are `flat`; "copied" gets contiguous copies.
 inline std::vector<Kernel> flat_kernels(DeviceType device, bool (*flat)(const Call&), void (*run)(const Call&),
                                         const std::function<size_t(const Call&)>& scratch = {}) {
-  return {{"fused", device, 1, true, flat, {}, scratch, run}, {"copied", device, 0, false, {}, {}, scratch, run}};
+  return {{"fused", device, 1, true, flat, {}, scratch, run, true},
+          {"copied", device, 0, false, {}, {}, scratch, run, true}};
 }
 
 /// Adds them to an op, for the GPU.

@@ -39,6 +39,13 @@ bool suits(const Tensor& moment, const Tensor& parameter) {
          moment.strides() == strides_like(parameter.shape(), parameter);
 }
 
+/// Whether an assignment gave the parameter's place in its module to a weight that nothing would train.
+bool was_replaced(const Tensor& parameter) {
+  const std::shared_ptr<detail::ParameterSlot>& slot = detail::impl_of(parameter).left_slot;
+  const std::shared_ptr<detail::TensorImpl> weight = slot != nullptr ? slot->weight.lock() : nullptr;
+  return weight != nullptr && weight->requires_grad && !weight->has_optimizer;
+}
+
 /// It never throws OutOfMemory, which would leave a schedule a step behind the weights.
 void write_rates(const TensorList& copies, const std::vector<double>& lrs) {
   const auto write_each = [&](const auto& write) {
@@ -85,6 +92,7 @@ void Optimizer::add_group(const TensorList& parameters, double lr, std::vector<s
     if (is_new) added.push_back({parameter, group});
   }
   slots_.insert(slots_.end(), added.begin(), added.end());
+  for (const Slot& slot : added) detail::impl_of(slot.parameter).has_optimizer = true;
   moment_names_.push_back(std::move(moment_names));
   lrs_.push_back(lr);
   initial_lrs_.push_back(lr);
@@ -93,7 +101,7 @@ void Optimizer::add_group(const TensorList& parameters, double lr, std::vector<s
 }
 
 void Optimizer::guard_groups() const {
-  if (detail::Tracer* tracer = detail::current_tracer()) tracer->guard([same = has_same_groups_] { return *same; });
+  if (detail::Tracer* tracer = detail::fixed_tracer()) tracer->guard([same = has_same_groups_] { return *same; });
 }
 
 TensorList Optimizer::parameters() const {
@@ -165,6 +173,9 @@ void Optimizer::step_unless(const Tensor& skip) {
   guard_groups();
   std::vector<Update> updates;
   for (Slot& slot : slots_) {
+    require_in(name_, !was_replaced(slot.parameter), "parameter ", &slot - slots_.data(), ' ', slot.parameter.shape(),
+               " was replaced in its module by an assignment, and no optimizer holds the new weight. Make another "
+               "optimizer, add a group, or write the values with copy_ instead");
     const Tensor gradient = slot.parameter.grad();
     if (!gradient.defined()) continue;
     if (skip.defined()) {
@@ -204,9 +215,15 @@ double Optimizer::lr(size_t group) const {
 void Optimizer::set_lr(double lr) { set_lrs(std::vector(lrs_.size(), lr)); }
 
 void Optimizer::set_lrs(const std::vector<double>& lrs) {
-  detail::forbid_in_trace("set_lr");
+  detail::forbid_if_fixed("set_lr");
   require_in("set_lrs", lrs.size() == lrs_.size(), "got ", lrs.size(), " rates for ", lrs_.size(), " groups");
   for (const double lr : lrs) check_option("set_lr", "lr", lr);
+  if (detail::Tracer* tracer = detail::current_tracer()) {
+    tracer->on_failure([this, old = lrs_, initial = initial_lrs_] {
+      set_lrs(old);
+      initial_lrs_ = initial;
+    });
+  }
   write_rates(lr_copies_, lrs);
   initial_lrs_ = lrs_ = lrs;
 }

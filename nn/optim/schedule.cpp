@@ -96,6 +96,7 @@ Schedule one_cycle(int64_t total_steps, const OneCycleOptions& options) {
 }
 
 Scheduler::Scheduler(Optimizer& optimizer, Schedule schedule) : optimizer_(&optimizer), schedule_(std::move(schedule)) {
+  detail::forbid_in_trace("Scheduler");
   go_to(0);
 }
 
@@ -109,7 +110,9 @@ std::vector<double> Scheduler::base_lrs() const {
 }
 
 void Scheduler::go_to(int64_t step) {
-  detail::forbid_in_trace("Scheduler::step");
+  detail::forbid_if_fixed("Scheduler::step");
+  if (detail::Tracer* tracer = detail::current_tracer())
+    tracer->on_failure([this, old = step_count_] { step_count_ = old; });
   const double factor = schedule_(step);
   base_lrs_ = base_lrs();
   std::vector<double> lrs = base_lrs_;

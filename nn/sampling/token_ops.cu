@@ -101,16 +101,17 @@ void run_penalties(const Call& call) {
   with_floating(call.output().dtype(), [&]<class T>() { launch_penalties<T>(call); });
 }
 
-const Kernel& record_kernel =
-    add_kernel("record_tokens", {.name = "scatter", .device = DeviceType::cuda, .run = run_record});
+const Kernel& record_kernel = add_kernel(
+    "record_tokens", {.name = "scatter", .device = DeviceType::cuda, .run = run_record, .may_overlap = true});
 const Kernel& strided_kernel = add_kernel("apply_penalties", {.name = "strided_logits",
                                                               .device = DeviceType::cuda,
                                                               .priority = 1,
                                                               .strided = true,
                                                               .accepts = has_contiguous_histories,
-                                                              .run = run_penalties});
-const Kernel& contiguous_kernel =
-    add_kernel("apply_penalties", {.name = "contiguous", .device = DeviceType::cuda, .run = run_penalties});
+                                                              .run = run_penalties,
+                                                              .may_overlap = true});
+const Kernel& contiguous_kernel = add_kernel(
+    "apply_penalties", {.name = "contiguous", .device = DeviceType::cuda, .run = run_penalties, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::sampling

@@ -144,7 +144,8 @@ const Kernel& kernel = add_kernel("attention_grad", {.name = "mma",
                                                      .priority = 1,
                                                      .strided = true,
                                                      .accepts = matrix_units_accept,
-                                                     .run = run});
+                                                     .run = run,
+                                                     .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::attention

@@ -120,7 +120,8 @@ const Kernel& kernel = add_kernel("attention", {.name = "mma",
                                                 .priority = 1,
                                                 .strided = true,
                                                 .accepts = matrix_units_accept,
-                                                .run = run});
+                                                .run = run,
+                                                .may_overlap = true});
 
 }  // namespace
 

@@ -108,9 +108,11 @@ void run(const Call& call) {
 }
 
 const Kernel& forward_kernel =
-    add_kernel("attention", {.name = "plain", .device = DeviceType::cuda, .strided = true, .run = run<false>});
+    add_kernel("attention",
+               {.name = "plain", .device = DeviceType::cuda, .strided = true, .run = run<false>, .may_overlap = true});
 const Kernel& grad_kernel =
-    add_kernel("attention_grad", {.name = "plain", .device = DeviceType::cuda, .strided = true, .run = run<true>});
+    add_kernel("attention_grad",
+               {.name = "plain", .device = DeviceType::cuda, .strided = true, .run = run<true>, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::attention

@@ -38,7 +38,7 @@ void infer_cat(Call& call) {
   if (stacks) shape.insert(dim, 0);
   shape[dim] = entries;
   detail::check_shape(shape);
-  call.add_output(shape, first.dtype(), strides ? *strides : joined_strides(shape, call.inputs()));
+  call.add_output(shape, first.dtype(), strides.empty() ? joined_strides(shape, call.inputs()) : strides);
 }
 
 void copy_pieces(const Call& call) {

@@ -98,6 +98,7 @@ class CudnnConvolution {
   const CudnnPlan* plan_ = nullptr;
 };
 
+// It may not overlap, since a cuDNN handle has streams and events of its own, which two calls must not use at once.
 Kernel cudnn_kernel(ConvPass pass) {
   return {
       .name = "cudnn",

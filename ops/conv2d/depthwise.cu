@@ -146,7 +146,8 @@ Kernel kernel_for(ConvPass pass) {
                 .strided = true,
                 .accepts = [pass](const Call& call) { return accepts(call, pass); },
                 .suits = suits,
-                .run = pass == ConvPass::forward ? correlate<ConvPass::forward> : correlate<ConvPass::input_grad>};
+                .run = pass == ConvPass::forward ? correlate<ConvPass::forward> : correlate<ConvPass::input_grad>,
+                .may_overlap = true};
   if (pass == ConvPass::weight_grad) {
     kernel.scratch = weight_grad_scratch;
     kernel.run = weight_grad;

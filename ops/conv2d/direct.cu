@@ -82,7 +82,8 @@ Kernel direct_kernel(void (*run)(const Call&), bool (*is_best)(const Call&) = su
           .priority = 20,
           .suits = is_best,
           .scratch = std::move(scratch),
-          .run = run};
+          .run = run,
+          .may_overlap = true};
 }
 
 const Kernel& direct_forward = add_kernel("conv2d", direct_kernel(correlate<Direction::forward>));

@@ -140,7 +140,8 @@ Kernel kernel_of(void (*run)(const Call&), std::function<size_t(const Call&)> sc
           .accepts = accepts<pass>,
           .suits = suits,
           .scratch = std::move(scratch),
-          .run = run};
+          .run = run,
+          .may_overlap = true};
 }
 
 const Kernel& plain_forward = add_kernel("conv2d", kernel_of<ConvPass::forward>(forward<false>));

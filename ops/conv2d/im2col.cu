@@ -214,6 +214,7 @@ Kernel matmul_kernel(ConvPass pass) {
       .strided = true,
       .scratch = [pass](const Call& call) { return ChunkedConvolution(call, pass).scratch_bytes(); },
       .run = [pass](const Call& call) { ChunkedConvolution(call, pass).run(); },
+      .may_overlap = true,
   };
 }
 

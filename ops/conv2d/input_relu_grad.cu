@@ -39,7 +39,8 @@ void run(const Call& call) {
   });
 }
 
-const Kernel& plain = add_kernel("conv2d_input_relu_grad", {.name = "plain", .device = DeviceType::cuda, .run = run});
+const Kernel& plain = add_kernel("conv2d_input_relu_grad",
+                                 {.name = "plain", .device = DeviceType::cuda, .run = run, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::detail

@@ -51,7 +51,8 @@ Kernel kernel_for(ConvPass pass) {
                 .strided = true,
                 .accepts = [pass](const Call& call) { return accepts(call, pass); },
                 .suits = [pass](const Call& call) { return suits(call, pass); },
-                .run = [pass](const Call& call) { correlate(call, pass); }};
+                .run = [pass](const Call& call) { correlate(call, pass); },
+                .may_overlap = true};
   if (pass == ConvPass::weight_grad) {
     kernel.scratch = weight_grad_scratch;
     kernel.run = weight_grad;

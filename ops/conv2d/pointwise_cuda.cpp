@@ -60,6 +60,7 @@ Kernel kernel_for(ConvPass pass) {
       .scratch =
           [pass](const Call& call) { return cublas_workspace(call, gemm_of(call, pass), GemmResult::overwrite); },
       .run = [pass](const Call& call) { run(call, pass); },
+      .may_overlap = true,
   };
 }
 

@@ -1,29 +1,31 @@
 #include "copy/channels_last.h"
 #include "copy/elements.h"
 #include "kiln/detail/expands_to.h"
+#include "kiln/detail/tensor_access.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
 namespace {
 
 struct CopyAttrs {
-  std::optional<DType> dtype = {};  // by default the source's
-  bool contiguous = false;          // else it keeps the source's order of dimensions
-  bool channels_last = false;       // likewise
-  bool was_contiguous = false;      // then the gradient is laid out so too, as the ops before this one would want
+  DType dtype = DType::f32;  // unless it `keeps_dtype`
+  bool keeps_dtype = false;
+  bool contiguous = false;      // else it keeps the source's order of dimensions
+  bool channels_last = false;   // likewise
+  bool was_contiguous = false;  // then the gradient is laid out so too, as the ops before this one would want
 };
 
 void infer_copy(Call& call) {
   const Tensor& x = call.input(0);
   const auto& attrs = call.attrs<CopyAttrs>();
-  const DType dtype = attrs.dtype.value_or(x.dtype());
+  const DType dtype = attrs.keeps_dtype ? x.dtype() : attrs.dtype;
   if (attrs.channels_last) return call.add_output(x.shape(), dtype, detail::channels_last_strides(x.shape()));
   call.add_output(x.shape(), dtype, attrs.contiguous ? contiguous_strides(x.shape()) : strides_like(x.shape(), x));
 }
 
 std::vector<Sample> copy_samples() {
   std::vector<Sample> samples = elementwise_samples(1, -2, 2);
-  for (Sample& sample : samples) sample.attrs = CopyAttrs{.contiguous = true};
+  for (Sample& sample : samples) sample.attrs = CopyAttrs{.keeps_dtype = true, .contiguous = true};
   samples.push_back({{randn({2, 9}, {DType::f64})}, CopyAttrs{DType::f64}});
   samples.push_back({{tensor<double>({-1.5, 0, 0.25, 7})}, CopyAttrs{DType::i32}});
   samples.push_back({{tensor<uint8_t>({0, 1, 128, 254, 255})}, CopyAttrs{DType::f32}});
@@ -53,7 +55,7 @@ Tensor detail::to_channels_last(const Tensor& x, DType dtype) {
 
 Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }
 
-Tensor Tensor::clone() const { return copy_op({*this}, CopyAttrs{.contiguous = true}); }
+Tensor Tensor::clone() const { return copy_op({*this}, CopyAttrs{.keeps_dtype = true, .contiguous = true}); }
 
 Tensor to_channels_last(const Tensor& x) {
   require_in("to_channels_last", x.rank() == 4, "needs images [N, C, H, W] but got ", x.shape());
@@ -67,6 +69,30 @@ const Tensor& Tensor::copy_(const Tensor& source) const {
              " does not broadcast to the destination ", shape());
   copy_op.into(*this, {source.to(device()).expand(shape())}, CopyAttrs{dtype()});
   return *this;
+}
+
+namespace {
+
+/// The tensor that an assignment to the result of a call writes: that result, or a new gradient where there was none.
+template <class Write>
+void write_assigned(const Tensor& target, const Write& write) {
+  const auto* const absent = std::get_deleter<detail::AbsentGradient>(detail::TensorAccess::handle(target));
+  if (absent == nullptr) return write(target);
+  const Tensor leaf = detail::TensorAccess::wrap(absent->leaf.lock()), gradient = empty_like(leaf);
+  write(gradient);
+  leaf.set_grad(gradient);
+}
+
+}  // namespace
+
+Tensor& Tensor::operator=(const Tensor& source) && {
+  require(source.defined(), "an undefined tensor has no elements to assign. To drop a gradient, use set_grad({})");
+  write_assigned(*this, [&](const Tensor& target) { target.copy_(source); });
+  return *this;
+}
+
+void Tensor::assign_number(Scalar value) {
+  write_assigned(*this, [&](const Tensor& target) { target.fill_(value); });
 }
 
 }  // namespace kiln

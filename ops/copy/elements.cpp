@@ -43,7 +43,7 @@ void copy_elements(const Call& call, const Tensor& out, const Operand& source) {
 
 std::vector<Kernel> copying_kernels(void (*run)(const Call&)) {
   return {{.name = "copy", .device = DeviceType::cpu, .strided = true, .run = run},
-          {.name = "copy", .device = DeviceType::cuda, .strided = true, .run = run}};
+          {.name = "copy", .device = DeviceType::cuda, .strided = true, .run = run, .may_overlap = true}};
 }
 
 }  // namespace kiln::detail

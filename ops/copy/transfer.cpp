@@ -32,7 +32,7 @@ const Op& transfer_op = define_op({
     .name = "transfer",
     .infer = infer_transfer,
     .kernels = {{.name = "memcpy", .device = DeviceType::cpu, .run = run_transfer},
-                {.name = "memcpy", .device = DeviceType::cuda, .run = run_transfer}},
+                {.name = "memcpy", .device = DeviceType::cuda, .run = run_transfer, .may_overlap = true}},
     .backward = [](const Backward& b) -> TensorList { return {b.grad().to(b.input_device(0))}; },
     .samples = []() -> std::vector<Sample> {
       return {{{randn({3, 5}, {DType::f64})}, TransferAttrs{Device::cpu()}}};

@@ -225,7 +225,8 @@ void run(const Call& call) {
 }
 
 const Kernel& fused_kernel =
-    add_kernel("cross_entropy", {.name = "fused", .device = DeviceType::cuda, .scratch = scratch, .run = run});
+    add_kernel("cross_entropy",
+               {.name = "fused", .device = DeviceType::cuda, .scratch = scratch, .run = run, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::entropy

@@ -162,8 +162,8 @@ void run(const Call& call) {
   });
 }
 
-const Kernel& segments_kernel =
-    add_kernel("cumsum", {.name = "segments", .device = DeviceType::cuda, .scratch = scratch, .run = run});
+const Kernel& segments_kernel = add_kernel(
+    "cumsum", {.name = "segments", .device = DeviceType::cuda, .scratch = scratch, .run = run, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::scan

@@ -51,7 +51,8 @@ LoopFunction loop_function_of(const Op& op) {
 
 const Kernel& add_precompiled_kernel(std::string_view op, void (*run)(const Call&)) {
   retire_kernel(op, nvrtc_kernel_name);
-  return add_kernel(op, {.name = precompiled_name, .device = DeviceType::cuda, .strided = true, .run = run});
+  return add_kernel(
+      op, {.name = precompiled_name, .device = DeviceType::cuda, .strided = true, .run = run, .may_overlap = true});
 }
 
 }  // namespace kiln::detail

@@ -88,7 +88,8 @@ std::optional<Kernel> nvrtc_kernel(const FunctorText& functor) {
                 .priority = -1,
                 .strided = true,
                 .scratch = prepare,
-                .run = [kernels, domain](const Call& call) { run_loaded(call, domain, *kernels); }};
+                .run = [kernels, domain](const Call& call) { run_loaded(call, domain, *kernels); },
+                .may_overlap = true};
 }
 
 }  // namespace kiln::detail

@@ -17,7 +17,8 @@ void run(const Call& call) {
   });
 }
 
-const Kernel& kernel = add_kernel("arange", {.name = "ramp", .device = DeviceType::cuda, .run = run});
+const Kernel& kernel =
+    add_kernel("arange", {.name = "ramp", .device = DeviceType::cuda, .run = run, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln

@@ -13,13 +13,14 @@ Tensor detail::from_host(const void* values, size_t count, DType dtype, const Sh
              " values but got ", count);
   Tensor result;
   {
-    const TracerScope untraced(nullptr);  // in a compiled step the values become a constant of the plan
+    const TracerScope untraced(nullptr);
     const Tensor host = empty(shape, {dtype});
-    if (count > 0) std::memcpy(host.raw_data(), values, host.nbytes());
+    if (count > 0) std::memcpy(address_of(host), values, host.nbytes());
     result = host.to(options.dtype.value_or(dtype)).to(options.device);
   }
-  // A step may write its tensor in place, and the next replay must start from the same values.
-  return current_tracer() != nullptr ? result.clone() : result;
+  if (Tracer* tracer = current_tracer()) tracer->add_constant(result);
+  // A fixed step may write its tensor in place, and its next call must start from the same values.
+  return fixed_tracer() != nullptr ? result.clone() : result;
 }
 
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {

@@ -46,7 +46,8 @@ const Op& fused_op() {
     std::list<Kernel>& kernels = OpAccess::kernels(*op);
     kernels.push_back({.name = "blocks", .strided = true, .run = run_fused_on_cpu});
 #ifdef KILN_WITH_CUDA
-    kernels.push_back({.name = "nvrtc", .device = DeviceType::cuda, .strided = true, .run = run_fused_on_cuda});
+    kernels.push_back(
+        {.name = "nvrtc", .device = DeviceType::cuda, .strided = true, .run = run_fused_on_cuda, .may_overlap = true});
 #endif
     return op.release();
   }();

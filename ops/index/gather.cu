@@ -25,8 +25,9 @@ void gather_elements(const Call& call) {
   });
 }
 
-const Kernel& gather_cuda =
-    add_kernel("gather", {.name = "elements", .device = DeviceType::cuda, .strided = true, .run = gather_elements});
+const Kernel& gather_cuda = add_kernel(
+    "gather",
+    {.name = "elements", .device = DeviceType::cuda, .strided = true, .run = gather_elements, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::detail

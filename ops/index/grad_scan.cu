@@ -63,9 +63,12 @@ void scan(const Call& call) {
   });
 }
 
-const Kernel& scan_cuda =
-    add_kernel("index_select_grad",
-               {.name = "scan", .device = DeviceType::cuda, .priority = 1, .suits = search_is_short, .run = scan});
+const Kernel& scan_cuda = add_kernel("index_select_grad", {.name = "scan",
+                                                           .device = DeviceType::cuda,
+                                                           .priority = 1,
+                                                           .suits = search_is_short,
+                                                           .run = scan,
+                                                           .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::detail

@@ -97,7 +97,8 @@ const Kernel& sorted_cuda =
                                      .device = DeviceType::cuda,
                                      .accepts = can_sort,
                                      .scratch = [](const Call& call) { return sort_of(call).scratch_bytes(); },
-                                     .run = sort_and_add});
+                                     .run = sort_and_add,
+                                     .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::detail

@@ -42,9 +42,9 @@ void copy_rows(const Call& call) {
 }
 
 const Kernel& index_select_cuda =
-    add_kernel("index_select", {.name = "rows", .device = DeviceType::cuda, .run = copy_rows<16>});
+    add_kernel("index_select", {.name = "rows", .device = DeviceType::cuda, .run = copy_rows<16>, .may_overlap = true});
 const Kernel& embedding_cuda =
-    add_kernel("embedding", {.name = "rows", .device = DeviceType::cuda, .run = copy_rows<16>});
+    add_kernel("embedding", {.name = "rows", .device = DeviceType::cuda, .run = copy_rows<16>, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln

@@ -153,15 +153,19 @@ void sort_and_add(const Call& call) {
   });
 }
 
-const Kernel& search_cuda =
-    add_kernel("scatter_add",
-               {.name = "search", .device = DeviceType::cuda, .priority = 1, .suits = search_is_short, .run = search});
+const Kernel& search_cuda = add_kernel("scatter_add", {.name = "search",
+                                                       .device = DeviceType::cuda,
+                                                       .priority = 1,
+                                                       .suits = search_is_short,
+                                                       .run = search,
+                                                       .may_overlap = true});
 const Kernel& sorted_cuda =
     add_kernel("scatter_add", {.name = "sorted",
                                .device = DeviceType::cuda,
                                .accepts = can_sort,
                                .scratch = [](const Call& call) { return sort_of(call).scratch_bytes(); },
-                               .run = sort_and_add});
+                               .run = sort_and_add,
+                               .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::detail

@@ -95,6 +95,7 @@ void add_kernels(const ProductOp& op, const GemmLibrary& library) {
             }
             run_epilogue(call, gemm, op.epilogue);
           },
+      .may_overlap = true,
   };
   add_kernel(op.name, kernel);
 

@@ -295,7 +295,8 @@ const bool registered = [] {
                          .strided = true,
                          .accepts = accepts,
                          .suits = suits,
-                         .run = [op](const Call& call) { run(call, op); }});
+                         .run = [op](const Call& call) { run(call, op); },
+                         .may_overlap = true});
   }
   return true;
 }();

@@ -32,10 +32,10 @@ void search_rows(const Call& call) {
                call.out<int64_t>(), count);
 }
 
-const Kernel& scores_cuda =
-    add_kernel("multinomial_scores", {.name = "rows", .device = DeviceType::cuda, .run = score_rows});
-const Kernel& search_cuda =
-    add_kernel("multinomial_search", {.name = "bisect", .device = DeviceType::cuda, .run = search_rows});
+const Kernel& scores_cuda = add_kernel(
+    "multinomial_scores", {.name = "rows", .device = DeviceType::cuda, .run = score_rows, .may_overlap = true});
+const Kernel& search_cuda = add_kernel(
+    "multinomial_search", {.name = "bisect", .device = DeviceType::cuda, .run = search_rows, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::detail

@@ -92,8 +92,8 @@ void run(const Call& call) {
   });
 }
 
-const Kernel& gather_kernel =
-    add_kernel("nll_loss", {.name = "gather", .device = DeviceType::cuda, .scratch = scratch, .run = run});
+const Kernel& gather_kernel = add_kernel(
+    "nll_loss", {.name = "gather", .device = DeviceType::cuda, .scratch = scratch, .run = run, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::nll

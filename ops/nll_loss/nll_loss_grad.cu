@@ -139,7 +139,7 @@ void run(const Call& call) {
 }
 
 const Kernel& one_pass_kernel =
-    add_kernel("nll_loss_grad", {.name = "one_pass", .device = DeviceType::cuda, .run = run});
+    add_kernel("nll_loss_grad", {.name = "one_pass", .device = DeviceType::cuda, .run = run, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::nll

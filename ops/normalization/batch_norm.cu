@@ -143,7 +143,7 @@ Kernel kernel() {
       }
     });
   };
-  return {.name = {}, .device = DeviceType::cuda, .scratch = scratch, .run = run};
+  return {.name = {}, .device = DeviceType::cuda, .scratch = scratch, .run = run, .may_overlap = true};
 }
 
 const bool has_forward = add_channel_kernels("", {0}, kernel<false>());

@@ -55,17 +55,17 @@ void check_operand(const char* name, const Tensor& operand, const Tensor& x) {
 }
 
 void add_cast(Call& call) {
-  const std::optional<DType> cast = call.attrs<RowAttrs>().cast;
-  if (!cast) return;
-  require(is_floating(*cast), "cannot cast to ", *cast);
-  add_output_like_x(call, *cast);
+  const auto& attrs = call.attrs<RowAttrs>();
+  if (!attrs.casts) return;
+  require(is_floating(attrs.cast_dtype), "cannot cast to ", attrs.cast_dtype);
+  add_output_like_x(call, attrs.cast_dtype);
 }
 
 void infer_fused(Call& call) {
   check_forward(call);
   const Tensor& x = call.input(0);
   const auto& attrs = call.attrs<RowAttrs>();
-  require(attrs.wants_y || attrs.cast, "must give y or its cast");
+  require(attrs.wants_y || attrs.casts, "must give y or its cast");
   if (attrs.wants_y) add_output_like_x(call, x.dtype());
   if (call.has_input(3)) {
     check_operand("the addend", call.input(3), x);
@@ -115,7 +115,7 @@ TensorList composed_fused(const TensorList& inputs, const Attrs& raw_attrs) {
   TensorList outputs;
   if (attrs.wants_y) outputs.push_back(y);
   if (inputs[3].defined()) outputs.push_back(sum);
-  if (attrs.cast) outputs.push_back(y);
+  if (attrs.casts) outputs.push_back(y);
   return outputs;
 }
 
@@ -123,7 +123,7 @@ TensorList composed_fused_gradient(const TensorList& inputs, const Attrs& attrs)
   TensorList outputs = composed_gradient({inputs[0], inputs[1], inputs[2].to(inputs[0].dtype())}, attrs);
   outputs[0] = shifted(outputs[0], inputs[3]);
   if (attrs.as<RowAttrs>().summed_outputs() == 3) outputs.push_back(sum_to_size(outputs[0], outputs[1].shape()));
-  if (attrs.as<RowAttrs>().cast) outputs.push_back(outputs[0]);
+  if (attrs.as<RowAttrs>().casts) outputs.push_back(outputs[0]);
   return outputs;
 }
 
@@ -160,8 +160,8 @@ std::vector<Sample> fused_samples() {
     } else {
       inputs.insert(inputs.end(), {is_centered ? randn({shape[1]}, f64) : Tensor(), addend(incoming)});
     }
-    all.push_back(
-        {inputs, RowAttrs{1, 0.01, is_centered, for_gradient && is_centered, cast, !cast || !is_centered, adds}});
+    all.push_back({inputs, RowAttrs{1, 0.01, is_centered, for_gradient && is_centered, cast.has_value(),
+                                    cast.value_or(DType::f32), !cast || !is_centered, adds}});
   };
   add({19, 136}, true, true, DType::bf16, DType::bf16);
   add({3, 8}, false, true, DType::f16, DType::f16);

@@ -208,8 +208,8 @@ class RowLaunch {
     const TensorList& inputs = call.inputs();
     is_packed_ = rows_.size % pack == 0 && std::ranges::all_of(inputs, is_wide) &&
                  std::ranges::all_of(call.outputs(), is_wide) && has_packs(optional_input(inputs, 3)) &&
-                 (!is_gradient || has_packs(call.input(2))) && (!attrs_.cast || has_packs(call.outputs().back()));
-    is_fused_ = call.has_input(3) || attrs_.cast || attrs_.sums_columns ||
+                 (!is_gradient || has_packs(call.input(2))) && (!attrs_.casts || has_packs(call.outputs().back()));
+    is_fused_ = call.has_input(3) || attrs_.casts || attrs_.sums_columns ||
                 (is_gradient && call.input(2).dtype() != dtype_of<T>);
     const int64_t packs = is_packed_ ? rows_.size / pack : rows_.size;
     const int64_t needed = ceil_div(packs, held_packs<T>);
@@ -289,9 +289,12 @@ void run_gradient(const Call& call) {
   with_launch(call, true, [](const auto& launch) { launch.differentiate(); });
 }
 
-const bool registered =
-    add_row_kernels({.name = "rows", .device = DeviceType::cuda, .run = run_forward},
-                    {.name = "rows", .device = DeviceType::cuda, .scratch = gradient_scratch, .run = run_gradient});
+const bool registered = add_row_kernels(
+    {.name = "rows", .device = DeviceType::cuda, .run = run_forward, .may_overlap = true}, {.name = "rows",
+                                                                                            .device = DeviceType::cuda,
+                                                                                            .scratch = gradient_scratch,
+                                                                                            .run = run_gradient,
+                                                                                            .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::normalization

@@ -36,7 +36,7 @@ struct Extras {
 
   explicit Extras(const Call& call)
       : addend(AnyFloats::of(optional_input(call.inputs(), 3))),
-        cast(call.attrs<RowAttrs>().cast ? AnyFloats::of(call.outputs().back()) : AnyFloats{}) {}
+        cast(call.attrs<RowAttrs>().casts ? AnyFloats::of(call.outputs().back()) : AnyFloats{}) {}
 };
 
 /// The outputs of a forward op that have x's dtype. Either may be null.

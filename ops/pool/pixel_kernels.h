@@ -37,14 +37,15 @@ class PixelKernels {
 
  private:
   static void add(const char* op, void (*strided)(const Call&), void (*packed)(const Call&)) {
-    add_kernel(op, {.name = "strided", .device = Walk::device, .strided = true, .run = strided});
+    add_kernel(op, {.name = "strided", .device = Walk::device, .strided = true, .run = strided, .may_overlap = true});
     if (packed == nullptr) return;
     add_kernel(op, {.name = "channels_last",
                     .device = Walk::device,
                     .priority = 1,
                     .strided = true,
                     .accepts = can_pack,
-                    .run = packed});
+                    .run = packed,
+                    .may_overlap = true});
   }
 
   static bool can_pack(const Call& call) {

@@ -99,7 +99,8 @@ Kernel two_by_two() {
           .priority = 2,
           .strided = true,
           .accepts = has_whole_pairs,
-          .run = run_pairs};
+          .run = run_pairs,
+          .may_overlap = true};
 }
 
 const Kernel& forward_2x2 = add_kernel("max_pool2d", two_by_two());

@@ -27,9 +27,10 @@ Shape table_shape(const Call& call) {
   return shape;
 }
 
+DType default_dtype(const Tensor& positions) { return positions.dtype() == DType::f64 ? DType::f64 : DType::f32; }
+
 void infer(Call& call) {
-  const DType by_default = call.input(0).dtype() == DType::f64 ? DType::f64 : DType::f32;
-  const DType dtype = call.attrs<Attributes>().options.dtype.value_or(by_default);
+  const DType dtype = call.attrs<Attributes>().options.dtype.value_or(default_dtype(call.input(0)));
   require(is_floating(dtype), "dtype is ", dtype, " but must be floating");
   call.add_output(table_shape(call), dtype);
 }
@@ -161,7 +162,10 @@ EncodingLayout parse_encoding_layout(std::string_view name) {
 std::string_view to_string(EncodingLayout layout) { return encoding::layout_names.at(static_cast<size_t>(layout)); }
 
 Tensor positional_encoding(const Tensor& positions, int64_t dim, const PositionalEncodingOptions& options) {
-  return encoding::encoding_op({positions}, encoding::Attributes{dim, options});
+  encoding::Attributes attributes{dim, options};
+  attributes.options.dtype =
+      options.dtype.value_or(encoding::default_dtype(positions));  // an empty one has stray bytes
+  return encoding::encoding_op({positions}, attributes);
 }
 
 }  // namespace kiln

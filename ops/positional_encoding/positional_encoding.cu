@@ -162,9 +162,9 @@ void run_grad(const Call& call) {
 }
 
 const Kernel& forward_kernel =
-    add_kernel("positional_encoding", {.name = "turns", .device = DeviceType::cuda, .run = run});
-const Kernel& grad_kernel =
-    add_kernel("positional_encoding_grad", {.name = "turns", .device = DeviceType::cuda, .run = run_grad});
+    add_kernel("positional_encoding", {.name = "turns", .device = DeviceType::cuda, .run = run, .may_overlap = true});
+const Kernel& grad_kernel = add_kernel(
+    "positional_encoding_grad", {.name = "turns", .device = DeviceType::cuda, .run = run_grad, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::encoding

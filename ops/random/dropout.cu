@@ -56,7 +56,7 @@ void drop_elements(const Call& call) {
 }
 
 const Kernel& dropout_cuda =
-    add_kernel("dropout", {.name = "philox", .device = DeviceType::cuda, .run = drop_elements});
+    add_kernel("dropout", {.name = "philox", .device = DeviceType::cuda, .run = drop_elements, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln

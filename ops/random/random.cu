@@ -74,14 +74,14 @@ void shuffle(const Call& call) {
   });
 }
 
-const Kernel& rand_cuda =
-    add_kernel("rand", {.name = "philox", .device = DeviceType::cuda, .run = fill_floating<detail::Uniform>});
-const Kernel& randn_cuda =
-    add_kernel("randn", {.name = "philox", .device = DeviceType::cuda, .run = fill_floating<detail::Normal>});
+const Kernel& rand_cuda = add_kernel(
+    "rand", {.name = "philox", .device = DeviceType::cuda, .run = fill_floating<detail::Uniform>, .may_overlap = true});
+const Kernel& randn_cuda = add_kernel(
+    "randn", {.name = "philox", .device = DeviceType::cuda, .run = fill_floating<detail::Normal>, .may_overlap = true});
 const Kernel& randint_cuda =
-    add_kernel("randint", {.name = "philox", .device = DeviceType::cuda, .run = fill_integers});
+    add_kernel("randint", {.name = "philox", .device = DeviceType::cuda, .run = fill_integers, .may_overlap = true});
 const Kernel& randperm_cuda =
-    add_kernel("randperm", {.name = "swap_or_not", .device = DeviceType::cuda, .run = shuffle});
+    add_kernel("randperm", {.name = "swap_or_not", .device = DeviceType::cuda, .run = shuffle, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln

@@ -143,8 +143,9 @@ void run(const Call& call) {
   with_rank(call, [&]<class Rank>() { sort_and_merge<Rank>(call); });
 }
 
-const Kernel& topk_cuda =
-    add_kernel("topk_indices", {.name = "merge", .device = DeviceType::cuda, .scratch = scratch_bytes, .run = run});
+const Kernel& topk_cuda = add_kernel(
+    "topk_indices",
+    {.name = "merge", .device = DeviceType::cuda, .scratch = scratch_bytes, .run = run, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::detail

@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 from . import _kiln
 from ._tensor import Tensor
+from .nn import Module
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -25,7 +26,7 @@ class CompileStats(NamedTuple):
     plans: int
     """Kept now."""
     traces: int
-    """Made so far."""
+    """Plans made so far."""
     calls: int
     """Op calls in the plan that ran last."""
     planned_bytes: int
@@ -34,46 +35,75 @@ class CompileStats(NamedTuple):
     """Whether it replays as one CUDA graph."""
     lanes: int
     """How many of its calls can run at once."""
+    unplanned_calls: int
+    """Calls of the step that ran op by op, because it kept changing."""
+
+
+class _Options(NamedTuple):
+    rewrite: bool
+    overlap: bool
+    fixed: bool
 
 
 class Compiled(Generic[P, R]):
     """The result of `compile`. Threads that call it take turns."""
 
-    def __init__(self, step: Callable[P, R], rewrite: bool, overlap: bool) -> None:
+    # A compiled module shares its `__dict__` with the module.
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_compiled_attribute",
+        "_compiled_forms",
+        "_compiled_options",
+        "_compiled_plans",
+        "_compiled_step",
+    )
+
+    def __init__(self, step: Callable[P, R], options: _Options) -> None:
         if not callable(step):
             raise TypeError(f"compile: needs a function but got {type(step).__name__}")
-        functools.update_wrapper(self, step, updated=())
-        self._step: Callable[..., Any] = step
-        self._options = (rewrite, overlap)
-        self._plans = _kiln.Plans(rewrite, overlap)
-        self._forms: list[Any] = [Tensor]  # of the results that traces gave
-        self._attribute: str | None = None
+        self._compiled_step: Callable[..., Any] = step
+        self._compiled_options = options
+        self._compiled_plans = _kiln.Plans(*options)
+        self._compiled_forms: list[Any] = [Tensor]  # of the results that a fixed step's traces gave
+        self._compiled_attribute: str | None = None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Runs the step. Its results are detached, and later calls do not overwrite them."""
-        arguments: Sequence[Any] = self._by_position(args, kwargs) if kwargs else args
+        """Runs the step. A result whose backward pass has run inside the step comes back detached."""
+        if self._compiled_options.fixed:
+            return self._call_fixed(self._by_position(args, kwargs) if kwargs else args)
+        result: list[R] = []
+
+        def run(_arguments: object) -> list[Tensor | None]:
+            result.append(self._compiled_step(*args, **kwargs))
+            return _tensors_in(result, [])
+
+        self._compiled_plans.run(_tensors_in((args, kwargs), []), run)
+        return result.pop()
+
+    def _call_fixed(self, arguments: Sequence[Any]) -> R:
         for argument in arguments:
             if argument is not None and not isinstance(argument, Tensor):
                 raise TypeError(
-                    f"compile: a step takes tensors and None, but got {type(argument).__name__}. "
-                    "Pass a value that changes as a tensor, and let the step capture one that does not"
+                    f"compile: a fixed step takes tensors and None, but got {type(argument).__name__}. "
+                    "Pass a value that changes as a tensor, or compile without `fixed`"
                 )
-        results = self._plans.run(arguments, self._trace)
+        results = self._compiled_plans.run(arguments, self._trace)
         tensors = [result for result in results if result is not None]
-        result: R = _fill(self._forms[len(results) - len(tensors)], iter(tensors))
+        result: R = _fill(self._compiled_forms[len(results) - len(tensors)], iter(tensors))
         return result
 
     def _trace(self, arguments: list[Tensor | None]) -> list[Tensor | None]:
         """The results' tensors, then Nones that count out the place of their form: each plan may have its own."""
         tensors: list[Tensor | None] = []
-        form = _form_of(self._step(*arguments), tensors)
+        form = _form_of(self._compiled_step(*arguments), tensors)
         with _forms_lock:
-            if form not in self._forms:
-                self._forms.append(form)
-        return tensors + [None] * self._forms.index(form)
+            if form not in self._compiled_forms:
+                self._compiled_forms.append(form)
+        return tensors + [None] * self._compiled_forms.index(form)
 
     def _by_position(self, args: Any, kwargs: Any) -> Sequence[Any]:
-        bound = inspect.signature(getattr(self._step, "forward", self._step)).bind(*args, **kwargs)
+        bound = inspect.signature(getattr(self._compiled_step, "forward", self._compiled_step)).bind(*args, **kwargs)
         if bound.kwargs:  # an argument before them was left out
             bound.apply_defaults()
         if bound.kwargs:
@@ -81,53 +111,101 @@ class Compiled(Generic[P, R]):
         return bound.args
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._attribute = name
+        self._compiled_attribute = name
 
     def __get__(self, instance: object, owner: type | None = None) -> Compiled[..., R]:
         """As a method, it has its own plans for each instance."""
-        if instance is None or self._attribute is None:
+        if instance is None or self._compiled_attribute is None:
             return self
         methods: dict[object, Compiled[..., R]] = vars(instance).setdefault("_kiln_compiled", {})
         key = (id(self), id(instance))  # a copy of the instance has this dict too
         if key not in methods:
-            methods[key] = Compiled(types.MethodType(self._step, instance), *self._options)
+            methods[key] = _wrap(types.MethodType(self._compiled_step, instance), self._compiled_options)
         return methods[key]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Compiled[P, R]:
-        return Compiled(copy.deepcopy(self._step, memo), *self._options)
+        return _wrap(copy.deepcopy(self._compiled_step, memo), self._compiled_options)
 
     def stats(self) -> CompileStats:
         """How many plans there are, and the size of the one that ran last."""
-        return CompileStats(*self._plans.stats())
+        return CompileStats(*self._compiled_plans.stats())
 
     def explain(self, measure: bool = False) -> str:
         """A table of the plan that ran last: its kernels, with their shapes and modules, what was fused, and memory.
 
         With `measure`, each call is timed too, and no tensor is changed. An error before the first call.
         """
-        return self._plans.explain(measure)
+        return self._compiled_plans.explain(measure)
+
+
+class _CompiledModule(Compiled[P, R]):
+    """Mixed into a module's own class. The two objects have one `__dict__`, and so the same members and mode."""
+
+    __slots__ = ()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Compiled[..., R]:
+        return self
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in Compiled.__slots__:
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self._compiled_step, name, value)
+
+    def __repr__(self) -> str:
+        return f"compile({self._compiled_step!r})"
+
+
+def _wrap(step: Callable[P, R], options: _Options) -> Compiled[P, R]:
+    if isinstance(step, _CompiledModule):
+        step = step._compiled_step
+    if not isinstance(step, Module):
+        function = Compiled(step, options)
+        functools.update_wrapper(function, step, updated=())
+        return function
+    kind = type(step)
+    module: Compiled[P, R] = object.__new__(types.new_class(kind.__name__, (_CompiledModule, kind)))
+    module.__dict__ = vars(step)
+    Compiled.__init__(module, step, options)
+    return module
 
 
 @overload
-def compile(step: Callable[P, R], *, rewrite: bool = True, overlap: bool = True) -> Compiled[P, R]: ...
+def compile(
+    step: Callable[P, R], *, rewrite: bool = True, overlap: bool = True, fixed: bool = False
+) -> Compiled[P, R]: ...
 @overload
-def compile(*, rewrite: bool = True, overlap: bool = True) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
-def compile(step: Callable[P, R] | None = None, *, rewrite: bool = True, overlap: bool = True) -> Any:
-    """Makes a function, method or module fast. It also works as a decorator.
+def compile(
+    *, rewrite: bool = True, overlap: bool = True, fixed: bool = False
+) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
+def compile(
+    step: Callable[P, R] | None = None, *, rewrite: bool = True, overlap: bool = True, fixed: bool = False
+) -> Any:
+    """Makes a function, method or module fast, and changes nothing else but its rounding. It is a decorator too.
 
-    The step is traced once for each signature of its arguments, and then replayed without the GIL, on a GPU as one
-    CUDA graph. It takes tensors and None, and returns those, or tuples, lists and dicts of them.
+    Each call runs the step's Python code and lists its ops. Those then run by a plan that is made once, without the
+    GIL, and on a GPU as one CUDA graph. Reading a tensor on the host inside the step is an error. A compiled module is
+    still that module, with the same parameters under the same names.
 
-    Training mode, grad mode, a module's members, frozen or moved parameters, gradients, the learning rate and the
-    random sequence behave as in an eager step. Any other Python value that it reads is frozen at its trace, and its
-    Python code does not run again. Reading a tensor on the host inside it is an error.
+    `fixed` is your promise that the Python code would do the same at each call, so it is skipped. Such a step takes
+    tensors and None, and returns those, or tuples, lists and dicts of them.
 
     `rewrite` drops needless calls and fuses others, which may round differently. `overlap` runs small calls beside
     each other on a GPU, which changes no result.
     """
     if step is None:
-        return functools.partial(compile, rewrite=rewrite, overlap=overlap)
-    return Compiled(step, rewrite, overlap)
+        return functools.partial(compile, rewrite=rewrite, overlap=overlap, fixed=fixed)
+    return _wrap(step, _Options(rewrite, overlap, fixed))
+
+
+def _tensors_in(value: Any, found: list[Tensor | None]) -> list[Tensor | None]:
+    """Appends the value if it is a tensor, or the tensors in its tuples, lists and dicts."""
+    if isinstance(value, Tensor):
+        found.append(value)
+    elif isinstance(value, (tuple, list, dict)):
+        for part in value.values() if isinstance(value, dict) else value:
+            _tensors_in(part, found)
+    return found
 
 
 def _form_of(result: Any, tensors: list[Tensor | None]) -> Any:
@@ -142,7 +220,8 @@ def _form_of(result: Any, tensors: list[Tensor | None]) -> Any:
     if type(result) in (tuple, list) or (isinstance(result, tuple) and hasattr(result, "_make")):
         return type(result), (), [_form_of(part, tensors) for part in result]
     raise TypeError(
-        f"compile: a step returns tensors and None, or tuples, lists and dicts of them, but got {type(result).__name__}"
+        "compile: a fixed step returns tensors and None, or tuples, lists and dicts of them, "
+        f"but got {type(result).__name__}"
     )
 
 

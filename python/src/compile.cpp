@@ -10,9 +10,9 @@ namespace {
 /// The plans of one function. It holds no Python object: the function comes with each call.
 class Plans {
  public:
-  Plans(bool rewrite, bool overlap) : cache_({rewrite, overlap}) {}
+  Plans(bool rewrite, bool overlap, bool fixed) : cache_({rewrite, overlap, fixed}) {}
 
-  /// `function` takes a list of tensors and gives one. It is called only to trace.
+  /// `function` takes a list of tensors and gives one. A fixed step calls it only to trace.
   TensorList run(const TensorList& arguments, py::handle function) {
     const Turn turn(mutex_);
     return cache_.run(arguments, [function](const TensorList& stand_ins) {
@@ -31,11 +31,11 @@ class Plans {
       const Turn turn(mutex_);
       return cache_.stats();
     }();
-    return py::make_tuple(s.plans, s.traces, s.calls, s.planned_bytes, s.is_graph, s.lanes);
+    return py::make_tuple(s.plans, s.traces, s.calls, s.planned_bytes, s.is_graph, s.lanes, s.unplanned_calls);
   }
 
  private:
-  /// Threads take turns. They wait without the GIL, which the one whose turn it is may need for a trace.
+  /// Threads take turns. They wait without the GIL, which the one whose turn it is needs for the step.
   struct Turn {
     explicit Turn(std::recursive_mutex& mutex) : lock(mutex) {}
 
@@ -51,7 +51,7 @@ class Plans {
 
 void bind_compile(py::module_& module) {
   py::class_<Plans>(module, "Plans")
-      .def(py::init<bool, bool>())
+      .def(py::init<bool, bool, bool>())
       .def("run", &Plans::run)
       .def("explain", &Plans::explain)
       .def("stats", &Plans::stats);

@@ -3,6 +3,7 @@
 
 #include "kiln/nn.h"
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <string>
@@ -29,10 +30,10 @@ struct Node {
   std::shared_ptr<nn::Module> module = std::make_shared<nn::Module>();
   Tensor (*forward)(const nn::Module&, const Tensor&) = nullptr;  // of a built-in layer
   std::vector<Slot> slots = {};
-  std::shared_ptr<uint64_t> version = std::make_shared<uint64_t>(0);  // of its members; shared with plans' guards
+  std::shared_ptr<uint64_t> version = std::make_shared<uint64_t>(0);  // of its members; shared with fixed steps
 
   void watch() const {
-    if (detail::Tracer* tracer = detail::current_tracer())
+    if (detail::Tracer* tracer = detail::fixed_tracer())
       tracer->guard([now = version, traced = *version] { return *now == traced; });
   }
 };
@@ -131,10 +132,16 @@ py::list slots_of(const Node& node) {
   return slots;
 }
 
-/// Notes that a member was set, to `tensor` if it is one.
-void set_member(Node& node, const std::string& name, const Tensor& tensor) {
-  for (const Slot& slot : node.slots) {
-    if (slot.name == name) *slot.tensor = tensor;
+/// Notes that a member was set, to `tensor` if it is one. Each parameter has a slot in the node's module, so that an
+/// optimizer learns when it is replaced.
+void set_member(Node& node, const std::string& name, const Tensor& tensor, bool is_parameter) {
+  auto slot = std::ranges::find(node.slots, name, &Slot::name);
+  if (slot == node.slots.end() && is_parameter)
+    slot = node.slots.insert(slot, {name, &node.module->add_parameter(name, {}), true});
+  if (slot != node.slots.end()) {
+    const bool is_frozen = tensor.defined() && !tensor.requires_grad();
+    *slot->tensor = tensor;
+    if (is_frozen) tensor.requires_grad_(false);  // a Parameter says that itself
   }
   ++*node.version;
 }
@@ -164,8 +171,11 @@ nn::Module mirror(const std::vector<std::tuple<std::string, Tensor, bool>>& entr
       if (child == nullptr) child = &owner->add_module(name.substr(start, dot - start), nn::Module());
       owner = child;
     }
-    // Assigned afterwards, so that a frozen parameter stays frozen.
-    (is_parameter ? owner->add_parameter(name.substr(start), {}) : owner->add_buffer(name.substr(start), {})) = tensor;
+    if (is_parameter) {
+      detail::ModuleSlots::list_parameter(*owner, name.substr(start), tensor);
+    } else {
+      owner->add_buffer(name.substr(start), {}) = tensor;
+    }
   }
   return root;
 }
@@ -187,7 +197,7 @@ void bind_nn(py::module_& module) {
       .def("set_path", [](Node& node, const std::string& path) { detail::ModuleSlots::set_path(*node.module, path); });
   module.def("make_layer", make_layer);
   module.def("remake_layer", remake_layer);
-  module.def("forbid_in_trace", detail::forbid_in_trace);
+  module.def("forbid_if_fixed", detail::forbid_if_fixed);
 
   py::class_<nn::Module>(module, "Mirror")
       .def("load_state_dict", &nn::Module::load_state_dict, WithoutGil())

@@ -4,6 +4,7 @@
 #include "compiler/src/blueprint.h"
 #include "compiler/src/executor.h"
 #include "compiler/src/passes/passes.h"
+#include "compiler/src/recorder.h"
 #include "support/support.h"
 
 namespace kiln::test {
@@ -78,23 +79,25 @@ std::vector<int> random_order(const detail::Schedule& schedule, std::mt19937& ra
 
 /// Lays a CPU step out as for a GPU, and runs it twice, each time in another order.
 void replay_in_random_orders(Learner& learner, const detail::ScheduleLimits& limits, bool rewrites, unsigned seed) {
-  const auto step = [&](const TensorList&) {
+  detail::Recorder recorder(nullptr, {});
+  recorder.record([&] {
     learner.step();
     return TensorList{};
-  };
-  detail::Program program = detail::trace(step, {});
+  });
+  const detail::Binding& binding = recorder.recording().binding;
+  detail::Program program = detail::make_program(recorder.recording(), detail::Variables::none(binding));
   if (rewrites) detail::rewrite(program);
   const detail::Blueprint blueprint = detail::make_blueprint(program, limits);
   ASSERT_EQ(blueprint.schedule.lanes > 1, limits.lanes > 1);
   detail::Arena arena;
   for (const detail::Placement& placement : blueprint.placements) arena.place(placement);
-  for (const auto& storage : program.escaped) storage->allocate();
 
   std::mt19937 random(seed);
-  for (int64_t replay = 0; replay < 2; ++replay) {
+  for (uint64_t replay = 0; replay < 2; ++replay) {
     for (const int task : random_order(blueprint.schedule, random)) {
       if (task == 0) {
-        program.random_bases.at(0).copy_(tensor<int64_t>({1, replay}));
+        for (size_t i = 0; i < program.words.size(); ++i)
+          detail::write_word(program.words[i], program.value_of_word(i, binding, {.seed = 1, .draw = replay}));
       } else if (task <= std::ssize(program.calls)) {
         detail::launch_alone(program.calls[task - 1]);
       }
@@ -166,8 +169,29 @@ const Op& fragile_op = define_op({
     .name = "test_fragile",
     .infer = [](Call& call) { call.will_write(0); },
     .kernels = {{.name = "plain", .run = launch_or_fail},
-                {.name = "plain_cuda", .device = DeviceType::cuda, .run = launch_or_fail}},
+                {.name = "plain_cuda", .device = DeviceType::cuda, .run = launch_or_fail, .may_overlap = true}},
 });
+
+const Op& undeclared_op = define_op({
+    .name = "test_undeclared",
+    .infer = [](Call& call) { call.will_write(0); },
+    .kernels = {{.name = "plain_cuda", .device = DeviceType::cuda, .run = launch_or_fail}},
+});
+
+class UsersKernelsOnGpu : public OnGpu {};
+
+TEST_F(UsersKernelsOnGpu, RunInOrderUnlessTheyDeclareThatTheyMayOverlap) {
+  const Tensor a = zeros({4}, {.device = Device::cuda()}), b = zeros_like(a), c = zeros_like(a);
+  const auto lanes_of = [&](const Op& op) {
+    auto step = compile([&] {
+      for (const Tensor& tensor : {a, b, c}) op.call({tensor});
+    });
+    step();
+    return step.stats().lanes;
+  };
+  EXPECT_EQ(lanes_of(undeclared_op), 1);
+  EXPECT_GT(lanes_of(fragile_op), 1);
+}
 
 TEST_P(CompileLanes, AKernelThatThrowsBesideTheCriticalPathLeavesCompileUsable) {
   const Tensor aside = zeros({4}, on_device());

@@ -23,9 +23,31 @@ class RandomProgram {
     state_ = randn({rows_ + 1, columns_}, {.device = device});
   }
 
+  /// From now on the host code does something else at each call, and `change` alters what it captured.
+  void start_changing() {
+    changes_ = true;
+    data_ = randn({rows_ + 9, columns_ + 1}, {.device = device_});
+    carried_ = make_argument();
+    offset_ = make_argument();
+  }
+
+  void change(unsigned call) {
+    std::mt19937 random(seed_ * 100 + call);
+    calls_ = call;
+    if (random() % 2 == 0) number_ = 0.25 * static_cast<double>(random() % 8);
+    if (random() % 3 == 0) offset_ = make_argument();
+    if (random() % 4 == 0) flag_ = !flag_;
+    if (random() % 4 == 0) weights_[1] = randn({columns_}, {.device = device_}).requires_grad_();
+    if (random() % 4 == 0) weights_[2].requires_grad_(!weights_[2].requires_grad());
+    if (random() % 4 == 0) state_ = state_.clone();
+  }
+
   Tensor make_argument() const { return randn({rows_, columns_}, {.device = device_}); }
 
-  TensorList step(const Tensor& x) {
+  TensorList step(const Tensor& x) { return learn(forward(x)); }
+
+  /// The loss, and two other results.
+  TensorList forward(const Tensor& x) {
     random_.seed(seed_);
     values_ = {x * 1, weights_[0]};
     buffers_ = {x, state_.slice(0, 0, rows_), state_.slice(0, 1), zeros({rows_, columns_}, x.options())};
@@ -33,29 +55,35 @@ class RandomProgram {
       const Autocast autocast(rounds_ && seed_ % 2 == 0 ? std::optional(DType::bf16) : std::nullopt);
       for (int i = 0; i < 24; ++i) {
         if (below(4) == 0) write_in_place();
-        values_.push_back(next_value());
+        values_.push_back(changes_ && below(3) == 0 ? changing_value() : next_value());
       }
     }
     const Tensor last = values_.back().to(DType::f32), other = pick();
     const Tensor loss = mean(squash(last + other + weights_[0]));
+    kept_ = pick().detach();
+    if (changes_) carried_ = squash(carried_ + pick().detach().to(DType::f32));
+    TensorList results = {loss, pick().detach(), buffers_[below(4)] + 0};
+    values_.clear();
+    buffers_.clear();
+    return results;
+  }
+
+  TensorList learn(const TensorList& results) {
     if (below(2) == 0) {
       for (const Tensor& weight : weights_) weight.set_grad(below(2) == 0 ? Tensor() : zeros_like(weight));
     }
-    loss.backward();
+    results[0].backward();
     const NoGrad no_grad;
     for (const Tensor& weight : weights_) {
-      if (weight.grad().defined()) weight -= weight.grad() * 0.1;
+      if (weight.grad().defined() && calls_ % 3 != 2) weight -= weight.grad() * (0.1 / (1 + calls_));
     }
-    kept_ = pick().detach();
-    TensorList results = {loss, pick(), buffers_[below(4)] + 0};
-    values_.clear();
-    buffers_.clear();
     return results;
   }
 
   /// Copies of all that a step changes, apart from its argument.
   TensorList snapshot() const {
     TensorList copies = {state_.clone(), kept_.clone()};
+    if (changes_) copies.push_back(carried_);
     for (const Tensor& weight : weights_) {
       copies.push_back(weight.detach().clone());
       if (weight.grad().defined()) copies.push_back(weight.grad().clone());
@@ -70,6 +98,20 @@ class RandomProgram {
 
   /// Mostly a recent one, so that chains form.
   Tensor pick() { return values_[values_.size() - 1 - below(below(3) == 0 ? values_.size() : 2)]; }
+
+  Tensor changing_value() {
+    const Tensor a = pick(), b = pick();
+    switch (below(8)) {
+      case 0: return a * number_;
+      case 1: return a + carried_;
+      case 2: return a - offset_;
+      case 3: return flag_ ? squash(a) : a + b;
+      case 4: return a + data_.slice(0, calls_, calls_ + rows_).slice(1, 1);
+      case 5: return a + full({columns_}, number_, a.options());
+      case 6: return a + tensor<double>({number_}).to(device_).to(a.dtype());
+      default: return rounds_ ? a - calls_ : where(a > number_, a, b);
+    }
+  }
 
   Tensor next_value() {
     const Tensor a = pick(), b = pick();
@@ -116,6 +158,11 @@ class RandomProgram {
   std::mt19937 random_;  // NOLINT(bugprone-random-generator-seed): each step seeds it
   TensorList weights_, values_, buffers_;
   Tensor state_, kept_;
+
+  bool changes_ = false, flag_ = false;
+  int64_t calls_ = 0;
+  double number_ = 1;
+  Tensor data_, carried_, offset_;
 };
 
 }  // namespace kiln::test

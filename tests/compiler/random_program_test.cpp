@@ -5,15 +5,25 @@ namespace {
 
 KILN_DEVICE_SUITE(RandomPrograms);
 
-/// All that can be seen of three steps.
-TensorList run(unsigned seed, Device device, bool rounds, std::optional<CompileOptions> options) {
+struct Way {
+  std::optional<CompileOptions> options = {};  // none: eager
+  bool changes = false;                        // the host state, between calls
+  bool learns_outside = false;                 // only the forward pass is compiled
+};
+
+/// All that can be seen of some steps.
+TensorList run(unsigned seed, Device device, bool rounds, const Way& way) {
   RandomProgram program(seed, device, rounds);
-  const auto eager = [&](const Tensor& x) { return program.step(x); };
-  auto compiled = compile(eager, options.value_or(CompileOptions()));
+  if (way.changes) program.start_changing();
+  const auto eager = [&](const Tensor& x) { return way.learns_outside ? program.forward(x) : program.step(x); };
+  auto compiled = compile(eager, way.options.value_or(CompileOptions()));
   TensorList seen;
-  for (int i = 0; i < 3; ++i) {
+  for (unsigned call = 0; call < (way.changes ? 8 : 3); ++call) {
+    if (way.changes) program.change(call);
     const Tensor x = program.make_argument();
-    for (const Tensor& result : options ? compiled(x) : eager(x)) seen.push_back(result.detach().clone());
+    const TensorList results = way.options ? compiled(x) : eager(x);
+    if (way.learns_outside) program.learn(results);
+    for (const Tensor& result : results) seen.push_back(result.detach().clone());
     seen.push_back(x);
     for (const Tensor& tensor : program.snapshot()) seen.push_back(tensor);
   }
@@ -35,23 +45,40 @@ unsigned seed_count(Device device) { return device.is_cuda() ? case_count(4, 40)
 TEST_P(RandomPrograms, ExactOnesGiveTheEagerValues) {
   for (unsigned seed = 1; seed <= seed_count(device()) && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    expect_alike(run(seed, device(), false, CompileOptions()), run(seed, device(), false, {}), 0);
+    expect_alike(run(seed, device(), false, {CompileOptions()}), run(seed, device(), false, {}), 0);
   }
 }
 
 TEST_P(RandomPrograms, OnesWithProductsAgreeToRoundingAndRepeatBitForBit) {
   for (unsigned seed = 1; seed <= seed_count(device()) / 2 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    const TensorList compiled = run(seed, device(), true, CompileOptions());
+    const TensorList compiled = run(seed, device(), true, {CompileOptions()});
     expect_alike(compiled, run(seed, device(), true, {}), seed % 2 == 0 ? 0.1 : 1e-3);
-    expect_alike(compiled, run(seed, device(), true, CompileOptions()), -1);
+    expect_alike(compiled, run(seed, device(), true, {CompileOptions()}), -1);
   }
 }
 
 TEST_P(RandomPrograms, WithoutRewritingTheyGiveTheEagerBits) {
   for (unsigned seed = 1; seed <= seed_count(device()) / 2 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    expect_alike(run(seed, device(), true, CompileOptions{.rewrite = false}), run(seed, device(), true, {}), -1);
+    expect_alike(run(seed, device(), true, {CompileOptions{.rewrite = false}}), run(seed, device(), true, {}), -1);
+  }
+}
+
+TEST_P(RandomPrograms, FixedOnesGiveTheEagerValues) {
+  for (unsigned seed = 1; seed <= seed_count(device()) / 2 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    expect_alike(run(seed, device(), false, {CompileOptions{.fixed = true}}), run(seed, device(), false, {}), 0);
+  }
+}
+
+TEST_P(RandomPrograms, HostStateThatChangesIsFollowed) {
+  for (unsigned seed = 1; seed <= seed_count(device()) / 2 && !HasFailure(); ++seed) {
+    for (const bool learns_outside : {false, true}) {
+      SCOPED_TRACE(testing::Message() << "seed " << seed << ", learns outside " << learns_outside);
+      expect_alike(run(seed, device(), false, {CompileOptions(), true, learns_outside}),
+                   run(seed, device(), false, {{}, true, learns_outside}), 0);
+    }
   }
 }
 

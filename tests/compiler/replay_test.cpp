@@ -48,7 +48,7 @@ TEST_P(CompileReplay, TensorsWithGapsAndEmptyOnesMixWithPlainOnes) {
     EXPECT_EQ(results[2].numel(), 0);
     EXPECT_TRUE(has_values(results[3], {8, 10, 8, 10, 8, 10}));
   }
-  EXPECT_EQ(step.stats().traces, 1);
+  EXPECT_EQ(step.stats().traces, 2);
 }
 
 TEST_P(CompileReplay, CopiesMoreTensorsThanOneLaunchTakes) {

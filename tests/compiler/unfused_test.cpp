@@ -6,6 +6,7 @@
 
 #include "compiler/src/passes/formulas.h"
 #include "compiler/src/plan.h"
+#include "compiler/src/recorder.h"
 #include "support/nvrtc.h"
 
 namespace kiln::test {
@@ -54,12 +55,16 @@ Tensor chain(const Tensor& x) { return relu(x * 2 + 1); }
 ::testing::AssertionResult runs(Tensor (*body)(const Tensor&), const AsOnGpu& loader,
                                 std::initializer_list<std::string_view> parts) {
   const Tensor x = randn({9});
-  detail::Program program = detail::trace([&](const TensorList& list) { return TensorList{body(list[0])}; }, {x});
+  detail::Recorder recorder(nullptr, {});
+  const Tensor result = recorder.record([&] { return TensorList{body(x)}; })[0];
+  const detail::Binding& binding = recorder.recording().binding;
+  detail::Program program = detail::make_program(recorder.recording(), detail::Variables::none(binding));
   detail::fuse_elementwise(program, loader);
   detail::Arena arena;
   detail::KeptCopies copies;
   detail::Plan plan(std::move(program), {}, arena, copies);
-  const Tensor result = plan.run({x})[0];
+  plan.prepare(binding);
+  plan.replay(binding);
   return is_explained(result, body(x), plan.explain({}), parts);
 }
 

@@ -33,8 +33,7 @@ class HookHandle {
 /// Calls `hook` once in each `backward` or `grad` that finds this tensor's gradient, as soon as that is complete; for
 /// a leaf, before it is added to `grad()`. Hooks run in the order of registration, each on the last one's result.
 ///
-/// In a compiled step the hook's ops are traced and replayed, and its host code runs at the trace alone. Adding or
-/// removing a hook picks or traces another plan.
+/// If the pass is inside a compiled step, the hook is part of that step, and so cannot read the gradient's values.
 HookHandle register_hook(const Tensor& tensor, GradHook hook);
 
 /// The same for a hook that only looks, and returns nothing.

@@ -72,10 +72,11 @@ void fuse(Rewriter& rewriter, int step, const Call& gradient) {
   if (const std::optional<int> after = find_narrowing(rewriter, joined.steps, joined.outputs[0], joined.inputs)) {
     joined.steps.push_back(*after);
     joined.outputs.push_back(rewriter.call(*after)->output());
-    attrs.cast = joined.outputs.back().dtype();
+    attrs.casts = true;
+    attrs.cast_dtype = joined.outputs.back().dtype();
   }
   attrs.sums_columns =
-      attrs.wants_parameters && join_column_sum(rewriter, joined, Tensor(joined.outputs[attrs.cast ? 3 : 0]));
+      attrs.wants_parameters && join_column_sum(rewriter, joined, Tensor(joined.outputs[attrs.casts ? 3 : 0]));
   if (joined.steps.size() > 1)
     replace_by_call(rewriter, joined.steps, joined.outputs, "fused_row_norm_grad", joined.inputs, attrs);
 }

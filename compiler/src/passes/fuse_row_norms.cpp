@@ -38,7 +38,8 @@ void fuse(Rewriter& rewriter, int step, const Call& norm) {
   if (const std::optional<int> after = find_narrowing(rewriter, steps, y, inputs)) {
     steps.push_back(*after);
     old.push_back(rewriter.call(*after)->output());
-    attrs.cast = old.back().dtype();
+    attrs.casts = true;
+    attrs.cast_dtype = old.back().dtype();
     attrs.wants_y = rewriter.only_reader(step, y) != after;
   }
   if (attrs.wants_y) old.insert(old.begin(), y);

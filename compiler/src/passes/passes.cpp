@@ -35,9 +35,7 @@ constexpr void (*passes[])(Rewriter&) = {
 }  // namespace
 
 void rewrite(Program& program) {
-  const bool is_watched = are_values_observed();
-  program.guards.emplace_back([is_watched] { return is_watched == are_values_observed(); });
-  if (is_watched) return;
+  if (are_values_observed()) return;
   // Most passes change nothing, and making the index costs more than they do.
   for (const auto* pass = std::begin(passes); pass != std::end(passes);) {
     Rewriter rewriter(program);

@@ -14,12 +14,7 @@ namespace {
 class Replacement final : public Tracer {
  public:
   void adopt(const std::shared_ptr<Storage>& storage) override { made.push_back(storage); }
-  void observe(const Tensor& /*tensor*/) override {}  // the trace already guards all that a pass can reach
   void add(const Call& call) override { calls.push_back(call); }
-  long references_to(const Storage& /*storage*/) const override { return 0; }
-  void guard(std::function<bool()> holds) override { guards.push_back(std::move(holds)); }
-  Tensor read_grad(const Tensor& /*leaf*/) override { fail("a pass cannot read a gradient"); }
-  void write_grad(const Tensor& /*leaf*/, const Tensor& /*gradient*/) override { fail("a pass cannot set a gradient"); }
   Draw next_draw(Device /*device*/) override { fail("a pass must reuse the draw of the call that it replaces"); }
 
   /// Makes `old` hold the value of `fresh` after the calls.
@@ -40,7 +35,6 @@ class Replacement final : public Tracer {
 
   std::vector<Call> calls;
   std::vector<std::shared_ptr<Storage>> made;
-  std::vector<std::function<bool()>> guards;
 
  private:
   bool can_write_directly(const Tensor& fresh, const Tensor& old) const {
@@ -139,7 +133,6 @@ bool Rewriter::replace(std::vector<int> steps, TensorList old, const std::functi
     hidden_.insert(storage.get());
     program_.temporaries.push_back(std::move(storage));
   }
-  std::ranges::move(replacement.guards, std::back_inserter(program_.guards));
   return true;
 }
 

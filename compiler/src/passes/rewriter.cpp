@@ -17,15 +17,9 @@ Rewriter::Rewriter(Program& program) : program_(program), steps_(program.calls.s
   program.origins.clear();
 
   for (const auto& storage : program.temporaries) hidden_.insert(storage.get());
-  const auto show = [&](const Tensor& tensor) {
-    if (tensor.defined()) hidden_.erase(&storage_of(tensor));
-  };
-  std::ranges::for_each(program.arguments, show);
-  std::ranges::for_each(program.results, show);
-  for (const GradientUse& use : program.gradients) {
-    show(use.before);
-    show(use.after);
-  }
+  for (const Program::Load& load : program.loads) hidden_.erase(&storage_of(load.tensor));
+  for (const Tensor& word : program.words) hidden_.erase(&storage_of(word));
+  for (const Program::Output& output : program.outputs) hidden_.erase(&storage_of(output.bytes));
 }
 
 void Rewriter::finish() && {

@@ -50,7 +50,7 @@ class Rewriter {
   std::vector<int> readers(int step, const Tensor& tensor) const;
   /// The one reader, if there is just one and the storage is not visible.
   std::optional<int> only_reader(int step, const Tensor& tensor) const;
-  /// Whether the caller can see the storage: it is an argument, a result, a gradient, or held outside the program.
+  /// Whether the caller can see the storage: it is an input or an output of the program.
   bool is_visible(const Tensor& tensor) const;
   /// Whether a later step or the caller depends on what the storage holds after `step`.
   bool is_needed(int step, const Tensor& tensor) const;

@@ -45,6 +45,7 @@ class Scalar {
   double real_ = 0;
   int64_t integer_ = 0;
   DType dtype_ = DType::i64;
+  [[maybe_unused]] uint8_t padding_[7] = {};  // so that equal numbers have equal bytes
 };
 
 }  // namespace kiln

@@ -22,7 +22,7 @@ class Shape {
   static Shape filled(int rank, int64_t value);
 
   /// The number of entries, and whether that is 0.
-  int rank() const { return rank_; }
+  int rank() const { return static_cast<int>(rank_); }
   bool empty() const { return rank_ == 0; }
 
   /// The product of the sizes; 1 for rank 0.
@@ -43,7 +43,7 @@ class Shape {
   int64_t* end() { return sizes_ + rank_; }
 
   /// Add or remove an entry, at the end or at a position from 0.
-  void push_back(int64_t size) { insert(rank_, size); }
+  void push_back(int64_t size) { insert(rank(), size); }
   void insert(int position, int64_t size);
   void erase(int position);
 
@@ -66,7 +66,7 @@ class Shape {
   static int checked_rank(size_t count);
 
   int64_t sizes_[max_rank] = {};
-  int rank_ = 0;
+  int64_t rank_ = 0;  // this wide, so that there is no padding
 };
 
 /// Steps between neighbours along each dimension, in elements.

@@ -29,7 +29,22 @@ struct BackwardOptions {
 class Tensor {
  public:
   /// An undefined tensor, which stands for an absent optional argument or gradient.
-  Tensor() = default;
+  constexpr Tensor() noexcept {}
+  Tensor(const Tensor& other) : impl_(other.impl_) {}
+  Tensor(Tensor&& other) noexcept : impl_(other.give_up()) {}
+
+  /// Makes this variable name another tensor. If the variable is a module's parameter, that one is trained in its
+  /// place.
+  Tensor& operator=(const Tensor& other) & { return name(std::shared_ptr(other.impl_)); }
+  Tensor& operator=(Tensor&& other) & noexcept { return name(other.give_up()); }
+  /// Assigning to the result of a call, as in `x[0] = y`, `x[0] = 1` or `w.grad() = g`, writes its elements.
+  Tensor& operator=(const Tensor& source) &&;
+  template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
+  Tensor& operator=(T value) && {
+    assign_number(value);
+    return *this;
+  }
+
   /// Whether this handle has a tensor. Using one that has none is an error.
   bool defined() const { return impl_ != nullptr; }
 
@@ -149,11 +164,24 @@ class Tensor {
     if (impl_ == nullptr) detail::fail_undefined_tensor();
     return *impl_;
   }
+  std::shared_ptr<detail::TensorImpl> give_up() noexcept { return slot_ == nullptr ? std::move(impl_) : impl_; }
+  Tensor& name(std::shared_ptr<detail::TensorImpl>&& other) noexcept {
+    if (slot_ == nullptr) {
+      impl_ = std::move(other);
+    } else {
+      replace_parameter(std::move(other));
+    }
+    return *this;
+  }
+  void replace_parameter(std::shared_ptr<detail::TensorImpl> other) noexcept;
+  Tensor absent_gradient() const;
+  void assign_number(Scalar value);
   void read(void* destination, DType as, const char* caller) const;
   void read_item(void* destination, DType as) const;
   [[noreturn]] void fail_data_type(DType asked) const;
 
   std::shared_ptr<detail::TensorImpl> impl_;
+  detail::ParameterSlot* slot_ = nullptr;  // if this very handle is a module's parameter; copies of it are not
 };
 
 /// Tensors in order, such as a model's parameters or an op's inputs.

@@ -116,9 +116,9 @@ class Module:
         if name in members and members[name] is value:  # as `self.count += 1` does
             return
         if members.get(name) is not None:
-            _kiln.forbid_in_trace(f"replacing {name} (write into it with copy_)")
+            _kiln.forbid_if_fixed(f"replacing {name} (write into it with copy_)")
         members[name] = value
-        self._node.set_member(name, value if isinstance(value, Tensor) else None)
+        self._node.set_member(name, value if isinstance(value, Tensor) else None, table == "_parameters")
 
     def _set_path(self, path: str) -> None:
         for name, module in self.named_modules(prefix=path):
@@ -309,7 +309,7 @@ class Module:
 
     @property
     def training(self) -> bool:
-        """Whether this module is in training mode, as it starts. A compiled step has a plan for each answer."""
+        """Whether this module is in training mode, as it starts."""
         return self._node.is_training()
 
     @training.setter
@@ -355,7 +355,7 @@ class Module:
         twin._node.set_path(self._node.path())
         twin.training = self.training
         for name, tensor in {**twin._parameters, **twin._buffers}.items():
-            twin._node.set_member(name, tensor)
+            twin._node.set_member(name, tensor, name in twin._parameters)
         return twin
 
     def __reduce__(self) -> str:

@@ -106,7 +106,7 @@ class Optimizer:
         return self._native.lrs()[group]
 
     def set_lr(self, lr: float) -> None:
-        """Gives all groups this rate in later steps, compiled ones too. An error inside a compiled step."""
+        """Gives all groups this rate in later steps, compiled ones too."""
         self._native.set_lrs([lr] * len(self._groups))
 
     def state_dict(self) -> dict[str, Tensor]:

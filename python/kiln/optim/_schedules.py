@@ -76,7 +76,7 @@ class Scheduler:
         self._native = _kiln.Scheduler(optimizer._native, own._native)
 
     def step(self) -> None:
-        """Sets the rates of the next step, with no wait for a GPU. Call it outside a compiled step."""
+        """Sets the rates of the next step, with no wait for a GPU."""
         self._native.step()
 
     @property

@@ -10,6 +10,8 @@
 
 namespace kiln::detail {
 
+class RuleCompiler;
+
 /// Where a gradient goes: to an output of an earlier entry, to a leaf, or nowhere.
 struct Edge {
   std::shared_ptr<TapeEntry> entry;
@@ -55,7 +57,9 @@ class TapeEntry {
   const Attrs& attrs() const { return attrs_; }
   /// Entries are numbered as they are made, so an entry's number is above those of its inputs.
   uint64_t number() const { return number_; }
-  bool was_traced() const { return was_traced_; }
+  /// Not null if a compiled function made the entry, and then the same for all entries of that call.
+  RuleCompiler* rule_compiler() const { return rule_compiler_.get(); }
+  bool has_own_rules() const { return own_rules_ != nullptr; }
   const RecycledVector<Edge>& edges() const { return edges_; }
   size_t output_count() const { return infos_.size() - edges_.size(); }
   bool has_input(size_t i) const { return i < edges_.size() && infos_[i].defined; }
@@ -66,6 +70,9 @@ class TapeEntry {
   const RecycledVector<Kept>& all_kept() const { return kept_; }
   /// Whether a backward pass freed tensors that it kept.
   bool is_released() const { return released_; }
+  /// Whether that is so, or a pass that retained nothing started from this entry.
+  bool is_spent() const { return released_ || is_spent_; }
+  void mark_spent() { is_spent_ = true; }
 
   /// The hooks of an output, or null. They are here because a result may be gone before its gradient arrives.
   const GradHooks* hooks(size_t output) const { return output < hooks_.size() ? hooks_[output].get() : nullptr; }
@@ -91,7 +98,8 @@ class TapeEntry {
   Attrs attrs_;
   std::string module_;
   uint64_t number_;
-  bool was_traced_;
+  std::shared_ptr<RuleCompiler> rule_compiler_;
+  bool is_spent_ = false;
   bool released_ = false;
   RecycledVector<Edge> edges_;
   RecycledVector<Info> infos_;  // the inputs, then the outputs

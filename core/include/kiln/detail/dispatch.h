@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -19,6 +20,22 @@ struct CallAccess {
     Call call(op, std::move(inputs), {});
     call.outputs_ = std::move(outputs);
     return call;
+  }
+
+  /// Chooses an inferred call's kernel, and launches it or gives it to the tracer. Its outputs need memory, or a
+  /// tracer.
+  static void execute(Call& call);
+
+  /// The attributes as their type and their bytes, and the way back.
+  static std::pair<const std::type_info*, std::span<const std::byte>> take_apart(const Attrs& attrs) {
+    return {attrs.type_, {attrs.bytes_, attrs.size_}};
+  }
+  static Attrs put_together(const std::type_info* type, std::span<const std::byte> bytes) {
+    Attrs attrs;
+    attrs.type_ = type;
+    attrs.size_ = bytes.size();
+    std::memcpy(attrs.bytes_, bytes.data(), bytes.size());
+    return attrs;
   }
 
   static const Attrs& attrs(const Call& call) { return call.attrs_; }

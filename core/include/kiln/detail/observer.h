@@ -22,6 +22,7 @@ struct Origin {
   std::vector<const Op*> fused = {};  // the ops that `compile` replaced by this call; empty if it is as traced
 
   static Origin current();
+  bool is_current() const;
 };
 
 /// The name in this thread's innermost ErrorScope, or an empty one.

@@ -24,12 +24,7 @@ class PreparedCalls final : Tracer {
  private:
   void adopt(const std::shared_ptr<Storage>& storage) override;
   void add(const Call& call) override;
-  Tensor read_grad(const Tensor& leaf) override;
-  void write_grad(const Tensor& leaf, const Tensor& gradient) override;
   Draw next_draw(Device device) override;
-  void observe(const Tensor& /*tensor*/) override {}
-  void guard(std::function<bool()> /*holds*/) override {}
-  long references_to(const Storage& /*storage*/) const override { return 0; }
 
   std::vector<Call> calls_;
 };

@@ -3,6 +3,7 @@
 #include <memory>
 #include <utility>
 
+#include "kiln/detail/recycling.h"
 #include "kiln/detail/storage.h"
 #include "kiln/tensor.h"
 
@@ -17,10 +18,32 @@ struct TensorAccess {
     tensor.impl_ = std::move(impl);
     return tensor;
   }
+  /// Makes assignments to this handle replace the slot's parameter. The slot must outlive it.
+  static void place_in(Tensor& tensor, ParameterSlot& slot) { tensor.slot_ = &slot; }
+};
+
+/// The deleter of the undefined tensor that `grad()` gives, by which `w.grad() = g` finds `w`.
+struct AbsentGradient {
+  std::weak_ptr<TensorImpl> leaf;
+
+  void operator()(TensorImpl* /*null*/) const {}
 };
 
 inline TensorImpl& impl_of(const Tensor& tensor) { return TensorAccess::impl(tensor); }
 inline Storage& storage_of(const Tensor& tensor) { return *impl_of(tensor).storage; }
+
+/// The bytes from a tensor's first element to the end of its last; 0 if it has none.
+inline size_t span_bytes(const Layout& layout) {
+  int64_t elements = 1;
+  for (int dim = 0; dim < layout.shape.rank(); ++dim) {
+    if (layout.shape[dim] == 0) return 0;
+    elements += (layout.shape[dim] - 1) * layout.strides[dim];
+  }
+  return static_cast<size_t>(elements) * size_of(layout.dtype);
+}
+
+/// The first element's address, for the library's own reading. An error if the tensor has no values.
+std::byte* address_of(const Tensor& tensor);
 
 /// The dimensions from the outermost in memory to the innermost.
 Shape memory_order(const Tensor& tensor);

@@ -8,30 +8,55 @@
 
 namespace kiln::detail {
 
-/// What `compile` puts in the dispatcher's way while it traces. Calls are then inferred and listed, but not run.
+/// Compiles the backward rules of the tape entries that one call of a compiled function left behind.
+class RuleCompiler {
+ public:
+  virtual ~RuleCompiler() = default;
+  virtual void run(const std::function<void()>& rules) = 0;
+};
+
+/// Stands in the dispatcher's way. Calls are then inferred and listed, but not run.
 class Tracer {
  public:
   virtual ~Tracer() = default;
 
-  /// New storage, which gets its memory when the plan is laid out.
+  /// New storage, which gets its memory later.
   virtual void adopt(const std::shared_ptr<Storage>& storage) = 0;
-  /// The step used this tensor. If it comes from outside, the plan holds only while its layout, storage and
-  /// `requires_grad` stay as they are.
-  virtual void observe(const Tensor& tensor) = 0;
+  /// Takes an inferred call before its kernel is chosen, or returns false to get it through `add`.
+  virtual bool defer(const Call& /*call*/) { return false; }
   /// A call that is ready to launch.
-  virtual void add(const Call& call) = 0;
-  /// How many references to this storage are the tracer's own, and so would not exist in an eager step.
-  virtual long references_to(const Storage& storage) const = 0;
-  /// The plan holds only while `holds` returns true. It must own whatever it reads.
-  virtual void guard(std::function<bool()> holds) = 0;
-  /// The traced step's view of a leaf's gradient. The real one is untouched until a replay.
-  virtual Tensor read_grad(const Tensor& leaf) = 0;
-  virtual void write_grad(const Tensor& leaf, const Tensor& gradient) = 0;
+  virtual void add(const Call& /*call*/) {}
   virtual Draw next_draw(Device device) = 0;
+
+  /// How many references to this storage are the tracer's own, and so would not exist in an eager step.
+  virtual long references_to(const Storage& /*storage*/) const { return 0; }
+  virtual Tensor read_grad(const Tensor& leaf);
+  virtual void write_grad(const Tensor& leaf, const Tensor& gradient);
+  /// A tensor that the step made from numbers on the host, and which has its values already.
+  virtual void add_constant(const Tensor& /*tensor*/) {}
+  /// Runs `undo` if the step fails, for host state that must stay in step with a tensor.
+  virtual void on_failure(const std::function<void()>& /*undo*/) {}
+  /// What the tape entries of this trace carry.
+  const std::shared_ptr<RuleCompiler>& rule_compiler() const { return rule_compiler_; }
+
+  // The rest is for a fixed step, whose host code later calls skip: see `fixed_tracer`.
+
+  bool is_fixed() const { return is_fixed_; }
+  /// The step used this tensor. If it comes from outside, the plan holds only while its layout, storage, hooks and
+  /// `requires_grad` stay as they are.
+  virtual void observe(const Tensor& /*tensor*/) {}
+  /// The plan holds only while `holds` returns true. It must own whatever it reads.
+  virtual void guard(const std::function<bool()>& /*holds*/) {}
+
+ protected:
+  std::shared_ptr<RuleCompiler> rule_compiler_;
+  bool is_fixed_ = false;
 };
 
 /// This thread's tracer, or null.
 Tracer* current_tracer();
+/// The same, but null too unless it traces a fixed step.
+Tracer* fixed_tracer();
 
 /// Sets this thread's tracer until the scope ends. With null, ops run for real in the middle of a trace, as making
 /// an optimizer's state needs.
@@ -46,8 +71,10 @@ class TracerScope {
   Tracer* previous_;
 };
 
-/// An error in `function`'s name if a step is being traced: for what a replay could not repeat.
+/// An error in `function`'s name inside a compiled step: for what needs the values of tensors.
 void forbid_in_trace(const char* function);
+/// An error inside a fixed step: for a change on the host, which later calls would not repeat.
+void forbid_if_fixed(const char* function);
 
 /// Moves the random sequence on by `count` draws, and returns where it stood.
 RandomState take_draws(uint64_t count);

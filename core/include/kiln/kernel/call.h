@@ -6,6 +6,7 @@
 #include <typeinfo>
 #include <vector>
 
+#include "kiln/detail/without_padding.h"
 #include "kiln/kernel/tensor_view.h"
 #include "kiln/stream.h"
 #include "kiln/tensor.h"
@@ -27,10 +28,10 @@ class Attrs {
   Attrs() = default;
 
   template <class T, class = std::enable_if_t<std::is_class_v<T> && !std::is_same_v<T, Attrs>>>
-  Attrs(const T& value) : type_(&typeid(T)) {
+  Attrs(const T& value) : type_(&typeid(T)), size_(sizeof(T)) {
     static_assert(std::is_trivially_copyable_v<T>, "attributes are plain data: pass tensors as inputs");
     static_assert(sizeof(T) <= max_bytes && alignof(T) <= 8, "attributes must fit in Attrs::max_bytes");
-    std::memcpy(bytes_, &value, sizeof(T));
+    detail::copy_without_padding(bytes_, value);
   }
 
   /// Whether no struct was given.
@@ -44,9 +45,11 @@ class Attrs {
   }
 
  private:
+  friend struct detail::CallAccess;
   [[noreturn]] void fail_type(const std::type_info& asked) const;
 
   const std::type_info* type_ = nullptr;
+  size_t size_ = 0;
   alignas(8) std::byte bytes_[max_bytes] = {};
 };
 

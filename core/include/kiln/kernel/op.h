@@ -32,6 +32,11 @@ struct Kernel {
   /// Does the work. It calls no op and makes no tensor; on a GPU it only queues work on the call's stream, so that
   /// a graph can capture it. It is not called when everything that it would write is empty.
   std::function<void(const Call&)> run = {};
+  /// Whether a compiled step may run it on a GPU beside calls that it does not depend on. That is safe if it touches
+  /// nothing but its call's tensors, scratch and tickets. Kernels that do not say so run in the order of their calls.
+  bool may_overlap = false;
+  /// Whether it mostly waits for other devices, and so had best keep out of the way of kernels that compute.
+  bool is_remote = false;
 };
 
 /// A tensor of the forward call that the backward rule reads, from `keep_input` or `keep_output`.

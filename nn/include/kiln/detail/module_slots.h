@@ -18,6 +18,11 @@ struct ModuleSlots {
     for (const auto& child : module.children_) collect(*child.module, found);
   }
 
+  /// Lists a parameter whose real place is elsewhere, and changes nothing about it.
+  static void list_parameter(nn::Module& module, const std::string& name, const Tensor& parameter) {
+    module.parameters_.push_back({name, parameter});
+  }
+
   /// For a module whose parent is not a C++ module, and so does not name it.
   static void set_path(nn::Module& module, const std::string& path) {
     module.path_ = path;

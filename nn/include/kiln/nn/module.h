@@ -48,7 +48,8 @@ class Module {
     return static_cast<M&>(adopt(std::move(name), std::make_unique<M>(std::move(module))));
   }
   /// Registers a floating leaf, and makes it require a gradient. An undefined tensor keeps the place and is not
-  /// listed. Assigning to the reference replaces the parameter: `head.weight = embedding.weight` ties two.
+  /// listed. Assigning to the reference replaces the parameter: `head.weight = embedding.weight` ties two. The new one
+  /// is trained unless the old one was frozen, and an optimizer that holds only the old one refuses to step.
   Tensor& add_parameter(std::string name, Tensor value);
   /// Registers a tensor that is moved and saved with the parameters, but not trained.
   Tensor& add_buffer(std::string name, Tensor value);
@@ -79,7 +80,7 @@ class Module {
   /// Puts this module and all below it in training mode, in which they start, or takes them out of it.
   void train(bool training = true);
   void eval() { train(false); }
-  /// Whether this module is in training mode. A compiled step that asks has a plan for each answer.
+  /// Whether this module is in training mode.
   bool is_training() const;
 
   /// Drops the parameters' gradients.
@@ -109,11 +110,12 @@ class Module {
   void collect(Slots Module::*slots, const std::string& prefix, std::vector<NamedTensor>& found) const;
   std::vector<NamedTensor> named_state() const;
 
+  std::vector<std::shared_ptr<detail::ParameterSlot>> parameter_slots_;
   Slots parameters_;
   Slots buffers_;
   std::vector<Child> children_;
   std::string path_;
-  std::shared_ptr<bool> training_ = std::make_shared<bool>(true);  // shared with plans' guards; null once moved from
+  std::shared_ptr<bool> training_ = std::make_shared<bool>(true);  // shared with fixed steps; null once moved from
 };
 
 /// Prints a summary: the tree of modules with their types, options and numbers of parameters, then the totals.

@@ -44,7 +44,7 @@ class Optimizer {
   /// Every group's.
   const std::vector<double>& lrs() const { return lrs_; }
   /// Gives all groups this rate in later steps, compiled ones too, with one launch and no wait for a GPU. An error
-  /// inside a compiled step.
+  /// inside a fixed step.
   void set_lr(double lr);
   /// Likewise, with a rate for each group.
   void set_lrs(const std::vector<double>& lrs);
@@ -111,7 +111,7 @@ class Optimizer {
   std::vector<double> initial_lrs_;        // as the caller last gave them, before a scheduler's factor
   bool is_scheduled_ = false;              // if so, those are part of the state
   TensorList lr_copies_;                   // of `lrs_`, for each device and dtype in use
-  std::shared_ptr<bool> has_same_groups_;  // shared with plans' guards; false once a group is added
+  std::shared_ptr<bool> has_same_groups_;  // shared with fixed steps; false once a group is added
 };
 
 /// Options of `SGD`.

@@ -53,7 +53,7 @@ class Scheduler {
   /// Sets the rates of step 0. The optimizer must stay where it is while this is used.
   Scheduler(Optimizer& optimizer, Schedule schedule);
 
-  /// Sets the rates of the next step, with one launch and no wait for a GPU. Call it outside a compiled step.
+  /// Sets the rates of the next step, with one launch and no wait for a GPU.
   void step();
   /// How often `step` was called, counting the runs that this one resumed.
   int64_t step_count() const { return step_count_; }

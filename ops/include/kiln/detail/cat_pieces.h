@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "kiln/detail/tensor_access.h"
 #include "kiln/kernel/call.h"
 
@@ -9,8 +7,8 @@ namespace kiln::detail {
 
 struct CatAttrs {
   int dim;
-  bool stacks = false;                  ///< Each piece is one entry along `dim`, and lacks that dimension.
-  std::optional<Strides> strides = {};  ///< Of the result, where the pieces' own layout is not to decide.
+  bool stacks = false;   ///< Each piece is one entry along `dim`, and lacks that dimension.
+  Strides strides = {};  ///< Of the result. If there are none, the pieces' own layout decides.
 };
 
 /// Calls `body(part of the output, piece)` for each input of cat that is not empty.

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "kiln/dtype.h"
 
 /// The ops that normalise rows, as the compiler's passes see them. What is in brackets may be absent.
@@ -21,10 +19,11 @@ struct RowNormAttrs {
   int rank;  ///< How many last dimensions make a row.
   double eps;
   bool is_centered;
-  bool wants_parameters = false;   ///< Whether a gradient op gives dweight and dbias.
-  std::optional<DType> cast = {};  ///< Of a fused op's last output.
-  bool wants_y = true;             ///< Whether `fused_row_norm` gives y beside its cast.
-  bool sums_columns = false;       ///< Whether `fused_row_norm_grad` gives the sums; only with dweight and dbias.
+  bool wants_parameters = false;  ///< Whether a gradient op gives dweight and dbias.
+  bool casts = false;             ///< Whether a fused op's last output is a cast, to `cast_dtype`.
+  DType cast_dtype = DType::f32;
+  bool wants_y = true;        ///< Whether `fused_row_norm` gives y beside its cast.
+  bool sums_columns = false;  ///< Whether `fused_row_norm_grad` gives the sums; only with dweight and dbias.
 
   /// How many of a gradient op's outputs are sums over the rows.
   int summed_outputs() const { return !wants_parameters ? 0 : sums_columns ? 3 : 2; }
