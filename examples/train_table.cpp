@@ -64,6 +64,9 @@ std::optional<Settings> parse_arguments(int argc, char** argv) {
   app.add_option("--missing", reading.missing, "More spellings of a missing cell")->take_all();
   app.add_option("--text-columns", reading.text_columns, "Columns of class names, whatever they look like")->take_all();
   app.add_option("--skip-columns", reading.skip_columns, "Columns to leave out, such as an id")->take_all();
+  app.add_option("--encoding", reading.encoding, "If not UTF-8: such as CP1250 or UTF-16");
+  app.add_option("--comments", reading.comments, "true or false: whether a line that starts with # is a comment");
+  app.add_option("--empty-rows", reading.empty_rows, "true or false: whether a row of only empty cells is kept");
   if (!example::parse_or_help(app, argc, argv)) return {};
   return settings;
 }

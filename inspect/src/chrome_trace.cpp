@@ -77,7 +77,7 @@ void Profile::save_trace(const std::string& path) const {
     trace.add_span(host, range.name, "range", range.host_start, range.host_seconds,
                    {{"kernel_us", range.kernel_seconds * 1e6}});
   for (const Launch& launch : launches) add_launch(trace, launch);
-  detail::save_text("save_trace", path, std::move(trace).finish());
+  detail::save_text("save_trace", path, ".json", std::move(trace).finish());
 }
 
 }  // namespace kiln

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string_view>
 
 #include "input_file.h"
@@ -16,20 +17,28 @@ struct Format {
 
   std::string_view name;
   bool (*recognises)(std::string_view head);
-  StateDict (*read)(InputFile& file);
+  /// A format with names reads only those that `pick` gives.
+  StateDict (*read)(InputFile& file, const io::LoadOptions& options);
   /// Null for a format that has none.
   io::Metadata (*read_metadata)(InputFile& file) = nullptr;
   /// Null unless the content as one array differs from the only array of `read`.
-  Tensor (*read_one)(InputFile& file) = nullptr;
+  Tensor (*read_one)(InputFile& file, const io::TableOptions& options) = nullptr;
 };
 
 extern const Format idx_format;
 extern const Format npy_format;
 extern const Format npz_format;
 extern const Format safetensors_format;
+extern const Format shards_format;
 extern const Format table_format;
 
 /// The format of a file's content; an error that says what it seems to be if it has none.
-const Format& format_of(InputFile& file);
+const Format& format_of(InputFile& file, const io::TableOptions& options = {});
+
+/// Those of a file's names that are wanted, or all if `wanted` is empty. An error if the file lacks one.
+std::set<std::string> pick(const std::vector<std::string>& names, const std::vector<std::string>& wanted);
+
+/// What `io::load` gives for a file in this format.
+StateDict read_arrays(const Format& format, InputFile& file, const io::LoadOptions& options);
 
 }  // namespace kiln::detail

@@ -30,7 +30,8 @@ uint32_t read_word(InputFile& file) {
   return __builtin_bswap32(word);
 }
 
-StateDict read(InputFile& file) {
+StateDict read(InputFile& file, const io::LoadOptions& options) {
+  pick({Format::unnamed}, options.names);
   const uint32_t magic = read_word(file);
   std::vector<uint64_t> sizes(magic & 0xFFU);
   for (uint64_t& size : sizes) size = read_word(file);

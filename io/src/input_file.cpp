@@ -30,7 +30,8 @@ void ByteSource::expect_remaining(uint64_t bytes) {
 }
 
 // O_NONBLOCK, so that a named pipe is refused instead of waited for.
-InputFile::InputFile(const std::string& path) : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+InputFile::InputFile(const std::string& path)
+    : path_(path), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   struct stat status {};
   require_system(descriptor_.is_open() && fstat(descriptor_.get(), &status) == 0, "open the file");
   require_regular_file(status);

@@ -34,11 +34,13 @@ class InputFile final : public ByteSource {
  public:
   explicit InputFile(const std::string& path);
 
+  const std::string& path() const { return path_; }
   /// The content's first bytes, fewer if it is short. Leaves the file at its start.
   std::string head(size_t bytes);
   void read(void* to, size_t bytes, const char* what) override;
   /// Reads less only at the end.
   size_t read_up_to(void* to, size_t bytes);
+  uint64_t position() const { return position_; }
   /// Going back in a gzipped file unpacks it again from the start.
   void seek(uint64_t position);
   bool is_gzipped() const { return gzip_ != nullptr; }
@@ -62,6 +64,7 @@ class InputFile final : public ByteSource {
   uint64_t count_unpacked(uint64_t enough);
   uint64_t packed_position() const { return static_cast<uint64_t>(gzoffset(gzip_.get())); }
 
+  std::string path_;
   Descriptor descriptor_;
   uint64_t stored_bytes_ = 0;
   uint64_t position_ = 0;

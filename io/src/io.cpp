@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "extensions.h"
 #include "file_errors.h"
 #include "format.h"
 #include "numpy/npy.h"
@@ -14,7 +15,7 @@ namespace kiln::detail {
 namespace {
 
 // The first that recognises a file reads it, so the strictest comes first.
-constexpr std::array formats{&safetensors_format, &idx_format, &npy_format, &npz_format, &table_format};
+constexpr std::array formats{&safetensors_format, &idx_format, &npy_format, &npz_format, &shards_format, &table_format};
 
 struct Signature {
   std::string_view start, meaning;
@@ -22,7 +23,7 @@ struct Signature {
 };
 
 // Files that are often passed by mistake.
-constexpr std::array<Signature, 16> strangers{{
+constexpr std::array<Signature, 15> strangers{{
     {"\x80", "a Python pickle"},
     {"\x89HDF", "an HDF5 file"},
     {"PAR1", "a Parquet file"},
@@ -31,18 +32,14 @@ constexpr std::array<Signature, 16> strangers{{
     {"BZh", "packed with bzip2"},
     {"\xFD\x37zXZ", "packed with xz"},
     {"\x28\xB5\x2F\xFD", "packed with zstd"},
-    {{"\xFF\xFE\0\0", 4}, "text in UTF-32, which can be saved as UTF-8", true},
-    {{"\0\0\xFE\xFF", 4}, "text in UTF-32, which can be saved as UTF-8", true},
+    {"\x89PNG", "a PNG image"},
+    {"\xFF\xD8\xFF", "a JPEG image"},
     {"version https://git-lfs", "a Git LFS pointer, whose content was not fetched", true},
     {"<!", "a web page, as a failed download leaves", true},
     {"<html", "a web page, as a failed download leaves", true},
     {"<?xml", "XML", true},
-    {"{", "JSON", true},
     {"[{", "JSON", true},
 }};
-
-constexpr std::array other_extensions{".csv", ".gguf",   ".gz",  ".h5", ".hdf5", ".idx", ".json", ".mat",     ".onnx",
-                                      ".pb",  ".pickle", ".pkl", ".pt", ".pth",  ".tsv", ".txt",  ".parquet", ".zip"};
 
 Tensor only_array(const StateDict& tensors) {
   require(!tensors.empty(), "the file holds no array");
@@ -51,18 +48,9 @@ Tensor only_array(const StateDict& tensors) {
   return tensors.begin()->second;
 }
 
-StateDict read_all(const Format& format, InputFile& file) {
-  StateDict tensors = format.read(file);
-  file.expect_end();
-  return tensors;
-}
-
 void write_all(const std::string& path, const StateDict& tensors, const io::Metadata& metadata) {
+  refuse_other_extensions(path, {".safetensors", ".npz", ".npy"});
   const std::string name = lower_case(path);
-  for (const char* extension : other_extensions) {
-    require(!name.ends_with(extension), "the extension ", extension,
-            " promises another format; name the file .safetensors, .npz or .npy");
-  }
   for (const auto& [key, tensor] : tensors) require(tensor.defined(), "tensor \"", key, "\" is undefined");
   if (!name.ends_with(".npy") && !name.ends_with(".npz")) return write_safetensors(path, tensors, metadata);
   require(metadata.empty(), "NumPy's formats have no place for metadata; name the file .safetensors");
@@ -73,18 +61,40 @@ void write_all(const std::string& path, const StateDict& tensors, const io::Meta
 
 }  // namespace
 
-const Format& format_of(InputFile& file) {
+const Format& format_of(InputFile& file, const io::TableOptions& options) {
   const std::string head = file.head(Format::head_bytes);
   require(!head.empty(), "the file is empty");
   const auto* stranger = std::ranges::find_if(strangers, [&](const Signature& s) { return head.starts_with(s.start); });
   const bool is_other_text = stranger != strangers.end() && stranger->is_text;
   std::string known;
   for (const Format* format : formats) {
-    if (format->recognises(head) && (format != &table_format || !is_other_text)) return *format;
+    const bool is_table = format == &table_format;
+    if (is_table ? !is_other_text && (options.encoding || format->recognises(head)) : format->recognises(head)) {
+      require(is_table || options == io::TableOptions{}, "the options are for a table, but the file's format is ",
+              format->name);
+      return *format;
+    }
     known.append(known.empty() ? "" : ", ").append(format->name);
   }
   fail("the content is in no format that kiln reads (", known, ")",
-       stranger == strangers.end() ? "" : concat("; it seems to be ", stranger->meaning));
+       stranger == strangers.end() ? "; a table in UTF-16 needs the option encoding"
+                                   : concat("; it seems to be ", stranger->meaning));
+}
+
+std::set<std::string> pick(const std::vector<std::string>& names, const std::vector<std::string>& wanted) {
+  std::set<std::string> all(names.begin(), names.end());
+  if (wanted.empty()) return all;
+  for (const std::string& name : wanted) {
+    if (!all.contains(name))
+      fail("the option names lists ", excerpt(name), ", but the file holds ", all.empty() ? "nothing" : list_of(names));
+  }
+  return {wanted.begin(), wanted.end()};
+}
+
+StateDict read_arrays(const Format& format, InputFile& file, const io::LoadOptions& options) {
+  StateDict tensors = format.read(file, options);
+  if (&format != &table_format) file.expect_end();  // max_rows may stop above the end
+  return tensors;
 }
 
 }  // namespace kiln::detail
@@ -95,18 +105,19 @@ using detail::Format;
 using detail::InputFile;
 using detail::on_file;
 
-Tensor load_tensor(const std::string& path) {
+Tensor load_tensor(const std::string& path, const TableOptions& options) {
   return on_file("io::load_tensor", path, [&] {
     InputFile file(path);
-    const Format& format = format_of(file);
-    return format.read_one != nullptr ? format.read_one(file) : detail::only_array(detail::read_all(format, file));
+    const Format& format = format_of(file, options);
+    if (format.read_one != nullptr) return format.read_one(file, options);
+    return detail::only_array(read_arrays(format, file, {}));
   });
 }
 
-StateDict load(const std::string& path) {
+StateDict load(const std::string& path, const LoadOptions& options) {
   return on_file("io::load", path, [&] {
     InputFile file(path);
-    return detail::read_all(format_of(file), file);
+    return read_arrays(format_of(file, options.table), file, options);
   });
 }
 

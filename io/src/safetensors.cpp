@@ -68,11 +68,7 @@ const StoredType& type_named(const std::string& name) {
 
 // Reading
 
-struct PlacedArray {
-  std::string name;
-  StoredArray array;
-  uint64_t begin, end;
-};
+using NamedEntry = decltype(Header::tensors)::value_type;
 
 // An IDX file's data may start with a brace too. Its first size is then not zero, and so spells a length past 4 GiB.
 bool recognises(std::string_view head) {
@@ -94,13 +90,12 @@ Header read_header(InputFile& file) {
   return Header::parse(text);
 }
 
-PlacedArray placed_array(const std::string& name, const Header::Entry& entry) {
+StoredArray array_of(const Header::Entry& entry) {
   const StoredArray array(type_named(entry.dtype), entry.shape);
-  const std::vector<uint64_t>& range = entry.data_offsets;
-  require(range.size() == 2 && range[0] <= range[1], "\"data_offsets\" must be a start and an end, in that order");
-  require(range[1] - range[0] == array.bytes(), entry.dtype, ' ', array.shape(), " takes ", array.bytes(),
-          " bytes, but its offsets span ", range[1] - range[0]);
-  return {name, array, range[0], range[1]};
+  const uint64_t span = entry.data_offsets[1] - entry.data_offsets[0];
+  require(span == array.bytes(), entry.dtype, ' ', array.shape(), " takes ", array.bytes(),
+          " bytes, but its offsets span ", span);
+  return array;
 }
 
 template <class Action>
@@ -108,27 +103,43 @@ auto on_tensor(const std::string& name, const Action& action) {
   return with_prefix(action, "tensor ", excerpt(name), ": ");
 }
 
-std::vector<PlacedArray> arrays_in_file_order(const Header& header) {
-  std::vector<PlacedArray> arrays;
-  arrays.reserve(header.tensors.size());
-  for (const auto& named : header.tensors)
-    arrays.push_back(on_tensor(named.first, [&] { return placed_array(named.first, named.second); }));
-  std::ranges::sort(arrays, {}, [](const PlacedArray& placed) { return std::tie(placed.begin, placed.end); });
-  return arrays;
+// Only the picked tensors need a dtype and a shape that kiln can hold.
+std::vector<const NamedEntry*> entries_in_file_order(const Header& header, const std::set<std::string>& picked) {
+  std::vector<const NamedEntry*> entries;
+  entries.reserve(header.tensors.size());
+  for (const NamedEntry& named : header.tensors) {
+    on_tensor(named.first, [&] {
+      const std::vector<uint64_t>& range = named.second.data_offsets;
+      require(range.size() == 2 && range[0] <= range[1], "\"data_offsets\" must be a start and an end, in that order");
+      if (picked.contains(named.first)) array_of(named.second);
+    });
+    entries.push_back(&named);
+  }
+  std::ranges::sort(entries, {}, [](const NamedEntry* named) { return std::tie(named->second.data_offsets); });
+  return entries;
 }
 
-StateDict read(InputFile& file) {
-  const std::vector<PlacedArray> arrays = arrays_in_file_order(read_header(file));
+StateDict read(InputFile& file, const io::LoadOptions& options) {
+  const Header header = read_header(file);
+  const std::set<std::string> picked = pick(keys_of(header.tensors), options.names);
+  const std::vector<const NamedEntry*> entries = entries_in_file_order(header, picked);
   uint64_t covered = 0;
-  for (const PlacedArray& placed : arrays) {
-    require(placed.begin == covered, "tensor ", excerpt(placed.name), " starts at offset ", placed.begin,
-            " but the data before it ends at ", covered, placed.begin < covered ? ": an overlap" : ": a gap");
-    covered = placed.end;
+  for (const NamedEntry* named : entries) {
+    const uint64_t begin = named->second.data_offsets[0];
+    require(begin == covered, "tensor ", excerpt(named->first), " starts at offset ", begin,
+            " but the data before it ends at ", covered, begin < covered ? ": an overlap" : ": a gap");
+    covered = named->second.data_offsets[1];
   }
   file.expect_remaining(covered);
+  const uint64_t data = file.position();
   StateDict tensors;
-  for (const PlacedArray& placed : arrays)
-    tensors[placed.name] = on_tensor(placed.name, [&] { return placed.array.read(file); });
+  for (const NamedEntry* named : entries) {
+    if (picked.contains(named->first)) {
+      tensors[named->first] = on_tensor(named->first, [&] { return array_of(named->second).read(file); });
+    } else {
+      file.seek(data + named->second.data_offsets[1]);
+    }
+  }
   return tensors;
 }
 

@@ -38,13 +38,6 @@ bool is_utf8(std::string_view text) {
   return true;
 }
 
-void append_utf8(std::string& text, char32_t code) {
-  int more = 3;
-  while (code < first_code[more]) --more;
-  text.push_back(static_cast<char>(more == 0 ? code : 0xFF80U >> more | code >> (6 * more)));
-  while (more-- > 0) text.push_back(static_cast<char>(0x80 | (code >> (6 * more) & 0x3F)));
-}
-
 std::string excerpt(std::string_view text) {
   size_t length = std::min<size_t>(text.size(), 100);
   while (length > 0 && length < text.size() && is_continuation(text[length])) --length;

@@ -1,26 +1,161 @@
 """Reading and writing tensors.
 
-A file's format is found from its content: safetensors, .npy, .npz, IDX or a table of text, each gzipped or not.
-Tensors are loaded on the CPU. Every error names the file.
+A file's format is found from its content: safetensors, .npy, .npz, IDX, an index of shards or a table of text, each
+gzipped or not. Tensors are loaded on the CPU. Every error names the file.
 """
 
-from collections.abc import Mapping
+import codecs
+import contextlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from . import _kiln
 from ._arguments import Path, checked_state, encoded
 from ._tensor import Tensor
 
-__all__ = ["load", "load_metadata", "load_tensor", "save", "save_tensor"]
+__all__ = ["Column", "Table", "load", "load_metadata", "load_table", "load_tensor", "save", "save_tensor"]
+
+# Where iconv's name for an encoding is not Python's.
+_ICONV_NAMES = {"utf-8-sig": "UTF-8", "mac-roman": "MACINTOSH"}
 
 
-def load(path: Path) -> dict[str, Tensor]:
-    """All of a file's arrays, or the columns of a table with a header. One without a name is called "data"."""
-    return _kiln.load(encoded(path))
+@dataclass(eq=False)
+class Column:
+    """One column of a table. `number` is its place in the file, from 1.
+
+    `values` are int64, bool, or float64 with NaN where a cell is missing. For text they are indices into the sorted
+    `classes`, or -1 where it is missing.
+    """
+
+    name: str
+    number: int
+    values: Tensor
+    classes: list[str]
+
+    def is_text(self) -> bool:
+        """Whether `values` are indices into `classes`."""
+        return bool(self.classes)
 
 
-def load_tensor(path: Path) -> Tensor:
-    """The array of a file that holds exactly one. A table gives [rows, columns]."""
-    return _kiln.load_tensor(encoded(path))
+@dataclass(eq=False)
+class Table:
+    """The content of a CSV or TSV file. Its columns have distinct names and equal lengths."""
+
+    columns: list[Column]
+
+    def rows(self) -> int:
+        """The length of each column."""
+        return len(self.columns[0].values) if self.columns else 0
+
+    def column(self, name: str) -> Column:
+        """The column of this name, or else of this number, such as "1"."""
+        found = [c for c in self.columns if c.name == name] or [c for c in self.columns if str(c.number) == name]
+        if not found:
+            raise _kiln.Error(f"the table has no column {name!r}; its columns are {[c.name for c in self.columns]}")
+        return found[0]
+
+    def to_tensor(self) -> Tensor:
+        """[rows, columns]: int64 if that holds every cell, else float64 with NaN. Text gives its index."""
+        return _kiln.table_to_tensor([(c.name, c.number, c.values, c.classes) for c in self.columns])
+
+
+def _texts(texts: str | Iterable[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts)
+
+
+def _iconv_name(encoding: str) -> str:
+    with contextlib.suppress(LookupError):  # iconv may still know it
+        encoding = codecs.lookup(encoding).name.replace("_", "-").replace("-le", "le").replace("-be", "be")
+    return _ICONV_NAMES.get(encoding, encoding)
+
+
+def _table_options(function: str, **given: Any) -> _kiln.TableOptions:
+    options = _kiln.TableOptions()
+    for name, value in given.items():
+        if not hasattr(options, name):
+            raise TypeError(f"{function}: got an unexpected keyword argument {name!r}")
+        if value is None:
+            continue
+        # pandas means the first row by header=0, which must not pass for False.
+        if name in ("header", "index_column", "comments", "empty_rows") and not isinstance(value, bool):
+            raise TypeError(f"{function}: {name} must be True, False or None, but got {value!r}")
+        is_list = isinstance(getattr(options, name), list)
+        try:
+            setattr(options, name, _texts(value) if is_list else _iconv_name(value) if name == "encoding" else value)
+        except (TypeError, ValueError):
+            needs = "strings" if is_list else "another type or length"
+            raise TypeError(f"{function}: {name} needs {needs}, but got {value!r}") from None
+    return options
+
+
+def load(path: Path, names: str | Iterable[str] | None = None, **options: Any) -> dict[str, Tensor]:
+    """A file's arrays, or the columns of a table with a header. One without a name is called "data".
+
+    `names` picks some, and the others are not read. A table takes the options of `load_table`. An index such as
+    "model.safetensors.index.json" gives the arrays of the files that it lists.
+    """
+    picked = [] if names is None else _texts(names)
+    if names is not None and not picked:
+        raise ValueError("load: names is empty; leave it out to load all arrays")
+    return _kiln.load(encoded(path), picked, _table_options("load", **options))
+
+
+def load_tensor(path: Path, **options: Any) -> Tensor:
+    """The array of a file that holds exactly one. A table gives [rows, columns], and takes `load_table`'s options."""
+    return _kiln.load_tensor(encoded(path), _table_options("load_tensor", **options))
+
+
+def load_table(
+    path: Path,
+    *,
+    separator: str | None = None,
+    decimal: str | None = None,
+    skip_lines: int | None = None,
+    max_rows: int | None = None,
+    header: bool | None = None,
+    index_column: bool | None = None,
+    missing: Iterable[str] = (),
+    text_columns: Iterable[str] = (),
+    skip_columns: Iterable[str] = (),
+    encoding: str | None = None,
+    comments: bool | None = None,
+    empty_rows: bool | None = None,
+) -> Table:
+    """Reads a table of text. What is ambiguous is an error that gives the line, and the option that settles it.
+
+    What is left unset is found from the content, but for the encoding, which is UTF-8. A column is given by its name,
+    or else by its number in the file, from "1".
+
+    separator: one character; " " stands for any run of spaces and tabs.
+    decimal: "." or ",". The other then groups thousands.
+    skip_lines: the number of lines above the header, or the first row.
+    max_rows: stop after so many rows.
+    header: whether the first row holds the columns' names.
+    index_column: whether the first column only labels the rows, and is left out.
+    missing: more spellings of a missing cell, such as "-999".
+    text_columns: columns of class names, whatever they look like.
+    skip_columns: columns to leave out.
+    encoding: such as "cp1250" or "utf-16".
+    comments: whether a line that starts with # is a comment, or cells.
+    empty_rows: whether a row of only empty cells is kept, as missing values.
+    """
+    options = _table_options(
+        "load_table",
+        separator=separator,
+        decimal=decimal,
+        skip_lines=skip_lines,
+        max_rows=max_rows,
+        header=header,
+        index_column=index_column,
+        missing=missing,
+        text_columns=text_columns,
+        skip_columns=skip_columns,
+        encoding=encoding,
+        comments=comments,
+        empty_rows=empty_rows,
+    )
+    return Table([Column(*fields) for fields in _kiln.load_table(encoded(path), options)])
 
 
 def load_metadata(path: Path) -> dict[str, str]:
@@ -31,7 +166,8 @@ def load_metadata(path: Path) -> dict[str, str]:
 def save(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> None:
     """Writes tensors from any device: as .npz or .npy if `path` ends so, else as safetensors, which has metadata.
 
-    Whatever happens meanwhile, `path` holds either its old content or all of the new.
+    An extension of another format, such as ".png", is an error. Whatever happens meanwhile, `path` holds either its
+    old content or all of the new.
     """
     _kiln.save(encoded(path), checked_state("save", tensors), dict(metadata or {}))
 

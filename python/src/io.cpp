@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <string>
+#include <tuple>
 
 #include "bindings.h"
 #include "kiln/checkpoint.h"
@@ -34,6 +35,27 @@ void use_checkpoint(nn::Module& model, const py::dict& given, const std::string&
   checkpoint.load(path);
 }
 
+StateDict load(const std::string& path, const std::vector<std::string>& names, const io::TableOptions& table) {
+  return io::load(path, {names, table});
+}
+
+using ColumnFields = std::tuple<std::string, int64_t, Tensor, std::vector<std::string>>;
+
+std::vector<ColumnFields> load_table(const std::string& path, const io::TableOptions& options) {
+  io::Table table = io::load_table(path, options);
+  std::vector<ColumnFields> columns;
+  columns.reserve(table.columns.size());
+  for (io::Column& column : table.columns)
+    columns.emplace_back(column.name, column.number, column.values, std::move(column.classes));
+  return columns;
+}
+
+Tensor table_to_tensor(const std::vector<ColumnFields>& columns) {
+  io::Table table;
+  for (const auto& [name, number, values, classes] : columns) table.columns.push_back({name, number, values, classes});
+  return table.to_tensor();
+}
+
 void save(const std::string& path, const StateDict& tensors, const io::Metadata& metadata) {
   io::save(path, tensors, {metadata});
 }
@@ -50,7 +72,23 @@ auto load_only_weights(nn::Module& model, const std::string& path, bool strict) 
 }  // namespace
 
 void bind_io(py::module_& module) {
-  module.def("load", io::load, WithoutGil());
+  py::class_<io::TableOptions>(module, "TableOptions")
+      .def(py::init())
+      .def_readwrite("separator", &io::TableOptions::separator)
+      .def_readwrite("decimal", &io::TableOptions::decimal)
+      .def_readwrite("skip_lines", &io::TableOptions::skip_lines)
+      .def_readwrite("max_rows", &io::TableOptions::max_rows)
+      .def_readwrite("header", &io::TableOptions::header)
+      .def_readwrite("index_column", &io::TableOptions::index_column)
+      .def_readwrite("missing", &io::TableOptions::missing)
+      .def_readwrite("text_columns", &io::TableOptions::text_columns)
+      .def_readwrite("skip_columns", &io::TableOptions::skip_columns)
+      .def_readwrite("encoding", &io::TableOptions::encoding)
+      .def_readwrite("comments", &io::TableOptions::comments)
+      .def_readwrite("empty_rows", &io::TableOptions::empty_rows);
+  module.def("load", load, WithoutGil());
+  module.def("load_table", load_table, WithoutGil());
+  module.def("table_to_tensor", table_to_tensor, WithoutGil());
   module.def("load_tensor", io::load_tensor, WithoutGil());
   module.def("load_metadata", io::load_metadata, WithoutGil());
   module.def("save", save, WithoutGil());

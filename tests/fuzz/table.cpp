@@ -1,4 +1,4 @@
-// Tables. An input's first three bytes choose the options, with zeros for none, and the rest is the file.
+// Tables. An input's first four bytes choose the options, with zeros for none, and the rest is the file.
 #include <algorithm>
 #include <cstring>
 #include <iomanip>
@@ -10,7 +10,7 @@
 namespace kiln::test::fuzz {
 namespace {
 
-constexpr size_t option_bytes = 3;
+constexpr size_t option_bytes = 4;
 
 io::TableOptions options_from(const std::string& input) {
   uint32_t bits = 0;
@@ -27,6 +27,9 @@ io::TableOptions options_from(const std::string& input) {
   if (const uint32_t choice = take(2)) options.missing = {Texts{"-", "0", "a"}[choice - 1]};
   if (const uint32_t choice = take(2)) options.text_columns = {columns[choice - 1]};
   if (const uint32_t choice = take(2)) options.skip_columns = {columns[choice - 1]};
+  if (const uint32_t choice = take(2)) options.comments = choice == 1;
+  if (const uint32_t choice = take(2)) options.empty_rows = choice == 1;
+  if (const uint32_t choice = take(2)) options.encoding = Texts{"CP1252", "UTF-16", "SHIFT_JIS"}[choice - 1];
   return options;
 }
 
@@ -94,11 +97,12 @@ Texts seeds() {
   return {none + "x,y,kind\n1,2.5,a\n2,-1e3,\"b,\"\"c\"\"\n d\"\n3,NA,\n",
           none + "\xEF\xBB\xBFHarvest\r\n\r\nx;y;\r\n0,18;1.234,5;\r\n0,05;inf;\r\n",
           none + "# x y\n1.5 2\n3.0D+01 4\n",
-          none + "sep=|\n|x|x\n0|true|caf\xE9\n1|false|tea\n",
+          bytes({0, 0, 0, 1}) + "sep=|\n|x|x\n0|true|caf\xE9\n1|false|tea\n",
           none + "\"x\" \"y\"\n\"1\" 1 2\n\"2\" 3 4\n",
-          none + utf16(u"\uFEFFx\ty\n1\t\U0001F600\n2\t\u00E9\n", false),
+          bytes({0, 0, 0, 2}) + utf16(u"\uFEFFx\ty\n1\t\U0001F600\n2\t\u00E9\n", false),
+          none + "0,1,code\n0.5,1.5,A/5 21\n,,\n2.5,3.5,1138\n# note\n4.5,5.5,PC 17\n",
           none + gzipped("1,2\n3,4\n"),
-          bytes({0x81, 0x45, 0x00}) + "x,y\n1,-\n2,9007199254740992\nTotal,3\n"};
+          bytes({0x81, 0x45, 0x00, 0x00}) + "x,y\n1,-\n2,9007199254740992\nTotal,3\n"};
 }
 
 bool run(const std::string& input) {

@@ -204,6 +204,7 @@ TEST(Profiler, WritesAChromeTraceWhateverTheNames) {
 
   const Folder folder;
   EXPECT_TRUE(fails_with([&] { profile.save_trace(folder / "none/trace.json"); }, {"save_trace", "none/trace.json"}));
+  EXPECT_TRUE(fails_with([&] { profile.save_trace(folder / "trace.png"); }, {"another format", ".json"}));
 }
 
 }  // namespace

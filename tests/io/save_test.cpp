@@ -52,6 +52,19 @@ TEST_F(Save, RefusesBadPaths) {
   EXPECT_EQ(folder.entry_count(), 3);
 }
 
+TEST_F(Save, NeverWritesUnderAnotherFormatsExtension) {
+  for (const char* name : {"x.png", "x.JPG", "x.wav", "x.xlsx", "x.yaml", "x.npy.tar", ".svg"}) {
+    EXPECT_TRUE(fails_with([&] { io::save_tensor(folder / name, ones({2})); }, {"another format", ".npy"})) << name;
+    EXPECT_TRUE(fails_with([&] { io::save(folder / name, larger); }, {"another format"})) << name;
+  }
+  EXPECT_EQ(folder.entry_count(), 1);
+  fs::create_directory(folder / "plots.png");
+  for (const char* name : {"plots.png/model", "model.bin", "run.ckpt", "lr0.01", "x.png.safetensors", "x."}) {
+    io::save(folder / name, larger);
+    EXPECT_EQ(io::load_tensor(folder / name).numel(), 4000);
+  }
+}
+
 TEST_F(Save, KeepsPermissions) {
   for (const auto permissions : {fs::perms{0600}, fs::perms{0666}}) {
     fs::permissions(path, permissions);

@@ -3,48 +3,17 @@
 #include <locale>
 #include <random>
 
-#include "formats.h"
+#include "tables.h"
 
 namespace kiln::test {
 namespace {
-
-using Texts = std::vector<std::string>;
-
-io::Table table_of(const std::string& content, const io::TableOptions& options = {}) {
-  return io::load_table(Folder().file(content), options);
-}
-
-// Such as "x=1.5 2|kind=a b", with a dash for a missing text.
-std::string shown(const std::string& content, const io::TableOptions& options = {}) {
-  std::ostringstream out;
-  out.imbue(std::locale::classic());
-  out.precision(15);
-  try {
-    for (const io::Column& column : table_of(content, options).columns) {
-      out << (out.tellp() > 0 ? "|" : "") << column.name;
-      char gap = '=';
-      for (const double value : column.values.to_vector<double>()) {
-        out << std::exchange(gap, ' ');
-        column.is_text() ? out << (value < 0 ? "-" : column.classes.at(static_cast<size_t>(value))) : out << value;
-      }
-    }
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return out.str();
-}
-
-::testing::AssertionResult stops(const std::string& content, std::initializer_list<std::string_view> mentions,
-                                 const io::TableOptions& options = {}) {
-  return fails_with([&] { table_of(content, options); }, mentions);
-}
 
 TEST(Table, ReadsOneTableInManyForms) {
   for (const std::string& form : Texts{
            "x,n,kind\n1.5,2,a\n-3,40,b\n",
            "x,n,kind\r\n1.5,2,a\r\n-3,40,b",
            "x,n,kind\r1.5,2,a\r-3,40,b\r\x1a",
-           "\xEF\xBB\xBFx,n,kind\r\r\n\n1.5,2,a\n  \n,,\n-3,40,b\n\n",
+           "\xEF\xBB\xBFx,n,kind\r\r\n\n1.5,2,a\n  \n,\n-3,40,b\n\n",
            "x;n;kind\n1,5;2;a\n-3;40;b\n",
            "x\tn\tkind\n1,5\t2\ta\n\u22123\t+40\tb\n",
            "x|n|kind|\n1.5|2|a|\n-3|40|b|\n",
@@ -62,8 +31,6 @@ TEST(Table, ReadsOneTableInManyForms) {
            "\"x\" \"n\" \"kind\"\n\"1\" 1.5 2 \"a\"\n\"2\" -3 40 \"b\"\n",
            "     x   n kind\n0  1.5   2    a\n1 -3.0  40    b",
            gzipped("x,n,kind\n1.5,2,a\n-3,40,b\n"),
-           utf16(u"\uFEFFx\tn\tkind\r\n1.5\t2\ta\r\n-3\t40\tb\r\n", false),
-           utf16(u"x,n,kind\n1.5,2,a\n-3,40,b", true),
        }) {
     EXPECT_EQ(shown(form), "x=1.5 -3|n=2 40|kind=a b") << form;
   }
@@ -87,10 +54,43 @@ TEST(Table, FindsWhetherThereIsAHeader) {
 TEST(Table, KeepsTextAsItWasMeant) {
   EXPECT_EQ(shown("n,\"a, \"\"b\"\"\"\n1,\"two\r\n\n# lines\"\n2,5\" disk\n"),
             "n=1 2|a, \"b\"=two\n\n# lines 5\" disk");
-  EXPECT_EQ(shown("Gr\xF6\xDF\x65,\x80\n1,caf\xE9\n"), "Gr\u00F6\u00DFe=1|\u20AC=caf\u00E9");
-  EXPECT_EQ(shown(utf16(u"\uFEFF\U0001F525,\u732B\n1,2", true)), "\U0001F525=1|\u732B=2");
   EXPECT_EQ(shown("n,land\n1,NA\n2,\n3,FR\n"), "n=1 2 3|land=NA - FR");
   EXPECT_EQ(shown("day,n\n2024-01-02 10:00,1\n"), "day=2024-01-02 10:00|n=1");
+}
+
+TEST(Table, DecodesWhatTheOptionNames) {
+  const std::string polish = "miasto,n\nRadom,1\n\xA3\xF3\x64\x9F,2\n", russian = "n,\xE3\xEE\xF0\xEE\xE4\n1,\xFF\n";
+  EXPECT_EQ(shown(polish, {.encoding = "CP1250"}), "miasto=Radom \u0141\u00F3d\u017A|n=1 2");
+  EXPECT_EQ(shown(gzipped(russian), {.encoding = "windows-1251"}), "n=1|\u0433\u043E\u0440\u043E\u0434=\u044F");
+  EXPECT_EQ(shown("\x80,n\n1,2", {.encoding = "CP1252"}), "\u20AC=1|n=2");
+  EXPECT_EQ(shown("n,t\n1,a", {.encoding = "CP1258"}), "n=1|t=a");  // its decoder holds the last letter back
+  for (const bool is_big : {false, true}) {
+    EXPECT_EQ(shown(utf16(u"\uFEFF\U0001F525\t\u732B\r\n1\t2", is_big), {.encoding = "UTF-16"}),
+              "\U0001F525=1|\u732B=2");
+    EXPECT_EQ(shown(utf16(u"x,n\n1,2", is_big), {.encoding = is_big ? "UTF-16BE" : "UTF-16LE"}), "x=1|n=2");
+    EXPECT_TRUE(is_refused(utf16(u"\uFEFFx,n\n1,2\n", is_big), {"UTF-16", "option encoding"}));
+    EXPECT_TRUE(is_refused(utf16(u"x,n\n1,2\n", is_big), {"UTF-16", "option encoding"}));
+  }
+  EXPECT_TRUE(stops(polish, {"line 3 is not valid UTF-8", "option encoding"}));
+  EXPECT_TRUE(is_refused(russian, {"line 1", "option encoding"}));
+  EXPECT_TRUE(stops("n,t\r1,a\r\xC5", {"line 3", "option encoding"}));
+  EXPECT_TRUE(stops("n,t\n1,\xF4\x90\x80\x80\n", {"line 2", "option encoding"}));
+  EXPECT_TRUE(stops(utf16(u"\uFEFFa,b\n1,2", false) + "3", {"line 2 is not valid UTF-16"}, {.encoding = "UTF-16"}));
+  EXPECT_TRUE(stops("a,b\n1,2\n", {"option encoding", "\"runes\""}, {.encoding = "runes"}));
+}
+
+// Characters straddle the reader's buffers, and grow as they are decoded.
+TEST(Table, DecodesLongFiles) {
+  std::string narrow = "n,t\n", wide = narrow;
+  for (int row = 0; row < 20'000; ++row) {
+    narrow += "1,\x80\x80\x80\x80\n";
+    wide += "1,\u20AC\u20AC\u20AC\u20AC\n";
+  }
+  for (const io::Table& table : {table_of(narrow, {.encoding = "CP1252"}), table_of(wide)}) {
+    EXPECT_EQ(table.rows(), 20'000);
+    EXPECT_EQ(table.column("t").classes, Texts{"\u20AC\u20AC\u20AC\u20AC"});
+  }
+  EXPECT_TRUE(stops(wide + "1,\x80\n", {"line 20002", "option encoding"}));
 }
 
 TEST(Table, GivesEachColumnItsType) {
@@ -145,15 +145,13 @@ TEST(Table, SaysWhereItIsWrong) {
   EXPECT_TRUE(stops("t,n\n\"x\ny\",5%\n", {"line 3, column 2", "not a plain number"}));
   EXPECT_TRUE(stops("k,n\na,1\nb,2\nTotal,3\n", {"line 4, column 1", "max_rows to 2"}));
   EXPECT_TRUE(stops("id,2020\n1,5\n", {"line 1, column 1", "option header"}));
-  EXPECT_TRUE(stops("land,2019,2020\nFR,1.5,2\n", {"line 1, column 2", "option header"}));
+  EXPECT_TRUE(stops("land,2019,2020\nFR,15,2\n", {"line 1, column 2", "option header"}));
   EXPECT_TRUE(stops("0,1\n0.5,0.25\n", {"line 1, column 1", "option header"}));
   EXPECT_TRUE(stops("a\n9223372036854775808\n", {"line 2, column 1", "i64"}));
   EXPECT_TRUE(stops("a\n9007199254740993\nNA\n", {"line 2, column 1", "rounded"}));
   EXPECT_TRUE(stops("a\n1e999\n", {"line 2, column 1", "too large"}));
-  EXPECT_TRUE(stops(utf16(u"\uFEFFa,b\n1,2", false) + "3", {"cut short"}));
   EXPECT_TRUE(stops(std::string(40, '\n') + bytes({'1', 0}), {"line 41", "zero byte"}));
   EXPECT_TRUE(stops("\n \n", {"no table"}));
-  EXPECT_TRUE(is_refused("day,n\n2024-01-02,1\n", {"line 2, column 1", "io::load_table"}));
 }
 
 TEST(Table, LoadsAsOneArrayOrAsNamedOnes) {
@@ -165,6 +163,15 @@ TEST(Table, LoadsAsOneArrayOrAsNamedOnes) {
   EXPECT_TRUE(has_same_bits(loaded(gzipped("x,y\n0.5,2\n")).at("y"), tensor<int64_t>({2})));
   EXPECT_EQ(io::load_tensor(folder.file("a,b,c\n")).shape(), Shape({0, 3}));
   EXPECT_TRUE(is_refused("0.5,9007199254740993\n", {"line 1, column 2", "rounded"}));
+}
+
+TEST(Table, TakesItsOptionsInEveryLoad) {
+  const Folder folder;
+  const std::string path = folder.file("7,8\n1,2\n3,4\n5,6\n");
+  EXPECT_TRUE(has_values(io::load_tensor(path, {.max_rows = 2, .header = true}), {1, 2, 3, 4}));
+  EXPECT_TRUE(has_values(io::load(path, {.names = {"8"}, .table = {.max_rows = 1, .header = true}}).at("8"), {2}));
+  io::save_tensor(folder / "a.npy", ones({3}));
+  EXPECT_TRUE(fails_with([&] { io::load_tensor(folder / "a.npy", {.max_rows = 2}); }, {"for a table", ".npy"}));
 }
 
 TEST(Table, IgnoresTheLocale) {

@@ -1,5 +1,10 @@
 """kiln.io."""
 
+import inspect
+import json
+import re
+from pathlib import Path
+
 import kiln
 import numpy as np
 import pytest
@@ -31,3 +36,81 @@ def test_mistakes_are_refused(tmp_path):
     with pytest.raises(TypeError, match="needs a mapping"):
         kiln.io.save(tmp_path / "x.npz", kiln.ones(1))
     assert list(tmp_path.iterdir()) == []
+
+
+def test_names_pick_arrays(tmp_path):
+    np.savez_compressed(tmp_path / "x.npz", trees=np.array(["oak"]), notes=np.array([{}]), height=np.float32([3, 4]))
+    for names in (["height"], "height", iter(["height"])):
+        assert {name: x.tolist() for name, x in kiln.io.load(tmp_path / "x.npz", names=names).items()} == {
+            "height": [3, 4]
+        }
+    with pytest.raises(kiln.Error, match=r'"width".*"height"'):
+        kiln.io.load(tmp_path / "x.npz", names=["width"])
+    with pytest.raises(ValueError, match="empty"):
+        kiln.io.load(tmp_path / "x.npz", names=[])
+
+
+def test_weights_load_from_shards(tmp_path):
+    saved, model = kiln.nn.Linear(3, 2), kiln.nn.Linear(3, 2)
+    for name, value in saved.state_dict().items():
+        kiln.io.save(tmp_path / f"{name}.safetensors", {name: value})
+    index = {"metadata": {"total_size": 32}, "weight_map": {name: f"{name}.safetensors" for name in ("weight", "bias")}}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index, indent=2))
+    kiln.load_weights(model, tmp_path / "model.safetensors.index.json")
+    assert (model.weight.tolist(), model.bias.tolist()) == (saved.weight.tolist(), saved.bias.tolist())
+
+
+def test_a_table_has_names_values_and_classes(tmp_path):
+    (tmp_path / "t.csv").write_text("kg;kind\n0,5;pear\n2;\n1;fig\n")
+    table = kiln.io.load_table(tmp_path / "t.csv")
+    kg, kind = table.columns
+    assert (table.rows(), kg.name, kg.is_text(), kg.values.tolist()) == (3, "kg", False, [0.5, 2, 1])
+    assert (kind.number, kind.is_text(), kind.classes, kind.values.tolist()) == (2, True, ["fig", "pear"], [1, -1, 0])
+    assert table.column("kind") is table.column("2") is kind
+    np.testing.assert_equal(table.to_tensor().numpy(), [[0.5, 1], [2, np.nan], [1, 0]])
+    with pytest.raises(kiln.Error, match=r"'price'.*'kg'"):
+        table.column("price")
+
+
+def test_every_table_option_works_in_every_load(tmp_path):
+    options = {
+        "separator": ":",
+        "decimal": ",",
+        "skip_lines": 1,
+        "max_rows": 2,
+        "header": True,
+        "index_column": True,
+        "missing": ["-9"],
+        "text_columns": ["zip"],
+        "skip_columns": "cost",
+        "encoding": "cp1250",
+        "comments": True,
+        "empty_rows": False,
+    }
+    header = (Path(__file__).parents[2] / "io/include/kiln/io/table.h").read_text()
+    assert (
+        re.findall(r"(\w+) = \{\};", header)
+        == list(options)
+        == list(inspect.signature(kiln.io.load_table).parameters)[1:]
+    )
+    path = tmp_path / "t.csv"
+    path.write_text("1:2:3:4\nid:Łódź:zip:cost\n1:1.200:90:$1\n#2:5:5:$2\n:::\n3:-9:10:$3\nthe end\n", "cp1250")
+    for matrix in (kiln.io.load_table(path, **options).to_tensor(), kiln.io.load_tensor(path, **options)):
+        np.testing.assert_equal(matrix.numpy(), [[1200, 1], [np.nan, 0]])
+    assert list(kiln.io.load(path, **options)) == ["zip", "Łódź"]
+    for mistake in ({"header": 0}, {"sep": ":"}, {"separator": "::"}, {"skip_columns": [1]}):
+        with pytest.raises(TypeError, match=next(iter(mistake))):
+            kiln.io.load_tensor(path, **mistake)
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-8-sig", "utf-16", "utf_16_be", "utf-32", "mac_roman", "cp850"])
+def test_encodings_have_pythons_names(tmp_path, encoding):
+    (tmp_path / "t.csv").write_text("größe,n\n1,2\n", encoding)
+    assert list(kiln.io.load(tmp_path / "t.csv", encoding=encoding)) == ["größe", "n"]
+
+
+@pytest.mark.parametrize("delimiter", [",", " ", "\t"])
+def test_the_header_of_savetxt_gives_the_names(tmp_path, delimiter):
+    np.savetxt(tmp_path / "t.txt", [[1, np.nan], [3, 4]], delimiter=delimiter, header=f"time{delimiter}speed")
+    columns = {name: x.numpy() for name, x in kiln.io.load(tmp_path / "t.txt").items()}
+    np.testing.assert_equal(columns, {"time": [1, 3], "speed": [np.nan, 4]})

@@ -214,7 +214,8 @@ constinit const Format npy_format{
     .name = ".npy",
     .recognises = [](std::string_view head) { return head.starts_with(magic); },
     .read =
-        [](InputFile& file) {
+        [](InputFile& file, const io::LoadOptions& options) {
+          pick({Format::unnamed}, options.names);
           return StateDict{{Format::unnamed, read_npy(file)}};
         },
 };

@@ -1,6 +1,8 @@
 // .npz: a zip archive with one .npy file for each array, named after it.
 #include "npz.h"
 
+#include <algorithm>
+
 #include "npy.h"
 #include "src/file_errors.h"
 #include "src/format.h"
@@ -34,15 +36,28 @@ void refuse_other_archives(const std::string& name) {
           "; unpack it first");
 }
 
-StateDict read(InputFile& file) {
+std::string array_name(const ZipEntry& entry) {
+  return entry.name.substr(0, entry.name.size() - (entry.name.ends_with(suffix) ? suffix.size() : 0));
+}
+
+StateDict read(InputFile& file, const io::LoadOptions& options) {
   file.limit_growth();
   ZipReader archive(file);
-  for (const ZipEntry& entry : archive.entries()) refuse_other_archives(entry.name);
+  std::vector<ZipEntry> entries = archive.entries();
+  std::erase_if(entries, [](const ZipEntry& entry) { return is_clutter(entry.name); });
+  std::vector<std::string> names(entries.size());
+  std::ranges::transform(entries, names.begin(), array_name);
+  // An archive of another kind is named as such, unless it has arrays that are asked for.
+  if (options.names.empty() || std::ranges::find(names, options.names.front()) == names.end()) {
+    for (const ZipEntry& entry : entries) refuse_other_archives(entry.name);
+  }
+  const std::set<std::string> picked = pick(names, options.names);
+  std::erase_if(entries, [&](const ZipEntry& entry) { return !picked.contains(array_name(entry)); });
+  archive.check(entries);
+
   StateDict tensors;
-  for (const ZipEntry& entry : archive.entries()) {
-    if (is_clutter(entry.name)) continue;
-    const std::string name =
-        entry.name.substr(0, entry.name.size() - (entry.name.ends_with(suffix) ? suffix.size() : 0));
+  for (const ZipEntry& entry : entries) {
+    const std::string name = array_name(entry);
     check_name(name);
     require(!tensors.contains(name), "the archive holds two arrays called ", excerpt(name));
     tensors[name] = with_prefix([&] { return read_npy(*archive.open(entry)); }, "member ", excerpt(entry.name), ": ");

@@ -33,10 +33,10 @@ class Member final : public ByteSource {
  public:
   Member(ZipReader& archive, const ZipEntry& entry, uint64_t offset)
       : archive_(archive), entry_(entry), offset_(offset), end_(offset + entry.packed_size) {
-    if (entry.is_deflated && inflateInit2(&stream_, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
+    if (entry.is_deflated() && inflateInit2(&stream_, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
   }
   ~Member() override {
-    if (entry_.is_deflated) inflateEnd(&stream_);
+    if (entry_.is_deflated()) inflateEnd(&stream_);
   }
   Member(const Member&) = delete;
   Member& operator=(const Member&) = delete;
@@ -46,7 +46,7 @@ class Member final : public ByteSource {
     for (size_t done = 0; done < bytes; done += largest_step) {
       auto* next = static_cast<Bytef*>(to) + done;
       const auto step = static_cast<uInt>(std::min(bytes - done, largest_step));
-      entry_.is_deflated ? unpack(next, step) : fetch(next, step);
+      entry_.is_deflated() ? unpack(next, step) : fetch(next, step);
       crc_ = crc32(crc_, next, step);
     }
     position_ += bytes;
@@ -112,7 +112,6 @@ ZipReader::ZipReader(InputFile& file) : file_(file), size_(file.size()) {
     file.read(window_.data(), size_, "the archive");
   }
   read_directory();
-  check_sizes();
 }
 
 size_t ZipReader::read_at(uint64_t offset, void* to, size_t bytes) {
@@ -167,9 +166,6 @@ ZipEntry ZipReader::current_entry(void* directory, uint64_t& end) {
   const int status =
       unzGetCurrentFileInfo64(directory, &info, name.data(), name.size(), extra.data(), extra.size(), nullptr, 0);
   require_intact(status == UNZ_OK, "its directory breaks off");
-  require((info.flag & 1) == 0, "member ", excerpt(name), " is encrypted");
-  require(info.compression_method == 0 || info.compression_method == Z_DEFLATED, "member ", excerpt(name),
-          " is packed by method ", info.compression_method, ", and kiln reads stored and deflated members");
 
   const uint64_t start = unzGetOffset64(directory);
   end = start + directory_entry_bytes + name.size() + extra.size() + info.size_file_comment;
@@ -181,21 +177,30 @@ ZipEntry ZipReader::current_entry(void* directory, uint64_t& end) {
   };
   const uint64_t size = number(24);
   const uint64_t packed_size = number(20);
-  return {name, number(42), packed_size, size, static_cast<uint32_t>(info.crc), info.compression_method == Z_DEFLATED};
+  return {name,
+          number(42),
+          packed_size,
+          size,
+          static_cast<uint32_t>(info.crc),
+          static_cast<uint16_t>(info.compression_method),
+          (info.flag & 1) != 0};
 }
 
 // Members that overlap could multiply a small file many times over, so their sizes must add up to no more than it.
-void ZipReader::check_sizes() const {
+void ZipReader::check(const std::vector<ZipEntry>& members) const {
   uint64_t packed = 0;
   uint64_t unpacked = 0;
-  for (const ZipEntry& entry : entries_) {
+  for (const ZipEntry& entry : members) {
+    require(!entry.is_encrypted, "member ", excerpt(entry.name), " is encrypted");
+    require(entry.method == 0 || entry.is_deflated(), "member ", excerpt(entry.name), " is packed by method ",
+            entry.method, ", and kiln reads stored and deflated members");
     require_intact(entry.packed_size <= size_ - packed, "its members claim more bytes than it has");
     packed += entry.packed_size;
-    const bool is_possible = entry.is_deflated ? entry.size / ByteSource::best_deflate_ratio <= entry.packed_size
-                                               : entry.size == entry.packed_size;
+    const bool is_possible = entry.is_deflated() ? entry.size / ByteSource::best_deflate_ratio <= entry.packed_size
+                                                 : entry.size == entry.packed_size;
     require(is_possible, "member ", excerpt(entry.name), " claims ", entry.size, " bytes, which its ",
             entry.packed_size, " cannot hold");
-    if (entry.is_deflated) unpacked += entry.size;
+    if (entry.is_deflated()) unpacked += entry.size;
     require(unpacked <= ByteSource::max_unpacked_bytes, "its deflated members may hold ",
             ByteSource::max_unpacked_bytes >> 30, " GiB at most; write it with numpy.savez");
   }

@@ -13,7 +13,10 @@ struct ZipEntry {
   std::string name;
   uint64_t header_offset, packed_size, size;
   uint32_t crc;
-  bool is_deflated;
+  uint16_t method;
+  bool is_encrypted;
+
+  bool is_deflated() const { return method == Z_DEFLATED; }
 };
 
 /// Reads a zip archive's members, which are stored or deflated.
@@ -21,12 +24,14 @@ class ZipReader {
  public:
   static constexpr size_t max_entries = 1'000'000;
 
-  /// Reads the directory, and fails unless the file can hold all that it promises.
+  /// Reads the directory.
   explicit ZipReader(InputFile& file);
 
   uint64_t size() const { return size_; }
   const std::vector<ZipEntry>& entries() const { return entries_; }
-  /// A member's content. Reading its last byte checks its CRC.
+  /// Fails unless these members can be unpacked, and the file can hold all that they promise.
+  void check(const std::vector<ZipEntry>& members) const;
+  /// A checked member's content. Reading its last byte checks its CRC.
   std::unique_ptr<ByteSource> open(const ZipEntry& entry);
   /// Reads less only at the end of the archive.
   size_t read_at(uint64_t offset, void* to, size_t bytes);
@@ -36,7 +41,6 @@ class ZipReader {
   Number number_at(uint64_t offset);
   void read_directory();
   ZipEntry current_entry(void* directory, uint64_t& end);
-  void check_sizes() const;
 
   InputFile& file_;
   uint64_t size_;

@@ -42,8 +42,14 @@ constexpr std::string_view minus_sign = "\u2212";
 // What groups thousands whichever the decimal mark is.
 constexpr std::array<std::string_view, 6> group_marks{" ", "'", "\u2019", "\u00A0", "\u2009", "\u202F"};
 // What spreadsheets put round a number that they format.
-constexpr std::array<std::string_view, 13> ornaments{"%", "$", "\u20AC", "\u00A3",   "\u00A5", "\u20B9", "(",
-                                                     ")", "+", "-",      minus_sign, ".",      ","};
+constexpr std::array<std::string_view, 12> ornaments{"%", "$", "\u20AC", "\u00A3",   "\u00A5", "\u20B9",
+                                                     "(", ")", "-",      minus_sign, ".",      ","};
+
+constexpr std::array<std::string_view, 8> fillers{"-", ".", "*", "_", "?", "\u2013", "\u2014", "\u2026"};
+constexpr std::array<std::string_view, 14> marker_words{
+    "missing", "unknown", "unk", "not available", "no data", "nil",       "n.a.",
+    "n.d.",    "nd",      "n/d", "tbd",           "error",   "undefined", "\\n"};
+constexpr std::array<std::string_view, 6> bounds{"<", ">", "=", "~", "\u2264", "\u2265"};
 
 const Word* word_of(std::string_view text) {
   if (text.size() > std::string_view("+infinity").size()) return nullptr;
@@ -75,6 +81,7 @@ bool is_bad_number(std::string_view text) {
     }
     return text.size() < before;
   };
+  consume(text, "+");  // no ornament, as in a telephone number or the class "60+"
   const bool has_prefix = consume_ornaments();
   const std::string_view start = text;
   while (consume_digits(text) > 0 && (consume(text, ".") || consume(text, ",") || consume_any(text, group_marks))) {
@@ -147,6 +154,35 @@ CellReading read_cell(std::string_view text, const std::vector<std::string>& mis
   if (number.with_point || number.with_comma) return number;
   if (const Word* word = word_of(text)) return {word->kind};
   return {is_bad_number(text) ? CellKind::bad_number : CellKind::text};
+}
+
+bool is_fraction(std::string_view text) {
+  const auto form = number_form(text, '.') ? number_form(text, '.') : number_form(text, ',');
+  return form && !form->is_whole;
+}
+
+bool is_filler(std::string_view text) {
+  while (consume_any(text, fillers)) {
+  }
+  return text.empty();
+}
+
+bool is_marker(std::string_view text) {
+  if (is_filler(text) || std::ranges::find(marker_words, lower_case(text)) != marker_words.end()) return true;
+  if (text.starts_with('#')) return text.ends_with('!') || text.ends_with('?') || text.ends_with('#');
+  if (!consume_any(text, bounds)) return false;
+  while (consume_any(text, bounds) || consume(text, " ")) {
+  }
+  return number_form(text, '.') || number_form(text, ',');
+}
+
+// One letter right after a whole number makes a code, "12A", and "th" a rank.
+std::string_view unit_of(std::string_view text) {
+  consume_sign(text);
+  if (consume_digits(text) == 0) return {};
+  const size_t rest = std::min(text.find_first_not_of("0123456789., "), text.size());
+  const std::string_view unit = text.substr(rest);
+  return !unit.empty() && is_letter(unit.front()) && text.size() > 1 && !text.starts_with("th") ? unit : "";
 }
 
 std::optional<double> real_value(std::string_view text, char decimal) {

@@ -35,6 +35,15 @@ struct CellReading {
 
 CellReading read_cell(std::string_view text, const std::vector<std::string>& missing);
 
+/// Whether a cell is a number with a decimal mark or an exponent.
+bool is_fraction(std::string_view text);
+/// Whether a text is only dashes, dots or stars, as people put where they have no value.
+bool is_filler(std::string_view text);
+/// Whether a text stands in for a number: a filler, a word such as "unknown", a spreadsheet's error or a bound, "<5".
+bool is_marker(std::string_view text);
+/// What follows the number in a text such as "12 kg"; empty if it is not of that form.
+std::string_view unit_of(std::string_view text);
+
 /// The value of a number, truth or infinity; NaN for a null. Nothing if it is too large.
 std::optional<double> real_value(std::string_view text, char decimal);
 /// The value of a whole number. Nothing if it is too large.

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "cell.h"
+#include "header.h"
 #include "sample.h"
 #include "src/text.h"
 
@@ -20,17 +21,13 @@ size_t filled_cells(const Record& row) {
   return count;
 }
 
-// Whether `row` ends with "0", "1", ... from its cell `first` to the width: pandas's names for columns that have none.
-bool counts_columns(const Record& row, size_t first, size_t width) {
-  for (size_t i = first; i < width; ++i) {
-    if (row[i] != std::to_string(i - first)) return false;
-  }
-  return first < width;
+bool is_name(std::string_view cell, const io::TableOptions& options) {
+  return read_cell(cell, options.missing).kind == CellKind::text && !is_filler(cell);
 }
 
-bool is_fraction(std::string_view cell) {
-  const auto form = number_form(cell, '.') ? number_form(cell, '.') : number_form(cell, ',');
-  return form && !form->is_whole;
+bool is_value(std::string_view cell, const io::TableOptions& options) {
+  const CellKind kind = read_cell(cell, options.missing).kind;
+  return kind != CellKind::text && kind != CellKind::missing && kind != CellKind::null;
 }
 
 // Reads the top of a table as a person would: text above a column of numbers is its name.
@@ -40,31 +37,42 @@ class LayoutFinder {
       : sample_(sample), options_(options), rows_(sample.rows), width_(sample.width), is_numeric_(width_) {
     for (size_t column = 0; column < width_; ++column) {
       // Only what lies below a column's first value counts against it, since titles and its name lie above.
-      int64_t lead = 0;
+      int64_t values = 0, words = 0;
       for (const Record& row : rows_) {
         if (!row.fits(width_)) continue;
-        if (is_value(row[column])) lead += 1;
-        if (is_word(row[column]) && lead > 0) lead -= 1;
+        if (is_value(row[column])) values += 1;
+        if (values > 0 && is_word(row[column]) && !is_marker(row[column])) words += 1;
       }
-      is_numeric_[column] = lead > 0;
+      is_numeric_[column] = values > words && (words < 3 || values > 10 * words);
     }
   }
 
   Layout find() {
-    if (!options_.skip_lines) rows_ = rows_.subspan(count_titles());
+    Layout layout{sample_.separator, sample_.first_line, {}, is_numeric_};
+    const auto pass = [&](size_t count) {
+      if (count > 0) layout.first_line = rows_[count - 1].next_line();
+      rows_ = rows_.subspan(count);
+    };
+    if (!options_.skip_lines) pass(count_titles());
+    const std::optional<Record> commented = rows_.size() == sample_.rows.size() ? commented_header() : std::nullopt;
     const Record* header = nullptr;
-    if (!rows_.empty() && starts_with_header()) {
+    if (!rows_.empty() && starts_with_header(commented.has_value())) {
       header = &rows_.front();
-      rows_ = rows_.subspan(1);
-    } else if (!sample_.comments.empty() && options_.header != false && is_commented_header(sample_.comments.front())) {
-      header = &sample_.comments.front();
+      pass(1);
+    } else if (commented) {
+      header = &*commented;
+      layout.first_line = header->next_line();
     }
     require(header != nullptr || !rows_.empty(), "the file holds no table");
 
     const bool lacks_corner = header != nullptr && is_short_header(*header);
-    Layout layout{sample_.separator, rows_.empty() ? INT64_MAX : rows_.front().line(), names(header, lacks_corner),
-                  header != nullptr, false};
+    layout.names = names(header, lacks_corner);
+    layout.has_header = header != nullptr;
     if (header != nullptr && !lacks_corner) layout.check(*header);
+    for (const Record& row : rows_) {
+      for (size_t i = 0; i < row.size() && !layout.has_bare_number; ++i)
+        layout.has_bare_number = !row.is_quoted(i) && is_value(row[i]);
+    }
     layout.has_index =
         options_.index_column.value_or(lacks_corner || (header != nullptr && has_unnamed_index(*header)));
     return layout;
@@ -76,12 +84,8 @@ class LayoutFinder {
     Place for_header, for_data;
   };
 
-  CellKind kind_of(std::string_view cell) const { return read_cell(cell, options_.missing).kind; }
-  bool is_word(std::string_view cell) const { return kind_of(cell) == CellKind::text; }
-  bool is_value(std::string_view cell) const {
-    const CellKind kind = kind_of(cell);
-    return kind != CellKind::text && kind != CellKind::missing && kind != CellKind::null;
-  }
+  bool is_word(std::string_view cell) const { return is_name(cell, options_); }
+  bool is_value(std::string_view cell) const { return csv::is_value(cell, options_); }
 
   Votes votes_of(const Record& row) const {
     Votes votes;
@@ -94,8 +98,8 @@ class LayoutFinder {
 
   // R's write.table, and pandas's to_string, put no name above the rows' labels.
   bool is_short_header(const Record& row) const {
-    if (row.size() + 1 != width_) return false;
-    const std::span<const Record> below(&row + 1, row.is_comment() ? &row + 1 : rows_.data() + rows_.size());
+    if (row.size() + 1 != width_ || row.has_comment_mark()) return false;
+    const std::span<const Record> below(&row + 1, rows_.data() + rows_.size());
     if (below.empty() || !below.front().fits(width_)) return false;
     if (options_.index_column || (row.is_quoted(0) && below.front().is_quoted(0) && width_ > 2)) {
       return options_.index_column.value_or(true);
@@ -117,9 +121,9 @@ class LayoutFinder {
     std::optional<size_t> header;
     for (size_t i = 0; i < std::min(rows_.size(), most_title_rows); ++i) {
       const Record& row = rows_[i];
-      const bool is_set_apart = i > 0 && row.line() > rows_[i - 1].place(rows_[i - 1].size() - 1).line + 1;
+      const bool is_set_apart = i > 0 && row.line() > rows_[i - 1].next_line();
       if (looks_like_header(row)) {
-        if (!header || is_set_apart) header = i;
+        if (!header || (is_set_apart && width_ > 1)) header = i;
       } else if (is_value(row[0]) || (row.fits(width_) && votes_of(row).for_data && 2 * filled_cells(row) > width_)) {
         break;
       }
@@ -146,55 +150,64 @@ class LayoutFinder {
             " is one number under a name, or two under a title; set the option decimal to ',' or '.'");
   }
 
-  bool starts_with_header() const {
-    if (options_.header) return *options_.header;
+  bool starts_with_header(bool has_commented_header) const {
     const Record& row = rows_.front();
+    if (options_.header == false) return false;
+    if (options_.header) {
+      // Words in a comment split at spaces, or not at all, too easily to outweigh the option.
+      return !has_commented_header || sample_.separator == ' ' || width_ == 1 || !row.fits(width_) ||
+             votes_of(row).for_header || !votes_of(row).for_data;
+    }
     if (!row.fits(width_)) {
       if (is_short_header(row)) return true;
-      Layout{sample_.separator, 0, std::vector<std::string>(width_), false, false}.check(row);
+      Layout{sample_.separator, 0, std::vector<std::string>(width_), {}}.check(row);
     }
-    if (row[0].empty() && counts_columns(row, 1, width_)) return true;
     const Votes votes = votes_of(row);
-    if (votes.for_data && (votes.for_header || may_be_numbered_header(row))) {
-      const Place place = votes.for_header ? votes.for_header : votes.for_data;
-      fail(place, ": ", excerpt(row[place.column - 1]), " may be a column's name, but its line also reads as a row of ",
-           "numbers; set the option header to true or false, or skip_lines if it is a title");
-    }
-    if (votes.for_data || votes.for_header) return static_cast<bool>(votes.for_header);
-    return !repeats_below(row) && filled_cells(row) > 0 &&
-           (sample_.comments.empty() || !is_commented_header(sample_.comments.front()));
+    const FirstRow verdict = judge(row, votes, has_commented_header);
+    const Place place = votes.for_header ? votes.for_header : votes.for_data ? votes.for_data : row.place(0);
+    require(verdict != FirstRow::unsure, place, ": ", excerpt(row[place.column - 1]),
+            " may be a column's name, but its line also reads as a row of values; set the option header to true or ",
+            "false, or skip_lines if it is a title");
+    return verdict == FirstRow::names;
   }
 
-  // 0, 1, 2 above fractions, or years above what are not years.
-  bool may_be_numbered_header(const Record& row) const {
-    if (rows_.size() < 2 || !rows_[1].fits(width_)) return false;
-    const auto is_year = [](std::string_view cell) {
-      return cell.size() == 4 && cell >= "1800" && cell <= "2100" && std::ranges::all_of(cell, is_digit);
-    };
-    size_t numeric = 0;
-    size_t years = 0;
-    size_t fractions = 0;
+  FirstRow judge(const Record& row, const Votes& votes, bool has_commented_header) const {
+    if (votes.for_header && !votes.for_data) return FirstRow::names;
+    const std::span<const Record> below = rows_.subspan(1);
+    std::vector<size_t> numbered;
+    bool has_word = false, has_number_above_text = false;
     for (size_t i = 0; i < width_; ++i) {
-      numeric += is_numeric_[i] ? 1 : 0;
-      years += is_year(row[i]) && !is_year(rows_[1][i]) ? 1 : 0;
-      fractions += is_fraction(rows_[1][i]) ? 1 : 0;
+      has_word |= is_word(row[i]);
+      if (!is_value(row[i])) continue;
+      numbered.push_back(i);
+      has_number_above_text |=
+          !is_numeric_[i] && row[i] == std::to_string(i) &&
+          std::ranges::none_of(below, [&](const Record& r) { return r.fits(width_) && is_value(r[i]); });
     }
-    return numeric >= 2 && (years == numeric || (counts_columns(row, 0, width_) && fractions > 0));
+    if (has_number_above_text && numbered.size() == width_) return FirstRow::names;  // 0, 1, 2, as pandas writes
+    if (votes.for_data) {
+      if (has_commented_header && !votes.for_header) return FirstRow::values;
+      return judge_numbers(row, below, numbered, static_cast<bool>(votes.for_header));
+    }
+    if (!has_word) return FirstRow::values;  // all missing, or codes
+    const FirstRow verdict = judge_texts(row, below);
+    // Here the columns of numbers would have no names, or the table two headers.
+    const bool is_odd = has_commented_header || std::count(is_numeric_.begin() + 1, is_numeric_.end(), true) > 0 ||
+                        (is_numeric_[0] && !row[0].empty());
+    return verdict == FirstRow::names && is_odd ? FirstRow::unsure : verdict;
   }
 
-  // A class name comes again in its column; a column's name does not.
-  bool repeats_below(const Record& first) const {
-    return std::ranges::any_of(rows_.subspan(1), [&](const Record& row) {
-      for (size_t i = 0; i < std::min(width_, row.size()); ++i) {
-        if (!row[i].empty() && row[i] == first[i]) return true;
-      }
-      return false;
-    });
-  }
-
-  // numpy.savetxt writes its header as a comment.
-  bool is_commented_header(const Record& comment) const {
-    return comment.fits(width_) && comment.fault().empty() && !votes_of(comment).for_data;
+  // numpy.savetxt writes its header as a comment, but "# of rooms" and "# rooms" are names of a count.
+  std::optional<Record> commented_header() const {
+    if (!sample_.comment || options_.header == false) return std::nullopt;
+    const Record rest = sample_.comment->without_mark(sample_.separator);
+    if (!rest.fits(width_) || !rest.fault().empty() || (votes_of(rest).for_data && !options_.header))
+      return std::nullopt;
+    const bool may_count = is_numeric_[0] && rest[0].size() > 2 &&
+                           std::ranges::none_of(rows_, [](const Record& row) { return is_fraction(row[0]); });
+    const bool is_literal = !options_.comments && sample_.separator != ' ' && (*sample_.comment)[0].starts_with("# ") &&
+                            (may_count || lower_case(rest[0]).starts_with("of "));
+    return is_literal ? *sample_.comment : rest;
   }
 
   bool has_unnamed_index(const Record& header) const {
@@ -233,6 +246,23 @@ std::string describe(char separator) {
 }
 
 }  // namespace
+
+bool Layout::is_comment(const Record& row, const io::TableOptions& options) const {
+  if (options.comments || !row[0].starts_with('#') || row.is_quoted(0)) return row.has_comment_mark();
+  bool has_value = false, has_misplaced_word = false;
+  for (size_t i = 1; i < std::min(row.size(), names.size()); ++i) {
+    has_value |= is_numeric[i] && is_value(row[i], options);
+    has_misplaced_word |= is_numeric[i] && is_name(row[i], options);
+  }
+  const bool fits = row.fits(names.size()) && row.fault().empty();
+  // "#note" is a comment. "#f00,1,2" is a row, and so is one that has lost a cell.
+  if (!row.has_comment_mark()) return !fits && row.fault().empty() && (!has_value || separator == ' ');
+  const bool starts_with_prose =
+      is_numeric[0] && (separator == ' ' || (!has_value && !is_value(row.without_mark(separator)[0], options)));
+  require(!fits || has_misplaced_word || starts_with_prose, row.place(0), ": ", excerpt(row[0]),
+          " may start a comment or a row; set the option comments to true or false");
+  return true;
+}
 
 void Layout::check(const Record& row) const {
   if (!row.fault().empty()) fail(row.fault());

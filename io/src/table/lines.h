@@ -1,7 +1,8 @@
 #pragma once
 
-#include <bit>
-#include <optional>
+#include <iconv.h>
+
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -12,13 +13,12 @@ namespace kiln::detail::csv {
 /// Whether a file that starts so can be text.
 bool is_text(std::string_view head);
 
-/// A text file's lines from its start, in UTF-8 and without their ends (LF, CR LF or CR). The file is in UTF-16 or
-/// UTF-8; a line that is not valid UTF-8 is taken as Windows-1252, which includes Latin-1's letters.
+/// A text file's lines from its start, in UTF-8 and without their ends (LF, CR LF or CR).
 class Lines {
  public:
   static constexpr size_t max_bytes = size_t{16} << 20;
 
-  explicit Lines(InputFile& file);
+  Lines(InputFile& file, std::string encoding);
 
   /// False at the end. `line` is valid until the next call.
   bool next(std::string_view& line);
@@ -27,13 +27,13 @@ class Lines {
 
  private:
   bool refill();
-  void append_utf16(std::string_view bytes);
-  std::string_view checked(std::string_view line);
+  std::string_view checked(std::string_view line) const;
+  [[noreturn]] void refuse(int64_t line) const;
 
   InputFile& file_;
-  std::optional<std::endian> utf16_;
-  char32_t high_surrogate_ = 0;
-  std::string buffer_, converted_;
+  std::string encoding_;
+  std::unique_ptr<void, int (*)(iconv_t)> decoder_{nullptr, iconv_close};
+  std::string undecoded_, buffer_;
   size_t start_ = 0;
   bool after_return_ = false;
   int64_t number_ = 0;

@@ -2,6 +2,7 @@
 // the number of rows. The second fills the tensors, so the text is never in memory as a whole.
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "layout.h"
 #include "src/file_errors.h"
@@ -12,13 +13,15 @@
 namespace kiln::detail::csv {
 namespace {
 
-void check_options(const io::TableOptions& options) {
+const io::TableOptions& checked(const io::TableOptions& options) {
   require(options.decimal.value_or('.') == '.' || options.decimal == ',', "the option decimal must be '.' or ','");
   const char separator = options.separator.value_or('\t');
   require(separator == '\t' || (separator >= ' ' && separator <= '~' && separator != '"'),
           "the option separator must be a tab, a space or a visible ASCII character other than a quote");
+  require(!options.encoding || !options.encoding->empty(), "the option encoding is empty");
   require(options.skip_lines.value_or(0) >= 0, "the option skip_lines is negative");
   require(options.max_rows.value_or(0) >= 0, "the option max_rows is negative");
+  return options;
 }
 
 bool is_total(std::string_view cell) {
@@ -29,27 +32,36 @@ bool is_total(std::string_view cell) {
 
 class TableReader {
  public:
-  /// Makes the first pass.
-  TableReader(InputFile& file, const io::TableOptions& options)
-      : file_(file), options_(options), layout_(find_layout(file, options)) {
-    const std::vector<bool> is_skipped = listed_in(options.skip_columns, "skip_columns");
+  /// Makes the first pass, over the columns that `names` lists if it lists any.
+  TableReader(InputFile& file, const io::TableOptions& options, const std::vector<std::string>& names = {})
+      : file_(file), options_(checked(options)), layout_(find_layout(file, options)) {
+    std::vector<bool> is_skipped = listed_in(options.skip_columns, "skip_columns");
     const std::vector<bool> is_text = listed_in(options.text_columns, "text_columns");
-    for (size_t i = layout_.has_index ? 1 : 0; i < layout_.names.size(); ++i) {
-      if (!is_skipped[i]) columns_.push_back({i, ColumnSurvey(layout_.names[i], is_text[i])});
+    if (layout_.has_index) is_skipped[0] = true;
+    std::vector<std::string> offered;
+    for (size_t i = 0; i < layout_.names.size(); ++i) {
+      if (!is_skipped[i]) offered.push_back(layout_.names[i]);
     }
-    require(!columns_.empty(), "the options leave no column");
+    require(!offered.empty(), "the options leave no column");
+    const std::set<std::string> picked =
+        pick(has_header() ? offered : std::vector<std::string>{Format::unnamed}, names);
+    for (size_t i = 0; i < layout_.names.size(); ++i) {
+      if (!is_skipped[i] && (!has_header() || picked.contains(layout_.names[i])))
+        columns_.push_back({i, ColumnSurvey(layout_.names[i], is_text[i])});
+    }
     survey();
   }
 
   bool has_header() const { return layout_.has_header; }
 
-  /// For a caller who gets no class names, and so cannot tell that a column was text.
-  void require_numbers() const {
-    for (const Column& column : columns_) column.survey.require_numbers_or_classes();
-    const bool has_numbers =
-        std::ranges::any_of(columns_, [](const Column& column) { return !column.survey.is_text(); });
-    require(rows_ > 0 ? has_numbers : columns_.size() > 1,
-            "the file is text with no column of numbers; io::load_table reads a table of class names");
+  /// For a caller who gets no class names, and so cannot tell that a column was text. Follows the second pass.
+  void refuse_unlikely_classes() const {
+    for (const Column& column : columns_) column.survey.refuse_amounts();
+    const Column& first = columns_.front();
+    const bool is_prose = first.survey.is_text() && 2 * std::ssize(first.classes) > rows_ + 1;
+    require(layout_.names.size() > 1 || first.survey.is_declared_text() || (rows_ > 0 && !is_prose),
+            "the file is lines of text with no column of numbers; set the option separator if it has columns, or ",
+            "text_columns if each line names a class");
   }
 
   io::Table read_columns() {
@@ -58,10 +70,10 @@ class TableReader {
       column.dtype = column.survey.dtype(decimal_);
       const Tensor values = empty({rows_}, {.dtype = column.dtype});
       column.values = values.raw_data();
-      table.columns.push_back(
-          {column.survey.name(), static_cast<int64_t>(column.cell + 1), values, column.survey.number_classes()});
+      table.columns.push_back({column.survey.name(), static_cast<int64_t>(column.cell + 1), values, {}});
     }
     fill(1);
+    for (size_t i = 0; i < columns_.size(); ++i) table.columns[i].classes = keys_of(columns_[i].classes);
     return table;
   }
 
@@ -74,7 +86,6 @@ class TableReader {
     for (size_t i = 0; i < columns_.size() && rows_ > 0; ++i) {
       columns_[i].dtype = matrix.dtype();
       columns_[i].values = static_cast<std::byte*>(matrix.raw_data()) + i * size_of(matrix.dtype());
-      columns_[i].survey.number_classes();
     }
     fill(std::ssize(columns_));
     return matrix;
@@ -86,12 +97,25 @@ class TableReader {
     ColumnSurvey survey;
     DType dtype = DType::f64;
     void* values = nullptr;
+    std::map<std::string, int64_t, std::less<>> classes = {};  // numbered as they first come
 
     template <class Value>
     void put(int64_t index, Value value) const {
       if (dtype == DType::f64) static_cast<double*>(values)[index] = static_cast<double>(value);
       if (dtype == DType::i64) static_cast<int64_t*>(values)[index] = static_cast<int64_t>(value);
       if (dtype == DType::boolean) static_cast<bool*>(values)[index] = static_cast<bool>(value);
+    }
+
+    // Numbers the classes anew, in the order of their names.
+    template <class Value>
+    void sort_classes(int64_t rows, int64_t stride) const {
+      std::vector<Value> sorted(classes.size());
+      Value next = 0;
+      for (const auto& entry : classes) sorted[entry.second] = next++;
+      for (int64_t row = 0; row < rows; ++row) {
+        Value& value = static_cast<Value*>(values)[row * stride];
+        if (value >= 0) value = sorted[static_cast<size_t>(value)];
+      }
     }
   };
 
@@ -108,37 +132,60 @@ class TableReader {
     return is_listed;
   }
 
-  // A line such as "#note" is a comment too, unless it can be a row: "#ff0000,1,2" is one.
-  bool is_remark(const Record& row) const {
-    if (!row[0].starts_with('#') || row.is_quoted(0) || !row.fault().empty()) return false;
-    return !row.fits(layout_.names.size());
-  }
-
   template <class Visit>
   void for_each_row(const Visit& visit) {
-    Records records(file_, layout_.separator, layout_.first_line - 1);
+    Records records(file_, options_, layout_.separator, layout_.first_line - 1);
     Record row;
+    int64_t blank_line = 0;
     for (int64_t left = options_.max_rows.value_or(INT64_MAX); left > 0 && records.next(row);) {
-      if (row.is_comment() || is_remark(row)) continue;
+      if (row.is_empty()) {
+        if (!row.fits(layout_.names.size()) || options_.empty_rows == false) continue;
+        // In a table of one column, an empty row is a blank line. Those at the file's end are no rows.
+        if (row.size() == 1 && !options_.empty_rows) {
+          blank_line = blank_line == 0 ? row.line() : blank_line;
+          continue;
+        }
+      }
+      if (layout_.is_comment(row, options_)) continue;
+      require(blank_line == 0, "line ", blank_line,
+              " is blank, which in a table of one column may be a missing value; ",
+              "set the option empty_rows to true to keep such rows, or to false to leave them out");
       layout_.check(row);
       visit(row);
       --left;
     }
   }
 
+  // Empty rows among the others are kept. At the table's edge, they may not belong to it.
+  void refuse_empty_rows(int64_t line) const {
+    require(
+        options_.empty_rows.has_value(), "line ", line, " has only separators: it may be a row of missing values, or ",
+        "a spreadsheet's margin; set the option empty_rows to true to keep such rows, or to false to leave them out");
+  }
+
   void survey() {
-    DecimalSurvey decimals;
     Example total;
+    std::set<std::string> totals;  // one that comes twice is a class
+    int64_t empty_end = 0;         // the first of the empty rows that end the table
     for_each_row([&](const Record& row) {
       total = {};
-      if (is_total(row[0]) && !columns_.front().survey.has_class(row[0])) total.keep_first(row.place(0), row[0]);
+      if (is_total(row[0]) && totals.emplace(row[0]).second) total.keep_first(row.place(0), row[0]);
+      empty_end = !row.is_empty() ? 0 : empty_end == 0 ? row.line() : empty_end;
+      const bool is_below_title = rows_ == 0 && !has_header() && layout_.first_line > 1 && !options_.skip_lines;
+      if (is_below_title && row.is_empty()) refuse_empty_rows(row.line());
       ++rows_;
-      for (Column& column : columns_)
-        column.survey.add(row[column.cell], row.place(column.cell), options_.missing, decimals);
+      for (Column& column : columns_) column.survey.add(row, column.cell, options_.missing);
     });
     require(!total || rows_ < 3 || options_.max_rows, total.place, ": ", total.text,
             " may start a row of totals; set the option max_rows to ", rows_ - 1, " to leave it out, or to ", rows_,
             " to keep it");
+    if (empty_end != 0 && !options_.max_rows) refuse_empty_rows(empty_end);
+
+    DecimalSurvey decimals;
+    for (Column& column : columns_) {
+      column.survey.settle(layout_.has_bare_number);
+      if (!column.survey.is_text()) decimals.merge(column.survey.decimals());
+    }
     decimal_ = decimals.mark(options_.decimal, layout_.separator);
   }
 
@@ -147,24 +194,32 @@ class TableReader {
     int64_t index = 0;
     for_each_row([&](const Record& row) {
       require(index < rows_, "the file changed while it was read");
-      for (const Column& column : columns_) store(column, row, index * stride);
+      for (Column& column : columns_) store(column, row, index * stride);
       ++index;
     });
     require(index == rows_, "the file changed while it was read");
+    for (const Column& column : columns_) {
+      if (!column.survey.is_text()) continue;
+      column.dtype == DType::f64 ? column.sort_classes<double>(rows_, stride)
+                                 : column.sort_classes<int64_t>(rows_, stride);
+    }
   }
 
-  void store(const Column& column, const Record& row, int64_t index) const {
+  void store(Column& column, const Record& row, int64_t index) const {
     const std::string_view cell = row[column.cell];
+    const bool is_missing = cell.empty() || std::ranges::find(options_.missing, cell) != options_.missing.end();
     if (column.survey.is_text()) {
-      const int64_t number = column.survey.class_of(cell);
-      return number < 0 && column.dtype == DType::f64 ? column.put(index, NAN) : column.put(index, number);
+      if (is_missing || (column.survey.is_missing_unless_quoted() && !row.is_quoted(column.cell)))
+        return column.dtype == DType::f64 ? column.put(index, NAN) : column.put(index, -1);
+      auto found = column.classes.find(cell);
+      if (found == column.classes.end()) found = column.classes.emplace(cell, std::ssize(column.classes)).first;
+      return column.put(index, found->second);
     }
     const auto check = [&](bool holds, const char* fault) {
       if (holds) return;
       fail(row.place(column.cell), ": ", excerpt(cell), fault, "; list column ", excerpt(column.survey.name()),
            " in the option text_columns or skip_columns");
     };
-    const bool is_missing = cell.empty() || std::ranges::find(options_.missing, cell) != options_.missing.end();
     if (!is_missing && column.survey.is_whole(decimal_) && is_digit(cell.back())) {
       const std::optional<int64_t> whole = whole_value(cell, decimal_);
       check(whole.has_value(), " does not fit in i64, kiln's widest integer");
@@ -185,18 +240,22 @@ class TableReader {
   char decimal_ = '.';
 };
 
-Tensor read_matrix(InputFile& file) {
-  TableReader reader(file, {});
-  reader.require_numbers();
-  return reader.read_matrix();
+Tensor read_matrix(InputFile& file, const io::TableOptions& options) {
+  TableReader reader(file, options);
+  Tensor matrix = reader.read_matrix();
+  reader.refuse_unlikely_classes();
+  return matrix;
 }
 
-StateDict read_arrays(InputFile& file) {
-  TableReader reader(file, {});
-  reader.require_numbers();
-  if (!reader.has_header()) return {{Format::unnamed, reader.read_matrix()}};
+StateDict read_named(InputFile& file, const io::LoadOptions& options) {
+  TableReader reader(file, options.table, options.names);
   StateDict arrays;
-  for (const io::Column& column : reader.read_columns().columns) arrays[column.name] = column.values;
+  if (reader.has_header()) {
+    for (const io::Column& column : reader.read_columns().columns) arrays[column.name] = column.values;
+  } else {
+    arrays[Format::unnamed] = reader.read_matrix();
+  }
+  reader.refuse_unlikely_classes();
   return arrays;
 }
 
@@ -204,16 +263,16 @@ StateDict read_arrays(InputFile& file) {
 }  // namespace kiln::detail::csv
 
 constinit const kiln::detail::Format kiln::detail::table_format{
-    .name = "CSV or TSV", .recognises = csv::is_text, .read = csv::read_arrays, .read_one = csv::read_matrix};
+    .name = "CSV or TSV", .recognises = csv::is_text, .read = csv::read_named, .read_one = csv::read_matrix};
 
 namespace kiln::io {
 
 Table load_table(const std::string& path, const TableOptions& options) {
   return detail::on_file("io::load_table", path, [&] {
-    detail::csv::check_options(options);
     detail::InputFile file(path);
-    const detail::Format& format = format_of(file);
-    require(&format == &detail::table_format, "the file's format is ", format.name, ", which io::load reads");
+    const detail::Format& format = format_of(file, options);
+    require(&format == &detail::table_format, "the file is no table, but starts as ", format.name,
+            " does; io::load reads that format");
     return detail::csv::TableReader(file, options).read_columns();
   });
 }

@@ -44,22 +44,31 @@ size_t Record::used_size() const {
   return used;
 }
 
-Records::Records(InputFile& file, char separator, int64_t skip_lines) : lines_(file), separator_(separator) {
+Record Record::without_mark(char separator) const {
+  Record rest = *this;
+  std::string_view first = (*this)[0];
+  first = trimmed(first.substr(std::min(first.find_first_not_of('#'), first.size())));
+  if (first.size() > 1 && first.starts_with('"') && first.ends_with('"')) first = first.substr(1, first.size() - 2);
+  rest.cells_[0].start = static_cast<uint32_t>(first.data() - text_.data());
+  rest.cells_[0].length = static_cast<uint32_t>(first.size());
+  if (first.empty() && separator == ' ' && size() > 1) rest.cells_.erase(rest.cells_.begin());
+  return rest;
+}
+
+Records::Records(InputFile& file, const io::TableOptions& options, char separator, int64_t skip_lines)
+    : lines_(file, options.encoding.value_or("UTF-8")), separator_(separator), comments_(options.comments) {
   while (lines_.number() < skip_lines && lines_.next(rest_)) {
   }
 }
 
 bool Records::next(Record& record) {
-  while (lines_.next(rest_)) {
-    skip_padding();
-    record.is_comment_ = rest_ == "#" || rest_.starts_with("# ") || rest_.starts_with("##");
-    if (record.is_comment_) rest_.remove_prefix(1);
-    split(record);
-    // A lone "" is how a table of one column writes a missing cell.
-    const bool is_lone_empty = record.size() == 1 && record.is_quoted(0);
-    if (record.used_size() > 0 || is_lone_empty || !record.fault_.empty()) return true;
-  }
-  return false;
+  if (!lines_.next(rest_)) return false;
+  skip_padding();
+  record.has_comment_mark_ =
+      rest_.starts_with('#') && comments_.value_or(rest_ == "#" || rest_.starts_with("# ") || rest_.starts_with("##"));
+  split(record);
+  record.next_line_ = lines_.number() + 1;
+  return true;
 }
 
 void Records::split(Record& record) {
@@ -100,7 +109,7 @@ void Records::append_quoted(Record& record) {
       rest_.remove_prefix(quote + 1);
       if (!consume(rest_, "\"")) return;
       record.text_ += '"';
-    } else if (!record.is_comment_ && record.text_.size() <= Lines::max_bytes && lines_.next(rest_)) {
+    } else if (!record.has_comment_mark_ && record.text_.size() <= Lines::max_bytes && lines_.next(rest_)) {
       record.text_ += '\n';
     } else {
       record.fault_ = concat(place, ": the quote that opens here does not close",

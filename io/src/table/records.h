@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kiln/io/table.h"
 #include "lines.h"
 
 namespace kiln::detail::csv {
@@ -30,13 +31,19 @@ class Record {
   bool is_quoted(size_t i) const { return cells_[i].is_quoted; }
   Place place(size_t i) const { return {line_ + cells_[i].lines_down, i + 1}; }
   int64_t line() const { return line_; }
+  /// The line that follows it.
+  int64_t next_line() const { return next_line_; }
   size_t bytes() const { return text_.size() + size(); }
   /// The number of cells, less the empty ones at the end.
   size_t used_size() const;
   /// Whether it has this many cells, but for trailing separators.
   bool fits(size_t width) const { return size() == width || (size() > width && used_size() <= width); }
-  /// Whether it starts with "# ". Its cells are then those of the rest of the line.
-  bool is_comment() const { return is_comment_; }
+  /// Whether it is a blank line, or nothing but separators. A lone "" is not: it is one missing cell.
+  bool is_empty() const { return used_size() == 0 && fault_.empty() && !(size() == 1 && is_quoted(0)); }
+  /// Whether it starts as a comment does: with "# " or "##", or as the option says. Its cells include that mark.
+  bool has_comment_mark() const { return has_comment_mark_; }
+  /// The cells that follow the comment's mark.
+  Record without_mark(char separator) const;
   /// What is wrong with its quotes or its size, if anything. It is not thrown, since the separator may be a guess.
   const std::string& fault() const { return fault_; }
 
@@ -50,16 +57,16 @@ class Record {
 
   std::string text_;
   std::vector<Cell> cells_;
-  int64_t line_ = 0;
-  bool is_comment_ = false;
+  int64_t line_ = 0, next_line_ = 0;
+  bool has_comment_mark_ = false;
   std::string fault_;
 };
 
-/// A file's records, with quotes as in RFC 4180. Blank lines, and rows of nothing but separators, are passed over.
+/// A file's records, with quotes as in RFC 4180.
 class Records {
  public:
   /// A separator of ' ' stands for any run of spaces and tabs.
-  Records(InputFile& file, char separator, int64_t skip_lines);
+  Records(InputFile& file, const io::TableOptions& options, char separator, int64_t skip_lines);
 
   /// False at the end.
   bool next(Record& record);
@@ -72,6 +79,7 @@ class Records {
 
   Lines lines_;
   char separator_;
+  std::optional<bool> comments_;
   std::string_view rest_;
 };
 

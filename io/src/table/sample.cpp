@@ -25,6 +25,14 @@ size_t count_numbers(const Record& row) {
   return count;
 }
 
+bool has_joined_cells(const Record& row) {
+  for (size_t i = 0; i < row.size(); ++i) {
+    if (!row.is_quoted(i) && row[i].find_first_of(",;|") != std::string_view::npos && !is_plain_number(row[i]))
+      return true;
+  }
+  return false;
+}
+
 // Rows with numbers decide, if there are any, since titles and notes may outnumber them.
 size_t common_width(const std::vector<Record>& rows) {
   std::map<size_t, std::pair<size_t, size_t>> votes;
@@ -39,36 +47,43 @@ size_t common_width(const std::vector<Record>& rows) {
   return used;
 }
 
-Sample sample_with(InputFile& file, char separator, int64_t skip_lines) {
-  Sample sample{separator};
-  Records records(file, separator, skip_lines);
+// With no rows, a comment may still hold the names.
+std::vector<Record> comment_as_rows(const Sample& sample) {
+  return sample.comment ? std::vector{sample.comment->without_mark(sample.separator)} : std::vector<Record>();
+}
+
+Sample sample_with(InputFile& file, const io::TableOptions& options, char separator, int64_t skip_lines) {
+  Sample sample{separator, skip_lines + 1};
+  Records records(file, options, separator, skip_lines);
   size_t bytes = 0;
   Record record;
   while (sample.rows.size() < (bytes < enough_bytes ? most_rows : least_rows) && records.next(record)) {
-    if (record.is_comment()) {
-      if (sample.rows.empty()) sample.comments = {record};
-      continue;
-    }
+    if (record.has_comment_mark() && sample.rows.empty() && !record.without_mark(separator).is_empty())
+      sample.comment = record;
+    if (record.has_comment_mark() || record.is_empty()) continue;
     bytes += record.bytes();
     sample.rows.push_back(record);
     if (record.size() == Record::max_cells) break;
   }
-  sample.width = common_width(sample.rows.empty() ? sample.comments : sample.rows);
+  sample.width = sample.rows.empty() ? common_width(comment_as_rows(sample)) : common_width(sample.rows);
   return sample;
 }
 
 // Counted over the rows that have the sample's width.
 struct Score {
   size_t numbers = 0, rows = 0, texts = 0;
+  size_t joined = 0;  // rows in which a text still holds a usual separator
 
   explicit Score(const Sample& sample) {
-    for (const Record& row : sample.rows.empty() ? sample.comments : sample.rows) {
+    const std::vector<Record> comment = comment_as_rows(sample);
+    for (const Record& row : sample.rows.empty() ? comment : sample.rows) {
       if (sample.width == 1 || !row.fits(sample.width) || !row.fault().empty()) continue;
       const size_t count = count_numbers(row);
       numbers += count;
       rows += 1;
       for (size_t i = 0; i < row.size(); ++i) texts += row[i].empty() ? 0 : 1;
       texts -= count;
+      joined += has_joined_cells(row) ? 1 : 0;
     }
   }
 
@@ -76,15 +91,15 @@ struct Score {
   // Spaces also split names and dates, so they must be worse in no way, and clearly better in one.
   bool clearly_beats(const Score& other) const {
     if (other.rows == 0) return numbers > 0;
-    if (numbers < other.numbers || rows < other.rows) return false;
+    if (numbers == 0 || numbers < other.numbers || rows < other.rows || 2 * joined > rows) return false;
     return texts * other.rows < other.texts * rows || (rows > other.rows && numbers > other.numbers);
   }
 };
 
 // Excel's way to name the separator: a first line such as "sep=;".
-std::optional<char> declared_separator(InputFile& file) {
+std::optional<char> declared_separator(InputFile& file, const io::TableOptions& options) {
   std::string_view line;
-  Lines lines(file);
+  Lines lines(file, options.encoding.value_or("UTF-8"));
   if (!lines.next(line)) return std::nullopt;
   consume(line, "\"");
   if (line.size() < 5 || lower_case(line.substr(0, 4)) != "sep=") return std::nullopt;
@@ -95,20 +110,20 @@ std::optional<char> declared_separator(InputFile& file) {
 }  // namespace
 
 Sample take_sample(InputFile& file, const io::TableOptions& options) {
-  const std::optional<char> declared = declared_separator(file);
-  const int64_t skip_lines = std::max<int64_t>(options.skip_lines.value_or(0), declared ? 1 : 0);
+  const std::optional<char> declared = declared_separator(file, options);
+  const int64_t skip_lines = std::clamp<int64_t>(options.skip_lines.value_or(0), declared ? 1 : 0, INT64_MAX - 1);
   if (options.separator || declared)
-    return sample_with(file, options.separator ? *options.separator : *declared, skip_lines);
+    return sample_with(file, options, options.separator ? *options.separator : *declared, skip_lines);
 
   // A tie goes to the first, which is the less likely to be part of a cell.
   const std::string_view separators = options.decimal == ',' ? "\t;|" : "\t;|,";
   std::optional<Sample> best;
   for (const char separator : separators) {
-    Sample sample = sample_with(file, separator, skip_lines);
+    Sample sample = sample_with(file, options, separator, skip_lines);
     const bool has_no_better = separator == separators.back() && Score(*best).rows == 0;
     if (!best || has_no_better || Score(sample).beats(Score(*best))) best = std::move(sample);
   }
-  Sample spaced = sample_with(file, ' ', skip_lines);
+  Sample spaced = sample_with(file, options, ' ', skip_lines);
   const bool is_too_wide = !spaced.rows.empty() && spaced.rows.back().size() == Record::max_cells && best->width == 1;
   return is_too_wide || Score(spaced).clearly_beats(Score(*best)) ? std::move(spaced) : std::move(*best);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "kiln/io/table.h"
@@ -10,9 +11,10 @@ namespace kiln::detail::csv {
 /// A table's first records, as one separator splits them.
 struct Sample {
   char separator;
-  std::vector<Record> rows = {};
-  std::vector<Record> comments = {};  ///< The last one above the rows, if any.
-  size_t width = 1;                   ///< The most common number of cells, less trailing separators.
+  int64_t first_line;                  ///< Below the lines that are skipped.
+  std::vector<Record> rows = {};       ///< Without those that are empty or start as a comment does.
+  std::optional<Record> comment = {};  ///< The last of those above the rows.
+  size_t width = 1;                    ///< The most common number of cells, less trailing separators.
 };
 
 /// The sample of the separator that the options or the file name, else of the one that splits it best.

@@ -9,7 +9,7 @@
 
 namespace kiln::io {
 
-/// Options of `load_table`. What is left unset is found from the content.
+/// How a table is read. What is left unset, but for the encoding, is found from the content.
 /// A column is given by its name, or else by its number in the file, from "1".
 struct TableOptions {
   std::optional<char> separator = {};          ///< ' ' stands for any run of spaces and tabs.
@@ -21,6 +21,11 @@ struct TableOptions {
   std::vector<std::string> missing = {};       ///< More spellings of a missing cell, such as "-999".
   std::vector<std::string> text_columns = {};  ///< Columns of class names, whatever they look like.
   std::vector<std::string> skip_columns = {};  ///< Columns to leave out.
+  std::optional<std::string> encoding = {};    ///< As iconv names it, such as "CP1250" or "UTF-16"; else UTF-8.
+  std::optional<bool> comments = {};           ///< Whether a line that starts with # is a comment, or cells.
+  std::optional<bool> empty_rows = {};         ///< Whether a row of only empty cells is kept, as missing values.
+
+  bool operator==(const TableOptions&) const = default;
 };
 
 /// One column of a table.
