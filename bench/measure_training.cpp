@@ -8,18 +8,31 @@
 namespace bench {
 namespace {
 
+enum class Mode { eager, compiled, fixed };
+
 /// A model that learns one random batch. Each starts from the same seed.
 class Training {
  public:
-  Training(const Case& source, Device device, bool compiled) {
+  Training(const Case& source, Device device, Mode mode) {
     manual_seed(1);
     workload_ = make_workload(source, device);
     if (device.is_cuda() && source.flag("bf16")) precision_ = DType::bf16;
     optimizer_ = std::make_unique<optim::AdamW>(workload_.model->parameters());
-    if (compiled) compiled_.emplace([this] { eager_step(); });
+    if (mode != Mode::eager) compiled_.emplace([this] { eager_step(); }, CompileOptions{.fixed = mode == Mode::fixed});
   }
   Training(const Training&) = delete;
   Training& operator=(const Training&) = delete;
+
+  /// The time of one step.
+  Time time(Device device, const Timing& timing) {
+    const auto steps = [&] {
+      for (int i = 0; i < timing.steps; ++i) step();
+    };
+    // Seconds of heavy steps take a GPU to its power limit, which lowers its clock. The peer starts from an idle one.
+    if (device.is_cuda()) std::this_thread::sleep_for(std::chrono::seconds(2));
+    steps();
+    return summarise(wall_clock_us(steps, timing.replays), timing.steps);
+  }
 
   void step() { compiled_ ? (*compiled_)() : eager_step(); }
 
@@ -69,29 +82,31 @@ class Training {
 };
 
 /// Nothing else is alive meanwhile, and nothing is subtracted from the peak, so what the libraries keep counts too.
-StepFigures run_compiled(const Case& source, Device device, const Losses& eager) {
+StepFigures run_compiled(const Case& source, Device device, const Losses& eager, const Timing& timing) {
   reset_peak_memory(device);
-  Training training(source, device, true);
+  Training training(source, device, Mode::compiled);
   StepFigures step{training.losses_of_steps(eager.size()), eager, training.chance()};
   step.peak_mib = static_cast<double>(memory_stats(device).peak_allocated_bytes) / (1 << 20);
+  step.default_us = training.time(device, timing).median;
   return step;
 }
 
 }  // namespace
 
 double first_call_seconds(const Case& source, Device device) {
-  Training training(source, device, true);
+  Training training(source, device, Mode::compiled);
   return wall_clock_us([&] { training.step(); }, 1).front() / 1e6;
 }
 
 void measure_training(Result& result, Device device, const Timing& timing, bool explains) {
   const bool is_compiled = result.source.flag("compiled");
   const int checked_steps = is_compiled ? timing.checked_steps : close_steps;
-  const Losses eager = Training(result.source, device, false).losses_of_steps(checked_steps);
+  const Losses eager = Training(result.source, device, Mode::eager).losses_of_steps(checked_steps);
   std::optional<StepFigures> first_run;
-  if (is_compiled) first_run = run_compiled(result.source, device, eager);
+  if (is_compiled) first_run = run_compiled(result.source, device, eager, timing);
 
-  Training training(result.source, device, is_compiled);
+  // The peer's graph skips its host code, so the step that is set beside it does too.
+  Training training(result.source, device, is_compiled ? Mode::fixed : Mode::eager);
   const Losses losses = training.losses_of_steps(checked_steps);
   check_losses(losses, eager, training.chance());
   check_repeat(first_run ? first_run->losses : eager, losses);
@@ -101,13 +116,7 @@ void measure_training(Result& result, Device device, const Timing& timing, bool 
     training.step();
     result.kernels = log.entries();
   }
-  const auto steps = [&] {
-    for (int i = 0; i < timing.steps; ++i) training.step();
-  };
-  // Seconds of heavy steps take a GPU to its power limit, which lowers its clock. The peer starts from an idle one.
-  if (device.is_cuda()) std::this_thread::sleep_for(std::chrono::seconds(2));
-  steps();
-  result.time = summarise(wall_clock_us(steps, timing.replays), timing.steps);
+  result.time = training.time(device, timing);
   result.calls = timing.steps;
   result.bytes = training.least_bytes();
   result.operations = training.least_operations();

@@ -19,11 +19,12 @@ struct PeerFigures {
   std::optional<double> peak_mib = {};          ///< Of its eager training step on a GPU.
 };
 
-/// What is known of a compiled step, besides its time.
+/// What is known of a compiled step, besides its time when it is fixed.
 struct StepFigures {
   Losses losses, eager_losses;
-  double chance = 0;    ///< The loss of a guess.
-  double peak_mib = 0;  ///< Allocated, from before the model is made to the last checked step.
+  double chance = 0;      ///< The loss of a guess.
+  double peak_mib = 0;    ///< Allocated, from before the model is made to the last checked step.
+  double default_us = 0;  ///< The time of a step without `fixed`, whose host code runs at each call.
   std::optional<double> first_call_s = {}, warm_call_s = {};  ///< With empty caches, and with those that this left.
 };
 

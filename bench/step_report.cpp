@@ -25,6 +25,8 @@ struct Figure {
 std::vector<Figure> figures_of(const Result& result, const StepFigures& step, Device device) {
   const std::optional<double> peer_mib = result.peer.peak_mib;
   std::vector<Figure> figures{
+      {"default_us", "not fixed, us", 1, step.default_us},
+      {"default_ratio", "over fixed", 3, step.default_us / result.time.median},
       {"peak_mib", "peak MiB", 1, step.peak_mib},
       {"peer_peak_mib", "eager peer", 1, peer_mib},
       {"memory_ratio", "ratio", 2, peer_mib ? std::optional(step.peak_mib / *peer_mib) : std::nullopt},

@@ -60,13 +60,16 @@ std::string first_lost(const Tensor& entry) {
   return {};
 }
 
-/// The same for a dtype. A compiled step has no values to look at, so there floats convert as they do in `copy_`.
+/// The same for a dtype.
 std::string first_lost(const Tensor& entry, DType dtype) {
   if (entry.dtype() == dtype || entry.dtype() == DType::boolean || entry.numel() == 0) return {};
   return with_dtype(dtype, [&]<class T>() {
     if (!is_floating(entry.dtype())) return first_lost<T, int64_t>(entry);
     if (is_floating(dtype)) {
-      if (size_of(dtype) > size_of(entry.dtype()) || current_tracer() != nullptr) return std::string();
+      if (size_of(dtype) > size_of(entry.dtype())) return std::string();
+      // A compiled step has no values to look at, but bf16 has the exponents of f32.
+      if (current_tracer() != nullptr && dtype == DType::bf16 && entry.dtype() != DType::f64) return std::string();
+      forbid_in_trace("loading floats into a dtype of a smaller range");
       const auto is_within = [](double value) { return std::isfinite(value) && holds<T>(value); };
       if (is_within(amin(entry).item<double>()) && is_within(amax(entry).item<double>())) return std::string();
     }
@@ -141,10 +144,11 @@ void StateLoader::load(const std::string& name, const Tensor& target) {
   for (int dim = 0; dim < target.rank(); ++dim) is_expanded |= target.stride(dim) == 0 && target.size(dim) > 1;
   if (is_expanded && target.numel() > 0) reject(name, "cannot be loaded into an expanded tensor");
   const Tensor entry = optional(name);
-  if (entry.defined() && entry.shape() == target.shape() && current_tracer() == nullptr) {
+  if (entry.defined() && entry.shape() == target.shape()) {
     const NoGrad no_grad;
     if (const std::vector<std::string> ties = targets_.of(target); !ties.empty()) {
       const Tensor& other = source_.at(ties[0]);
+      if (!are_tied(entry, other)) forbid_in_trace("loading two entries into one tied weight");
       if (!are_tied(entry, other) && differ(entry, other.to(entry.device())))
         reject(name, concat("differs from ", ties[0], " but is tied to it"));
     }

@@ -7,6 +7,7 @@
 #include "attach.h"
 #include "kiln/detail/dispatch.h"
 #include "kiln/detail/fail_in.h"
+#include "kiln/detail/lending.h"
 #include "kiln/detail/observer.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/detail/trace.h"
@@ -22,6 +23,13 @@ std::atomic<uint64_t> entries_made = 0;
 TapeEntry::Info info_of(const Tensor& tensor) {
   if (!tensor.defined()) return {};
   return {true, tensor.shape(), tensor.dtype(), tensor.device()};
+}
+
+/// None for a tensor with gaps, in which others may write as they like.
+uint64_t fingerprint_of(const Tensor& tensor) {
+  const TensorImpl& impl = impl_of(tensor);
+  const size_t bytes = span_bytes(impl);
+  return bytes > tensor.nbytes() ? 0 : fingerprint(*impl.storage, impl.offset * size_of(impl.dtype), bytes);
 }
 
 }  // namespace
@@ -65,7 +73,9 @@ TapeEntry::TapeEntry(const Call& call, std::shared_ptr<const OpRecord> own_rules
     if (keep.is_output ? index >= call.outputs().size() : !call.has_input(index)) continue;
     Tensor tensor = keep.is_output ? call.output(index).detach() : call.input(index);
     const Storage& storage = storage_of(tensor);
-    kept_.push_back({keep.is_output, index, std::move(tensor), &storage, storage.version()});
+    // In a compiled step, earlier ops may have yet to write it.
+    const uint64_t print = storage.is_shared() && current_tracer() == nullptr ? fingerprint_of(tensor) : 0;
+    kept_.push_back({keep.is_output, index, std::move(tensor), &storage, storage.version(), print});
   }
 }
 
@@ -106,7 +116,10 @@ std::shared_ptr<GradHooks>& TapeEntry::hook_slot(size_t output) {
   return hooks_[output];
 }
 
-bool TapeEntry::Kept::is_intact() const { return &storage_of(tensor) == storage && storage->version() == version; }
+bool TapeEntry::Kept::is_intact() const {
+  return &storage_of(tensor) == storage && storage->version() == version &&
+         (fingerprint == 0 || fingerprint == fingerprint_of(tensor));
+}
 
 const TapeEntry::Info& TapeEntry::input_info(size_t i) const {
   if (!has_input(i)) fail_in(op_->name(), "its backward rule asks about input ", i, ", which was not given");

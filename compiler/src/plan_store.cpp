@@ -108,12 +108,16 @@ PlanStore::Entry& PlanStore::widen(Place nearest, const Recording& recording) {
     loaded[i] = true;
     cost += binding.inputs[i].bytes + bytes_for_tensor;
   }
+  const bool follows = cost >= costly_bytes && (!nearest->last_move || calls_ - *nearest->last_move > seldom);
+  if (follows) {
+    nearest->last_move = calls_;
+  } else {
+    variables.inputs = std::move(loaded);
+  }
   const std::optional<int64_t> last_move = nearest->last_move;
-  const bool follows = cost >= costly_bytes && (!last_move || calls_ - *last_move > seldom);
-  if (!follows) variables.inputs = std::move(loaded);
   use(nearest);
   Entry& entry = add(recording, std::move(variables));
-  entry.last_move = follows ? calls_ : last_move;
+  entry.last_move = last_move;
   // The plan for the addresses before these stays, since two models may take turns.
   const auto is_alike = [&](const Entry& other) { return other.hash == entry.hash && &other != &entry; };
   erase_if([&, kept = follows ? 1 : 0](const Entry& other) mutable { return is_alike(other) && kept-- <= 0; });

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kiln/detail/lending.h"
 #include "kiln/detail/number_operands.h"
 #include "kiln/kernel/require.h"
 
@@ -114,8 +115,9 @@ size_t Recorder::span_of(const TensorImpl& tensor, bool is_written) {
     const bool lies_alike = span.gaps == nullptr ? !has_gaps : *span.gaps == tensor;
     if (span.begin == begin && span.bytes == bytes && lies_alike) return i;
   }
-  spans_.push_back(
-      {known->second, begin, bytes, outside.last_span, has_gaps ? std::make_unique<Layout>(tensor) : nullptr});
+  spans_.push_back({known->second, begin, bytes, outside.last_span,
+                    has_gaps ? std::make_unique<Layout>(tensor) : nullptr,
+                    has_gaps ? 0 : fingerprint(*tensor.storage, begin, bytes)});
   outside.last_span = static_cast<int>(spans_.size()) - 1;
   return outside.last_span;
 }

@@ -56,6 +56,7 @@ class Recorder : public Tracer {
     size_t outside, begin, bytes;
     int previous;  // of the same storage
     std::unique_ptr<Layout> gaps;
+    uint64_t fingerprint;
   };
   struct OldGradient {
     std::weak_ptr<TensorImpl> leaf;
@@ -67,6 +68,7 @@ class Recorder : public Tracer {
   void add_attributes(const Call& call);
   size_t span_of(const TensorImpl& tensor, bool is_written);
   void finish();
+  void check_borrowed_memory() const;
   void find_inputs();
   void find_outputs();
 

@@ -3,7 +3,9 @@
 #include <string>
 #include <unordered_set>
 
+#include "kiln/detail/lending.h"
 #include "kiln/detail/tape_entry.h"
+#include "kiln/kernel/require.h"
 #include "program.h"
 #include "recorder.h"
 
@@ -133,7 +135,19 @@ void Recorder::find_outputs() {
   }
 }
 
+void Recorder::check_borrowed_memory() const {
+  for (const Span& span : spans_) {
+    require_in(
+        "compile",
+        span.fingerprint == 0 ||
+            span.fingerprint == fingerprint(*outsides_[span.outside].whole.storage, span.begin, span.bytes),
+        "the step wrote through a pointer or another library to ", span.bytes,
+        " bytes that one of its ops reads, but its ops run only once it has returned. Write them outside the step");
+  }
+}
+
 void Recorder::finish() {
+  check_borrowed_memory();
   find_inputs();
   find_outputs();
   std::vector<int64_t>& words = recording_.words;

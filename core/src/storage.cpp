@@ -1,6 +1,8 @@
 #include "kiln/detail/storage.h"
 
+#include <algorithm>
 #include <cstring>
+#include <string_view>
 #include <utility>
 
 #include "allocator.h"
@@ -35,6 +37,16 @@ std::shared_ptr<Storage> make_foreign_storage(Device device, void* data, size_t 
   storage->mark_shared();
   std::get_deleter<ForeignBuffer>(owner)->release = std::move(release);  // last, so that a failure releases nothing
   return storage;
+}
+
+uint64_t fingerprint(const Storage& storage, size_t begin, size_t bytes) {
+  if (!storage.is_shared() || !storage.device().is_cpu() || storage.data() == nullptr) return 0;
+  constexpr size_t pieces = 16, piece_bytes = 256;
+  const std::string_view all(reinterpret_cast<const char*>(storage.data()) + begin, bytes);
+  uint64_t hash = 0;
+  for (size_t at = 0; at < bytes; at += std::max(piece_bytes, bytes / pieces))
+    hash = hash * 31 + std::hash<std::string_view>()(all.substr(at, piece_bytes));
+  return hash | uint64_t{1} << 63;
 }
 
 void copy_bytes(const Storage& to, size_t to_begin, const Storage& from, size_t from_begin, size_t bytes) {

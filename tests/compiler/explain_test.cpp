@@ -87,11 +87,12 @@ TEST_P(Explain, MeasuringRaisesNoVersionAndWritesNoArgument) {
 }
 
 TEST_P(Explain, SaysWhyItCannot) {
-  auto step = compile([](const Tensor& x) { return x + 1; });
+  Tensor offset = floats({1});
+  auto step = compile([&](const Tensor& x) { return x + offset; });
   EXPECT_TRUE(fails_with([&] { step.explain(); }, {"explain", "first call"}));
   step(floats({1}));
   EXPECT_TRUE(fails_with([&] { compile([&] { step.explain(); })(); }, {"explain", "compiled step"}));
-  const NoGrad no_grad;
+  offset = {};
   expect_mentions(step.explain(), {"1 call "});
   EXPECT_TRUE(fails_with([&] { step.explain({.measure = true}); }, {"explain", "changed"}));
 }

@@ -187,6 +187,23 @@ TEST(CompileHostMemory, BorrowedBuffersThatOverlapActAsInEagerCode) {
   EXPECT_TRUE(has_same_bits(run([](auto step) { return compile(step); }), wanted));
 }
 
+TEST(CompileHostMemory, ABufferThatIsFilledAgainTooSoonIsAnError) {
+  for (const int64_t size : {3, 100000}) {
+    std::vector<float> batch(size, 1);
+    const Tensor x = from_blob(batch.data(), {size}), w = ones({size}).requires_grad_();
+    const auto refill = [&] { std::ranges::fill(batch, batch[0] + 1); };
+    auto step = compile([&] {
+      Tensor total = sum(x);
+      refill();
+      return total;
+    });
+    EXPECT_TRUE(fails_with([&] { step(); }, {"pointer or another library", "outside the step"}));
+    const Tensor loss = sum(w * x);
+    refill();
+    EXPECT_TRUE(fails_with([&] { loss.backward(); }, {"mul", "written in place"}));
+  }
+}
+
 TEST_P(CompileHostState, AFailedStepLeavesItsVariablesUsable) {
   Tensor h = floats({1}), spoilt;
   const Tensor total = floats({0});

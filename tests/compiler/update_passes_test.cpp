@@ -199,7 +199,9 @@ TEST_P(UpdatePasses, CopiesFollowEveryWriteBetweenReplays) {
   for (const auto& write : writes) {
     for (const DType dtype : {DType::bf16, DType::f16}) {
       SCOPED_TRACE(detail::concat("write ", &write - writes, ' ', dtype));
-      EXPECT_TRUE(mentions(expect_eager(on_device(), train, adam, dtype, write).first, "for 3 weights in 16 bits"));
+      const bool keeps_moving = &write == std::end(writes) - 1;  // so that its weights are copied in at each call
+      EXPECT_NE(mentions(expect_eager(on_device(), train, adam, dtype, write).first, "for 3 weights in 16 bits"),
+                keeps_moving);
     }
   }
 }
@@ -218,14 +220,13 @@ TEST_P(UpdatePasses, AReplayRefreshesOnlyWhatAnotherHasWritten) {
   const Tensor one = floats({1}), two = floats({1, 2});
   copies_in(one);
   copies_in(two);
-  const int usual = 2;  // of the argument and the result
-  EXPECT_EQ(copies_in(two), usual);
-  EXPECT_EQ(copies_in(one), usual);  // the plans share the copies
+  EXPECT_EQ(copies_in(two), 0);
+  EXPECT_EQ(copies_in(one), 0);  // the plans share the copies
   for (const Model* model : {&compiled, &eager}) model->parameters()[0].detach() *= 0.5;
   step.explain({.measure = true});
-  EXPECT_EQ(copies_in(two), usual + 1);
+  EXPECT_EQ(copies_in(two), 1);
   step.explain({.measure = true});
-  EXPECT_EQ(copies_in(two), usual);
+  EXPECT_EQ(copies_in(two), 0);
   expect_same_state(compiled, eager);
 }
 

@@ -89,6 +89,8 @@ TEST_P(StateValues, ACompiledStepStillLoadsAcrossFloats) {
   target.to(DType::bf16);
   compile([&] { target.load_state_dict(online.state_dict()); })();
   EXPECT_TRUE(has_same_bits(target.weight.detach(), online.weight.detach().to(DType::bf16)));
+  target.to(DType::f16);
+  EXPECT_TRUE(fails_with([&] { compile([&] { target.load_state_dict(online.state_dict()); })(); }, {"smaller range"}));
 }
 
 TEST_P(StateValues, ATiedWeightTakesOnlyEntriesThatAgree) {

@@ -224,3 +224,16 @@ def test_clipping(device):
     assert nn.utils.clip_grad_norm_(iter([p]), 1).item() == pytest.approx(5)
     nn.utils.clip_grad_value_(p, 0.7)
     np.testing.assert_allclose(p.grad.cpu().numpy(), [0.6, -0.7], rtol=1e-5)
+
+
+@pytest.mark.parametrize("built_in", [True, False])
+def test_an_optimizer_refuses_a_parameter_that_was_replaced(built_in):
+    layer = nn.Linear(1, 1) if built_in else nn.Module()
+    layer.weight = nn.Parameter(kiln.ones(1, 1))
+    optimizer = kiln.optim.SGD(layer.parameters(), lr=1.0)
+    layer.weight = nn.Parameter(kiln.zeros(1, 1), requires_grad=False)
+    optimizer.step()
+    assert not layer.weight.requires_grad
+    layer.weight = nn.Parameter(kiln.zeros(1, 1))
+    with pytest.raises(kiln.Error, match="replaced in its module"):
+        optimizer.step()

@@ -39,6 +39,7 @@ class TapeEntry {
     Tensor tensor;  // an output is kept detached, or it would own its own entry
     const Storage* storage;
     uint64_t version;
+    uint64_t fingerprint;  // 0 if none was taken
 
     bool is_intact() const;
   };
