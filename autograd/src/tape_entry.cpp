@@ -106,6 +106,8 @@ TapeEntry::~TapeEntry() {
   waiting = nullptr;
 }
 
+uint64_t TapeEntry::next_number() { return entries_made.load(std::memory_order_relaxed); }
+
 void TapeEntry::release() {
   released_ = released_ || !kept_.empty();
   kept_.clear();

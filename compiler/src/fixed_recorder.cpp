@@ -116,7 +116,6 @@ Tensor FixedRecorder::with_own_storage(Tensor tensor, const char* what) {
 }
 
 void FixedRecorder::settle(TensorList& results) {
-  detach_spent(results);
   // A leaf that only this list holds was made by the step.
   for (size_t i = 0; i < gradients_.size(); ++i) {
     FixedStep::GradientUse& use = step_->gradients_[i];

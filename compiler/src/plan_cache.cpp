@@ -4,8 +4,10 @@
 #include "fixed_recorder.h"
 #include "kiln/compile.h"
 #include "kiln/detail/gpu.h"
+#include "kiln/detail/tape_entry.h"
 #include "kiln/kernel/require.h"
 #include "plan_store.h"
+#include "results.h"
 
 namespace kiln::detail {
 namespace {
@@ -17,6 +19,7 @@ class Runner {
 
   TensorList run(const TensorList& arguments, const std::function<TensorList()>& step,
                  std::shared_ptr<RuleCompiler> rules) {
+    if (!store.is_worth_recording()) return run_eagerly(step);
     Recorder recorder(std::move(rules), std::move(spare_words_));
     Recording& recording = recorder.recording();
     TensorList results;
@@ -53,7 +56,7 @@ class Runner {
     const PlanStore::Entry* entry = store.find(fits);
     if (entry == nullptr) {
       store.erase_if([](const PlanStore::Entry& old) { return old.fixed->is_dead(); });
-      if (!store.admits(hash_of(signature))) return run_unplanned(arguments, function);
+      if (!store.admits(hash_of(signature))) return run_eagerly([&] { return function(arguments); });
       entry = &trace(arguments, function, make_rules());
     }
     const Binding binding = entry->fixed->bind(arguments);
@@ -109,9 +112,10 @@ class Runner {
     }
   }
 
-  static TensorList run_unplanned(const TensorList& arguments, const PlanCache::Function& function) {
-    TensorList results = function(arguments);
-    for (Tensor& result : results) result = result.defined() ? result.detach().clone() : Tensor();
+  static TensorList run_eagerly(const std::function<TensorList()>& step) {
+    const uint64_t first_entry = TapeEntry::next_number();
+    TensorList results = step();
+    detach_spent(results, first_entry);
     return results;
   }
 

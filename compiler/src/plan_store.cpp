@@ -17,6 +17,8 @@ constexpr size_t host_bytes_of_plan = size_t{64} << 10, host_bytes_of_call = siz
 /// Once this many plans have served one call only, a step must come twice before it gets one.
 constexpr int most_unused_plans = 64;
 constexpr size_t most_refusals = 1 << 16;  // that are remembered
+/// Recording costs about as much as eager dispatch. So after this many calls in a row with no plan, few are recorded.
+constexpr int64_t patience = 64, calls_for_each_recording = 7;
 
 /// Inputs that have moved are copied in at each call from then on, unless that is costly and they move seldom, as a
 /// model's weights do. Each tensor counts as some bytes more, for its place in a launch.
@@ -47,6 +49,7 @@ bool PlanStore::Entry::fits(const Binding& binding) const {
 PlanStore::Entry& PlanStore::use(Place entry) {
   if (!std::exchange(entry->was_reused, true)) --unused_plans_;
   entry->last_use = calls_;
+  misses_ = 0;
   entries_.splice(entries_.begin(), entries_, entry);
   return *entry;
 }
@@ -55,6 +58,18 @@ PlanStore::Entry* PlanStore::find(const std::function<bool(const Entry&)>& fits)
   ++calls_;
   const auto found = std::ranges::find_if(entries_, fits);
   return found != entries_.end() ? &use(found) : nullptr;
+}
+
+bool PlanStore::is_worth_recording() {
+  if (misses_ < patience || misses_ % calls_for_each_recording == 0) return true;
+  ++calls_;
+  note_miss();
+  return false;
+}
+
+void PlanStore::note_miss() {
+  ++misses_;
+  ++unplanned_calls_;
 }
 
 Plan* PlanStore::plan_for(const Recording& recording) {
@@ -77,7 +92,7 @@ bool PlanStore::admits(uint64_t hash) {
   const bool is_wanted = unused_plans_ < most_unused_plans || !refused_.insert(hash).second;
   // A plan makes way only if it has long been idle. Else a rotation through too many would remake each in turn.
   const bool has_room = host_bytes_ < most_host_bytes || calls_ - entries_.back().last_use > 8 * std::ssize(entries_);
-  if (!is_wanted || !has_room) ++unplanned_calls_;
+  if (!is_wanted || !has_room) note_miss();
   return is_wanted && has_room;
 }
 
@@ -140,6 +155,7 @@ PlanStore::Entry& PlanStore::add(const Recording& recording, Variables variables
                        .host_bytes = bytes,
                        .last_use = calls_});
   ++traces_;
+  misses_ = 0;
   ++unused_plans_;
   host_bytes_ += bytes;
   return entries_.front();

@@ -33,6 +33,8 @@ class PlanStore {
   const CompileOptions& options() const { return options_; }
   Arena& arena() { return arena_; }
 
+  /// False for most calls of a step that has long found no plan, which then run as plain eager code.
+  bool is_worth_recording();
   /// A plan that serves the recording, made now if need be. Null if the step had better run without one.
   Plan* plan_for(const Recording& recording);
 
@@ -51,6 +53,7 @@ class PlanStore {
  private:
   using Place = std::list<Entry>::iterator;
 
+  void note_miss();
   Entry& use(Place entry);
   Entry& add(const Recording& recording, Variables variables);
   Entry& widen(Place nearest, const Recording& recording);
@@ -63,6 +66,7 @@ class PlanStore {
   int64_t calls_ = 0;
   int traces_ = 0, unplanned_calls_ = 0;
   int unused_plans_ = 0;  // made for one call, and never used again
+  int64_t misses_ = 0;    // calls since a plan last ran
   std::unordered_set<uint64_t> refused_;
 };
 

@@ -43,8 +43,6 @@ class Recorder : public Tracer {
   void set_fate(const Tensor& tensor, Recording::Fate fate);
   /// Runs last inside the trace, and may change the results.
   virtual void settle(TensorList& results);
-  /// Detaches each result whose backward pass has run already.
-  void detach_spent(const TensorList& results);
 
  private:
   struct Outside {
@@ -73,6 +71,7 @@ class Recorder : public Tracer {
   void find_outputs();
 
   Recording recording_;
+  uint64_t first_entry_ = 0;
   std::vector<Outside> outsides_;
   std::vector<Span> spans_;  // one for each region
   std::pmr::monotonic_buffer_resource memory_;

@@ -1,13 +1,13 @@
 // What a Recorder finds once the host code has returned: the step's inputs, and which of its tensors live on.
 #include <algorithm>
 #include <string>
-#include <unordered_set>
 
 #include "kiln/detail/lending.h"
 #include "kiln/detail/tape_entry.h"
 #include "kiln/kernel/require.h"
 #include "program.h"
 #include "recorder.h"
+#include "results.h"
 
 namespace kiln::detail {
 namespace {
@@ -17,22 +17,6 @@ using Fate = Recording::Fate;
 int64_t word_of(Device device) { return device.is_cuda() ? 1 + device.index() : 0; }
 
 int64_t word_of(const std::string& text) { return static_cast<int64_t>(std::hash<std::string>()(text)); }
-
-/// Visits the entries of one call that a result depends on and that are not yet `seen`, until `visit` returns true.
-template <class Visit>
-bool any_entry(const Tensor& result, const RuleCompiler* call, std::unordered_set<const TapeEntry*>& seen,
-               const Visit& visit) {
-  if (!result.defined()) return false;
-  std::vector<const TapeEntry*> waiting = {impl_of(result).entry.get()};
-  while (!waiting.empty()) {
-    const TapeEntry* const entry = waiting.back();
-    waiting.pop_back();
-    if (entry == nullptr || entry->rule_compiler() != call || !seen.insert(entry).second) continue;
-    if (visit(*entry)) return true;
-    for (const Edge& edge : entry->edges()) waiting.push_back(edge.entry.get());
-  }
-  return false;
-}
 
 }  // namespace
 
@@ -46,7 +30,9 @@ int64_t current_settings() { return num_threads() * 4 + (allow_tf32() ? 2 : 0) +
 
 TensorList Recorder::record(const std::function<TensorList()>& step) {
   const TracerScope scope(this);
+  first_entry_ = TapeEntry::next_number();
   TensorList results = step();
+  detach_spent(results, first_entry_);
   settle(results);
   finish();
   return results;
@@ -56,31 +42,10 @@ void Recorder::set_fate(const Tensor& tensor, Fate fate) {
   if (tensor.defined() && is_made_here(storage_of(tensor))) recording_.made[storage_of(tensor).trace_index].fate = fate;
 }
 
-void Recorder::detach_spent(const TensorList& results) {
-  std::unordered_set<const TapeEntry*> seen;
-  const auto is_released = [](const TapeEntry& entry) { return entry.is_released(); };
-  for (const Tensor& result : results) {
-    if (!result.defined() || result.is_leaf()) continue;
-    TensorImpl& impl = impl_of(result);
-    const bool was_root = impl.entry->rule_compiler() == rule_compiler_.get() && impl.entry->is_spent();
-    if (!was_root && !any_entry(result, rule_compiler_.get(), seen, is_released)) continue;
-    seen.clear();  // it may hold entries that lead to a released one
-    impl.entry.reset();
-    impl.requires_grad = false;
-  }
-}
-
 // Gradients and what the tape keeps are seldom alive at the next call, so they are lent, which costs no copy. A result
 // may go to another thread, and so has memory of its own from the start.
 void Recorder::settle(TensorList& results) {
-  detach_spent(results);
-  std::unordered_set<const TapeEntry*> seen;
-  for (const Tensor& result : results) {
-    any_entry(result, rule_compiler_.get(), seen, [&](const TapeEntry& entry) {
-      for (const TapeEntry::Kept& kept : entry.all_kept()) set_fate(kept.tensor, Fate::lent);
-      return false;
-    });
-  }
+  for (const Tensor& kept : kept_for(results, first_entry_)) set_fate(kept, Fate::lent);
   for (const OldGradient& old : old_gradients_) {
     if (const auto leaf = old.leaf.lock()) set_fate(TensorAccess::wrap(leaf->grad), Fate::lent);
   }

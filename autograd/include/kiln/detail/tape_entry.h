@@ -58,6 +58,7 @@ class TapeEntry {
   const Attrs& attrs() const { return attrs_; }
   /// Entries are numbered as they are made, so an entry's number is above those of its inputs.
   uint64_t number() const { return number_; }
+  static uint64_t next_number();
   /// Not null if a compiled function made the entry, and then the same for all entries of that call.
   RuleCompiler* rule_compiler() const { return rule_compiler_.get(); }
   bool has_own_rules() const { return own_rules_ != nullptr; }
