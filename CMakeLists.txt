@@ -17,6 +17,7 @@ set(KILN_CPU ${kiln_default_cpu} CACHE STRING "The processors to build for: nati
 option(KILN_WERROR "Treat compiler warnings as errors" OFF)
 option(KILN_QUICK_BUILD "Optimise little but the CPU kernels: for checking, not for timing" OFF)
 option(KILN_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_KERNEL_TESTS_ONLY "Build only the tests of CPU kernels, and optimise those kernels fully" OFF)
 option(KILN_FUZZ "Among the tests, build the fuzz targets with libFuzzer (clang only)" OFF)
 option(KILN_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
@@ -69,7 +70,7 @@ kiln_layer(nn KERNELS ABOVE io)
 kiln_layer(inspect ABOVE nn USES nlohmann_json::nlohmann_json)
 kiln_layer(check ABOVE compiler nn)
 
-if(NOT SKBUILD) # the Python package does not use it
+if(NOT SKBUILD AND NOT KILN_KERNEL_TESTS_ONLY) # neither the Python package nor those tests use it
   add_subdirectory(distributed)
 endif()
 if(KILN_INSTALL)

@@ -77,8 +77,9 @@ kiln_add_flags(kiln_options CUDA ${kiln_nvcc_flags})
 if(KILN_QUICK_BUILD)
   add_library(kiln_light_optimisation INTERFACE)
   kiln_add_flags(kiln_light_optimisation CXX -Og)
-  # The least that still vectorises the kernels and fuses their multiply-adds.
-  string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+  if(NOT KILN_KERNEL_TESTS_ONLY) # the least that still vectorises the kernels and fuses their multiply-adds
+    string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+  endif()
   if(kiln_with_cuda)
     # nvcc takes one -O, and it is for the host's code.
     string(REGEX REPLACE "-O[0-3]" "-O0" CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")

@@ -40,6 +40,9 @@ format() {
 check_format() { list_files "${cpp_files[@]}" | on_files "$clang_format" --dry-run --Werror; }
 check_shell() { list_files dev .ci/run '*.sh' | on_files shellcheck --external-sources; }
 
+# ops/include/kiln/detail/independent_iterations.h says why, and what to write instead.
+check_restrict() { ! git grep --untracked --line-number __restrict -- '*.h' '*.cpp'; }
+
 check_python() {
   list_files "${python_files[@]}" | on_files "$venv/bin/ruff" format --check &&
     list_files "${python_files[@]}" | on_files "$venv/bin/ruff" check &&
@@ -59,7 +62,7 @@ lint() {
   install_linters "$clang_format:$clang_format" shellcheck:shellcheck \
     "clang-tidy-$clang:clang-tidy-$clang" "clang-tools-$clang:clang-scan-deps-$clang" "clang-$clang:clang++-$clang"
   configure ON ON
-  for check in format shell python cpp; do
+  for check in format shell restrict python cpp; do
     say "checking $check"
     "check_$check" || failed+=("$check")
   done

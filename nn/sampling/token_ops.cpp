@@ -82,7 +82,7 @@ void penalise_row(const Call& call, int64_t row) {
   const History history = History::of(call, row);
   const auto* in_prompt = reinterpret_cast<const uint8_t*>(history.in_prompt);  // loads of bool do not vectorise
   const T* from = call.in<T>(0) + row * logits.stride(0);
-  T* __restrict to = call.out<T>() + row * vocabulary;
+  T* to = call.out<T>() + row * vocabulary;
   for (int64_t i = 0; i < vocabulary; ++i)
     to[i] = convert<T>(penalise(convert<C>(from[i * step]), history.counts[i], in_prompt[i] != 0));
 }

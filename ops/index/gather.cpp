@@ -36,7 +36,7 @@ void gather_range(const detail::ElementwiseLoop& loop, const Selection& selectio
                   int64_t end) {
   const auto &index = loop.in[0], &lines = loop.in[1];
   const int64_t length = loop.sizes[0], index_step = index.strides[0], line_step = lines.strides[0];
-  auto* __restrict out = static_cast<std::byte*>(loop.out.data);
+  auto* out = static_cast<std::byte*>(loop.out.data);
   for (int64_t row = begin / length; row * length < end; ++row) {
     int64_t index_start = 0, line_start = 0;
     for (int64_t dim = 1, rest = row; rest > 0; rest /= loop.sizes[dim++]) {

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "kiln/detail/cpu_rows.h"
+#include "kiln/detail/independent_iterations.h"
 #include "pool/geometry.h"
 
 // Rows of small images are too short for vector loops. So the upper and the lower rows of a batch of windows are laid
@@ -41,8 +42,9 @@ void for_each_piece(const PoolAttrs& attrs, int64_t first, int64_t windows, cons
 }
 
 template <class T>
-void find_maxima(const RowBuffers<T>& rows, int64_t windows, T* __restrict out, uint8_t* __restrict positions) {
+void find_maxima(const RowBuffers<T>& rows, int64_t windows, T* out, uint8_t* positions) {
   const auto wide = [](T value) { return convert<Compute<T>>(value); };
+  KILN_INDEPENDENT_ITERATIONS
   for (int64_t i = 0; i < windows; ++i) {
     out[i] = convert<T>(max_of_four(wide(rows.upper[2 * i]), wide(rows.upper[2 * i + 1]), wide(rows.lower[2 * i]),
                                     wide(rows.lower[2 * i + 1]), positions[i]));
@@ -67,7 +69,8 @@ void forward(const Call& call) {
 
 /// The gradient only moves, so `T` is an unsigned integer, and a mask takes the place of a branch.
 template <class T>
-void spread(const T* __restrict grad, const uint8_t* __restrict positions, int64_t windows, RowBuffers<T>& rows) {
+void spread(const T* grad, const uint8_t* positions, int64_t windows, RowBuffers<T>& rows) {
+  KILN_INDEPENDENT_ITERATIONS
   for (int64_t i = 0; i < windows; ++i) {
     const auto share_of = [value = grad[i], winner = T{positions[i]}](T tap) {
       return static_cast<T>(value & -static_cast<T>(winner == tap));

@@ -54,7 +54,7 @@ void store(T* row, const Columns& columns, const Batch<C>& batch) {
   const SinCos<const C*> values{batch.sin.data(), batch.cos.data()};
   const C* first = columns.first_of(values);
   const C* second = columns.second_of(values);
-  T* __restrict to = row + columns.first(batch.start);
+  T* to = row + columns.first(batch.start);
   if (columns.is_interleaved) {
     for (int64_t i = 0; i < batch.size; ++i) {
       to[2 * i] = convert<T>(first[i]);

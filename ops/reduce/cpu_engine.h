@@ -99,7 +99,8 @@ class CpuReduction {
     return {index / tiles_per_line_ * line + column, std::min(width_, line - column)};
   }
 
-  void combine_into(Acc* __restrict totals, const Acc* __restrict others, int64_t width) const {
+  void combine_into(Acc* totals, const Acc* others, int64_t width) const {
+    KILN_INDEPENDENT_ITERATIONS
     for (int64_t i = 0; i < width; ++i) totals[i] = reducer_.combine(totals[i], others[i]);
   }
 
@@ -158,7 +159,7 @@ class CpuReduction {
     return totals[0];
   }
 
-  void add_rows(const In* x, int64_t width, int64_t first, int64_t count, Acc* __restrict totals) const {
+  void add_rows(const In* x, int64_t width, int64_t first, int64_t count, Acc* totals) const {
     const int64_t row_stride = plan_.reduced.axis[0].stride, stride = plan_.kept.axis[0].stride;
     int64_t row = 0;
     if constexpr (std::is_same_v<Reducer, Sum<float>>) {  // as a bias's gradient is
@@ -177,6 +178,7 @@ class CpuReduction {
     for (; row < count; ++row) {
       const In* values = x + row * row_stride;
       const auto add = [&](int64_t step) {
+        KILN_INDEPENDENT_ITERATIONS
         for (int64_t i = 0; i < width; ++i) {
           totals[i] = reducer_.combine(totals[i], reducer_.load(values[i * step], first + row));
         }

@@ -48,7 +48,7 @@ struct ContiguousRow {
 
   template <class F, class Found, class... Xs>
   void write(T* out, F f, Found found, Xs... xs) const {
-    T* __restrict to = out + start;
+    T* to = out + start;
     for (int64_t i = 0; i < size; ++i) to[i] = convert<T>(f(found, convert<C>(xs[i])...));
   }
 };
