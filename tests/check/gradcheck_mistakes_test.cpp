@@ -34,6 +34,19 @@ Tensor as_if_contiguous(T g) {
   return op({g});
 }
 
+TEST(GradcheckOfTinyOutputs, StillBlamesAWrongRule) {
+  const GradcheckFunction tail = [](T x) { return log(1 + exp(-abs(x))); };
+  const auto too_steep =
+      with_rule(tail, [](In x, T, T g) { return TensorList{g * sigmoid(-abs(x[0])) * where(x[0] > 0, -1.01, 1.01)}; });
+  const GradcheckFunction faint = [](T x) { return x * x * 1e-15; };
+  const auto halved = with_rule(faint, [](In x, T, T g) { return TensorList{g * x[0] * 1e-15}; });
+  for (const bool fast_mode : {false, true}) {
+    const Tensor x = tensor<double>({45, -33, 12, 27, -60, 38}).requires_grad_();
+    EXPECT_FALSE(gradcheck(too_steep, x, {.fast_mode = fast_mode}).mismatches.empty());
+    EXPECT_FALSE(gradcheck(halved, x, {.fast_mode = fast_mode}).mismatches.empty());
+  }
+}
+
 std::vector<Mistake> patterned_mistakes() {
   return {
       {"square lacks its 2",

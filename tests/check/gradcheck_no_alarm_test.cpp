@@ -47,6 +47,8 @@ std::vector<Correct> single_kernels() {
   };
 }
 
+Tensor tail(T x) { return log(1 + exp(-abs(x))); }
+
 std::vector<Correct> awkward_functions() {
   return {
       {"tiny outputs", {{6}}, [](T x) { return tanh(x) * 1e-15; }},
@@ -58,6 +60,13 @@ std::vector<Correct> awkward_functions() {
       {"fine detail far from 0", {{6}}, [](T x) { return tanh(x - 1e5); }, [](T x) { return x + 1e5; }},
       {"cancellation", {{6}}, [](T x) { return (tanh(x) + 1e8) - 1e8; }},
       {"saturation", {{6}}, [](T x) { return tanh(x * 8); }},
+      {"a tail that is added to 1", {{6}}, tail, [](T x) { return x * 30; }},
+      {"that tail, scaled",
+       {{6}},
+       [](T x) { return tail(x) * 1000; },
+       [](T x) {
+         return cat({x * 30, x.slice(0, 0, 1)});
+       }},
       {"a gradient that cancels", {{6}}, [](T x) { return sum(x - mean(x)); }},
       {"a stationary point", {{6}}, [](T x) { return x * x * x; }, [](T x) { return x * 0; }},
       {"f32 inside", {{6}}, [](T x) { return exp(x.to(DType::f32)).to(x.dtype()); }},

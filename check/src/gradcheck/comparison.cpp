@@ -133,7 +133,7 @@ class Comparison {
 
   /// Records the entry if it is wrong beyond doubt.
   bool blame(int64_t column, size_t o, int64_t row, double analytic, const Slope& slope) {
-    const double over = excess(analytic, slope, o);
+    const double over = excess(analytic, slope, o) - slope.doubt;
     if (over <= 0 || kinks_explain(over, column, o, one_hot(outputs_[o], row), slope.step)) return false;
     entries_[o].add(column, row, analytic, slope.value);
     return true;
@@ -178,7 +178,7 @@ class Comparison {
       const bool is_suspect = miss > tolerance(o).at(wanted.size) + wanted.likely_error;
       if (rows_.empty() && is_suspect && entries_[o].count == 0 && wholes_[o].count == 0)
         find_row(column, o, slopes, pullback);
-      const double over = miss - wanted.slack(tolerance(o));
+      const double over = miss - wanted.slack(tolerance(o)) - wanted.doubt;
       if (over > 0 && !kinks_explain(over, column, o, pullback.upstream, wanted.step))
         return wholes_[o].add(column, -1, got, wanted.value);
     }

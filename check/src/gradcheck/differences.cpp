@@ -110,9 +110,12 @@ Differences::Differences(const Subject& subject, Values centre, DType dtype, std
 // An output's size says little of its rounding error where terms cancel, or where it passed through a coarser dtype. So
 // it is sampled along a very short ray, on which its fourth differences are all noise. The ray leads towards zero, so
 // that its points are exact and inside most domains, and it leaves a kink at the centre behind. They are unevenly
-// spaced, or the rounding errors of a linear function would repeat.
+// spaced, or the rounding errors of a linear function would repeat. They still can if the ray's unit is nearly a whole
+// number of the output's, so in f64, which has the digits, that unit is small.
 void Differences::sample_noise(bool moves_all, Dice& dice) {
-  constexpr std::array<double, 12> places = {1, 2, 4, 5, 7, 10, 11, 13, 16, 17, 19, 22};
+  using Places = std::array<double, 12>;
+  const Places places = is_f64() ? Places{61, 131, 257, 331, 449, 643, 701, 839, 1021, 1091, 1217, 1409}
+                                 : Places{1, 2, 4, 5, 7, 10, 11, 13, 16, 17, 19, 22};
   constexpr size_t window = 5;
   const Values& x = subject_.variable_values();
   Values ray(x.size());
@@ -120,7 +123,7 @@ void Differences::sample_noise(bool moves_all, Dice& dice) {
     if (!std::isfinite(x[j]) || (!moves_all && x[j] < 0)) continue;
     const double size = x[j] != 0 ? std::abs(x[j]) : std::ldexp(steps_[j], -precision_.first_step);
     const double spacing = precision_.spacing(size);
-    const double length = is_f64() ? std::max(std::ldexp(std::min(size, 1.0), -24), 16 * spacing)
+    const double length = is_f64() ? std::max(std::ldexp(std::min(size, 1.0), -30), spacing)
                                    : spacing * (precision_.digits == 24 ? 16 : 1);
     ray[j] = std::copysign(std::ceil(length / spacing * std::abs(dice.weight()) / 1.5) * spacing, -x[j]);
   }
@@ -150,6 +153,11 @@ void Differences::sample_noise(bool moves_all, Dice& dice) {
       for (size_t k = 1; k < window; ++k) difference += weights[k] * (samples[first + k][i] - samples[first][i]);
       if (std::isfinite(difference)) noise_[i] = std::max(noise_[i], std::abs(difference) / norm);
     }
+  }
+  for (size_t i = 0; moves_all && i < noise_.size(); ++i) {
+    is_stuck_.push_back(std::ranges::all_of(samples, [&](const Values& sample) { return sample[i] == samples[0][i]; }));
+    // The likeliest noise of a tiny output that sticks is that of a number near 1.
+    if (is_stuck_[i] && is_f64() && centre_[i] != 0) noise_[i] = precision_.roundoff();
   }
 }
 
@@ -214,6 +222,8 @@ std::vector<Slopes> Differences::measure(const std::vector<Line>& lines, const V
 
   std::vector<Slopes> slopes(lines.size(), Slopes(centre_.size()));
   std::vector<Rung> usable;
+  // The rounding of a number in the thousands in f64, or near 1 in f32. More would hide mistakes.
+  const double hidden_rounding = is_f64() ? 0x1p-40 : 0x1p-23;
   for (size_t l = 0; l < lines.size(); ++l) {
     Values rounding;
     for (const double rung : rungs) rounding.push_back(step_rounding(lines[l], rung));
@@ -226,7 +236,9 @@ std::vector<Slopes> Differences::measure(const std::vector<Line>& lines, const V
         const Rung rung = rung_of(rises, lines[l].step * rungs[r], noise, rounding[r]);
         if (std::isfinite(rung.error) && rounding[r] < 0.25) usable.push_back(rung);
       }
-      slopes[l][i] = best_of(usable);
+      Slope& slope = slopes[l][i];
+      slope = best_of(usable);
+      if (is_stuck_[i] || slope.is_flat) slope.doubt = hidden_rounding / lines[l].step;
     }
   }
   return slopes;

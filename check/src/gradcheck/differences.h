@@ -37,6 +37,9 @@ struct Slope {
   double value = 0;
   /// How far the true value may lie from it, through rounding, curvature or a kink nearby. Infinite: nothing is known.
   double error = INFINITY;
+  /// How much further it may lie if the output is rounded more coarsely than its size and its noise show, as
+  /// log(1 + t) is for a tiny t. A derivative within that is neither blamed nor cleared.
+  double doubt = 0;
   double step = 0;
   double left = 0, right = 0;
   bool is_kink = false;
@@ -77,8 +80,9 @@ class Differences {
   const Subject& subject_;
   Precision precision_;
   Values centre_;
-  Values steps_;  // for each element of the variables
-  Values noise_;  // for each element of the outputs
+  Values steps_;                // for each element of the variables
+  Values noise_;                // for each element of the outputs
+  std::vector<bool> is_stuck_;  // likewise: whether it stood still while its noise was sampled, which so is unknown
 };
 
 }  // namespace kiln::detail::gradients

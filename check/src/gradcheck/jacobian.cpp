@@ -9,6 +9,7 @@ Projection::Projection(std::span<const Slope> slopes, const Values& upstream) {
     value += term;
     size += term * term;
     sum_of_errors += term_error;
+    doubt = std::max(doubt, std::abs(upstream[i]) * slopes[i].doubt);
     error += term_error * term_error;
     if (!slopes[i].is_flat) likely_error += term_error * term_error;
     if (!slopes[i].is_flat) step = std::max(step, slopes[i].step);

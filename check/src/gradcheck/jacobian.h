@@ -10,6 +10,7 @@ struct Projection {
   double size = 0;          // that the value would have, if its terms did not cancel
   double likely_error = 0;  // enough for a suspicion
   double error = 0;         // enough for blame
+  double doubt = 0;         // the largest of the terms'
   double kink = 0;          // the share of the error that kinks cause
   double step = 0;          // the longest that moved an output
 
