@@ -1,4 +1,5 @@
 #include "activation/functors.h"
+#include "elementwise/widened.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
@@ -53,7 +54,7 @@ const Op& tanh_grad_op = define_elementwise<functors::TanhGrad>({
     .name = "tanh_grad",
     .keeps = {keep_input(0), keep_input(1, 0)},
     .backward = [](const Backward& b) -> TensorList {
-      return {b.needs(0) ? b.grad() * b.input(1) * b.input(0) * -2 : Tensor(),
+      return {b.needs(0) ? widened(b.grad()) * b.input(1) * b.input(0) * -2 : Tensor(),
               b.needs(1) ? tanh_grad_op({b.input(0), b.grad()}) : Tensor()};
     },
     .samples = [] { return samples_off_zero(2); },

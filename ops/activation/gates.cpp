@@ -1,5 +1,6 @@
 #include "activation/gates.h"
 
+#include "elementwise/widened.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
@@ -13,7 +14,7 @@ const Op& sigmoid_grad_op = define_elementwise<functors::SigmoidGrad>({
     .keeps = {keep_input(0), keep_input(1, 0)},
     .backward = [](const Backward& b) -> TensorList {
       const Operand y = operand(b, 0);
-      return {b.needs(0) ? b.grad() * operand(b, 1) * (1 - y * 2) : Tensor(),
+      return {b.needs(0) ? widened(b.grad()) * operand(b, 1) * (1 - widened(y) * 2) : Tensor(),
               b.needs(1) ? apply_elementwise(sigmoid_grad_op, {y, b.grad()}) : Tensor()};
     },
     .samples = [] { return elementwise_samples(2, 0, 1); },
@@ -40,8 +41,8 @@ const Op& define_gated(const std::string& name, Tensor (*gate)(const Tensor&), T
         TensorList grads(2);
         if (b.needs(0)) {
           constexpr double straight = 1000;  // from here on every curvature is 0, and powers of x could overflow
-          const Tensor x = clamp(b.input(0).to(compute_dtype(b.input_dtype(0))), -straight, straight);
-          grads[0] = curvature(x) * b.grad() * operand(b, 1);
+          const Tensor x = clamp(widened(b.input(0)), -straight, straight);
+          grads[0] = curvature(x) * widened(b.grad()) * operand(b, 1);
         }
         if (b.needs(1)) grads[1] = apply_elementwise(find_op(grad_name), {operand(b, 0), b.grad()});
         return grads;

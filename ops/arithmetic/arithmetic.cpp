@@ -1,5 +1,6 @@
 #include "arithmetic/functors.h"
 #include "elementwise/functor_call.h"
+#include "elementwise/widened.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
@@ -40,9 +41,9 @@ const Op& mul_op = define_elementwise<functors::Mul>({
 });
 
 TensorList div_backward(const Backward& b) {
-  const Operand divisor = operand(b, 1);
-  const Tensor scaled = b.grad() / divisor;
-  return {scaled, b.needs(1) ? -scaled * (operand(b, 0) / divisor) : Tensor()};
+  if (!b.needs(1)) return {b.grad() / operand(b, 1), {}};
+  const Tensor divisor = widened(b.input(1)), scaled = widened(b.grad()) / divisor;
+  return {scaled, -scaled * (widened(operand(b, 0)) / divisor)};
 }
 
 const Op& div_op = define_elementwise<functors::Div>({

@@ -1,5 +1,6 @@
 #include "attention/composed.h"
 
+#include "elementwise/widened.h"
 #include "kiln/autocast.h"
 #include "kiln/ops.h"
 
@@ -7,8 +8,6 @@ namespace kiln::attention {
 namespace {
 
 constexpr double hidden = -HUGE_VAL;
-
-Tensor widened(const Tensor& x) { return x.to(compute_dtype(x.dtype())); }
 
 /// What is added to the scores: minus infinity where a key is hidden. Undefined if there is nothing.
 Tensor bias_of(const Tensor& query, const Tensor& key, const Tensor& mask, bool is_causal) {

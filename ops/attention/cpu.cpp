@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "attention/cpu_panel.h"
+#include "kiln/detail/long_sums.h"
 
 namespace kiln::attention {
 namespace {
@@ -65,6 +66,8 @@ class Worker {
       out_ = take(value_columns_, width_);
     }
     if (memory != nullptr) std::fill_n(memory, size_, C{0});
+    panel_totals_ = take(std::max(head_columns_, value_columns_), width_);
+    if (is_grad) key_totals_ = take(padded_keys_, head_columns_ + value_columns_);
   }
 
   int64_t size() const { return size_; }
@@ -76,7 +79,7 @@ class Worker {
       Each factors, log_sums;
       panel::exponentiate(scores_.data, seen_, factors, log_sums);
       for (int64_t lane = 0; lane < count_; ++lane) p_.log_sum.of<C>(head)(first_ + lane, 0) = log_sums[lane];
-      multiply<false>(panel_, transposed(value_), scores_, round_up(p_.value_size, height), seen_);
+      sum_over_keys(value_, scores_, p_.value_size, 1);
       panel::scale_lanes(panel_.data, p_.value_size, factors);
       write(p_.out, first_, transposed(panel_), count_, p_.value_size);
     }
@@ -84,23 +87,26 @@ class Worker {
 
   void backward(Head head) {
     begin(head);
-    std::fill_n(dkey_.data, padded_keys_ * head_columns_, C{0});
-    std::fill_n(dvalue_.data, padded_keys_ * value_columns_, C{0});
+    Sums running{dkey_.data, key_totals_.data, padded_keys_ * (head_columns_ + value_columns_)};  // dvalue_ follows
+    std::fill_n(running.sums, running.size, C{0});
     while (next_panel()) {
       find_scores();
       find_slopes();
       read(query_, p_.query, first_, count_, p_.head_size);
       add_over_panel(dvalue_, scores_, dout_, 1);
       add_over_panel(dkey_, slopes_, query_, scale_);
-      multiply<false>(panel_, transposed(key_), slopes_, round_up(p_.head_size, height), seen_, scale_);
+      sum_over_keys(key_, slopes_, p_.head_size, scale_);
       write(p_.dquery, first_, transposed(panel_), count_, p_.head_size);
+      running.added();
     }
+    running.finish();
     write(p_.dkey, 0, dkey_, p_.keys, p_.head_size);
     write(p_.dvalue, 0, dvalue_, p_.keys, p_.value_size);
   }
 
  private:
   using Each = panel::Each<C>;
+  using Sums = detail::LongSums<C>;
 
   void read(const Matrix<C>& to, const Heads& from, int64_t first, int64_t count, int64_t columns) const {
     if (from.data == nullptr) return;  // an empty tensor has no address to step from
@@ -165,6 +171,19 @@ class Worker {
       std::fill(matrix.data + seen_ * width_, matrix.data + round_up(seen_, height) * width_, C{0});
   }
 
+  /// Sets `panel_` to `factor` times the transpose of rows [keys, size] times weights [keys, panel].
+  void sum_over_keys(const Matrix<C>& rows, const Matrix<C>& weights, int64_t size, C factor) const {
+    const int64_t padded = round_up(size, height);
+    Sums running{panel_.data, panel_totals_.data, padded * width_};
+    multiply<false>(panel_, transposed(rows), weights, padded, std::min(seen_, panel::stretch), factor);
+    for (int64_t key = panel::stretch; key < seen_; key += panel::stretch) {
+      multiply<true>(panel_, transposed(rows_from(rows, key)), rows_from(weights, key), padded,
+                     std::min(seen_ - key, panel::stretch), factor);
+      running.added();
+    }
+    running.finish();
+  }
+
   /// sums [keys, columns] += factor times weights [keys, panel] times rows [panel, columns].
   void add_over_panel(const Matrix<C>& sums, const Matrix<C>& weights, const Matrix<C>& panel_rows, C factor) const {
     for (int64_t column = 0; column < sums.row_stride; column += width_) {
@@ -180,6 +199,7 @@ class Worker {
   Matrix<C> scores_{}, slopes_{};                  // [keys, width]
   Matrix<C> query_{}, dout_{};                     // [width, size]
   Matrix<C> panel_{}, out_{};                      // [size, width]
+  Matrix<C> panel_totals_{}, key_totals_{};        // for LongSums
   Head head_{};
   int64_t first_ = 0, count_ = 0, seen_ = 0;  // the panel's queries, and the keys that any of them sees
 };

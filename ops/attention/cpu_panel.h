@@ -11,6 +11,8 @@ namespace kiln::attention::panel {
 
 /// The rows of a product that are summed in registers at once.
 inline constexpr int height = 4;
+/// The keys that are summed one after another. Rounding errors grow with their number.
+inline constexpr int64_t stretch = 512;
 
 template <class C>
 int64_t width() {
@@ -91,14 +93,21 @@ template <class C>
 void exponentiate(C* scores, int64_t keys, Each<C>& factors, Each<C>& log_sums) {
   with_width<C>([&]<int Width>() {
     C* const to = scores;
-    C top[Width], shift[Width], total[Width] = {};
+    C top[Width], shift[Width], total[Width];
     std::fill_n(top, Width, -math::infinity<C>());
     for_each_lane<Width>(keys, [&](int64_t at, int lane) { top[lane] = rows::Larger{}(top[lane], to[at]); });
     for (int lane = 0; lane < Width; ++lane) shift[lane] = shift_for(top[lane]);
-    for_each_lane<Width>(keys, [&](int64_t at, int lane) {
-      to[at] = probability(to[at] - shift[lane]);
-      total[lane] += to[at];
-    });
+    double wide_total[Width] = {};
+    for (int64_t first = 0; first < keys; first += stretch) {
+      C part[Width] = {};
+      C* const some = to + first * Width;
+      for_each_lane<Width>(std::min(stretch, keys - first), [&](int64_t at, int lane) {
+        some[at] = probability(some[at] - shift[lane]);
+        part[lane] += some[at];
+      });
+      for (int lane = 0; lane < Width; ++lane) wide_total[lane] += part[lane];
+    }
+    std::copy_n(wide_total, Width, total);
     // As RowEnd, but without a branch round the logarithm. A query that sees no key has a shift of 0.
     for (int lane = 0; lane < Width; ++lane) {
       const C is_blind = total[lane] == 0 ? 1 : 0;

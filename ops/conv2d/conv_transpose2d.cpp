@@ -1,4 +1,5 @@
 #include "conv2d/arguments.h"
+#include "elementwise/widened.h"
 #include "kiln/kernel/op.h"
 #include "kiln/ops/arithmetic.h"
 #include "kiln/ops/conv.h"
@@ -53,8 +54,12 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
                                       .pad_top = padding.height,
                                       .pad_left = padding.width};
   static const Op& input_grad_op = find_op("conv2d_input_grad");
-  Tensor y = input_grad_op({in.x, in.weight}, in.attrs(geometry));
-  if (bias.defined()) y = y + in.bias.view({geometry.in_channels, 1, 1});
+  // The op has no bias, so 16 bits would be rounded before it is added. The CPU sums in f32 anyway; on a GPU, f32 would
+  // cost the matrix units half their speed.
+  const bool widens = bias.defined() && x.device().is_cpu();
+  Tensor y =
+      input_grad_op({widens ? widened(in.x) : in.x, widens ? widened(in.weight) : in.weight}, in.attrs(geometry));
+  if (bias.defined()) y = (y + in.bias.view({geometry.in_channels, 1, 1})).to(in.x.dtype());
   return x.rank() == 3 ? y.squeeze(0) : y;
 }
 

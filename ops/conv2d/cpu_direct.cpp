@@ -7,16 +7,20 @@
 //   dx[tap]    += sum over channels of weight * dy[channel]
 //   dweight    += dy[channel] . x[tap]
 //
-// A vector may run into the gap between two rows, where y is ignored and dy is zero.
+// A vector may run into the gap between two rows, where y is ignored and dy is zero. That zero makes NaN of an x or a
+// weight that is not finite, so sums that come out as NaN are taken again without the gaps.
 #include "conv2d/cpu_direct.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 #include <functional>
 #include <optional>
 #include <utility>
 
 #include "conv2d/bands.h"
 #include "conv2d/cpu_copy.h"
+#include "conv2d/cpu_plain.h"
 #include "conv2d/cpu_plan.h"
 #include "conv2d/images.h"
 #include "matmul/cpu_product.h"
@@ -39,13 +43,15 @@ class Convolution {
     if (is_gated) gates_.emplace(pass == ConvPass::forward ? call.output() : call.input(2));
   }
 
-  void run() {
+  /// Returns false if it multiplied by a weight that is not finite.
+  bool run() {
     lay_out_lines();
-    if (plan_.pass != ConvPass::weight_grad) pack_factors();
+    const bool is_finite = plan_.pass == ConvPass::weight_grad || pack_factors();
     parallel_for(workers_, 1, [&](int64_t begin, int64_t end) {
       for (int64_t worker = begin; worker < end; ++worker) work(worker);
     });
     if (plan_.pass == ConvPass::weight_grad) add_up_workers();
+    return is_finite;
   }
 
  private:
@@ -66,8 +72,9 @@ class Convolution {
   U* shared(size_t offset) const {
     return reinterpret_cast<U*>(scratch_ + offset);
   }
-  F* own(int64_t worker, size_t offset) const {
-    return shared<F>(plan_.shared.bytes() + worker * plan_.own.bytes() + offset);
+  template <class U = F>
+  U* own(int64_t worker, size_t offset) const {
+    return shared<U>(plan_.shared.bytes() + worker * plan_.own.bytes() + offset);
   }
 
   /// Calls `body(tap, channel, row, column)` for each place in a filter. The input gradient numbers channels
@@ -122,13 +129,29 @@ class Convolution {
   F* factors(int64_t group) const { return shared<F>(plan_.factors) + group * plan_.group_weights; }
   F* sums(int64_t worker, int64_t group) const { return own(worker, plan_.sums) + group * plan_.group_weights; }
 
-  void pack_factors() const {
+  LongSums<F> running_sums(int64_t worker, int64_t group) const {
+    const int64_t terms = own<int64_t>(worker, plan_.terms)[group];
+    return {sums(worker, group), own(worker, plan_.totals) + (plan_.has_totals ? group * plan_.group_weights : 0),
+            plan_.group_weights, terms};
+  }
+
+  /// Follows each addition to a group's sums.
+  void count_term(int64_t worker, int64_t group) const {
+    running_sums(worker, group).added();
+    ++own<int64_t>(worker, plan_.terms)[group];
+  }
+
+  /// Returns whether all are finite.
+  bool pack_factors() const {
+    std::atomic<bool> is_finite = true;
     const bool forward = plan_.pass == ConvPass::forward;
     const int64_t sources = forward ? g_.patch_size() : g_.out_per_group();
     for_each_weight(4, [&](int64_t group, int64_t k, int64_t tap, T weight) {
       factors(group)[forward ? lines::factor_index(k, tap, sources) : lines::factor_index(tap, k, sources)] =
           convert<F>(weight);
+      if (!std::isfinite(convert<F>(weight))) is_finite.store(false, std::memory_order_relaxed);
     });
+    return is_finite;
   }
 
   void add_up_workers() const {
@@ -151,7 +174,9 @@ class Convolution {
     const lines::Lines<F> x{own(worker, plan_.x_planes), shared<int64_t>(plan_.tap_offsets), g_.patch_size()};
     const lines::Lines<F> y{own(worker, plan_.y_planes), shared<int64_t>(plan_.channel_offsets), g_.out_per_group()};
     const int64_t* all_starts = shared<int64_t>(plan_.starts);
-    if (plan_.pass == ConvPass::weight_grad) std::fill_n(sums(worker, 0), g_.groups * plan_.group_weights, F{0});
+    const int64_t summed_groups = plan_.pass == ConvPass::weight_grad ? g_.groups : 0;
+    std::fill_n(sums(worker, 0), summed_groups * plan_.group_weights, F{0});
+    std::fill_n(own<int64_t>(worker, plan_.terms), summed_groups, 0);
 
     int64_t last_band = -1;  // loading the same band of another image or group leaves the zeros around it
     for (int64_t i = plan_.items() * worker / workers_; i < plan_.items() * (worker + 1) / workers_; ++i) {
@@ -176,9 +201,19 @@ class Convolution {
           lines::mix(x, y, factors(item.group), starts, true);
           store_x(item, x.data);
         } else {
-          lines::add_dots(sums(worker, item.group), y, x, starts);
+          add_dots(worker, item, y, x, starts);
         }
       }
+    }
+    for (int64_t group = 0; group < summed_groups; ++group) running_sums(worker, group).finish();
+  }
+
+  void add_dots(int64_t worker, const Item& item, const lines::Lines<F>& y, const lines::Lines<F>& x,
+                lines::Starts starts) const {
+    for (int64_t first = 0; first < starts.count; first += lines::most_terms) {
+      const lines::Starts piece{starts.at + first, std::min(lines::most_terms, starts.count - first)};
+      lines::add_dots(sums(worker, item.group), y, x, piece, {item.band.rows, g_.out_width, plan_.pitch});
+      count_term(worker, item.group);
     }
   }
 
@@ -186,9 +221,19 @@ class Convolution {
     if constexpr (std::is_same_v<F, float>) {
       F* const panels = own(worker, plan_.panels);
       const auto [dy, layout] = y_matrix(item, own(worker, plan_.y_planes));
-      pack_panels(panels, dy, layout, item.band.rows * g_.out_width, g_.out_per_group());
-      lines::add_dots(sums(worker, item.group), x, {item.band.rows, g_.out_width, plan_.pitch}, panels,
-                      plan_.panel_columns);
+      // A piece is some whole rows, or a part of one.
+      const int64_t width = g_.out_width, height = std::max<int64_t>(lines::most_terms / width, 1);
+      for (int64_t top = 0; top < item.band.rows; top += height) {
+        for (int64_t left = 0; left < width; left += lines::most_terms) {
+          const lines::Rows piece{std::min(height, item.band.rows - top), std::min(lines::most_terms, width - left),
+                                  plan_.pitch};
+          pack_panels(panels, element_at(dy, layout, 0, top * width + left, 0), layout, piece.count * piece.length,
+                      g_.out_per_group());
+          lines::add_dots(sums(worker, item.group), {x.data + top * plan_.pitch + left, x.offsets, x.count}, piece,
+                          panels, plan_.panel_columns);
+          count_term(worker, item.group);
+        }
+      }
     }
   }
 
@@ -320,7 +365,10 @@ Kernel direct_kernel(ConvPass pass, bool is_gated) {
           },
       .run =
           [pass, is_gated](const Call& call) {
-            with_floating(call.output().dtype(), [&]<class T>() { Convolution<T>(call, pass, is_gated).run(); });
+            with_floating(call.output().dtype(), [&]<class T>() {
+              const bool has_finite_weights = Convolution<T>(call, pass, is_gated).run();
+              if (!has_finite_weights && pass == ConvPass::input_grad) redo_nans_of_input_grad<T>(call);
+            });
           },
   };
 }

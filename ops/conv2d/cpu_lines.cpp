@@ -3,6 +3,7 @@
 #include "conv2d/cpu_lines.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstring>
 
@@ -47,17 +48,19 @@ void with_rows(int64_t rows, const Body& body) {
   }
 }
 
+/// The factors of each `height` lines of `to` start `tile_stride` after the last.
 template <int Bytes, int Rows, class F>
-void mix_tile(Lines<F> to, int64_t first, Lines<F> from, const F* factors, const int64_t* starts, bool adds) {
+void mix_tile(Lines<F> to, int64_t first, Lines<F> from, const F* factors, int64_t tile_stride, const int64_t* starts,
+              bool adds) {
   Vector<F, Bytes> sums[Rows][width] = {};
   const int64_t at[width] = {starts[0], starts[1], starts[2]};
-  factors += first * from.count;
+  factors += first / height * tile_stride;
   for (int64_t line = 0; line < from.count; ++line, factors += height) {
     Vector<F, Bytes> pixels[width];
     for (int j = 0; j < width; ++j) pixels[j] = load<F, Bytes>(from[line] + at[j]);
 #pragma GCC unroll 8
     for (int i = 0; i < Rows; ++i) {
-      for (int j = 0; j < width; ++j) sums[i][j] += factors[i / height * height * from.count + i % height] * pixels[j];
+      for (int j = 0; j < width; ++j) sums[i][j] += factors[i / height * tile_stride + i % height] * pixels[j];
     }
   }
   // Lines may overlap, so each is read after the one before it was written.
@@ -70,26 +73,44 @@ void mix_tile(Lines<F> to, int64_t first, Lines<F> from, const F* factors, const
   }
 }
 
-template <int Bytes, int Rows, class F>
-void dot_tile(F* dots, Lines<F> a, int64_t a_first, Lines<F> b, int64_t b_first, Starts starts) {
-  Vector<F, Bytes> sums[Rows][width] = {};
-  const F* left[Rows];
+/// The dot product of the pixels from `begin` up to `end` that lie in `rows`.
+template <class F>
+[[gnu::noinline]] F dot_without_gaps(const F* a, const F* b, int64_t begin, int64_t end, Rows rows) {
+  double sum = 0;
+  for (int64_t row = begin / rows.pitch; row < rows.count && row * rows.pitch < end && !std::isnan(sum); ++row) {
+    const int64_t last = std::min(end, row * rows.pitch + rows.length);
+    for (int64_t at = std::max(begin, row * rows.pitch); at < last; ++at) sum += a[at] * b[at];
+  }
+  return static_cast<F>(sum);
+}
+
+template <int Bytes, int Count, class F>
+void dot_tile(F* dots, Lines<F> a, int64_t a_first, Lines<F> b, int64_t b_first, Starts starts, Rows rows) {
+  Vector<F, Bytes> sums[Count][width] = {};
+  const F* left[Count];
   const F* right[width];
-  for (int i = 0; i < Rows; ++i) left[i] = a[a_first + i];
+  for (int i = 0; i < Count; ++i) left[i] = a[a_first + i];
   for (int j = 0; j < width; ++j) right[j] = b[std::min(b_first + j, b.count - 1)];
   for (int64_t vector = 0; vector < starts.count; ++vector) {
     Vector<F, Bytes> pixels[width];
     for (int j = 0; j < width; ++j) pixels[j] = load<F, Bytes>(right[j] + starts.at[vector]);
-    for (int i = 0; i < Rows; ++i) {
+    for (int i = 0; i < Count; ++i) {
       const Vector<F, Bytes> factors = load<F, Bytes>(left[i] + starts.at[vector]);
       for (int j = 0; j < width; ++j) sums[i][j] += factors * pixels[j];
     }
   }
+  F found[Count][width];
 #pragma GCC unroll 4
-  for (int i = 0; i < Rows; ++i) {
+  for (int i = 0; i < Count; ++i) {
 #pragma GCC unroll 3
-    for (int j = 0; j < width; ++j) {
-      if (b_first + j < b.count) dots[(a_first + i) * b.count + b_first + j] += sum_lanes<F, Bytes>(sums[i][j]);
+    for (int j = 0; j < width; ++j) found[i][j] = sum_lanes<F, Bytes>(sums[i][j]);
+  }
+  const int64_t end = starts.at[starts.count - 1] + Bytes / int64_t{sizeof(F)};
+  for (int i = 0; i < Count; ++i) {
+    for (int j = 0; j < width && b_first + j < b.count; ++j) {
+      // In a gap, zero times an infinity or a NaN is NaN. Masking every vector would slow all other sums.
+      if (std::isnan(found[i][j])) found[i][j] = dot_without_gaps(left[i], right[j], starts.at[0], end, rows);
+      dots[(a_first + i) * b.count + b_first + j] += found[i][j];
     }
   }
 }
@@ -135,27 +156,30 @@ void panel_tiles(float* dots, int64_t columns, Lines<float> a, Rows rows, const 
 
 template <class F>
 void mix(Lines<F> to, Lines<F> from, const F* factors, Starts starts, bool adds) {
-  with_vectors_for<F>([=]<int Bytes>(VectorBytes<Bytes>) {
-    constexpr int tall = Bytes == 64 ? 2 * height : height;
-    for (int64_t vector = 0; vector < starts.count; vector += width) {
-      int64_t line = 0;
-      for (; line + tall <= to.count; line += tall) {
-        mix_tile<Bytes, tall>(to, line, from, factors, starts.at + vector, adds);
+  constexpr int64_t most_lines = 1024;  // in one sum in registers, whose rounding errors grow with its length
+  const int64_t tile_stride = height * from.count;
+  for (int64_t first = 0; first == 0 || first < from.count; first += most_lines, adds = true) {
+    const Lines<F> some{from.data, from.offsets + first, std::min(most_lines, from.count - first)};
+    with_vectors_for<F>([=]<int Bytes>(VectorBytes<Bytes>) {
+      constexpr int tall = Bytes == 64 ? 2 * height : height;
+      for (int64_t vector = 0; vector < starts.count; vector += width) {
+        int64_t line = 0;
+        const auto tile = [&]<int Count>() {
+          mix_tile<Bytes, Count>(to, line, some, factors + first * height, tile_stride, starts.at + vector, adds);
+        };
+        for (; line + tall <= to.count; line += tall) tile.template operator()<tall>();
+        for (; line < to.count; line += height) with_rows(to.count - line, tile);
       }
-      for (; line < to.count; line += height) {
-        with_rows(to.count - line,
-                  [&]<int Rows>() { mix_tile<Bytes, Rows>(to, line, from, factors, starts.at + vector, adds); });
-      }
-    }
-  });
+    });
+  }
 }
 
 template <class F>
-void add_dots(F* dots, Lines<F> a, Lines<F> b, Starts starts) {
+void add_dots(F* dots, Lines<F> a, Lines<F> b, Starts starts, Rows rows) {
   with_vectors_for<F>([=]<int Bytes>(VectorBytes<Bytes>) {
     for (int64_t i = 0; i < a.count; i += height) {
       for (int64_t j = 0; j < b.count; j += width) {
-        with_rows(a.count - i, [&]<int Rows>() { dot_tile<Bytes, Rows>(dots, a, i, b, j, starts); });
+        with_rows(a.count - i, [&]<int Count>() { dot_tile<Bytes, Count>(dots, a, i, b, j, starts, rows); });
       }
     }
   });
@@ -178,7 +202,7 @@ void add_dots(float* dots, Lines<float> a, Rows rows, const float* panels, int64
 
 template void mix(Lines<float>, Lines<float>, const float*, Starts, bool);
 template void mix(Lines<double>, Lines<double>, const double*, Starts, bool);
-template void add_dots(float*, Lines<float>, Lines<float>, Starts);
-template void add_dots(double*, Lines<double>, Lines<double>, Starts);
+template void add_dots(float*, Lines<float>, Lines<float>, Starts, Rows);
+template void add_dots(double*, Lines<double>, Lines<double>, Starts, Rows);
 
 }  // namespace kiln::detail::lines

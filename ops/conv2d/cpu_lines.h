@@ -19,6 +19,9 @@ struct Lines {
   F* operator[](int64_t line) const { return data + offsets[line]; }
 };
 
+/// The most vectors, or pixels of panels, to give `add_dots` at once: it adds them one after another.
+inline constexpr int64_t most_terms = 512;
+
 /// Where the vectors that cover a line start. The list goes on to a multiple of `width`.
 struct Starts {
   const int64_t* at;
@@ -40,8 +43,9 @@ template <class F>
 void mix(Lines<F> to, Lines<F> from, const F* factors, Starts starts, bool adds);
 
 /// Adds the dot product of each line of `a` with each line of `b` to `dots`, which is [a.count, b.count].
+/// Outside `rows`, `a` must be zero, and what `b` holds does not count.
 template <class F>
-void add_dots(F* dots, Lines<F> a, Lines<F> b, Starts starts);
+void add_dots(F* dots, Lines<F> a, Lines<F> b, Starts starts, Rows rows);
 
 /// The same with the columns of a product's panels for `b`, which leaves no vector to sum across its lanes.
 void add_dots(float* dots, Lines<float> a, Rows rows, const float* panels, int64_t columns);

@@ -8,6 +8,7 @@
 #include "conv2d/pass.h"
 #include "conv2d/scratch_layout.h"
 #include "kiln/detail/cpu_rows.h"
+#include "kiln/detail/long_sums.h"
 #include "kiln/device.h"
 #include "kiln/kernel/dtypes.h"
 #include "kiln/kernel/parallel.h"
@@ -31,7 +32,9 @@ struct CpuConvPlan {
 
   ScratchLayout shared, own;  // each worker's own part follows the shared one
   size_t tap_offsets, channel_offsets, starts, factors;
-  size_t x_planes, y_planes, panels, sums;
+  size_t x_planes, y_planes, panels;
+  size_t sums, totals, terms;  // of each group's LongSums
+  bool has_totals;
 
   CpuConvPlan(const Call& call, ConvPass which)
       : CpuConvPlan(geometry_of(call), which, which == ConvPass::input_grad && suits_mirror(geometry_of(call)),
@@ -67,8 +70,13 @@ struct CpuConvPlan {
     factors = shared.add(sums_weights ? 0 : g.groups * group_weights * element);
     x_planes = own.add(g.in_per_group() * x_plane * element + 1);  // never empty: workers are counted by their bytes
     y_planes = own.add(g.out_per_group() * y_plane * element);
-    panels = own.add(panel_columns * bands.max_rows() * g.out_width * element);
+    panels = own.add(panel_columns * std::min(bands.max_rows() * g.out_width, lines::most_terms) * element);
     sums = own.add(sums_weights ? g.groups * group_weights * element : 0);
+    // At most: a piece of a band is half full or more, but for the last.
+    const int64_t pieces = g.batch * bands.count() * (1 + 2 * bands.max_rows() * pitch / lines::most_terms);
+    has_totals = sums_weights && pieces >= LongSums<float>::chain;
+    totals = own.add(has_totals ? g.groups * group_weights * element : 0);
+    terms = own.add(sums_weights ? g.groups * sizeof(int64_t) : 0);
   }
 
   /// With a stride of 1, dx is the convolution of dy with the mirrored filter. That visits each pixel of dx, not of

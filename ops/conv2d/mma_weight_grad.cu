@@ -2,7 +2,8 @@
 // run. Each row of x meets three rows of dy: 8 loads feed 36 products. The two teams of a block add their sums, and a
 // second launch adds the blocks' in a fixed order.
 //
-// Pixels of dy that are nobody's count as zeros, so an infinity in x may give NaN in any tap of its channel.
+// Pixels of dy that are nobody's count as zeros, which make NaN of an x that is not finite. So the second launch takes
+// a sum that comes out as NaN again, by the definition.
 #include "conv2d/images.h"
 #include "conv2d/mma.cuh"
 
@@ -114,11 +115,30 @@ __global__ void __launch_bounds__(teams* team_threads, 1) sum_strips(const Probl
   }
 }
 
+/// One weight's gradient by one thread. That is slow, so it stops at the first row that makes it NaN.
+__device__ __noinline__ float plain_sum(const Images<float> x, const Images<float> dy, const ConvGeometry g, int output,
+                                        int input, int r, int s) {
+  double sum = 0;
+  for (int64_t line = 0; line < g.batch * g.out_height && !isnan(sum); ++line) {
+    const int64_t image = line / g.out_height, row = line % g.out_height, y = row + r - g.pad_top;
+    float of_row = 0;
+    for (int64_t column = 0; column < g.out_width; ++column) {
+      const int64_t place = column + s - g.pad_left;
+      const bool is_inside = y >= 0 && y < g.in_height && place >= 0 && place < g.in_width;
+      of_row += (is_inside ? *x.at(image, input, y, place) : 0.0F) * *dy.at(image, output, row, column);
+    }
+    sum += of_row;
+  }
+  return static_cast<float>(sum);
+}
+
 // A block of the second launch adds 8 packs of a tile, with its threads in 32 groups that share out the parts.
 constexpr int added_packs = 8, adding_groups = 32;
+constexpr int resident_blocks = 5;  // in a multiprocessor, so that the registers of `plain_sum` cost no second wave
 
-__global__ void __launch_bounds__(added_packs* adding_groups)
-    add_parts(const Four* parts, int count, const Images<float> weight, const ConvGeometry geometry) {
+__global__ void __launch_bounds__(added_packs* adding_groups, resident_blocks)
+    add_parts(const Four* parts, int count, const Images<float> x, const Images<float> dy, const Images<float> weight,
+              const ConvGeometry geometry) {
   __shared__ Four of_group[adding_groups][added_packs];
   const int group = threadIdx.x / added_packs, first = blockIdx.x * added_packs;
   const Four* const from =
@@ -150,7 +170,7 @@ __global__ void __launch_bounds__(added_packs* adding_groups)
   const int r = pack / tap_packs / filter_side, s = pack / tap_packs % filter_side;
   if (output < geometry.out_channels && input < geometry.in_channels && r < geometry.filter_height &&
       s < geometry.filter_width)
-    *weight.at(output, input, r, s) = total;
+    *weight.at(output, input, r, s) = isnan(total) ? plain_sum(x, dy, geometry, output, input, r, s) : total;
 }
 
 struct Plan {
@@ -187,7 +207,8 @@ void weight_grad(const Call& call) {
   cuda::launch_early(call, problem.tf32 ? sum_strips<true> : sum_strips<false>,
                      {grid(plan.parts), teams * team_threads, shared_bytes}, problem);
   cuda::launch_early(call, add_parts, {grid(tile_packs / added_packs), added_packs * adding_groups}, problem.parts,
-                     static_cast<int>(plan.parts), Images<float>(call.output()), geometry_of(call));
+                     static_cast<int>(plan.parts), Images<float>(call.input(0)), Images<float>(call.input(1)),
+                     Images<float>(call.output()), geometry_of(call));
 }
 
 }  // namespace kiln::detail::conv_mma

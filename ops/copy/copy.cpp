@@ -67,7 +67,8 @@ Tensor to_channels_last(const Tensor& x) {
 const Tensor& Tensor::copy_(const Tensor& source) const {
   require_in("copy_", detail::expands_to(source.shape(), shape()), "the source ", source.shape(),
              " does not broadcast to the destination ", shape());
-  copy_op.into(*this, {source.to(device()).expand(shape())}, CopyAttrs{dtype()});
+  const Tensor local = source.to(device());
+  copy_op.into(*this, {local.shape() == shape() ? local : local.expand(shape())}, CopyAttrs{dtype()});
   return *this;
 }
 

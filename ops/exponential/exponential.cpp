@@ -1,3 +1,4 @@
+#include "elementwise/widened.h"
 #include "exponential/functors.h"
 #include "kiln/autocast.h"
 #include "kiln/kernel.h"
@@ -43,8 +44,9 @@ Tensor slope_in_exponent(const Operand& base, const Tensor& p, const Tensor& pow
 }
 
 TensorList pow_backward(const Backward& b) {
-  return {b.needs(0) ? b.grad() * slope_in_base(b.input(0), operand(b, 1), b.grad().dtype()) : Tensor(),
-          b.needs(1) ? b.grad() * slope_in_exponent(operand(b, 0), b.input(1), b.output()) : Tensor()};
+  const Tensor grad = widened(b.grad());
+  return {b.needs(0) ? grad * slope_in_base(widened(b.input(0)), operand(b, 1), grad.dtype()) : Tensor(),
+          b.needs(1) ? grad * slope_in_exponent(operand(b, 0), b.input(1), widened(b.output())) : Tensor()};
 }
 
 const Op& pow_op = define_elementwise<functors::Pow>({
@@ -55,7 +57,7 @@ const Op& pow_op = define_elementwise<functors::Pow>({
     .samples = [] { return elementwise_samples(2, 0.5, 2); },
 });
 
-Operand widened(const Operand& x) { return x.is_tensor() ? autocast_up(x.tensor()) : x; }
+Operand cast_up(const Operand& x) { return x.is_tensor() ? autocast_up(x.tensor()) : x; }
 
 }  // namespace
 
@@ -64,11 +66,11 @@ Tensor exp(const Tensor& x) { return exp_op({autocast_up(x)}); }
 Tensor log(const Tensor& x) { return log_op({autocast_up(x)}); }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
-  const Operand x = widened(base);
+  const Operand x = cast_up(base);
   // Squaring is by far the commonest power, and a product is exact and many times faster.
   const bool squares = !exponent.is_tensor() && exponent.number().as<double>() == 2;
   if (squares && x.tensor().defined() && is_floating(x.tensor().dtype())) return x * x;
-  return apply_elementwise(pow_op, {x, widened(exponent)});
+  return apply_elementwise(pow_op, {x, cast_up(exponent)});
 }
 
 }  // namespace kiln

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "index/selection.h"
+#include "kiln/detail/long_sums.h"
 
 namespace kiln {
 namespace {
@@ -62,15 +63,18 @@ void group_by_row(const Selection& selection, int64_t* starts, int64_t* order) {
 template <class T>
 void sum_rows(const T* grad, int64_t inner, const int64_t* first, const int64_t* last, T* out) {
   constexpr int64_t chunk = 1024;
-  std::array<Compute<T>, chunk> totals;
+  std::array<Compute<T>, chunk> sums, totals;
   for (int64_t column = 0; column < inner; column += chunk) {
     const int64_t width = std::min(chunk, inner - column);
-    std::fill_n(totals.begin(), width, 0);
+    std::fill_n(sums.begin(), width, 0);
+    detail::LongSums<Compute<T>> running{sums.data(), totals.data(), width};
     for (const int64_t* entry = first; entry != last; ++entry) {
       const T* values = grad + *entry * inner + column;
-      for (int64_t i = 0; i < width; ++i) totals[i] += convert<Compute<T>>(values[i]);
+      for (int64_t i = 0; i < width; ++i) sums[i] += convert<Compute<T>>(values[i]);
+      running.added();
     }
-    for (int64_t i = 0; i < width; ++i) out[column + i] = convert<T>(totals[i]);
+    running.finish();
+    for (int64_t i = 0; i < width; ++i) out[column + i] = convert<T>(sums[i]);
   }
 }
 

@@ -5,11 +5,14 @@
 namespace kiln::functors {
 
 // -log(sigmoid(x)) is max(-x, 0) + log(1 + exp(-|x|)). No term is negative, so a small loss keeps its digits.
+// A part that the target gives no weight is left out, since it may be infinite.
 KILN_FUNCTOR(BinaryCrossEntropy, floating, (T x, T target, T pos_weight), {
   const T tail = math::log1p(math::exp(-math::abs(x)));
   const T if_one = (x < 0 ? -x : T(0)) + tail;
   const T if_zero = (x < 0 ? T(0) : x) + tail;
-  return pos_weight * target * if_one + (1 - target) * if_zero;
+  const T of_one = pos_weight * target, of_zero = 1 - target;
+  const T finite_if_one = of_one == 0 ? tail : if_one, finite_if_zero = of_zero == 0 ? tail : if_zero;
+  return of_one * finite_if_one + of_zero * finite_if_zero;
 });
 
 }  // namespace kiln::functors

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "kiln/autocast.h"
 #include "kiln/detail/expands_to.h"
 #include "kiln/kernel.h"
@@ -38,6 +40,12 @@ class PairedLoss {
   DType dtype_;
 };
 
+/// weight * loss, where a weight of 0 silences even an infinite loss.
+Tensor weighted(const Operand& weight, const Tensor& loss) {
+  if (!weight.is_tensor()) return weight.number().as<double>() == 0 ? zeros_like(loss) : weight * loss;
+  return weight * where(eq(weight, 0) * (abs(loss) == HUGE_VAL), 0, loss);
+}
+
 TensorList binary_backward(const Backward& b);
 
 std::vector<Sample> binary_samples() {
@@ -64,18 +72,16 @@ const Op& binary_op = define_elementwise<functors::BinaryCrossEntropy>({
 TensorList binary_backward(const Backward& b) {
   const Tensor x = b.input(0);
   const Operand target = operand(b, 1), pos_weight = operand(b, 2);
+  const bool is_plain = !pos_weight.is_tensor() && pos_weight.number().as<double>() == 1;
+  const auto loss_if = [&](int label) { return apply_elementwise(binary_op, {x, label, 1}); };
   TensorList grads(3);
   if (b.needs(0)) {
     const Tensor probability = sigmoid(x);
-    const bool is_plain = !pos_weight.is_tensor() && pos_weight.number().as<double>() == 1;
     grads[0] = b.grad() *
                (is_plain ? probability - target : (1 - target) * probability - pos_weight * target * (1 - probability));
   }
-  if (b.needs(1) || b.needs(2)) {
-    const Tensor if_one = apply_elementwise(binary_op, {x, 1, 1});
-    if (b.needs(1)) grads[1] = b.grad() * (pos_weight * if_one - if_one - x);
-    if (b.needs(2)) grads[2] = b.grad() * target * if_one;
-  }
+  if (b.needs(1)) grads[1] = weighted(b.grad(), is_plain ? -x : weighted(pos_weight, loss_if(1)) - loss_if(0));
+  if (b.needs(2)) grads[2] = weighted(b.grad() * target, loss_if(1));
   return grads;
 }
 
@@ -96,7 +102,7 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
   const PairedLoss loss("binary_cross_entropy_with_logits", logits, target);
   const Operand pos_weight = options.pos_weight.defined() ? Operand(loss.weight("pos_weight", options.pos_weight)) : 1;
   const Tensor losses = apply_elementwise(binary_op, {loss.widened(logits), loss.widened(target), pos_weight});
-  return loss.reduced(options.weight.defined() ? losses * loss.weight("weight", options.weight) : losses,
+  return loss.reduced(options.weight.defined() ? weighted(loss.weight("weight", options.weight), losses) : losses,
                       options.reduction);
 }
 

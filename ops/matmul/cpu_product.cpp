@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "kiln/detail/cpu_vectors.h"
+#include "kiln/detail/long_sums.h"
 #include "kiln/device.h"
 #include "kiln/kernel/layout.h"
 #include "kiln/kernel/parallel.h"
@@ -39,6 +40,14 @@ struct Blocking {
         panels_size(depth * columns),
         size(panels_size + (gemm.a.transposed ? depth * band_rows : 0)) {}
 };
+
+/// Each block of terms adds to c. Where there are many, the scratch starts with the totals of `LongSums`: for each row
+/// of c, those of its elements and then that of the row's sum in a.
+int64_t totals_size(const Gemm& gemm, const Blocking& blocking) {
+  constexpr int64_t cache_line = 16;
+  const int64_t size = ceil_div(gemm.batch * gemm.m * (gemm.n + 1), cache_line) * cache_line;
+  return LongSums<float>::room(size, (gemm.k - 1) / blocking.depth);
+}
 
 int64_t wanted_workers(const Gemm& gemm) {
   const int64_t outputs = gemm.batch * gemm.m * gemm.n;
@@ -84,10 +93,11 @@ class Grid {
 
 class Worker {
  public:
-  Worker(const Gemm& gemm, const TiledOperands& operands, const Blocking& blocking, float* scratch)
+  Worker(const Gemm& gemm, const TiledOperands& operands, const Blocking& blocking, float* totals, float* scratch)
       : gemm_(gemm),
         operands_(operands),
         blocking_(blocking),
+        totals_(totals),
         panels_(scratch),
         band_(scratch + blocking.panels_size) {}
 
@@ -110,6 +120,7 @@ class Worker {
 
  private:
   void multiply_band(const ProductBlock& block, int64_t term, int64_t depth) const {
+    carry(block, term, term + depth == gemm_.k);
     const bool is_copied = gemm_.a.transposed;
     const float* const a = element_at(operands_.a, gemm_.a, block.matrix, block.row, term);
     if (is_copied) tile::pack_lines<tile_rows>(band_, a, gemm_.a.leading, depth, block.rows);
@@ -137,6 +148,22 @@ class Worker {
     }
   }
 
+  /// Counts the block of terms before `term`. The sums are made whole before the last, which so can apply the gate.
+  void carry(const ProductBlock& block, int64_t term, bool is_last) const {
+    const int64_t done = term / blocking_.depth;
+    if (done < LongSums<float>::chain) return;
+    const auto update = [&](float* sums, float* totals, int64_t size) {
+      LongSums<float> running{sums, totals, size, done - 1};
+      running.added();
+      if (is_last) running.finish();
+    };
+    for (int64_t row = block.row; row < block.row + block.rows; ++row) {
+      float* const totals = totals_ + (block.matrix * gemm_.m + row) * (gemm_.n + 1);
+      update(element_at(operands_.c, gemm_.c, block.matrix, row, block.column), totals + block.column, block.columns);
+      if (operands_.row_sums != nullptr && block.column == 0) update(operands_.row_sums + row, totals + gemm_.n, 1);
+    }
+  }
+
   void sum_rows(const ProductBlock& block, const float* a, int64_t term, int64_t depth) const {
     float totals[band_rows] = {};
     const int64_t rows = block.rows, leading = gemm_.a.leading;
@@ -153,6 +180,7 @@ class Worker {
   const Gemm& gemm_;
   const TiledOperands& operands_;
   const Blocking& blocking_;
+  float* totals_;
   float* panels_;
   float* band_;
 };
@@ -167,16 +195,21 @@ void pack_panels(float* panels, const float* b, const MatrixLayout& layout, int6
   });
 }
 
-size_t tiled_scratch_bytes(const Gemm& gemm) { return wanted_workers(gemm) * Blocking(gemm).size * sizeof(float); }
+size_t tiled_scratch_bytes(const Gemm& gemm) {
+  const Blocking blocking(gemm);
+  return (totals_size(gemm, blocking) + wanted_workers(gemm) * blocking.size) * sizeof(float);
+}
 
 void multiply_in_tiles(const Gemm& gemm, const TiledOperands& operands, std::span<std::byte> scratch) {
   const Blocking blocking(gemm);
+  const std::span floats(reinterpret_cast<float*>(scratch.data()), scratch.size() / sizeof(float));
+  const std::span own = floats.subspan(totals_size(gemm, blocking));
   // A compiled step keeps its scratch when the number of threads grows.
-  const int64_t most = std::min(wanted_workers(gemm), std::ssize(scratch) / int64_t{sizeof(float)} / blocking.size);
+  const int64_t most = std::min(wanted_workers(gemm), std::ssize(own) / blocking.size);
   const Grid grid(gemm, blocking.width, most);
   const int64_t workers = std::min(most, grid.count());
   parallel_for(workers, 1, [&](int64_t begin, int64_t end) {
-    const Worker worker(gemm, operands, blocking, reinterpret_cast<float*>(scratch.data()) + begin * blocking.size);
+    const Worker worker(gemm, operands, blocking, floats.data(), own.data() + begin * blocking.size);
     for (int64_t i = grid.count() * begin / workers; i < grid.count() * end / workers; ++i) worker.multiply(grid[i]);
   });
 }

@@ -4,7 +4,7 @@
 
 #include "matmul/gemm.h"
 
-/// The two ways to multiply matrices on the CPU.
+/// The three ways to multiply matrices on the CPU.
 namespace kiln::detail {
 
 template <class T>
@@ -35,7 +35,10 @@ size_t tiled_scratch_bytes(const Gemm& gemm);
 /// Needs k > 0. The result does not depend on the number of threads.
 void multiply_in_tiles(const Gemm& gemm, const TiledOperands& operands, std::span<std::byte> scratch);
 
-/// For f32 and f64.
+/// For f32, where m or n is 1, or k is 0. Of the epilogue it takes only the bias.
+void multiply_with_vector(const Gemm& gemm, const TiledOperands& operands);
+
+/// For f64.
 void multiply_with_eigen(const Gemm& gemm, const GemmOperands& operands);
 
 }  // namespace kiln::detail

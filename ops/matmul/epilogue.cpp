@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "kiln/detail/long_sums.h"
 #include "kiln/kernel/convert.h"
 #include "kiln/kernel/dtypes.h"
 #include "kiln/kernel/parallel.h"
@@ -30,12 +31,15 @@ void sum_rows(T* sums, const T* a, const Gemm& gemm) {
   parallel_for((gemm.m + band - 1) / band, grain, [&](int64_t begin, int64_t end) {
     for (int64_t top = begin * band; top < end * band; top += band) {
       const int64_t rows = std::min(band, gemm.m - top);
-      std::array<Compute<T>, band> totals{};
+      std::array<Compute<T>, band> partial{}, totals;
+      LongSums<Compute<T>> running{partial.data(), totals.data(), rows};
       for (int64_t column = 0; column < gemm.k; ++column) {
         for (int64_t i = 0; i < rows; ++i)
-          totals[i] += convert<Compute<T>>(a[(top + i) * row_stride + column * column_stride]);
+          partial[i] += convert<Compute<T>>(a[(top + i) * row_stride + column * column_stride]);
+        running.added();
       }
-      for (int64_t i = 0; i < rows; ++i) sums[top + i] = convert<T>(totals[i]);
+      running.finish();
+      for (int64_t i = 0; i < rows; ++i) sums[top + i] = convert<T>(partial[i]);
     }
   });
 }

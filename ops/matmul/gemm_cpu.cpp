@@ -72,7 +72,7 @@ void multiply_widened(const Call& call, const Gemm& gemm, const GemmOperands& op
     multiply_in_tiles(wide, {wide_a, wide_b, wide_c, wide_bias},
                       std::span(call.scratch(), call.scratch_bytes()).subspan(copies.bytes()));
   } else {
-    multiply_with_eigen(wide, {wide_a, wide_b, wide_c, wide_bias});
+    multiply_with_vector(wide, {wide_a, wide_b, wide_c, wide_bias});
   }
   c.copy(static_cast<Out*>(operands.c), c.narrow, wide_c, c.wide);
 }
@@ -83,10 +83,14 @@ size_t scratch_bytes(const Call& /*call*/, const Gemm& gemm) {
   return copies.bytes() + tile_bytes(copies.wide);
 }
 
+TiledOperands as_floats(const GemmOperands& operands) {
+  return {static_cast<const float*>(operands.a), static_cast<const float*>(operands.b), static_cast<float*>(operands.c),
+          static_cast<const float*>(operands.bias)};
+}
+
 bool try_tiles(const Call& call, const Gemm& gemm, const GemmOperands& operands, Epilogue epilogue) {
   if (!suits_tiles(gemm)) return false;
-  TiledOperands tiled{static_cast<const float*>(operands.a), static_cast<const float*>(operands.b),
-                      static_cast<float*>(operands.c), static_cast<const float*>(operands.bias)};
+  TiledOperands tiled = as_floats(operands);
   if (epilogue == Epilogue::relu) tiled.gate = tiled.c;
   if (epilogue == Epilogue::relu_grad) tiled.gate = call.in<float>(2);
   if (epilogue == Epilogue::row_sums) tiled.row_sums = call.out<float>(1);
@@ -96,8 +100,10 @@ bool try_tiles(const Call& call, const Gemm& gemm, const GemmOperands& operands,
 
 void run(const Call& call, const Gemm& gemm, const GemmOperands& operands) {
   with_floating(gemm.dtype, [&]<class T>() {
-    if constexpr (std::is_floating_point_v<T>) {
+    if constexpr (std::is_same_v<T, double>) {
       multiply_with_eigen(gemm, operands);
+    } else if constexpr (std::is_same_v<T, float>) {
+      multiply_with_vector(gemm, as_floats(operands));
     } else if (call.output().dtype() == DType::f32) {
       multiply_widened<T, float>(call, gemm, operands);
     } else {

@@ -1,5 +1,5 @@
-// Products by Eigen, which is slow to compile, so this is the only file that asks it for one. It keeps to the build's
-// own instructions.
+// Products in f64, by Eigen. It is slow to compile, so this is the only file that asks it for one. It keeps to the
+// build's own instructions.
 #define EIGEN_DONT_PARALLELIZE  // parallel_for splits the work, so that kiln alone decides on threads
 
 #include <Eigen/Core>
@@ -12,41 +12,41 @@
 namespace kiln::detail {
 namespace {
 
-template <class T, int Order>
-using Dense = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Order>;
+template <int Order>
+using Dense = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Order>;
 template <class Matrix>
 using View = Eigen::Map<Matrix, Eigen::Unaligned, Eigen::OuterStride<>>;
 
-template <class T, class Body>
-void with_view(const T* first, int64_t rows, int64_t columns, const MatrixLayout& layout, const Body& body) {
+template <class Body>
+void with_view(const double* first, int64_t rows, int64_t columns, const MatrixLayout& layout, const Body& body) {
   const Eigen::OuterStride<> stride(layout.leading);
-  if (layout.transposed) return body(View<const Dense<T, Eigen::ColMajor>>(first, rows, columns, stride));
-  body(View<const Dense<T, Eigen::RowMajor>>(first, rows, columns, stride));
+  if (layout.transposed) return body(View<const Dense<Eigen::ColMajor>>(first, rows, columns, stride));
+  body(View<const Dense<Eigen::RowMajor>>(first, rows, columns, stride));
 }
 
-template <class T>
 void multiply_block(const Gemm& gemm, const GemmOperands& operands, const ProductBlock& block) {
-  T* c = element_at(static_cast<T*>(operands.c), gemm.c, block.matrix, block.row, block.column);
+  double* c = element_at(static_cast<double*>(operands.c), gemm.c, block.matrix, block.row, block.column);
   for (int64_t row = 0; row < block.rows; ++row) {
     if (operands.bias != nullptr) {
-      std::copy_n(static_cast<const T*>(operands.bias) + block.column, block.columns, c + row * gemm.c.leading);
+      std::copy_n(static_cast<const double*>(operands.bias) + block.column, block.columns, c + row * gemm.c.leading);
     } else {
-      std::fill_n(c + row * gemm.c.leading, block.columns, T{0});
+      std::fill_n(c + row * gemm.c.leading, block.columns, 0.0);
     }
   }
   if (gemm.k == 0) return;
 
-  const T* a = element_at(static_cast<const T*>(operands.a), gemm.a, block.matrix, block.row, 0);
-  const T* b = element_at(static_cast<const T*>(operands.b), gemm.b, block.matrix, 0, block.column);
-  View<Dense<T, Eigen::RowMajor>> result(c, block.rows, block.columns, Eigen::OuterStride<>(gemm.c.leading));
+  const double* a = element_at(static_cast<const double*>(operands.a), gemm.a, block.matrix, block.row, 0);
+  const double* b = element_at(static_cast<const double*>(operands.b), gemm.b, block.matrix, 0, block.column);
+  View<Dense<Eigen::RowMajor>> result(c, block.rows, block.columns, Eigen::OuterStride<>(gemm.c.leading));
   with_view(a, block.rows, gemm.k, gemm.a, [&](const auto& left) {
     with_view(b, gemm.k, block.columns, gemm.b, [&](const auto& right) { result.noalias() += left * right; });
   });
 }
 
-/// Threads share out the longer side of all matrices of c, in strips. None shares a sum with another.
-template <class T>
-void multiply(const Gemm& gemm, const GemmOperands& operands) {
+}  // namespace
+
+// Threads share out the longer side of all matrices of c, in strips. None shares a sum with another.
+void multiply_with_eigen(const Gemm& gemm, const GemmOperands& operands) {
   constexpr int64_t strip = 16;
   const bool by_rows = gemm.m >= gemm.n;
   const int64_t length = std::max(gemm.m, gemm.n);
@@ -56,17 +56,11 @@ void multiply(const Gemm& gemm, const GemmOperands& operands) {
     for (int64_t matrix = begin / strips; matrix * strips < end; ++matrix) {
       const int64_t first = std::max<int64_t>(begin - matrix * strips, 0) * strip;
       const int64_t count = std::min((end - matrix * strips) * strip, length) - first;
-      multiply_block<T>(
+      multiply_block(
           gemm, operands,
           by_rows ? ProductBlock{matrix, first, count, 0, gemm.n} : ProductBlock{matrix, 0, gemm.m, first, count});
     }
   });
-}
-
-}  // namespace
-
-void multiply_with_eigen(const Gemm& gemm, const GemmOperands& operands) {
-  gemm.dtype == DType::f64 ? multiply<double>(gemm, operands) : multiply<float>(gemm, operands);
 }
 
 }  // namespace kiln::detail

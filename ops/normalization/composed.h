@@ -1,12 +1,11 @@
 #pragma once
 
+#include "elementwise/widened.h"
 #include "kiln/kernel.h"
 
 /// Normalisation written in other ops. Checks hold the kernels to it, and it stands in for the gradient kernels where
 /// a gradient is to be differentiated again.
 namespace kiln::normalization {
-
-inline Tensor widened(const Tensor& x) { return x.defined() ? x.to(compute_dtype(x.dtype())) : x; }
 
 /// Keeps the dimensions, and is 0 over no elements.
 inline Tensor average(const Tensor& x, const Dims& dims) {

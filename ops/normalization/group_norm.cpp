@@ -1,4 +1,5 @@
 #include "copy/channels_last.h"
+#include "elementwise/widened.h"
 #include "kiln/ops/factory.h"
 #include "kiln/ops/normalization.h"
 #include "normalization/parameter.h"
@@ -17,12 +18,15 @@ Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight, con
   normalization::check_parameter(name, "the bias", bias, {channels}, x);
 
   const int64_t size = channels / num_groups * pixels;
+  const bool is_affine = weight.defined() || bias.defined();
+  const Tensor input = is_affine ? widened(x) : x;
   Tensor normal =
-      layer_norm(x.reshape({batch, num_groups, size}), {size}, {}, {}, {.eps = options.eps}).view(x.shape());
+      layer_norm(input.reshape({batch, num_groups, size}), {size}, {}, {}, {.eps = options.eps}).view(x.shape());
   if (x.stride(1) == 1 && !x.is_contiguous()) normal = detail::to_channels_last(normal);
-  if (!weight.defined() && !bias.defined()) return normal;
-  // With mean 0 and variance 1, batch_norm only scales and shifts each channel, in one pass and in x's dtype.
-  return batch_norm(normal, zeros({channels}, x.options()), ones({channels}, x.options()), weight, bias, {.eps = 0});
+  if (!is_affine) return normal;
+  // With mean 0 and variance 1, batch_norm only scales and shifts each channel, in one pass.
+  const Tensor mean = zeros({channels}, input.options()), variance = ones({channels}, input.options());
+  return batch_norm(normal, mean, variance, widened(weight), widened(bias), {.eps = 0}).to(x.dtype());
 }
 
 }  // namespace kiln

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "kiln/detail/cpu_rows.h"
+#include "kiln/detail/long_sums.h"
 #include "normalization/rows.h"
 
 namespace kiln::normalization {
@@ -169,6 +170,12 @@ int64_t chunk_count(const RowExtent& rows) {
 /// Of the weight, of the bias, and of the input's gradient.
 constexpr int64_t kinds_of_sums = 3;
 
+/// The rows of scratch for the totals of the chunks' sums, which follow those sums.
+int64_t total_rows(const RowExtent& rows) {
+  const int64_t chunks = chunk_count(rows);
+  return detail::LongSums<float>::room(kinds_of_sums * chunks, ceil_div(rows.count, chunks));
+}
+
 template <class T>
 void differentiate_group(const T* x, const T* dy, RowExtent group, const RowAttrs& attrs, const Compute<T>* weight,
                          T* dx, Compute<T>* sums) {
@@ -222,6 +229,7 @@ void differentiate(const Call& call) {
     for (int64_t chunk = begin; chunk < end; ++chunk) {
       C* own = sums + chunk * each;
       std::fill_n(own, each, C{0});
+      detail::LongSums<C> running{own, own + (total_rows(rows) > 0 ? chunks * each : 0), each};
       const int64_t first = chunk * rows.count / chunks, last = (chunk + 1) * rows.count / chunks;
       for_each_group(first, last, size, [&](int64_t start, int64_t count) {
         if (converts) read_part(upstream, stand_in<T>(call), start, count * size);
@@ -231,7 +239,9 @@ void differentiate(const Call& call) {
         if (addend != nullptr) add_parts(dx, dx, addend, start, count * size);
         write_part(extras.cast, dx, start, count * size);
         if (attrs.sums_columns) add_rows(dx + start, {count, size}, own + 2 * size);
+        running.added(count);
       });
+      running.finish();
     }
   });
   if (!attrs.wants_parameters) return;
@@ -241,7 +251,8 @@ void differentiate(const Call& call) {
 }
 
 size_t gradient_scratch(const Call& call) {
-  return scratch_with_stand_in(call, 1 + kinds_of_sums * chunk_count(row_extent(call)),
+  const RowExtent rows = row_extent(call);
+  return scratch_with_stand_in(call, 1 + kinds_of_sums * chunk_count(rows) + total_rows(rows),
                                call.input(2).dtype() != call.input(0).dtype());
 }
 

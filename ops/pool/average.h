@@ -54,9 +54,20 @@ struct Average {
   KILN_HOST_DEVICE void operator()(Pixel pixel, int64_t first_channel, int64_t channels) const {
     const Span down = is_gradient ? rows.windows_over(pixel.row) : rows.inputs(pixel.row);
     const Span across = is_gradient ? columns.windows_over(pixel.column) : columns.inputs(pixel.column);
+    constexpr int64_t longest_in_f32 = 1024;  // the rounding errors of a sum grow with its length
+    if (int64_t{down.end - down.begin} * (across.end - across.begin) > longest_in_f32) {
+      add_up<double>(pixel, down, across, first_channel, channels);
+    } else {
+      add_up<C>(pixel, down, across, first_channel, channels);
+    }
+  }
+
+ private:
+  template <class Total>
+  KILN_HOST_DEVICE void add_up(Pixel pixel, Span down, Span across, int64_t first_channel, int64_t channels) const {
     const C own_share = is_gradient ? 1 : share_of(pixel.row, pixel.column);
     for (int64_t channel = first_channel; channel < first_channel + channels; channel += Pack) {
-      std::array<C, Pack> totals = {};
+      std::array<Total, Pack> totals = {};
       for (int row = down.begin; row < down.end; ++row) {
         for (int column = across.begin; column < across.end; ++column) {
           const auto values = in.template load<C>({pixel.image, row, column}, channel);
@@ -64,12 +75,12 @@ struct Average {
           for_pack<Pack>([&](int i) { totals[i] += values[i] * share; });
         }
       }
-      for_pack<Pack>([&](int i) { totals[i] *= own_share; });
-      out.store(pixel, channel, totals);
+      std::array<C, Pack> results;
+      for_pack<Pack>([&](int i) { results[i] = static_cast<C>(totals[i]) * own_share; });
+      out.store(pixel, channel, results);
     }
   }
 
- private:
   KILN_HOST_DEVICE C share_of(int row, int column) const {
     return 1 / (static_cast<C>(rows.divisor(row)) * static_cast<C>(columns.divisor(column)));
   }

@@ -2,6 +2,7 @@
 // summed in vector instructions, and that line is then gathered along the width by tables, with no division.
 #include <array>
 
+#include "kiln/detail/long_sums.h"
 #include "pool/average.h"
 
 namespace kiln::detail {
@@ -24,16 +25,19 @@ void average_lines(const Call& call) {
   const T* in = call.in<T>(0);
   T* out = call.out<T>();
   parallel_for(call.output().numel() / width, grain_for(in_width + width), [&](int64_t begin, int64_t end) {
-    std::array<C, max_width> line;
+    std::array<C, max_width> line, totals;
     for (int64_t index = begin; index < end; ++index) {
       const int out_row = static_cast<int>(index % height);
       const Span down = is_gradient ? rows.windows_over(out_row) : rows.inputs(out_row);
       std::fill_n(line.begin(), in_width, C{0});
+      LongSums<C> running{line.data(), totals.data(), in_width};
       for (int row = down.begin; row < down.end; ++row) {
         const T* from = in + (index / height * in_height + row) * in_width;
         const C share = 1 / static_cast<C>(rows.divisor(is_gradient ? row : out_row));
         for (int i = 0; i < in_width; ++i) line[i] += convert<C>(from[i]) * (is_gradient ? share * shares[i] : share);
+        running.added();
       }
+      running.finish();
       for (int i = 0; i < width; ++i) {
         C total = 0;
         for (int source = sources[i].begin; source < sources[i].end; ++source) total += line[source];

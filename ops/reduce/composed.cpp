@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "elementwise/widened.h"
 #include "kiln/autocast.h"
 #include "kiln/kernel.h"
 #include "reduce/record.h"
@@ -32,7 +33,7 @@ ValuesAndIndices min(const Tensor& x, int64_t dim, const ReduceOptions& options)
 Tensor var(const Tensor& x, const Dims& dims, const VarOptions& options) {
   require_in("var", is_floating(x.dtype()), "needs a floating dtype but got ", x.dtype());
   const int64_t length = detail::reduced_length(x.shape(), detail::reduce_attrs("var", x, dims, options.keepdim));
-  const Tensor wide = x.to(compute_dtype(x.dtype()));
+  const Tensor wide = widened(x);
   // A large mean is rounded by as much as the values may differ, so what it leaves over is taken off too.
   const Tensor shifted = wide - mean(wide.detach(), dims, {.keepdim = true});
   const Tensor centred = shifted - mean(shifted, dims, {.keepdim = true});
@@ -44,7 +45,7 @@ Tensor logsumexp(const Tensor& x, const Dims& dims, const ReduceOptions& options
   const detail::ReduceAttrs attrs = detail::reduce_attrs("logsumexp", x, dims, options.keepdim);
   const Tensor input = is_floating(x.dtype()) ? autocast_up(x) : x.to(DType::f32);
   if (x.numel() == 0) return log(sum(input, dims, options));
-  const Tensor wide = input.to(compute_dtype(input.dtype()));
+  const Tensor wide = widened(input);
   const Tensor top = amax(wide.detach(), dims, {.keepdim = true});
   // The shift is finite, since an infinity minus itself is NaN. The sum is at least 1 unless every element is -inf;
   // raising it there keeps the gradient at 0, and `top` still gives the result.

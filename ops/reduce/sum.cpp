@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "elementwise/widened.h"
 #include "kiln/autocast.h"
 #include "kiln/kernel.h"
 #include "reduce/cpu_engine.h"
@@ -48,10 +49,12 @@ const Op& mean_op = define_op({
     .cost = reduction_cost,
 });
 
-/// Dividing by infinity where the norm is 0 makes every derivative 0 there.
+/// Dividing by infinity where the norm is 0 makes every derivative 0 there. A 16-bit norm was rounded, or may have
+/// overflowed, so it is found again.
 TensorList norm_backward(const Backward& b) {
-  const Tensor length = b.output();
-  return {b.input(0) / lined_up(b, where(length == 0, HUGE_VAL, length)) * lined_up(b, b.grad())};
+  const Tensor x = widened(b.input(0));
+  const Tensor length = x.dtype() == b.input_dtype(0) ? b.output() : find_op("norm")({x}, b.raw_attrs());
+  return {x / lined_up(b, where(length == 0, HUGE_VAL, length)) * lined_up(b, b.grad())};
 }
 
 const Op& norm_op = define_op({
@@ -93,8 +96,12 @@ Tensor norm(const Tensor& x, const Dims& dims, const NormOptions& options) {
   if (p == 2) return detail::norm_op({input}, attrs);
   if (p == 1) return detail::sum_op({abs(input)}, attrs);
   if (std::isinf(p)) return amax(abs(input), dims, {options.keepdim});
-  const Tensor powers = detail::power_flat_at_zero(abs(input).to(compute_dtype(x.dtype())), p);
-  return detail::power_flat_at_zero(detail::sum_op({powers}, attrs), 1 / p).to(input.dtype());
+  // Measured in the largest, the powers can neither overflow nor all vanish.
+  const Tensor sizes = abs(widened(input));
+  const Tensor top = x.numel() > 0 ? amax(sizes.detach(), dims, {.keepdim = true}) : sum(sizes.detach(), dims, {true});
+  const Tensor unit = where((top > 0) * (top < HUGE_VAL), top, 1);
+  const Tensor total = detail::sum_op({detail::power_flat_at_zero(sizes / unit, p)}, attrs);
+  return (detail::power_flat_at_zero(total, 1 / p) * unit.reshape(total.shape())).to(input.dtype());
 }
 
 Tensor sum_to_size(const Tensor& x, const Shape& shape) {

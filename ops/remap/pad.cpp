@@ -1,5 +1,6 @@
 #include "copy/elements.h"
 #include "copy/fill.h"
+#include "elementwise/widened.h"
 #include "index/selection.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/kernel.h"
@@ -51,7 +52,7 @@ Tensor add_up_borders(const Backward& b) {
   static const Op& index_select_grad = find_op("index_select_grad");
   const auto& attrs = b.attrs<PadAttrs>();
   const Shape order = detail::memory_order(b.grad());
-  Tensor grad = b.grad().permute(order);
+  Tensor grad = widened(b.grad()).permute(order);
   for (int place = 0; place < order.rank(); ++place) {
     const int64_t dim = order[place], size = b.input_shape(0)[dim];
     if (attrs.before[dim] == 0 && attrs.after[dim] == 0) continue;

@@ -1,5 +1,6 @@
 #include "softmax/softmax.h"
 
+#include "elementwise/widened.h"
 #include "kiln/autocast.h"
 #include "kiln/kernel.h"
 #include "softmax/rows_cpu.h"
@@ -42,8 +43,8 @@ std::vector<Sample> grad_samples() {
 Tensor row_sum(const Tensor& x, const Attrs& attrs) { return sum(x, attrs.as<Attributes>().dim, {.keepdim = true}); }
 
 TensorList log_softmax_grad_backward(const Backward& b) {
-  const Tensor weighted = b.grad() * exp(b.input(0));
-  return {b.needs(0) ? -weighted * row_sum(b.input(1), b.raw_attrs()) : Tensor(),
+  const Tensor weighted = b.grad() * exp(widened(b.input(0)));
+  return {b.needs(0) ? -weighted * row_sum(widened(b.input(1)), b.raw_attrs()) : Tensor(),
           b.needs(1) ? b.grad() - row_sum(weighted, b.raw_attrs()) : Tensor()};
 }
 
@@ -68,7 +69,7 @@ const Op& log_softmax_op = define_op({
 });
 
 TensorList softmax_grad_backward(const Backward& b) {
-  const Tensor y = b.input(0);
+  const Tensor y = widened(b.input(0));
   const Tensor along_y = row_sum(b.grad() * y, b.raw_attrs());
   TensorList grads(2);
   if (b.needs(0)) grads[0] = b.grad() * (b.input(1) - row_sum(y * b.input(1), b.raw_attrs())) - b.input(1) * along_y;

@@ -1,5 +1,6 @@
 #include <numbers>
 
+#include "elementwise/widened.h"
 #include "kiln/autocast.h"
 #include "kiln/kernel.h"
 #include "special/functors.h"
@@ -10,7 +11,7 @@ namespace {
 std::vector<Sample> samples() { return elementwise_samples(1, -3, 3); }
 
 TensorList rsqrt_backward(const Backward& b) {
-  const Tensor y = b.output().to(compute_dtype(b.output().dtype()));  // its cube overflows f16 from 41 on
+  const Tensor y = widened(b.output());
   return {y * -0.5 * b.grad() * y * y};
 }
 
@@ -25,19 +26,19 @@ const Op& rsqrt_op = define_elementwise<functors::Rsqrt>({
 const Op& sin_op = define_elementwise<functors::Sin>({
     .name = "sin",
     .keeps = {keep_input(0)},
-    .backward = [](const Backward& b) -> TensorList { return {cos(b.input(0)) * b.grad()}; },
+    .backward = [](const Backward& b) -> TensorList { return {cos(widened(b.input(0))) * b.grad()}; },
     .samples = samples,
 });
 
 const Op& cos_op = define_elementwise<functors::Cos>({
     .name = "cos",
     .keeps = {keep_input(0)},
-    .backward = [](const Backward& b) -> TensorList { return {sin(b.input(0)) * -b.grad()}; },
+    .backward = [](const Backward& b) -> TensorList { return {sin(widened(b.input(0))) * -b.grad()}; },
     .samples = samples,
 });
 
 TensorList erf_backward(const Backward& b) {
-  const Tensor x = b.input(0).to(compute_dtype(b.input_dtype(0)));
+  const Tensor x = widened(b.input(0));
   return {exp(-x * x) * (2 * std::numbers::inv_sqrtpi) * b.grad()};
 }
 

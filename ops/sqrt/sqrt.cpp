@@ -1,3 +1,4 @@
+#include "elementwise/widened.h"
 #include "kiln/kernel.h"
 #include "sqrt/functors.h"
 
@@ -21,7 +22,7 @@ void check_sqrt_grad(const Call& call) {
 // These are the derivatives of z = 0.5 dy / y, not of the guard: where dy is 0, z still changes with dy.
 TensorList sqrt_grad_backward(const Backward& b) {
   const Tensor y = b.input(0);
-  return {b.needs(0) ? sqrt_grad(y, b.grad() * b.output()) * -2 : Tensor(),
+  return {b.needs(0) ? sqrt_grad(widened(y), widened(b.grad()) * b.output()) * -2 : Tensor(),
           b.needs(1) ? sqrt_grad(y, b.grad()) : Tensor()};
 }
 

@@ -31,6 +31,6 @@ const Op& expand_op = define_op({
 
 }  // namespace
 
-Tensor Tensor::expand(const Shape& shape) const { return shape == this->shape() ? *this : expand_op({*this}, shape); }
+Tensor Tensor::expand(const Shape& shape) const { return expand_op({*this}, shape); }
 
 }  // namespace kiln

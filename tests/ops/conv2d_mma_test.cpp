@@ -2,6 +2,7 @@
 
 #include <kiln/detail/gpu.h>
 
+#include <cmath>
 #include <random>
 
 #include "support/support.h"
@@ -78,6 +79,19 @@ TEST_F(MmaConv2d, LongRunsWholeStripsAndUnevenPadding) {
   expect_exact({{64, 32, 26, 26}, {64, 32, 3, 3}});
   expect_exact({{3, 64, 9, 16}, {64, 64, 3, 3}, {.padding = 1}});
   expect_exact({{2, 8, 5, 8}, {12, 8, 2, 2}, {.padding = Padding::same}});
+}
+
+TEST_F(MmaConv2d, APixelThatIsNotFiniteReachesOnlyTheTapsThatCoverIt) {
+  set_allow_tf32(true);
+  const Case c{{2, 16, 10, 11}, {16, 16, 3, 3}};
+  const TensorList inputs{ones(c.x), ones(c.weight), zeros({16}), ones({2, 16, 8, 9})};
+  inputs[0][0][3][0][10].fill_(NAN);
+  inputs[0][1][5][9][4].fill_(HUGE_VAL);
+  const TensorList wanted = run(c, inputs, Device::cpu(), DType::f64);
+  const ForceKernel forward("conv2d", "mma"), weight_grad("conv2d_weight_grad", "mma");
+  const TensorList actual = run(c, inputs, Device::cuda(), DType::f32);
+  EXPECT_TRUE(is_close(actual[0], wanted[0], 0)) << "y";
+  EXPECT_TRUE(is_close(actual[2], wanted[2], 0)) << "dweight";
 }
 
 TEST_F(MmaConv2d, RoundsToNearestAndOnlyWithTf32) {

@@ -47,9 +47,7 @@ def squeeze(input: Tensor, dim: Ints | None = None) -> Tensor:
     dims: Collection[int] = range(input.ndim) if dim is None else dim
     if input.ndim:
         dims = {each % input.ndim for each in dims if input.size(each) == 1}
-    for each in sorted(dims, reverse=True):
-        input = _kiln.squeeze(input, each)
-    return input
+    return _kiln.view(input, [size for each, size in enumerate(input.shape) if each not in dims])
 
 
 def unsqueeze(input: Tensor, dim: int) -> Tensor:

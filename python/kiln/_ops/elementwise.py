@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from .. import _kiln
+from .. import _kiln, _types
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -16,21 +17,29 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _scaled(other: Tensor | float, alpha: float, input: Tensor | float) -> Tensor | float:
-    """alpha * other, in the dtype of the sum, since other's own may be too narrow for it."""
-    if isinstance(other, _kiln.TensorBase) and getattr(input, "dtype", None) != other.dtype:
-        other = other.to(_kiln.mul(input, other).dtype)
-    return other * alpha
+def _add_scaled(
+    function: Callable[[Any, Any], Tensor], input: Tensor | float, other: Tensor | float, alpha: float
+) -> Tensor:
+    """function(input, alpha * other), rounded once: the product may not fit other's dtype, nor the sum's."""
+    if alpha == 1:
+        return function(input, other)
+    if not isinstance(other, _kiln.TensorBase):
+        return function(input, other * alpha)
+    dtype = other.dtype if getattr(input, "dtype", None) == other.dtype else _kiln.mul(input, other).dtype
+    if dtype not in (_types.dtype.float16, _types.dtype.bfloat16):
+        return function(input, other.to(dtype) * alpha)
+    wide = input.float() if isinstance(input, _kiln.TensorBase) else input
+    return function(wide, other.float() * alpha).to(dtype)
 
 
 def add(input: Tensor | float, other: Tensor | float, *, alpha: float = 1) -> Tensor:
     """input + alpha * other."""
-    return _kiln.add(input, other if alpha == 1 else _scaled(other, alpha, input))
+    return _add_scaled(_kiln.add, input, other, alpha)
 
 
 def sub(input: Tensor | float, other: Tensor | float, *, alpha: float = 1) -> Tensor:
     """input - alpha * other."""
-    return _kiln.sub(input, other if alpha == 1 else _scaled(other, alpha, input))
+    return _add_scaled(_kiln.sub, input, other, alpha)
 
 
 def pow(input: Tensor | float, exponent: Tensor | float) -> Tensor:

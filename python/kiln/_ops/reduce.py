@@ -51,6 +51,12 @@ def var(
     return _kiln.var(input, dim, correction if unbiased is None else unbiased, keepdim)
 
 
+def _range_scale(input: Tensor, dim: Ints | None) -> Tensor:
+    """A power of two, and so an exact factor, that keeps squares in float32 from overflowing or vanishing."""
+    top = amax(input.detach().abs(), dim, keepdim=True)
+    return _kiln.where(top > 2.0**40, 2.0**-72, _kiln.where(top < 2.0**-30, 2.0**80, 1.0))
+
+
 def std(
     input: Tensor,
     dim: Ints | None = None,
@@ -60,8 +66,12 @@ def std(
     unbiased: bool | None = None,
 ) -> Tensor:
     """The square root of `var`. Where it is 0, so is its gradient."""
-    variance = var(input, dim, correction=correction, keepdim=keepdim, unbiased=unbiased)
-    return _kiln.sqrt(variance.masked_fill(variance == 0, 0) if variance.requires_grad else variance)
+    wide = input.float() if input.dtype in (_types.dtype.float16, _types.dtype.bfloat16) else input
+    scale = _range_scale(wide, dim) if wide.dtype is _types.dtype.float32 and wide.numel() else None
+    scaled = wide if scale is None else wide * scale
+    variance = var(scaled, dim, correction=correction, keepdim=keepdim, unbiased=unbiased)
+    root = _kiln.sqrt(variance.masked_fill(variance == 0, 0) if variance.requires_grad else variance)
+    return _cast(root if scale is None else root / scale.reshape(root.shape), input.dtype)
 
 
 def norm(input: Tensor, p: float | str | None = "fro", dim: Ints | None = None, keepdim: bool = False) -> Tensor:

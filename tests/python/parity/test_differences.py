@@ -60,6 +60,8 @@ DIFFERENCES: dict[str, tuple[Callable[[Library], Any], Any, Any]] = {
     "weights sum to 0": (lambda t: t.nll_loss(t([[1.0, 2.0]]), t([0]), t([0.0, 1.0])), 0, nan),
     "ignored NaN": (lambda t: t.gradient(lambda x: t.cross_entropy(x, t([-100])), [[nan]]), [[0]], [[nan]]),
     "logsumexp of -inf": (lambda t: t.gradient(lambda x: x.logsumexp(0), [-inf, -inf]), [0, 0], [nan, nan]),
+    "certain logits": (lambda t: t.binary_cross_entropy_with_logits(t([-inf, inf]), t([0.0, 1.0])), 0, nan),
+    "flattening a vector": (lambda t: (x := t([1.0])).flatten() is x, False, True),
     "max of NaN": (lambda t: t.gradient(lambda x: x.max(), [1, nan]), [nan, nan], [0, 1]),
     "bounds meet": (lambda t: t.gradient(lambda low: t([0.0]).clamp(low, t([1.0])), [1.0]), [1], [0]),
     "root of -inf": (lambda t: t([-inf]) ** 0.5, [inf], [nan]),
