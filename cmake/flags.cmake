@@ -31,6 +31,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
   if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS) # and this one once they are precompiled
     kiln_add_flags(kiln_warnings CXX -Wno-stringop-overflow)
   endif()
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # Later ones take the reference that `define_op({...})` returns for one to its argument.
+  kiln_add_flags(kiln_warnings CXX -Wno-dangling-reference)
 endif()
 
 if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")

@@ -20,9 +20,9 @@
 
 #include "conv2d/bands.h"
 #include "conv2d/cpu_copy.h"
-#include "conv2d/cpu_plain.h"
 #include "conv2d/cpu_plan.h"
 #include "conv2d/images.h"
+#include "conv2d/plain_input_grad.h"
 #include "matmul/cpu_product.h"
 
 namespace kiln::detail {
