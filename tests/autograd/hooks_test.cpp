@@ -173,30 +173,34 @@ TEST_P(Hooks, RefuseWhatTheyCannotUseAndLeaveTheGradient) {
 }
 
 TEST_P(Hooks, AddedOrRemovedChooseAnotherPlan) {
-  const Tensor w = floats({1, 2}).requires_grad_(), last = floats({0, 0});
-  auto step = compile([&](const Tensor& x) { return grad(sum(w * x), {w})[0]; });
-  EXPECT_TRUE(has_values(step(floats({1, 1})), {1, 1}));
-  int host_calls = 0;
-  const HookHandle handle = register_hook(w, [&](const Tensor& g) { return ++host_calls, last.copy_(g), g * 2; });
-  EXPECT_TRUE(has_values(step(floats({1, 2})), {2, 4}));
-  EXPECT_TRUE(has_values(step(floats({3, 4})), {6, 8}));
-  EXPECT_TRUE(has_values(last, {3, 4}));
-  EXPECT_EQ(host_calls, 1);
-  handle.remove();
-  EXPECT_TRUE(has_values(step(floats({5, 6})), {5, 6}));
-  EXPECT_EQ(step.stats().traces, 2);
-  register_hook(w, [](const Tensor& g) { return -g; });
-  EXPECT_TRUE(has_values(step(floats({5, 6})), {-5, -6}));
+  for (const bool fixed : {false, true}) {
+    const Tensor w = floats({1, 2}).requires_grad_(), last = floats({0, 0});
+    auto step = compile([&](const Tensor& x) { return grad(sum(w * x), {w})[0]; }, {.fixed = fixed});
+    EXPECT_TRUE(has_values(step(floats({1, 1})), {1, 1}));
+    int host_calls = 0;
+    const HookHandle handle = register_hook(w, [&](const Tensor& g) { return ++host_calls, last.copy_(g), g * 2; });
+    EXPECT_TRUE(has_values(step(floats({1, 2})), {2, 4}));
+    EXPECT_TRUE(has_values(step(floats({3, 4})), {6, 8}));
+    EXPECT_TRUE(has_values(last, {3, 4}));
+    EXPECT_EQ(host_calls, fixed ? 1 : 2);
+    handle.remove();
+    EXPECT_TRUE(has_values(step(floats({5, 6})), {5, 6}));
+    EXPECT_EQ(step.stats().traces, 2);
+    register_hook(w, [](const Tensor& g) { return -g; });
+    EXPECT_TRUE(has_values(step(floats({5, 6})), {-5, -6}));
+  }
 }
 
 TEST_P(Hooks, OfAnArgumentRunInACompiledStep) {
-  const Tensor x = floats({1, 2}).requires_grad_(), plain = floats({1, 2}).requires_grad_();
-  auto step = compile([](const Tensor& a) { sum(a * a).backward(); });
-  register_hook(x, doubled);
-  step(x);
-  step(plain);
-  EXPECT_TRUE(has_values(x.grad(), {4, 8}));
-  EXPECT_TRUE(has_values(plain.grad(), {2, 4}));
+  for (const bool fixed : {false, true}) {
+    const Tensor x = floats({1, 2}).requires_grad_(), plain = floats({1, 2}).requires_grad_();
+    auto step = compile([](const Tensor& a) { sum(a * a).backward(); }, {.fixed = fixed});
+    register_hook(x, doubled);
+    step(x);
+    step(plain);
+    EXPECT_TRUE(has_values(x.grad(), {4, 8}));
+    EXPECT_TRUE(has_values(plain.grad(), {2, 4}));
+  }
 }
 
 TEST_P(Hooks, RegisteredInsideACompiledStepActAsInTheEagerOne) {

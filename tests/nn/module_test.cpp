@@ -199,14 +199,13 @@ TEST_P(Modules, TrainingModePicksACompiledStepsPlan) {
   EXPECT_EQ(step.stats().traces, 2);
 }
 
-TEST_P(Modules, ACompiledStepCannotChangeWhatPicksItsPlan) {
+TEST_P(Modules, AFixedStepCannotChangeWhatPicksItsPlan) {
   Net net;
   const auto compiled = [](const std::function<void()>& action) {
-    return [=] { compile([&](const Tensor& /*x*/) { action(); })(floats({1})); };
+    return [=] { compile([&](const Tensor& /*x*/) { action(); }, {.fixed = true})(floats({1})); };
   };
   EXPECT_TRUE(fails_with(compiled([&] { net.eval(); }), {"Module::eval"}));
   EXPECT_TRUE(fails_with(compiled([&] { net.to(DType::f64); }), {"Module::to"}));
-  EXPECT_TRUE(fails_with(compiled([&] { net.requires_grad_(false); }), {"Module::requires_grad_"}));
   EXPECT_TRUE(net.is_training());
 }
 

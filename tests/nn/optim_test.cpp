@@ -263,7 +263,8 @@ TEST_P(Optimizers, ACompiledStepSeesTheRateTheCountAndLoadedState) {
   traced.load_state_dict(eager.state_dict());
   expect_alike(2);
   EXPECT_EQ(step.stats().traces, traces);
-  EXPECT_TRUE(fails_with([&] { compile([&](const Tensor& /*x*/) { traced.set_lr(1); })(x); }, {"set_lr"}));
+  EXPECT_TRUE(
+      fails_with([&] { compile([&](const Tensor& /*x*/) { traced.set_lr(1); }, {.fixed = true})(x); }, {"set_lr"}));
 }
 
 TEST_P(Optimizers, ResumeBitForBit) {

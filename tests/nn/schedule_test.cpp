@@ -46,7 +46,8 @@ TEST(Schedule, RefusesBadArguments) {
   optim::SGD optimizer({ones({1})}, {.lr = 0.5});
   optim::Scheduler scheduler(optimizer, optim::Schedule([](int64_t step) { return 1 - 2 * step; }));
   EXPECT_TRUE(fails_with([&] { scheduler.step(); }, {"step 1 is -1"}));
-  EXPECT_TRUE(fails_with([&] { compile([&] { scheduler.step(); })(); }, {"Scheduler::step", "outside"}));
+  EXPECT_TRUE(
+      fails_with([&] { compile([&] { scheduler.step(); }, {.fixed = true})(); }, {"Scheduler::step", "outside"}));
   EXPECT_EQ(scheduler.step_count(), 0);
 }
 
