@@ -96,8 +96,8 @@ constexpr bool is_flat_result() {
 }
 
 template <class T>
-concept ModuleLike = !std::is_final_v<T> && requires(T module) {
-  module.named_parameters();
+concept ModuleLike = !std::is_final_v<T> && requires(T layer) {
+  layer.named_parameters();
 };
 
 /// Holds a step. If that is a module, so is this, with the same parameters under the same names.
