@@ -34,6 +34,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
 elseif(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # Later ones take the reference that `define_op({...})` returns for one to its argument.
   kiln_add_flags(kiln_warnings CXX -Wno-dangling-reference)
+  kiln_add_flags(kiln_warnings CUDA -Xcompiler=-Wno-dangling-reference)
 endif()
 
 if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <deque>
 
+#include "kiln/detail/gpu.h"
 #include "kiln/detail/number_operands.h"
 #include "kiln/detail/trace.h"
 #include "kiln/grad_mode.h"
@@ -181,7 +182,7 @@ void write_word(const Tensor& word, uint64_t value) {
   if (word.device().is_cpu()) {
     std::memcpy(address_of(word), &value, sizeof(value));
   } else {
-    word.fill_(static_cast<int64_t>(value));
+    gpu::copy_to_device(address_of(word), &value, sizeof(value), Stream::current(word.device()));
   }
 }
 

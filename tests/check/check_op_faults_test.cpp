@@ -168,9 +168,9 @@ TEST(CheckOpFinds, InferenceThatReadsValues) {
 }
 
 TEST(CheckOpFinds, AResultCachedForATensorThatThenChanges) {
-  const auto cache = std::make_shared<std::map<void*, std::pair<Tensor, std::vector<double>>>>();
+  const auto cache = std::make_shared<std::map<const void*, std::pair<Tensor, std::vector<double>>>>();
   const auto body = [cache]<class T>(const Call& call, T* x, T* y, int64_t n) {
-    auto& [kept_alive, values] = (*cache)[x];
+    auto& [kept_alive, values] = (*cache)[&call.input(0).shape()];  // which all handles of one tensor share
     kept_alive = call.input(0);
     for (auto i = std::ssize(values); i < n; ++i) values.push_back(convert<double>(square(x[i])));
     for (int64_t i = 0; i < n; ++i) y[i] = convert<T>(values[i]);
