@@ -4,7 +4,11 @@ add_compile_options($<$<CONFIG:Release>:-O$<IF:$<BOOL:${KILN_QUICK_BUILD}>,0,1>>
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/bench/(footprint|peer/libtorch)/[^/]+$")
 kiln_select_sources(sources)
-add_executable(bench ${sources})
+# The Python tests link these three too.
+set(models cases.cpp snake.cpp workloads.cpp)
+list(FILTER sources EXCLUDE REGEX "/bench/(cases|snake|workloads)[.]cpp$")
+kiln_join_sources(sources bench)
+add_executable(bench ${sources} ${models})
 target_include_directories(bench PRIVATE . ../examples) # it shares the examples' models
 target_link_libraries(bench PRIVATE kiln::kiln CLI11::CLI11 nlohmann_json::nlohmann_json kiln_warnings)
 target_precompile_headers(bench PRIVATE <kiln/kiln.h> <algorithm> <cmath> <iostream> <sstream>)

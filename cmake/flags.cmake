@@ -79,6 +79,10 @@ target_compile_features(kiln_options INTERFACE cxx_std_20)
 kiln_add_flags(kiln_options CUDA ${kiln_nvcc_flags})
 
 if(KILN_QUICK_BUILD)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU") # it takes a source file that is joined with others for a header
+    kiln_add_flags(kiln_warnings CXX -Wno-subobject-linkage)
+    kiln_add_flags(kiln_warnings CUDA -Xcompiler=-Wno-subobject-linkage)
+  endif()
   add_library(kiln_light_optimisation INTERFACE)
   kiln_add_flags(kiln_light_optimisation CXX -Og)
   if(NOT KILN_KERNEL_TESTS_ONLY) # the least that still vectorises the kernels and fuses their multiply-adds

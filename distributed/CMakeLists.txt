@@ -31,6 +31,7 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/with(out)?_[a-z]+\\.cpp$")
+kiln_join_sources(sources distributed)
 add_library(kiln_distributed SHARED ${sources})
 add_library(kiln::distributed ALIAS kiln_distributed)
 set_target_properties(kiln_distributed PROPERTIES

@@ -3,6 +3,7 @@
 add_compile_options($<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O$<IF:$<BOOL:${KILN_QUICK_BUILD}>,0,1>>)
 
 file(GLOB common_sources CONFIGURE_DEPENDS common/*.cpp)
+kiln_join_sources(common_sources examples)
 add_library(kiln_examples_common STATIC ${common_sources})
 target_include_directories(kiln_examples_common PUBLIC .)
 target_link_libraries(kiln_examples_common PUBLIC kiln::kiln CLI11::CLI11 kiln_warnings)

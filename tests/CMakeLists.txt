@@ -3,6 +3,7 @@
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+kiln_join_sources(support_sources test_support)
 add_library(kiln_test_support STATIC main.cpp ${support_sources})
 target_include_directories(kiln_test_support PUBLIC . ${PROJECT_SOURCE_DIR})
 target_link_libraries(kiln_test_support PUBLIC kiln::kiln GTest::gtest kiln_warnings)
@@ -37,6 +38,7 @@ foreach(folder IN LISTS folders)
   if(NOT sources)
     continue()
   endif()
+  kiln_join_sources(sources ${folder}_tests)
   add_executable(${folder}_tests ${sources})
   target_include_directories(${folder}_tests PRIVATE ${PROJECT_SOURCE_DIR}/${folder})
   target_link_libraries(${folder}_tests PRIVATE kiln_test_support ${${folder}_uses})
@@ -46,7 +48,7 @@ endforeach()
 
 include(${PROJECT_SOURCE_DIR}/third_party/dlpack.cmake)
 kiln_find_dlpack()
-if(TARGET kiln_dlpack)
+if(TARGET kiln_dlpack) # a file that asks for a KILN_TEST macro is joined with no other
   set_source_files_properties(io/dlpack_test.cpp PROPERTIES COMPILE_DEFINITIONS KILN_TEST_DLPACK
     COMPILE_OPTIONS "-isystem;$<TARGET_PROPERTY:kiln_dlpack,INTERFACE_INCLUDE_DIRECTORIES>")
 endif()

@@ -5,12 +5,14 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
 endif()
 
 file(GLOB simulator_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/simulator/*.cpp)
+kiln_join_sources(simulator_sources simulator)
 add_library(kiln_simulator STATIC ${simulator_sources})
 target_include_directories(kiln_simulator PUBLIC ${CMAKE_CURRENT_LIST_DIR})
 target_compile_options(kiln_simulator PRIVATE -O2 -fno-semantic-interposition)
 target_link_libraries(kiln_simulator PUBLIC kiln::kiln kiln_warnings)
 
 file(GLOB harness_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/harness/*.cpp)
+kiln_join_sources(harness_sources lesson_harness)
 add_library(kiln_lesson_harness STATIC ${harness_sources})
 target_link_libraries(kiln_lesson_harness PUBLIC kiln_simulator)
 

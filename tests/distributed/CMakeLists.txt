@@ -1,5 +1,7 @@
 # distributed_tests runs on every rank of a job; faulty_job is a job that goes wrong in a way that its argument picks.
-add_executable(distributed_tests main.cpp data_parallel_test.cpp job_test.cpp whole_batch_test.cpp)
+set(sources main.cpp data_parallel_test.cpp job_test.cpp whole_batch_test.cpp)
+kiln_join_sources(sources distributed_tests)
+add_executable(distributed_tests ${sources})
 target_link_libraries(distributed_tests PRIVATE kiln_test_support kiln::distributed)
 target_precompile_headers(distributed_tests REUSE_FROM kiln_tests_pch)
 add_executable(faulty_job faulty_job.cpp)
