@@ -5,3 +5,4 @@ target_compile_definitions(compat_tests PRIVATE KILN_COMPAT_FOLDER="${CMAKE_CURR
 target_link_libraries(compat_tests PRIVATE kiln::kiln GTest::gtest kiln_warnings)
 add_test(NAME compat COMMAND compat_tests)
 set_tests_properties(compat PROPERTIES ENVIRONMENT "KILN_CACHE_DIR=")
+add_test(NAME compat.stored_files COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/stored_files.cmake)

@@ -1,0 +1,22 @@
+# Fails if a file that SHA256SUMS lists has changed or is gone, or if a stored file is not listed.
+cmake_minimum_required(VERSION 3.25)
+
+set(folder ${CMAKE_CURRENT_LIST_DIR})
+file(GLOB_RECURSE unlisted RELATIVE ${folder} ${folder}/v*/*)
+list(FILTER unlisted EXCLUDE REGEX "\\.(cpp|h)$")
+
+file(STRINGS ${folder}/SHA256SUMS lines)
+foreach(line IN LISTS lines)
+  string(REGEX REPLACE "^[0-9a-f]+ +" "" name "${line}")
+  list(REMOVE_ITEM unlisted ${name})
+  set(hash "")
+  if(EXISTS ${folder}/${name})
+    file(SHA256 ${folder}/${name} hash)
+  endif()
+  if(NOT line STREQUAL "${hash}  ${name}")
+    message(SEND_ERROR "tests/compat/${name} has changed or is gone. Restore it: users hold files like it.")
+  endif()
+endforeach()
+if(unlisted)
+  message(SEND_ERROR "Add these to tests/compat/SHA256SUMS, as sha256sum prints them: ${unlisted}")
+endif()
