@@ -56,6 +56,7 @@ set_target_properties(kiln PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   BUILD_WITH_INSTALL_RPATH ON)
 set_property(TARGET kiln APPEND PROPERTY INSTALL_RPATH ${kiln_cuda_rpath})
+kiln_carry_libzip(kiln)
 # Calls within the library go straight to its own functions, and never to a program's copy of an inline one.
 target_link_options(kiln PRIVATE LINKER:-Bsymbolic-functions)
 target_compile_features(kiln PUBLIC cxx_std_20)
@@ -67,7 +68,7 @@ kiln_layer(autograd ABOVE core)
 kiln_layer(ops KERNELS ABOVE autograd USES Eigen3::Eigen)
 kiln_embed_device_headers(kiln_ops)
 kiln_layer(compiler ABOVE ops)
-kiln_layer(io ABOVE ops USES kiln_minizip ZLIB::ZLIB nlohmann_json::nlohmann_json)
+kiln_layer(io ABOVE ops USES kiln_libzip ZLIB::ZLIB nlohmann_json::nlohmann_json)
 kiln_layer(nn KERNELS ABOVE io)
 kiln_layer(inspect ABOVE nn USES nlohmann_json::nlohmann_json)
 kiln_layer(check ABOVE compiler nn)

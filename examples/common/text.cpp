@@ -1,8 +1,11 @@
 #include "text.h"
 
+#include <iconv.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <memory>
 #include <vector>
 
 using namespace kiln;
@@ -20,19 +23,8 @@ fs::path find_source_tree() {
   throw Error("cannot find kiln's sources to train on: give --text a file");
 }
 
-/// The bytes of the character that `text` starts with; 0 if it is a control character or is malformed.
-size_t printable_size(std::string_view text) {
-  const auto byte = [&](size_t i) -> unsigned { return i < text.size() ? static_cast<unsigned char>(text[i]) : 0; };
-  if (byte(0) < 0x80) return (byte(0) >= ' ' && byte(0) != 0x7f) || byte(0) == '\n' || byte(0) == '\t' ? 1 : 0;
-  if (byte(0) < 0xc2 || byte(0) > 0xf4) return 0;
-  const size_t size = byte(0) < 0xe0 ? 2 : byte(0) < 0xf0 ? 3 : 4;
-  unsigned code = byte(0) & (0x7fU >> size);
-  for (size_t i = 1; i < size; ++i) {
-    if (byte(i) >> 6 != 2) return 0;
-    code = code << 6 | (byte(i) & 0x3f);
-  }
-  const unsigned least = size == 2 ? 0xa0 : size == 3 ? 0x800 : 0x10000;
-  return code >= least && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) ? size : 0;
+bool is_printable(wchar_t code) {
+  return code == '\n' || code == '\t' || (code >= ' ' && code < 0x7f) || (code >= 0xa0 && code <= 0x10ffff);
 }
 
 }  // namespace
@@ -66,9 +58,14 @@ std::string own_sources() {
 Tensor as_tensor(std::string_view text) { return tensor(std::vector<uint8_t>(text.begin(), text.end())); }
 
 std::string printable(std::string_view text) {
+  const std::unique_ptr<void, int (*)(iconv_t)> decoder(iconv_open("WCHAR_T", "UTF-8"), iconv_close);
   std::string shown;
   while (!text.empty()) {
-    const size_t size = printable_size(text);
+    wchar_t code = 0;  // room for one character, which stays 0 if the bytes are malformed
+    char *from = const_cast<char*>(text.data()), *to = reinterpret_cast<char*>(&code);
+    size_t left = text.size(), room = sizeof(code);
+    iconv(decoder.get(), &from, &left, &to, &room);
+    const size_t size = is_printable(code) ? text.size() - left : 0;
     if (!text.starts_with("\r\n")) shown += size > 0 ? text.substr(0, size) : "?";
     text.remove_prefix(std::max<size_t>(size, 1));
   }

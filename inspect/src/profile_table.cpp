@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "kiln/detail/counted.h"
+#include "kiln/detail/utf8.h"
 #include "kiln/kernel/require.h"
 #include "kiln/profiler.h"
 #include "printable.h"
@@ -21,10 +22,7 @@ std::string fixed(double value, int decimals) { return concat(std::fixed, std::s
 
 std::string milliseconds(double seconds) { return fixed(seconds * 1e3, 3); }
 
-/// In characters of UTF-8.
-size_t width_of(const std::string& text) {
-  return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
-}
+size_t width_of(const std::string& text) { return detail::valid_utf8(text).characters; }
 
 /// The first `text_columns` stand to the left, and the numbers after them to the right.
 void print(std::ostream& out, const Table& table, size_t text_columns) {

@@ -16,6 +16,7 @@ class AtomicFile {
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
 
+  uint64_t size() const { return size_; }
   /// Adds to the end.
   void write(const void* data, size_t bytes) { write_at(size_, data, bytes); }
   void write_at(uint64_t offset, const void* data, size_t bytes);

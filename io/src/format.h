@@ -32,6 +32,11 @@ extern const Format safetensors_format;
 extern const Format shards_format;
 extern const Format table_format;
 
+/// Each checks the names and metadata, then replaces the file at `path` in one step.
+void write_npy(const std::string& path, const Tensor& tensor);
+void write_npz(const std::string& path, const StateDict& tensors);
+void write_safetensors(const std::string& path, const StateDict& tensors, const io::Metadata& metadata);
+
 /// The format of a file's content; an error that says what it seems to be if it has none.
 const Format& format_of(InputFile& file, const io::TableOptions& options = {});
 

@@ -8,7 +8,7 @@
 namespace kiln::detail {
 namespace {
 
-std::optional<StoredType> type_of(uint8_t code) {
+std::optional<StoredType> idx_type_of(uint8_t code) {
   switch (code) {
     case 0x08: return stored_as_is(DType::u8);
     case 0x09: return stored_converted<int8_t, int32_t>();
@@ -20,8 +20,8 @@ std::optional<StoredType> type_of(uint8_t code) {
   }
 }
 
-bool recognises(std::string_view head) {
-  return head.size() >= 3 && head[0] == 0 && head[1] == 0 && type_of(static_cast<uint8_t>(head[2])).has_value();
+bool is_idx(std::string_view head) {
+  return head.size() >= 3 && head[0] == 0 && head[1] == 0 && idx_type_of(static_cast<uint8_t>(head[2])).has_value();
 }
 
 uint32_t read_word(InputFile& file) {
@@ -30,18 +30,18 @@ uint32_t read_word(InputFile& file) {
   return __builtin_bswap32(word);
 }
 
-StateDict read(InputFile& file, const io::LoadOptions& options) {
+StateDict read_idx(InputFile& file, const io::LoadOptions& options) {
   pick({Format::unnamed}, options.names);
   const uint32_t magic = read_word(file);
   std::vector<uint64_t> sizes(magic & 0xFFU);
   for (uint64_t& size : sizes) size = read_word(file);
-  const StoredArray array(type_of(static_cast<uint8_t>(magic >> 8)).value(), sizes, std::endian::big);
+  const StoredArray array(idx_type_of(static_cast<uint8_t>(magic >> 8)).value(), sizes, std::endian::big);
   file.expect_remaining(array.bytes());
   return {{Format::unnamed, array.read(file)}};
 }
 
 }  // namespace
 
-constinit const Format idx_format{.name = "IDX", .recognises = recognises, .read = read};
+constinit const Format idx_format{.name = "IDX", .recognises = is_idx, .read = read_idx};
 
 }  // namespace kiln::detail

@@ -6,9 +6,6 @@
 #include "extensions.h"
 #include "file_errors.h"
 #include "format.h"
-#include "numpy/npy.h"
-#include "numpy/npz.h"
-#include "safetensors.h"
 #include "text.h"
 
 namespace kiln::detail {

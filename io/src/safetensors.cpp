@@ -1,7 +1,5 @@
 // safetensors: the header's length in 8 bytes, a JSON header that gives each tensor's dtype, shape and byte range,
 // then the tensors' bytes with no gap or overlap. Everything is little-endian and row-major.
-#include "safetensors.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -38,8 +36,13 @@ Half from_e5m2_fnuz(uint8_t bits) { return bits == 0x80 ? Half(NAN) : finite_val
 // Nothing but an exponent.
 float from_e8m0(uint8_t bits) { return bits == 0xFF ? NAN : std::ldexp(1.0F, bits - 127); }
 
+struct SafetensorsType {
+  std::string_view name;
+  StoredType stored;
+};
+
 // The first entry of each dtype is the one that is written.
-constexpr std::array<NamedType, 18> types{{
+constexpr std::array<SafetensorsType, 18> safetensors_types{{
     {"F64", stored_as_is(DType::f64)},
     {"F32", stored_as_is(DType::f32)},
     {"F16", stored_as_is(DType::f16)},
@@ -61,9 +64,9 @@ constexpr std::array<NamedType, 18> types{{
 }};
 
 const StoredType& type_named(const std::string& name) {
-  const auto* found = std::ranges::find(types, name, &NamedType::name);
-  if (found == types.end()) fail("kiln has no dtype that holds ", excerpt(name));
-  return found->type;
+  const auto* found = std::ranges::find(safetensors_types, name, &SafetensorsType::name);
+  if (found == safetensors_types.end()) fail("kiln has no dtype that holds ", excerpt(name));
+  return found->stored;
 }
 
 // Reading
@@ -71,13 +74,13 @@ const StoredType& type_named(const std::string& name) {
 using NamedEntry = decltype(Header::tensors)::value_type;
 
 // An IDX file's data may start with a brace too. Its first size is then not zero, and so spells a length past 4 GiB.
-bool recognises(std::string_view head) {
+bool is_safetensors(std::string_view head) {
   const size_t first = head.find_first_not_of(" \t\r\n", sizeof(uint64_t));
   if (first == std::string_view::npos || head[first] != '{' || head[6] != 0 || head[7] != 0) return false;
   return (head[4] == 0 && head[5] == 0) || !idx_format.recognises(head);
 }
 
-Header read_header(InputFile& file) {
+Header read_safetensors_header(InputFile& file) {
   uint64_t length = 0;
   file.read(&length, sizeof(length), "the header's length");
   require(length <= Header::max_bytes, "the header claims ", length, " bytes, and the limit is ", Header::max_bytes);
@@ -119,8 +122,8 @@ std::vector<const NamedEntry*> entries_in_file_order(const Header& header, const
   return entries;
 }
 
-StateDict read(InputFile& file, const io::LoadOptions& options) {
-  const Header header = read_header(file);
+StateDict read_safetensors(InputFile& file, const io::LoadOptions& options) {
+  const Header header = read_safetensors_header(file);
   const std::set<std::string> picked = pick(keys_of(header.tensors), options.names);
   const std::vector<const NamedEntry*> entries = entries_in_file_order(header, picked);
   uint64_t covered = 0;
@@ -143,7 +146,7 @@ StateDict read(InputFile& file, const io::LoadOptions& options) {
   return tensors;
 }
 
-io::Metadata read_metadata(InputFile& file) { return read_header(file).metadata; }
+io::Metadata read_metadata(InputFile& file) { return read_safetensors_header(file).metadata; }
 
 // Writing
 
@@ -177,7 +180,7 @@ std::string make_header(const std::vector<const Named*>& ordered, const io::Meta
   uint64_t offset = 0;
   for (const Named* named : ordered) {
     const Tensor& tensor = named->second;
-    header.tensors[named->first] = {std::string(name_in(types, tensor.dtype())),
+    header.tensors[named->first] = {std::string(type_written_for(safetensors_types, tensor.dtype()).name),
                                     {tensor.shape().begin(), tensor.shape().end()},
                                     {offset, offset + tensor.nbytes()}};
     offset += tensor.nbytes();
@@ -193,7 +196,7 @@ std::string make_header(const std::vector<const Named*>& ordered, const io::Meta
 }  // namespace
 
 constinit const Format safetensors_format{
-    .name = "safetensors", .recognises = recognises, .read = read, .read_metadata = read_metadata};
+    .name = "safetensors", .recognises = is_safetensors, .read = read_safetensors, .read_metadata = read_metadata};
 
 void write_safetensors(const std::string& path, const StateDict& tensors, const io::Metadata& metadata) {
   const std::vector<const Named*> ordered = in_file_order(tensors);
@@ -203,7 +206,7 @@ void write_safetensors(const std::string& path, const StateDict& tensors, const 
   file.write(&length, sizeof(length));
   file.write(header.data(), header.size());
   for (const Named* named : ordered) {
-    const Tensor on_host = named->second.detach().contiguous().to(Device::cpu());
+    const Tensor on_host = elements_to_store(named->second, named->second.dtype());
     file.write(on_host.raw_data(), on_host.nbytes());
   }
   file.commit();

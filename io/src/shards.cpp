@@ -15,10 +15,10 @@ namespace kiln::detail {
 namespace {
 
 using Json = nlohmann::json;
-using Limits = SafetensorsHeader;
+using IndexLimits = SafetensorsHeader;
 using WeightMap = std::map<std::string, std::string>;
 
-bool recognises(std::string_view head) {
+bool is_json_object(std::string_view head) {
   consume(head, "\uFEFF");
   const size_t first = head.find_first_not_of(" \t\r\n");
   return first != std::string_view::npos && head[first] == '{';
@@ -29,8 +29,8 @@ std::string read_text(InputFile& file) {
   std::array<char, 1 << 16> chunk;
   while (const size_t count = file.read_up_to(chunk.data(), chunk.size())) {
     text.append(chunk.data(), count);
-    require(text.size() <= Limits::max_bytes, "the file is JSON, and an index of shards may have ", Limits::max_bytes,
-            " bytes at most");
+    require(text.size() <= IndexLimits::max_bytes, "the file is JSON, and an index of shards may have ",
+            IndexLimits::max_bytes, " bytes at most");
   }
   return text;
 }
@@ -42,9 +42,9 @@ WeightMap read_weight_map(InputFile& file) {
   std::string section, name;
   size_t values = 0;
   const auto visit = [&](int depth, Event event, const Json& value) {
-    require(static_cast<size_t>(depth) <= Limits::max_depth && ++values <= Limits::max_values,
-            "the file is JSON, and an index of shards may have ", Limits::max_depth, " levels and ", Limits::max_values,
-            " values at most");
+    require(static_cast<size_t>(depth) <= IndexLimits::max_depth && ++values <= IndexLimits::max_values,
+            "the file is JSON, and an index of shards may have ", IndexLimits::max_depth, " levels and ",
+            IndexLimits::max_values, " values at most");
     if (event == Event::key) {
       (depth == 1 ? section : name) = value.get<std::string>();
     } else if (section == "weight_map" && depth == 1) {
@@ -79,7 +79,7 @@ StateDict read_shard(const std::string& path, const std::vector<std::string>& na
   return read_arrays(format, file, {.names = names});
 }
 
-StateDict read(InputFile& file, const io::LoadOptions& options) {
+StateDict read_shards(InputFile& file, const io::LoadOptions& options) {
   const WeightMap map = read_weight_map(file);
   std::map<std::string, std::vector<std::string>> shards;
   for (const std::string& name : pick(keys_of(map), options.names)) {
@@ -108,6 +108,7 @@ StateDict read(InputFile& file, const io::LoadOptions& options) {
 
 }  // namespace
 
-constinit const Format shards_format{.name = "a JSON index of shards", .recognises = recognises, .read = read};
+constinit const Format shards_format{
+    .name = "a JSON index of shards", .recognises = is_json_object, .read = read_shards};
 
 }  // namespace kiln::detail

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <span>
-#include <string_view>
 #include <vector>
 
 #include "input_file.h"
@@ -46,15 +44,15 @@ constexpr StoredType stored_converted() {
           }};
 }
 
-/// A type under the name that a format gives it.
-struct NamedType {
-  std::string_view name;
-  StoredType type;
-};
+/// The first entry of a format's table of types that loads as `dtype`. There must be one.
+template <class Types>
+const auto& type_written_for(const Types& types, DType dtype) {
+  return *std::ranges::find(types, dtype, [](const auto& type) { return type.stored.dtype; });
+}
 
-/// The name of the first of `types` that loads as `dtype`. There must be one.
-inline std::string_view name_in(std::span<const NamedType> types, DType dtype) {
-  return std::ranges::find(types, dtype, [](const NamedType& named) { return named.type.dtype; })->name;
+/// A tensor's values as files hold them: row-major, on the CPU.
+inline Tensor elements_to_store(const Tensor& tensor, DType dtype) {
+  return tensor.detach().contiguous().to(Device::cpu()).to(dtype);
 }
 
 /// A row-major array as a header describes it.

@@ -1,19 +1,14 @@
 #include "text.h"
 
+#include <iconv.h>
+
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstdint>
 
+#include "descriptor.h"
+
 namespace kiln::detail {
-namespace {
-
-// The first code that needs so many bytes after the leading one.
-constexpr std::array<char32_t, 4> first_code{0, 0x80, 0x800, 0x10000};
-
-bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
-
-}  // namespace
 
 std::string lower_case(std::string_view text) {
   std::string lower(text);
@@ -21,28 +16,30 @@ std::string lower_case(std::string_view text) {
   return lower;
 }
 
-bool is_utf8(std::string_view text) {
-  for (size_t i = 0; i < text.size();) {
-    const auto lead = static_cast<uint8_t>(text[i++]);
-    if (lead < 0x80) continue;
-    const auto more = static_cast<size_t>(std::countl_one(lead) - 1);
-    if (more == 0 || more > 3 || more > text.size() - i) return false;
-    char32_t code = lead & (0x3FU >> more);
-    for (const char byte : text.substr(i, more)) {
-      if (!is_continuation(byte)) return false;
-      code = code << 6 | (byte & 0x3F);
-    }
-    if (code < first_code[more] || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) return false;
-    i += more;
+// iconv stops at the first byte that it cannot convert, and UTF-32 holds Unicode's characters and nothing else.
+Utf8Length valid_utf8(std::string_view text) {
+  if (std::ranges::all_of(text, [](uint8_t byte) { return byte < 0x80; })) return {text.size(), text.size()};
+  iconv_t decoder = iconv_open("UTF-32LE", "UTF-8");
+  require_system(reinterpret_cast<intptr_t>(decoder) != -1, "decode UTF-8 with iconv");
+  std::array<char, 1 << 15> room;
+  char* from = const_cast<char*>(text.data());
+  size_t left = text.size(), characters = 0;
+  for (bool is_full = true; is_full;) {
+    char* to = room.data();
+    size_t space = room.size();
+    is_full = iconv(decoder, &from, &left, &to, &space) == SIZE_MAX && errno == E2BIG;
+    characters += (room.size() - space) / sizeof(char32_t);
   }
-  return true;
+  iconv_close(decoder);
+  return {text.size() - left, characters};
 }
 
 std::string excerpt(std::string_view text) {
-  size_t length = std::min<size_t>(text.size(), 100);
-  while (length > 0 && length < text.size() && is_continuation(text[length])) --length;
+  constexpr size_t most_bytes = 100, longest_character = 4;
+  const std::string_view start = text.substr(0, most_bytes);
+  const bool is_text = valid_utf8(text.substr(0, most_bytes + longest_character)).bytes >= start.size();
+  const size_t length = is_text ? valid_utf8(start).bytes : start.size();
   std::string shown(text.substr(0, length));
-  const bool is_text = is_utf8(shown);
   for (char& c : shown) {
     if (static_cast<uint8_t>(c) < ' ') c = ' ';
     if (static_cast<uint8_t>(c) >= 0x80 && !is_text) c = '?';

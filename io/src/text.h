@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "kiln/detail/utf8.h"
+
 /// Work on text that, unlike <cctype>, does not depend on the locale.
 namespace kiln::detail {
 
@@ -20,7 +22,7 @@ constexpr bool consume(std::string_view& text, std::string_view prefix) {
 
 /// Changes only ASCII letters.
 std::string lower_case(std::string_view text);
-bool is_utf8(std::string_view text);
+inline bool is_utf8(std::string_view text) { return valid_utf8(text).bytes == text.size(); }
 /// A file's text in quotes for a message: shortened, valid as UTF-8, and with no control character.
 std::string excerpt(std::string_view text);
 /// The excerpts of the first few, for a message.

@@ -12,7 +12,7 @@
 namespace kiln::test {
 namespace {
 
-// Two arrays, so that a failure can come between them, and one of them longer than minizip's buffer.
+// Two arrays, so that a failure can come between them, and one of them longer than a write's buffer.
 void save_arrays(const std::string& path) { io::save(path, {{"a", ones({20000})}, {"b", ones({3})}}); }
 void save_array(const std::string& path) { io::save_tensor(path, ones({20000})); }
 void save_text(const std::string& path) { detail::save_text("save_trace", path, ".json", std::string(80000, 'x')); }

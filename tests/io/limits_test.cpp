@@ -86,12 +86,24 @@ TEST(Limits, OfASafetensorsHeader) {
   expect_refused(safetensors("{" + json_entry("t", "U8", "[1099511627776]", 0, size_t{1} << 40) + "}"), {"cut short"});
 }
 
-TEST(Limits, OfANumpyHeaderAndDirectory) {
+TEST(Limits, OfANumpyHeader) {
   expect_refused("\x93NUMPY" + bytes({2, 0}) + little_endian(mebibyte + 1, 4), {"the limit is 1048576"});
   expect_refused(npy_with("{'shape': " + std::string(60'000, '('), ""), {"expected a size"});
-  std::string archive = zip({{"a.npy", npy_header(0)}}, {.zip64 = true});
-  archive.replace(archive.find("PK\6\6") + 24, 16, repeated(little_endian(1'000'001, 8), 2));
-  expect_refused(archive, {"1000000 members"});
+}
+
+TEST(Limits, OfAZipDirectory) {
+  // One member, whose entry stands `times` over in a directory that claims to have `count`.
+  const auto archive = [](size_t times, uint64_t count) {
+    std::string all = zip({{"a.npy", npy_header(0)}}, {.zip64 = true});
+    const size_t start = all.find("PK\1\2"), end = all.find("PK\6\6"), size = (end - start) * times;
+    all.replace(end + 24, 24, repeated(little_endian(count, 8), 2) + little_endian(size, 8));
+    all.replace(all.find("PK\6\7") + 8, 8, little_endian(start + size, 8));
+    return all.replace(start, end - start, repeated(all.substr(start, end - start), times));
+  };
+  expect_refused(archive(1, uint64_t{1} << 40), {"damaged"});
+  const Folder folder;
+  const std::string path = folder.file(archive(1'000'001, 1'000'001));
+  EXPECT_TRUE(fails_with([&] { io::load(path); }, {"1000000 members"}));
 }
 
 TEST(Limits, OfGzippedArrays) {

@@ -77,6 +77,29 @@ TEST(Npz, ReadsEveryForm) {
   EXPECT_TRUE(loaded(zip({})).empty());
 }
 
+TEST(Npz, ReadsWhatStrictReadersRefuse) {
+  std::string archive = zip({{"a.npy", sample()}}, {.deflate = true});
+  EXPECT_TRUE(has_same_bits(loaded(archive + "padding").at("a"), sample_values()));
+  // As macOS writes a member's header: the sizes are to follow the data, yet the packed one is given.
+  archive[6] = 8;
+  archive.replace(14, 4, 4, '\0').replace(22, 4, 4, '\0');
+  EXPECT_TRUE(has_same_bits(loaded(archive).at("a"), sample_values()));
+}
+
+TEST(Npz, DataIsNotTakenForTheDirectory) {
+  const std::string data = zip({}), archive = zip({{"a.npy", npy("|u1", "(22,)", data)}});
+  EXPECT_EQ(loaded(archive).at("a").numel(), 22);
+  EXPECT_TRUE(is_refused(archive.substr(0, archive.find(data) + data.size()), {"cut short"}));
+}
+
+TEST(Npz, EqualTensorsGiveEqualFilesAndNoneAnEmptyArchive) {
+  const Folder folder;
+  io::save(folder / "none.npz", {});
+  EXPECT_EQ(content_of(folder / "none.npz"), zip({}));
+  io::save(folder / "a.npz", {{"a", sample_values()}});
+  EXPECT_EQ(content_of(folder / "a.npz").substr(8, 6), bytes({0, 0, 0, 0, 0x21, 0}));  // stored, at the start of 1980
+}
+
 TEST(Npz, SaysWhatAnotherArchiveIs) {
   EXPECT_TRUE(is_refused(zip({{"model/data.pkl", "x"}}), {"torch.save"}));
   EXPECT_TRUE(is_refused(zip({{"xl/workbook.xml", "x"}}), {"Excel"}));

@@ -2,7 +2,9 @@
 
 import inspect
 import json
+import os
 import re
+import zipfile
 from pathlib import Path
 
 import kiln
@@ -17,6 +19,37 @@ def test_numpy_reads_what_kiln_writes_and_back(device, tmp_path):
     np.save(tmp_path / "a.npy", arrays["a"])
     loaded = kiln.io.load_tensor(str(tmp_path / "a.npy"))
     assert (loaded.dtype, loaded.numpy().tolist()) == (kiln.int32, arrays["a"].tolist())
+
+
+def test_zip64_of_many_members_both_ways(tmp_path):
+    count = 2**16 + 1
+    np.savez(tmp_path / "numpy.npz", **{str(i): np.int32(i) for i in range(count)})
+    arrays = kiln.io.load(tmp_path / "numpy.npz")
+    assert {name: x.item() for name, x in arrays.items()} == {str(i): i for i in range(count)}
+    kiln.io.save(tmp_path / "kiln.npz", arrays)
+    with np.load(tmp_path / "kiln.npz") as back:
+        assert sorted(back) == sorted(arrays)
+        assert back.zip.testzip() is None
+        assert [back[str(i)] for i in (0, 9999, count - 1)] == [0, 9999, count - 1]
+
+
+@pytest.mark.skipif("KILN_LARGE_TESTS" not in os.environ, reason="set KILN_LARGE_TESTS")
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_zip64_of_a_member_past_4_gib_both_ways(tmp_path, save):
+    path, size = tmp_path / "x.npz", 2**32 + 1000
+    marks = [0, 2**31, 2**32, size - 1]
+    large = np.zeros(size, np.uint8)
+    large[marks] = [1, 2, 3, 4]
+    save(path, a=large, b=np.int32(7))  # the second member starts past 4 GiB
+    arrays = kiln.io.load(path)
+    assert (arrays["a"].shape, arrays["a"].numpy()[marks].tolist(), arrays["b"].item()) == ((size,), [1, 2, 3, 4], 7)
+    kiln.io.save(path, arrays)
+    del arrays
+    with zipfile.ZipFile(path) as archive:
+        assert archive.getinfo("b.npy").header_offset > size
+    with np.load(path) as back:
+        assert (back["a"][marks].tolist(), back["b"]) == ([1, 2, 3, 4], 7)
+    path.unlink()
 
 
 def test_safetensors_keeps_metadata(tmp_path):

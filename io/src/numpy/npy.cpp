@@ -15,40 +15,30 @@
 namespace kiln::detail {
 namespace {
 
-constexpr std::string_view magic = "\x93NUMPY";
+constexpr std::string_view npy_magic = "\x93NUMPY";
 constexpr uint32_t max_header_bytes = 1U << 20;
 constexpr size_t data_alignment = 64;
 
-// The first entry of each dtype is the one that is written.
-constexpr std::array<NamedType, 12> types{{
-    {"f8", stored_as_is(DType::f64)},
-    {"f4", stored_as_is(DType::f32)},
-    {"f2", stored_as_is(DType::f16)},
-    {"i8", stored_as_is(DType::i64)},
-    {"i4", stored_as_is(DType::i32)},
-    {"u1", stored_as_is(DType::u8)},
-    {"b1", stored_converted<uint8_t, bool>()},
-    {"i1", stored_converted<int8_t, int32_t>()},
-    {"i2", stored_converted<int16_t, int32_t>()},
-    {"u2", stored_converted<uint16_t, int32_t>()},
-    {"u4", stored_converted<uint32_t, int64_t>()},
-    {"u8", stored_converted<uint64_t, int64_t, from_u64>()},
-}};
+// A descr may be anything that numpy.dtype takes. NumPy itself writes the code, but other writers use the other two.
+struct NpyType {
+  std::string_view code, letter, word;
+  StoredType stored;
+};
 
-// A descr may be anything that numpy.dtype takes. NumPy itself writes the codes above, but other writers use these.
-constexpr std::array<std::array<std::string_view, 3>, types.size()> spellings{{
-    {"f8", "d", "float64"},
-    {"f4", "f", "float32"},
-    {"f2", "e", "float16"},
-    {"i8", "q", "int64"},
-    {"i4", "i", "int32"},
-    {"u1", "B", "uint8"},
-    {"b1", "?", "bool"},
-    {"i1", "b", "int8"},
-    {"i2", "h", "int16"},
-    {"u2", "H", "uint16"},
-    {"u4", "I", "uint32"},
-    {"u8", "Q", "uint64"},
+// The first entry of each dtype is the one that is written.
+constexpr std::array<NpyType, 12> npy_types{{
+    {"f8", "d", "float64", stored_as_is(DType::f64)},
+    {"f4", "f", "float32", stored_as_is(DType::f32)},
+    {"f2", "e", "float16", stored_as_is(DType::f16)},
+    {"i8", "q", "int64", stored_as_is(DType::i64)},
+    {"i4", "i", "int32", stored_as_is(DType::i32)},
+    {"u1", "B", "uint8", stored_as_is(DType::u8)},
+    {"b1", "?", "bool", stored_converted<uint8_t, bool>()},
+    {"i1", "b", "int8", stored_converted<int8_t, int32_t>()},
+    {"i2", "h", "int16", stored_converted<int16_t, int32_t>()},
+    {"u2", "H", "uint16", stored_converted<uint16_t, int32_t>()},
+    {"u4", "I", "uint32", stored_converted<uint32_t, int64_t>()},
+    {"u8", "Q", "uint64", stored_converted<uint64_t, int64_t, from_u64>()},
 }};
 
 const char* meaning_of(std::string_view code) {
@@ -65,18 +55,18 @@ const char* meaning_of(std::string_view code) {
   }
 }
 
-struct Header {
+struct NpyHeader {
   std::string_view descr;
   bool fortran_order;
   std::vector<uint64_t> shape;
 };
 
 // Takes as much of Python's syntax as a header of plain elements can use. Nothing in that nests.
-class HeaderParser {
+class NpyHeaderParser {
  public:
-  explicit HeaderParser(std::string_view text) : rest_(text) {}
+  explicit NpyHeaderParser(std::string_view text) : rest_(text) {}
 
-  Header parse() {
+  NpyHeader parse() {
     std::optional<std::string_view> descr;
     std::optional<bool> fortran_order;
     std::optional<std::vector<uint64_t>> shape;
@@ -144,10 +134,10 @@ class HeaderParser {
   std::string_view rest_;
 };
 
-std::string read_header(ByteSource& source) {
-  std::array<char, magic.size() + 2> start{};
+std::string read_npy_header(ByteSource& source) {
+  std::array<char, npy_magic.size() + 2> start{};
   source.read(start.data(), start.size(), "the header");
-  require(std::string_view(start.data(), magic.size()) == magic, "it is not a NumPy array");
+  require(std::string_view(start.data(), npy_magic.size()) == npy_magic, "it is not a NumPy array");
   const int major = static_cast<uint8_t>(start[6]);
   const int minor = static_cast<uint8_t>(start[7]);
   require(major >= 1 && major <= 3 && minor == 0, "the .npy version is ", major, '.', minor,
@@ -160,33 +150,35 @@ std::string read_header(ByteSource& source) {
   return text;
 }
 
-StoredArray array_of(std::string_view descr, const std::vector<uint64_t>& sizes) {
-  std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
-  for (const auto& [usual, letter, word] : spellings) code = code == letter || code == word ? usual : code;
-  const auto* found = std::ranges::find(types, code, &NamedType::name);
-  if (found == types.end()) fail("kiln has no dtype that holds ", meaning_of(code), " (", excerpt(descr), ")");
-  return {found->type, sizes, descr.starts_with('>') ? std::endian::big : std::endian::little};
-}
-
-std::string header_of(const Tensor& tensor) {
-  std::string text = size_of(tensor.dtype()) == 1 ? "{'descr': '|" : "{'descr': '<";
-  text.append(name_in(types, tensor.dtype())).append("', 'fortran_order': False, 'shape': (");
-  for (int dim = 0; dim < tensor.rank(); ++dim)
-    text.append(dim == 0 ? "" : ", ").append(std::to_string(tensor.size(dim)));
-  text.append(tensor.rank() == 1 ? ",), }" : "), }");
-  constexpr size_t other_bytes = magic.size() + 5;  // the version, the length and the line's end
-  text.append(-(text.size() + other_bytes) % data_alignment, ' ').push_back('\n');
-  return std::string(magic) + std::string{1, 0, static_cast<char>(text.size()), static_cast<char>(text.size() >> 8)} +
-         text;
+StoredType npy_type_of(std::string_view descr) {
+  const std::string_view name = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
+  for (const auto& [code, letter, word, stored] : npy_types) {
+    if (name == code || name == letter || name == word) return stored;
+  }
+  fail("kiln has no dtype that holds ", meaning_of(name), " (", excerpt(descr), ")");
 }
 
 }  // namespace
 
+std::string npy_header_of(const Tensor& tensor) {
+  const DType dtype = npy_dtype_of(tensor);
+  std::string text = size_of(dtype) == 1 ? "{'descr': '|" : "{'descr': '<";
+  text.append(type_written_for(npy_types, dtype).code).append("', 'fortran_order': False, 'shape': (");
+  for (int dim = 0; dim < tensor.rank(); ++dim)
+    text.append(dim == 0 ? "" : ", ").append(std::to_string(tensor.size(dim)));
+  text.append(tensor.rank() == 1 ? ",), }" : "), }");
+  constexpr size_t other_bytes = npy_magic.size() + 5;  // the version, the length and the line's end
+  text.append(-(text.size() + other_bytes) % data_alignment, ' ').push_back('\n');
+  return std::string(npy_magic) +
+         std::string{1, 0, static_cast<char>(text.size()), static_cast<char>(text.size() >> 8)} + text;
+}
+
 Tensor read_npy(ByteSource& source) {
-  const std::string text = read_header(source);
-  Header header = HeaderParser(text).parse();
+  const std::string text = read_npy_header(source);
+  NpyHeader header = NpyHeaderParser(text).parse();
   if (header.fortran_order) std::ranges::reverse(header.shape);
-  const StoredArray array = array_of(header.descr, header.shape);
+  const StoredArray array(npy_type_of(header.descr), header.shape,
+                          header.descr.starts_with('>') ? std::endian::big : std::endian::little);
   source.expect_remaining(array.bytes());
   Tensor stored = array.read(source);
   if (!header.fortran_order) return stored;
@@ -195,24 +187,18 @@ Tensor read_npy(ByteSource& source) {
   return stored.permute(reversed).contiguous();
 }
 
-NpyContent::NpyContent(const Tensor& tensor)
-    : elements(tensor.detach()
-                   .contiguous()
-                   .to(Device::cpu())
-                   .to(tensor.dtype() == DType::bf16 ? DType::f32 : tensor.dtype())),
-      header(header_of(elements)) {}
-
 void write_npy(const std::string& path, const Tensor& tensor) {
   AtomicFile file(path);
-  const NpyContent content(tensor);
-  file.write(content.header.data(), content.header.size());
-  file.write(content.elements.raw_data(), content.elements.nbytes());
+  const std::string header = npy_header_of(tensor);
+  const Tensor elements = elements_to_store(tensor, npy_dtype_of(tensor));
+  file.write(header.data(), header.size());
+  file.write(elements.raw_data(), elements.nbytes());
   file.commit();
 }
 
 constinit const Format npy_format{
     .name = ".npy",
-    .recognises = [](std::string_view head) { return head.starts_with(magic); },
+    .recognises = [](std::string_view head) { return head.starts_with(npy_magic); },
     .read =
         [](InputFile& file, const io::LoadOptions& options) {
           pick({Format::unnamed}, options.names);

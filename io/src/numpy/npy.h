@@ -10,15 +10,9 @@ namespace kiln::detail {
 /// Reads the array that makes up all of `source`.
 Tensor read_npy(ByteSource& source);
 
-/// The content of a .npy file: the header, then the bytes of a contiguous tensor on the CPU.
-struct NpyContent {
-  explicit NpyContent(const Tensor& tensor);
-
-  Tensor elements;
-  std::string header;
-};
-
-/// Replaces the file at `path` in one step.
-void write_npy(const std::string& path, const Tensor& tensor);
+/// NumPy has no bf16, and gets the same values as f32.
+inline DType npy_dtype_of(const Tensor& tensor) { return tensor.dtype() == DType::bf16 ? DType::f32 : tensor.dtype(); }
+/// All that stands before the elements in a tensor's .npy file.
+std::string npy_header_of(const Tensor& tensor);
 
 }  // namespace kiln::detail

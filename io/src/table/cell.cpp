@@ -148,6 +148,11 @@ std::optional<NumberForm> number_form(std::string_view text, char decimal) {
   return text.empty() ? std::optional(form) : std::nullopt;
 }
 
+std::optional<NumberForm> number_form(std::string_view text) {
+  const std::optional<NumberForm> with_point = number_form(text, '.');
+  return with_point ? with_point : number_form(text, ',');
+}
+
 CellReading read_cell(std::string_view text, const std::vector<std::string>& missing) {
   if (text.empty() || std::ranges::find(missing, text) != missing.end()) return {CellKind::missing};
   const CellReading number{CellKind::number, number_form(text, '.'), number_form(text, ',')};
@@ -156,10 +161,7 @@ CellReading read_cell(std::string_view text, const std::vector<std::string>& mis
   return {is_bad_number(text) ? CellKind::bad_number : CellKind::text};
 }
 
-bool is_fraction(std::string_view text) {
-  const auto form = number_form(text, '.') ? number_form(text, '.') : number_form(text, ',');
-  return form && !form->is_whole;
-}
+bool is_fraction(std::string_view text) { return !number_form(text).value_or(NumberForm{}).is_whole; }
 
 bool is_filler(std::string_view text) {
   while (consume_any(text, fillers)) {
@@ -173,7 +175,7 @@ bool is_marker(std::string_view text) {
   if (!consume_any(text, bounds)) return false;
   while (consume_any(text, bounds) || consume(text, " ")) {
   }
-  return number_form(text, '.') || number_form(text, ',');
+  return number_form(text).has_value();
 }
 
 // One letter right after a whole number makes a code, "12A", and "th" a rank.

@@ -16,6 +16,8 @@ struct NumberForm {
 
 /// The form of `text` as a number with this decimal mark, if it is one.
 std::optional<NumberForm> number_form(std::string_view text, char decimal);
+/// The same before the mark is settled: with a decimal point, or else a comma.
+std::optional<NumberForm> number_form(std::string_view text);
 
 enum class CellKind {
   missing,  ///< Empty, or as the user spells it.

@@ -15,12 +15,6 @@ namespace {
 
 constexpr size_t most_title_rows = 30;
 
-size_t filled_cells(const Record& row) {
-  size_t count = 0;
-  for (size_t i = 0; i < row.size(); ++i) count += row[i].empty() ? 0 : 1;
-  return count;
-}
-
 bool is_name(std::string_view cell, const io::TableOptions& options) {
   return read_cell(cell, options.missing).kind == CellKind::text && !is_filler(cell);
 }
@@ -111,9 +105,9 @@ class LayoutFinder {
   }
 
   bool looks_like_header(const Record& row) const {
-    if (!row.fits(width_)) return filled_cells(row) > 1 && is_short_header(row);
+    if (!row.fits(width_)) return row.filled_size() > 1 && is_short_header(row);
     const Votes votes = votes_of(row);
-    return votes.for_header && !votes.for_data && 2 * (filled_cells(row) + (row[0].empty() ? 1 : 0)) > width_;
+    return votes.for_header && !votes.for_data && 2 * (row.filled_size() + (row[0].empty() ? 1 : 0)) > width_;
   }
 
   // Any text above a header is a title. Where there is no header, only a line of one cell is.
@@ -124,7 +118,7 @@ class LayoutFinder {
       const bool is_set_apart = i > 0 && row.line() > rows_[i - 1].next_line();
       if (looks_like_header(row)) {
         if (!header || (is_set_apart && width_ > 1)) header = i;
-      } else if (is_value(row[0]) || (row.fits(width_) && votes_of(row).for_data && 2 * filled_cells(row) > width_)) {
+      } else if (is_value(row[0]) || (row.fits(width_) && votes_of(row).for_data && 2 * row.filled_size() > width_)) {
         break;
       }
     }

@@ -72,8 +72,9 @@ std::string_view Lines::checked(std::string_view line) const {
 
   require(line.find('\0') == std::string_view::npos, "line ", number_,
           " holds a zero byte, so the file is damaged, or is in UTF-16 and needs the option encoding");
-  if (!is_utf8(line)) refuse(number_);  // iconv lets codes past Unicode's last through
-  while (consume(line, "\uFEFF")) {     // a byte-order mark, on any line since files get joined
+  // iconv has checked the line, but lets codes past Unicode's last through. They start with 0xF4 or more.
+  if (std::ranges::any_of(line, [](uint8_t byte) { return byte >= 0xF4; }) && !is_utf8(line)) refuse(number_);
+  while (consume(line, "\uFEFF")) {  // a byte-order mark, on any line since files get joined
   }
   if (line.ends_with(dos_end_of_file)) line.remove_suffix(1);
   return line;

@@ -176,9 +176,8 @@ class TableReader {
       ++rows_;
       for (Column& column : columns_) column.survey.add(row, column.cell, options_.missing);
     });
-    require(!total || rows_ < 3 || options_.max_rows, total.place, ": ", total.text,
-            " may start a row of totals; set the option max_rows to ", rows_ - 1, " to leave it out, or to ", rows_,
-            " to keep it");
+    require(!total || rows_ < 3 || options_.max_rows, total, " may start a row of totals; set the option max_rows to ",
+            rows_ - 1, " to leave it out, or to ", rows_, " to keep it");
     if (empty_end != 0 && !options_.max_rows) refuse_empty_rows(empty_end);
 
     DecimalSurvey decimals;

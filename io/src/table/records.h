@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <iosfwd>
 #include <string>
 #include <string_view>
@@ -16,6 +17,7 @@ struct Place {
   size_t column = 0;
 
   explicit operator bool() const { return line != 0; }
+  auto operator<=>(const Place&) const = default;
 };
 
 /// "line 3, column 2"
@@ -27,13 +29,21 @@ class Record {
   static constexpr size_t max_cells = 250'000;
 
   size_t size() const { return cells_.size(); }
-  std::string_view operator[](size_t i) const { return {text_.data() + cells_[i].start, cells_[i].length}; }
+  std::string_view operator[](size_t i) const { return text_of(cells_[i]); }
   bool is_quoted(size_t i) const { return cells_[i].is_quoted; }
   Place place(size_t i) const { return {line_ + cells_[i].lines_down, i + 1}; }
   int64_t line() const { return line_; }
   /// The line that follows it.
   int64_t next_line() const { return next_line_; }
   size_t bytes() const { return text_.size() + size(); }
+  /// The number of cells whose text passes a test.
+  template <class Test>
+  size_t count(const Test& passes) const {
+    return std::ranges::count_if(cells_, [&](const Cell& cell) { return passes(text_of(cell)); });
+  }
+  size_t filled_size() const {
+    return size() - count([](std::string_view cell) { return cell.empty(); });
+  }
   /// The number of cells, less the empty ones at the end.
   size_t used_size() const;
   /// Whether it has this many cells, but for trailing separators.
@@ -54,6 +64,8 @@ class Record {
     uint32_t start, length, lines_down;
     bool is_quoted;
   };
+
+  std::string_view text_of(const Cell& cell) const { return {text_.data() + cell.start, cell.length}; }
 
   std::string text_;
   std::vector<Cell> cells_;

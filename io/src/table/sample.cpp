@@ -15,15 +15,7 @@ constexpr size_t least_rows = 8;
 constexpr size_t enough_bytes = size_t{1} << 20;
 
 // A space inside may be the true separator, as in "100 200".
-bool is_plain_number(std::string_view cell) {
-  return cell.find(' ') == std::string_view::npos && (number_form(cell, '.') || number_form(cell, ','));
-}
-
-size_t count_numbers(const Record& row) {
-  size_t count = 0;
-  for (size_t i = 0; i < row.size(); ++i) count += is_plain_number(row[i]) ? 1 : 0;
-  return count;
-}
+bool is_plain_number(std::string_view cell) { return cell.find(' ') == std::string_view::npos && number_form(cell); }
 
 bool has_joined_cells(const Record& row) {
   for (size_t i = 0; i < row.size(); ++i) {
@@ -37,7 +29,7 @@ bool has_joined_cells(const Record& row) {
 size_t common_width(const std::vector<Record>& rows) {
   std::map<size_t, std::pair<size_t, size_t>> votes;
   for (const Record& row : rows) {
-    votes[row.size()].first += count_numbers(row) > 0 ? 1 : 0;
+    votes[row.size()].first += row.count(is_plain_number) > 0 ? 1 : 0;
     votes[row.size()].second += 1;
   }
   const auto common =
@@ -78,11 +70,10 @@ struct Score {
     const std::vector<Record> comment = comment_as_rows(sample);
     for (const Record& row : sample.rows.empty() ? comment : sample.rows) {
       if (sample.width == 1 || !row.fits(sample.width) || !row.fault().empty()) continue;
-      const size_t count = count_numbers(row);
+      const size_t count = row.count(is_plain_number);
       numbers += count;
       rows += 1;
-      for (size_t i = 0; i < row.size(); ++i) texts += row[i].empty() ? 0 : 1;
-      texts -= count;
+      texts += row.filled_size() - count;
       joined += has_joined_cells(row) ? 1 : 0;
     }
   }

@@ -5,22 +5,17 @@
 #include "src/text.h"
 
 namespace kiln::detail::csv {
-namespace {
-
-bool is_before(const Example& a, const Example& b) {
-  return std::pair(a.place.line, a.place.column) < std::pair(b.place.line, b.place.column);
-}
-
-std::string at(const Example& example) { return concat(example.place, ": ", example.text); }
-
-}  // namespace
 
 void Example::keep_first(const Place& where, std::string_view cell) {
   if (!place) *this = {where, excerpt(cell)};
 }
 
 void Example::keep_first(const Example& other) {
-  if (other && (!place || is_before(other, *this))) *this = other;
+  if (other && (!place || other.place < place)) *this = other;
+}
+
+std::ostream& operator<<(std::ostream& out, const Example& example) {
+  return out << example.place << ": " << example.text;
 }
 
 void DecimalSurvey::add(const CellReading& number, const Place& place, std::string_view cell) {
@@ -48,18 +43,18 @@ void DecimalSurvey::merge(const DecimalSurvey& column) {
 char DecimalSurvey::mark(std::optional<char> given, char separator) const {
   if (given) {
     const Example& wrong = *given == '.' ? needs_comma_ : needs_point_;
-    require(!wrong, at(wrong), " is not a number with the decimal mark '", *given, "'");
+    require(!wrong, wrong, " is not a number with the decimal mark '", *given, "'");
     return *given;
   }
   if (needs_point_ && needs_comma_) {
-    const bool point_is_first = is_before(needs_point_, needs_comma_);
+    const bool point_is_first = needs_point_.place < needs_comma_.place;
     const Example& first = point_is_first ? needs_point_ : needs_comma_;
-    fail(at(point_is_first ? needs_comma_ : needs_point_), " has a decimal ", point_is_first ? "comma" : "point",
-         ", but ", first.text, " at ", first.place, " has a decimal ", point_is_first ? "point" : "comma",
+    fail(point_is_first ? needs_comma_ : needs_point_, " has a decimal ", point_is_first ? "comma" : "point", ", but ",
+         first.text, " at ", first.place, " has a decimal ", point_is_first ? "point" : "comma",
          "; correct one, or list its column in the option text_columns");
   }
   const auto refuse = [](const Example& example) {
-    require(!example, at(example), " is ambiguous: its mark may start the decimals or group thousands; ",
+    require(!example, example, " is ambiguous: its mark may start the decimals or group thousands; ",
             "set the option decimal to ',' or '.'");
   };
   // A mark is taken to group thousands only where another number shows that this file groups them.
@@ -139,16 +134,16 @@ void ColumnSurvey::settle(bool quotes_mark_text) {
   }
   is_text_ = text_ && (numbers_.count() == 0 || are_numbers_names());
   if (is_text_) return;
-  require(!bad_number_, at(bad_number_), " in column ", excerpt(name_), " is not a plain number; remove its format, ",
+  require(!bad_number_, bad_number_, " in column ", excerpt(name_), " is not a plain number; remove its format, ",
           "or list the column in the option text_columns or skip_columns");
   const Example& word = text_ ? text_ : truth_;
-  require(!word || !number_, at(word), " is not a number, but ", number_.text, " at ", number_.place,
+  require(!word || !number_, word, " is not a number, but ", number_.text, " at ", number_.place,
           " is; correct it, or use the option missing, or text_columns or skip_columns for column ", excerpt(name_),
-          is_before(word, number_) ? ", or skip_lines" : "", word.text.starts_with("\"#") ? ", or comments" : "");
+          word.place < number_.place ? ", or skip_lines" : "", word.text.starts_with("\"#") ? ", or comments" : "");
 }
 
 void ColumnSurvey::refuse_amounts() const {
-  require(!is_text_ || !has_amounts() || is_declared_text() || texts_.repeats(), at(text_),
+  require(!is_text_ || !has_amounts() || is_declared_text() || texts_.repeats(), text_,
           " may be an amount or a class name; remove the unit, or list column ", excerpt(name_),
           " in the option text_columns or skip_columns");
 }

@@ -21,6 +21,9 @@ struct Example {
   void keep_first(const Example& other);
 };
 
+/// line 3, column 2: "abc"
+std::ostream& operator<<(std::ostream& out, const Example& example);
+
 /// Settles the decimal mark: one of these sees each column, and those of the columns of numbers are merged.
 class DecimalSurvey {
  public:
