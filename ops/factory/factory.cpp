@@ -32,14 +32,22 @@ Tensor zeros(const Shape& shape, const TensorOptions& options) { return empty(sh
 
 Tensor ones(const Shape& shape, const TensorOptions& options) { return empty(shape, options).fill_(1); }
 
-Tensor empty_like(const Tensor& like) {
+Tensor empty_like(const Tensor& like, const LikeOptions& options) {
+  if (options.dtype || options.device) return empty(like.shape(), options.or_those_of(like));
   return detail::empty_strided(like.shape(), strides_like(like.shape(), like), like.dtype(), like.device());
 }
 
-Tensor full_like(const Tensor& like, Scalar value) { return empty_like(like).fill_(value); }
+Tensor full_like(const Tensor& like, Scalar value, const LikeOptions& options) {
+  if (options.dtype || options.device) return full(like.shape(), value, options.or_those_of(like));
+  return empty_like(like).fill_(value);
+}
 
-Tensor zeros_like(const Tensor& like) { return full_like(like, 0); }
+Tensor zeros_like(const Tensor& like, const LikeOptions& options) { return full_like(like, 0, options); }
 
-Tensor ones_like(const Tensor& like) { return full_like(like, 1); }
+Tensor ones_like(const Tensor& like, const LikeOptions& options) { return full_like(like, 1, options); }
+
+Tensor eye(int64_t n, std::optional<int64_t> m, const TensorOptions& options) {
+  return triu(tril(ones({n, m.value_or(n)}, options)));
+}
 
 }  // namespace kiln

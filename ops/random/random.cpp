@@ -159,6 +159,14 @@ Tensor rand(const Shape& shape, const TensorOptions& options) { return drawn(ran
 
 Tensor randn(const Shape& shape, const TensorOptions& options) { return drawn(randn_op, shape, options, DType::f32); }
 
+Tensor rand_like(const Tensor& like, const LikeOptions& options) {
+  return rand(like.shape(), options.or_those_of(like));
+}
+
+Tensor randn_like(const Tensor& like, const LikeOptions& options) {
+  return randn(like.shape(), options.or_those_of(like));
+}
+
 Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOptions& options) {
   require_in("randint", low < high, "low must be below high but they are ", low, " and ", high);
   const uint64_t range = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);

@@ -18,6 +18,12 @@ ValuesAndIndices picked(const Tensor& x, int dim, const Tensor& places, bool kee
   return {values.squeeze(dim), places.squeeze(dim)};
 }
 
+/// A power of two, and so an exact factor, that keeps squares in f32 from overflowing or vanishing.
+Tensor scale_for_squares(const Tensor& x, const Dims& dims) {
+  const Tensor top = amax(abs(x.detach()), dims, {.keepdim = true});
+  return where(top > 0x1p40, 0x1p-72, where(top < 0x1p-30, 0x1p80, 1.0));
+}
+
 }  // namespace
 
 ValuesAndIndices max(const Tensor& x, int64_t dim, const ReduceOptions& options) {
@@ -54,5 +60,17 @@ Tensor logsumexp(const Tensor& x, const Dims& dims, const ReduceOptions& options
   const Tensor total = sum(exp(wide - clamp(top, -most, most)), dims, options);
   return (log(clamp(total, 0.5)) + top.reshape(detail::reduced_shape(x.shape(), attrs))).to(input.dtype());
 }
+
+Tensor std(const Tensor& x, const Dims& dims, const VarOptions& options) {
+  const Tensor wide = x.dtype() == DType::f16 || x.dtype() == DType::bf16 ? x.to(DType::f32) : x;
+  const Tensor scale = wide.dtype() == DType::f32 && wide.numel() > 0 ? scale_for_squares(wide, dims) : Tensor();
+  const Tensor variance = var(scale.defined() ? wide * scale : wide, dims, options);
+  const Tensor root = sqrt(variance.requires_grad() ? masked_fill(variance, variance == 0, 0) : variance);
+  return (scale.defined() ? root / scale.reshape(root.shape()) : root).to(x.dtype());
+}
+
+Tensor any(const Tensor& x, const Dims& dims, const ReduceOptions& options) { return sum(x != 0, dims, options) > 0; }
+
+Tensor all(const Tensor& x, const Dims& dims, const ReduceOptions& options) { return sum(x == 0, dims, options) == 0; }
 
 }  // namespace kiln

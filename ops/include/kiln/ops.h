@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kiln/autocast.h"
+#include "kiln/indexing.h"
 #include "kiln/ops/activation.h"
 #include "kiln/ops/arithmetic.h"
 #include "kiln/ops/arrange.h"
@@ -20,3 +21,4 @@
 #include "kiln/ops/random.h"
 #include "kiln/ops/reduce.h"
 #include "kiln/ops/softmax.h"
+#include "kiln/ops/view.h"

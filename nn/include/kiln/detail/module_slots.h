@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,11 @@ struct ModuleSlots {
       for (const nn::NamedTensor& slot : *slots) found.push_back(const_cast<Tensor*>(&slot.tensor));
     }
     for (const auto& child : module.children_) collect(*child.module, found);
+  }
+
+  /// This module's own parameters or buffers, undefined ones too. A layer refers to them, so they must not be erased.
+  static std::list<nn::NamedTensor>& own(nn::Module& module, bool parameters) {
+    return parameters ? module.parameters_ : module.buffers_;
   }
 
   /// Lists a parameter whose real place is elsewhere, and changes nothing about it.

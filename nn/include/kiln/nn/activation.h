@@ -6,12 +6,14 @@
 namespace kiln::nn {
 
 /// `relu` as a layer.
+/// Python also takes `inplace=False`, and ignores it.
 class ReLU : public Module {
  public:
   Tensor operator()(const Tensor& x) const;
 };
 
 /// `silu` as a layer.
+/// Python also takes `inplace=False`, and ignores it.
 class SiLU : public Module {
  public:
   Tensor operator()(const Tensor& x) const;
@@ -30,6 +32,7 @@ class Tanh : public Module {
 };
 
 /// `leaky_relu` as a layer.
+/// Python also takes `inplace=False`, and ignores it.
 class LeakyReLU : public Module {
  public:
   explicit LeakyReLU(double negative_slope = 0.01) : negative_slope_(negative_slope) {}

@@ -6,6 +6,7 @@
 namespace kiln::nn {
 
 /// `max_pool2d` as a layer.
+/// Python takes the options from `ceil_mode` on by keyword only.
 class MaxPool2d : public Module {
  public:
   explicit MaxPool2d(Size2d kernel_size, const MaxPool2dOptions& options = {})

@@ -5,6 +5,7 @@
 namespace kiln::nn {
 
 /// `dropout` in training mode, and nothing outside it.
+/// Python also takes `inplace=False`, and ignores it.
 class Dropout : public Module {
  public:
   explicit Dropout(double p = 0.5);
@@ -15,10 +16,10 @@ class Dropout : public Module {
   double p_;
 };
 
-/// Reshapes dimensions `first` to `last` into one: by default all but the batch's.
+/// Reshapes dimensions `start_dim` to `end_dim` into one: by default all but the batch's.
 class Flatten : public Module {
  public:
-  explicit Flatten(int64_t first = 1, int64_t last = -1) : first_(first), last_(last) {}
+  explicit Flatten(int64_t start_dim = 1, int64_t end_dim = -1) : first_(start_dim), last_(end_dim) {}
   Tensor operator()(const Tensor& x) const;
   std::string extra_repr() const override;
 

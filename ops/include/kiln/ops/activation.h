@@ -13,11 +13,11 @@ Tensor tanh(const Tensor& x);
 /// 1 / (1 + exp(-x)).
 Tensor sigmoid(const Tensor& x);
 
-/// x * sigmoid(x).
-Tensor silu(const Tensor& x);
+/// input * sigmoid(input).
+Tensor silu(const Tensor& input);
 
-/// x where it is positive, else `negative_slope` * x.
-Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);
+/// `input` where it is positive, else negative_slope * input.
+Tensor leaky_relu(const Tensor& input, double negative_slope = 0.01);
 
 /// What `gelu` takes for the normal distribution function: itself, or a curve made of tanh.
 enum class Approximation : uint8_t { none, tanh };
@@ -27,7 +27,7 @@ struct GeluOptions {
   Approximation approximate = Approximation::none;
 };
 
-/// x times the standard normal distribution function at x.
-Tensor gelu(const Tensor& x, const GeluOptions& options = {});
+/// `input` times the standard normal distribution function at it.
+Tensor gelu(const Tensor& input, const GeluOptions& options = {});
 
 }  // namespace kiln

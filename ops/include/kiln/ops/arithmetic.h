@@ -5,14 +5,14 @@
 /// Elementwise functions broadcast their operands and promote their dtypes as PyTorch does.
 namespace kiln {
 
-/// a + b.
-Tensor add(const Operand& a, const Operand& b);
-/// a - b.
-Tensor sub(const Operand& a, const Operand& b);
-/// a * b.
-Tensor mul(const Operand& a, const Operand& b);
+/// x + other.
+Tensor add(const Operand& x, const Operand& other);
+/// x - other.
+Tensor sub(const Operand& x, const Operand& other);
+/// x * other.
+Tensor mul(const Operand& x, const Operand& other);
 /// True division: integers give f32.
-Tensor div(const Operand& a, const Operand& b);
+Tensor div(const Operand& x, const Operand& other);
 /// -x.
 Tensor neg(const Tensor& x);
 

@@ -15,7 +15,9 @@ Tensor stack(const TensorList& tensors, int64_t dim = 0);
 /// Views of `size` entries along `dim`, of which the last may be shorter.
 TensorList split(const Tensor& x, int64_t size, int64_t dim = 0);
 /// Views of these sizes, which add up to that of `dim`.
-TensorList split_with_sizes(const Tensor& x, const std::vector<int64_t>& sizes, int64_t dim = 0);
+TensorList split_with_sizes(const Tensor& x, const std::vector<int64_t>& split_sizes, int64_t dim = 0);
+/// At most `chunks` views of one size along `dim`, of which the last may be shorter.
+TensorList chunk(const Tensor& x, int64_t chunks, int64_t dim = 0);
 /// A view of each entry along `dim`, without that dimension. Their gradients are joined in one pass.
 TensorList unbind(const Tensor& x, int64_t dim = 0);
 
@@ -30,12 +32,12 @@ struct PadOptions {
 
 /// Adds `amounts[0]` entries before the last dimension and `amounts[1]` after it, then likewise for the dimension
 /// before that, and so on. A negative amount cuts.
-Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, const PadOptions& options = {});
+Tensor pad(const Tensor& input, const std::vector<int64_t>& amounts, const PadOptions& options = {});
 
 /// A copy with these dimensions reversed.
 Tensor flip(const Tensor& x, const Dims& dims);
 
-/// Images [N, C, H, W] with each pixel's channels next to one another in memory; `x` itself if they already are.
-Tensor to_channels_last(const Tensor& x);
+/// Images [N, C, H, W] with each pixel's channels next to one another in memory; `input` itself if they already are.
+Tensor to_channels_last(const Tensor& input);
 
 }  // namespace kiln

@@ -10,7 +10,7 @@ namespace kiln {
 struct AttentionOptions {
   /// Optional, and broadcast to [..., queries, keys]: bool, true where a query sees a key; or added to the scores.
   Tensor attn_mask = {};
-  double dropout_p = 0;              ///< Of the attention weights. Give 0 outside training.
+  double dropout_p = 0.0;            ///< Of the attention weights. Give 0 outside training.
   bool is_causal = false;            ///< Query i sees keys 0 to i only.
   std::optional<double> scale = {};  ///< Of the scores: by default 1 / sqrt(head size).
 };

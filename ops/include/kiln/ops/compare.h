@@ -4,13 +4,18 @@
 
 namespace kiln {
 
-/// Elementwise comparisons, which give bool tensors.
-Tensor eq(const Operand& a, const Operand& b);
-Tensor ne(const Operand& a, const Operand& b);
-Tensor lt(const Operand& a, const Operand& b);
-Tensor le(const Operand& a, const Operand& b);
-Tensor gt(const Operand& a, const Operand& b);
-Tensor ge(const Operand& a, const Operand& b);
+/// x == other, as a bool tensor.
+Tensor eq(const Operand& x, const Operand& other);
+/// x != other, as a bool tensor.
+Tensor ne(const Operand& x, const Operand& other);
+/// x < other, as a bool tensor.
+Tensor lt(const Operand& x, const Operand& other);
+/// x <= other, as a bool tensor.
+Tensor le(const Operand& x, const Operand& other);
+/// x > other, as a bool tensor.
+Tensor gt(const Operand& x, const Operand& other);
+/// x >= other, as a bool tensor.
+Tensor ge(const Operand& x, const Operand& other);
 
 /// The same as operators.
 inline Tensor operator==(const Operand& a, const Operand& b) { return eq(a, b); }
@@ -20,14 +25,43 @@ inline Tensor operator<=(const Operand& a, const Operand& b) { return le(a, b); 
 inline Tensor operator>(const Operand& a, const Operand& b) { return gt(a, b); }
 inline Tensor operator>=(const Operand& a, const Operand& b) { return ge(a, b); }
 
-/// `a` where the bool tensor `condition` holds, else `b`.
-Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
+/// Whether both have the same shape and elements. It waits for the GPU.
+bool equal(const Tensor& x, const Tensor& other);
+
+/// Options of `allclose`.
+struct AllcloseOptions {
+  double rtol = 1e-5;
+  double atol = 1e-8;
+  bool equal_nan = false;  ///< Whether NaN is close to NaN.
+};
+
+/// Whether |x - other| <= atol + rtol * |other| everywhere, once both are broadcast. It reads them on the host.
+bool allclose(const Tensor& x, const Tensor& other, const AllcloseOptions& options = {});
+
+/// Where neither is 0, as a bool tensor.
+Tensor logical_and(const Tensor& x, const Operand& other);
+/// Where either is not 0, as a bool tensor.
+Tensor logical_or(const Tensor& x, const Operand& other);
+/// Where exactly one is not 0, as a bool tensor.
+Tensor logical_xor(const Tensor& x, const Operand& other);
+/// Where `x` is 0, as a bool tensor.
+Tensor logical_not(const Tensor& x);
+
+/// The same as operators, which take only bools.
+Tensor operator&(const Tensor& a, const Operand& b);
+Tensor operator|(const Tensor& a, const Operand& b);
+Tensor operator^(const Tensor& a, const Operand& b);
+Tensor operator~(const Tensor& x);
+
+/// `x` where the bool tensor `condition` holds, else `other`.
+Tensor where(const Tensor& condition, const Operand& x, const Operand& other);
 
 /// `value` where the bool tensor `mask`, broadcast to x's shape, holds; else `x`.
 Tensor masked_fill(const Tensor& x, const Tensor& mask, Scalar value);
 
-/// Each matrix of the last two dimensions, with zeros above or below a diagonal: 0 is the main one, 1 the next above.
+/// Each matrix of the last two dimensions, with zeros above a diagonal: 0 is the main one, 1 the next above.
 Tensor tril(const Tensor& x, int64_t diagonal = 0);
+/// Each matrix of the last two dimensions, with zeros below a diagonal: 0 is the main one, 1 the next above.
 Tensor triu(const Tensor& x, int64_t diagonal = 0);
 
 }  // namespace kiln

@@ -13,8 +13,8 @@ struct Conv2dOptions {
   int64_t groups = 1;
 };
 
-/// Cross-correlates x [N, C, H, W] or [C, H, W] with weight [K, C / groups, R, S], and adds an optional bias [K].
-Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const Conv2dOptions& options = {});
+/// Cross-correlates input [N, C, H, W] or [C, H, W] with weight [K, C / groups, R, S], and adds an optional bias [K].
+Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const Conv2dOptions& options = {});
 
 /// Options of `conv1d`.
 struct Conv1dOptions {
@@ -24,8 +24,8 @@ struct Conv1dOptions {
   int64_t groups = 1;
 };
 
-/// Cross-correlates x [N, C, L] or [C, L] with weight [K, C / groups, S], and adds an optional bias [K].
-Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const Conv1dOptions& options = {});
+/// Cross-correlates input [N, C, L] or [C, L] with weight [K, C / groups, S], and adds an optional bias [K].
+Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const Conv1dOptions& options = {});
 
 /// Options of `conv_transpose2d`.
 struct ConvTranspose2dOptions {
@@ -36,9 +36,9 @@ struct ConvTranspose2dOptions {
   Size2d dilation = 1;
 };
 
-/// The gradient of `conv2d` by its input, as a layer: x [N, C, H, W] or [C, H, W], weight [C, K / groups, R, S], and
-/// an optional bias [K].
-Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+/// The gradient of `conv2d` by its input, as a layer: input [N, C, H, W] or [C, H, W], weight [C, K / groups, R, S],
+/// and an optional bias [K].
+Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
                         const ConvTranspose2dOptions& options = {});
 
 }  // namespace kiln

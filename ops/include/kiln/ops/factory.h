@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "kiln/tensor.h"
@@ -26,18 +27,35 @@ Tensor tensor(const std::vector<T>& values) {
   return tensor(values, {static_cast<int64_t>(values.size())});
 }
 
-/// Every element is `value`. Without a dtype: f32, i64 or bool, by the kind of the value.
-Tensor full(const Shape& shape, Scalar value, const TensorOptions& options = {});
-/// All 0, f32 by default.
+/// Every element is `fill_value`. Without a dtype: f32, i64 or bool, by the kind of the value.
+Tensor full(const Shape& size, Scalar fill_value, const TensorOptions& options = {});
+/// A tensor of zeros, f32 by default.
 Tensor zeros(const Shape& shape, const TensorOptions& options = {});
-/// All 1, f32 by default.
+/// A tensor of ones, f32 by default.
 Tensor ones(const Shape& shape, const TensorOptions& options = {});
 
-/// With the shape, dtype and device of `like`.
-Tensor empty_like(const Tensor& like);
-Tensor full_like(const Tensor& like, Scalar value);
-Tensor zeros_like(const Tensor& like);
-Tensor ones_like(const Tensor& like);
+/// An n by m matrix, square by default, with ones on its diagonal and zeros elsewhere.
+Tensor eye(int64_t n, std::optional<int64_t> m = {}, const TensorOptions& options = {});
+
+/// The dtype and device of a tensor that is made like another. What is left out is that other's.
+struct LikeOptions {
+  std::optional<DType> dtype = {};
+  std::optional<Device> device = {};
+
+  /// These options, with what they leave out taken from `like`.
+  TensorOptions or_those_of(const Tensor& like) const {
+    return {dtype.value_or(like.dtype()), device.value_or(like.device())};
+  }
+};
+
+/// As `empty`, with the input's shape, and by default its dtype and device.
+Tensor empty_like(const Tensor& input, const LikeOptions& options = {});
+/// As `full`, with the input's shape, and by default its dtype and device.
+Tensor full_like(const Tensor& input, Scalar fill_value, const LikeOptions& options = {});
+/// As `zeros`, with the input's shape, and by default its dtype and device.
+Tensor zeros_like(const Tensor& input, const LikeOptions& options = {});
+/// As `ones`, with the input's shape, and by default its dtype and device.
+Tensor ones_like(const Tensor& input, const LikeOptions& options = {});
 
 /// 0, 1, ... up to, and without, `stop`. Without a dtype: i64 if the arguments are integers, else f32.
 Tensor arange(Scalar stop, const TensorOptions& options = {});

@@ -13,11 +13,11 @@ Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index);
 /// In the shape of `index`, the elements of `x` whose place along `dim` it gives. Errors are as in `index_select`.
 Tensor gather(const Tensor& x, int64_t dim, const Tensor& index);
 
-/// `x`, with each element of `source` added at the place along `dim` that `index` gives, in a fixed order.
-Tensor scatter_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source);
+/// `x`, with each element of `src` added at the place along `dim` that `index` gives, in a fixed order.
+Tensor scatter_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& src);
 
 /// For each index, an i64 row of `num_classes` zeros with a 1 at that place.
-Tensor one_hot(const Tensor& indices, int64_t num_classes);
+Tensor one_hot(const Tensor& input, int64_t num_classes);
 
 /// Options of `embedding`.
 struct EmbeddingOptions {
@@ -25,6 +25,6 @@ struct EmbeddingOptions {
 };
 
 /// For each index, that row of weight [rows, width].
-Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOptions& options = {});
+Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptions& options = {});
 
 }  // namespace kiln

@@ -14,29 +14,34 @@ struct NllLossOptions {
   Reduction reduction = Reduction::mean;
 };
 
-/// -weight[target] * log_probs[target], for log_probs [C], [N, C] or [N, C, d1, ...] and i64 targets of that shape
-/// without C. The mean divides by the summed weights of the targets that count, and is 0 where that sum is 0.
-/// A target out of range is an error: at once on the CPU, by the next synchronisation on a GPU.
-Tensor nll_loss(const Tensor& log_probs, const Tensor& target, const NllLossOptions& options = {});
+/// -weight[target] * input[target], for log-probabilities [C], [N, C] or [N, C, d1, ...] and i64 targets of that shape
+/// without C. The mean divides by the summed weights of the targets that count, and is 0 where that sum is 0. A target
+/// out of range is an error: at once on the CPU, by the next synchronisation on a GPU. Python takes the options from
+/// `ignore_index` on by keyword only.
+Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions& options = {});
 
 /// Options of `mse_loss` and `l1_loss`.
 struct LossOptions {
   Reduction reduction = Reduction::mean;
 };
 
-/// The squared and the absolute difference. The two shapes must be equal: they do not broadcast.
-Tensor mse_loss(const Tensor& x, const Tensor& target, const LossOptions& options = {});
-Tensor l1_loss(const Tensor& x, const Tensor& target, const LossOptions& options = {});
+/// The squared difference. The two shapes must be equal: they do not broadcast.
+/// Python takes the options from `reduction` on by keyword only.
+Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
+/// The absolute difference. The two shapes must be equal: they do not broadcast.
+/// Python takes the options from `reduction` on by keyword only.
+Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
 
-/// Options of `binary_cross_entropy_with_logits`. Both weights are optional, and broadcast to the logits.
+/// Options of `binary_cross_entropy_with_logits`. Both weights are optional, and broadcast to the input.
 struct BinaryCrossEntropyOptions {
   Tensor weight = {};  ///< Scales each element's loss.
   Reduction reduction = Reduction::mean;
   Tensor pos_weight = {};  ///< Scales the part of it that a target of 1 has.
 };
 
-/// The cross-entropy between sigmoid(logits) and target probabilities of the same shape, with no overflow.
-Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
+/// The cross-entropy between sigmoid(input) and target probabilities of the same shape, with no overflow.
+/// Python takes the options from `reduction` on by keyword only.
+Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const BinaryCrossEntropyOptions& options = {});
 
 }  // namespace kiln

@@ -6,9 +6,9 @@ namespace kiln {
 
 /// The matrix product, as in PyTorch: vectors count as a row or a column, and leading dimensions broadcast.
 /// Both have one floating dtype; 16-bit values are summed in f32.
-Tensor matmul(const Tensor& a, const Tensor& b);
+Tensor matmul(const Tensor& x, const Tensor& other);
 
-/// x [..., in] times the transpose of weight [out, in], plus an optional bias [out].
-Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
+/// input [..., in] times the transpose of weight [out, in], plus an optional bias [out].
+Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias = {});
 
 }  // namespace kiln

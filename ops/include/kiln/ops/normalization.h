@@ -4,8 +4,8 @@
 
 #include "kiln/tensor.h"
 
-/// Each result has x's dtype, and is scaled by `weight` and shifted by `bias` where they are given. Beside a 16-bit
-/// `x`, the other tensors may be f32.
+/// Each result has the input's dtype, and is scaled by `weight` and shifted by `bias` where they are given. Beside a
+/// 16-bit `input`, the other tensors may be f32.
 namespace kiln {
 
 /// Options of `layer_norm`.
@@ -14,8 +14,8 @@ struct LayerNormOptions {
 };
 
 /// Gives the last dimensions, of `normalized_shape`, mean 0 and variance 1. Weight and bias have that shape.
-Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight = {}, const Tensor& bias = {},
-                  const LayerNormOptions& options = {});
+Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight = {},
+                  const Tensor& bias = {}, const LayerNormOptions& options = {});
 
 /// Options of `rms_norm`.
 struct RmsNormOptions {
@@ -23,7 +23,7 @@ struct RmsNormOptions {
 };
 
 /// Divides the last dimensions, of `normalized_shape`, by the root of their mean square.
-Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight = {},
+Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight = {},
                 const RmsNormOptions& options = {});
 
 /// Options of `batch_norm`.
@@ -33,8 +33,9 @@ struct BatchNormOptions {
   double eps = 1e-5;      ///< Added to the variance.
 };
 
-/// Normalises each channel of x [N, C, ...]. The other tensors are [C]. Training needs two values or more a channel.
-Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight = {},
+/// Normalises each channel of input [N, C, ...]. The other tensors are [C]. Training needs two values or more a
+/// channel, and has an optional `running_mean` and an optional `running_var`.
+Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight = {},
                   const Tensor& bias = {}, const BatchNormOptions& options = {});
 
 /// Options of `group_norm`.
@@ -42,8 +43,8 @@ struct GroupNormOptions {
   double eps = 1e-5;  ///< Added to the variance.
 };
 
-/// Normalises each of `num_groups` groups of channels in each sample of x [N, C, ...]. Weight and bias are [C].
-Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight = {}, const Tensor& bias = {},
+/// Normalises each of `num_groups` groups of channels in each sample of input [N, C, ...]. Weight and bias are [C].
+Tensor group_norm(const Tensor& input, int64_t num_groups, const Tensor& weight = {}, const Tensor& bias = {},
                   const GroupNormOptions& options = {});
 
 }  // namespace kiln

@@ -15,8 +15,8 @@ struct MaxPool2dOptions {
   bool ceil_mode = false;  ///< Keep a last window that hangs over the edge.
 };
 
-/// The maximum of each window of x [N, C, H, W] or [C, H, W]. The gradient goes to a window's first maximum.
-Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPool2dOptions& options = {});
+/// The maximum of each window of input [N, C, H, W] or [C, H, W]. The gradient goes to a window's first maximum.
+Tensor max_pool2d(const Tensor& input, Size2d kernel_size, const MaxPool2dOptions& options = {});
 
 /// Options of `avg_pool2d`.
 struct AvgPool2dOptions {
@@ -26,10 +26,10 @@ struct AvgPool2dOptions {
   bool count_include_pad = true;  ///< Whether the padding's zeros count in the divisor.
 };
 
-/// The mean of each window of x [N, C, H, W] or [C, H, W].
-Tensor avg_pool2d(const Tensor& x, Size2d kernel_size, const AvgPool2dOptions& options = {});
+/// The mean of each window of input [N, C, H, W] or [C, H, W].
+Tensor avg_pool2d(const Tensor& input, Size2d kernel_size, const AvgPool2dOptions& options = {});
 
-/// The same with windows that cover the image and give `output_size`.
-Tensor adaptive_avg_pool2d(const Tensor& x, Size2d output_size);
+/// The means of windows that cover the image and give `output_size`.
+Tensor adaptive_avg_pool2d(const Tensor& input, Size2d output_size);
 
 }  // namespace kiln

@@ -19,9 +19,9 @@ std::string_view to_string(EncodingLayout layout);
 /// `interleaved_sin_cos` with a shift of 0 gives the transformer's table.
 struct PositionalEncodingOptions {
   EncodingLayout layout = EncodingLayout::planar_sin_cos;
-  double scale = 1;
-  double max_period = 10000;
-  double downscale_freq_shift = 1;
+  double scale = 1.0;
+  double max_period = 10000.0;
+  double downscale_freq_shift = 1.0;
   std::optional<DType> dtype = {};  ///< Of the result: by default f32, or f64 for f64 positions.
 };
 

@@ -11,17 +11,17 @@ struct ReduceOptions {
   bool keepdim = false;  ///< Keep each reduced dimension, with size 1.
 };
 
-/// The sum over `dims`, by default all. Integers and bools give i64.
-Tensor sum(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
-/// The mean of a floating tensor over `dims`, by default all. Of no elements it is NaN.
-Tensor mean(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
+/// The sum over `dim`, by default all. Integers and bools give i64.
+Tensor sum(const Tensor& x, const Dims& dim = {}, const ReduceOptions& options = {});
+/// The mean of a floating tensor over `dim`, by default all. Of no elements it is NaN.
+Tensor mean(const Tensor& x, const Dims& dim = {}, const ReduceOptions& options = {});
 /// The i64 index of the first maximum along `dim`, or in the flattened tensor. NaN counts as the largest value.
 Tensor argmax(const Tensor& x, std::optional<int64_t> dim = {}, const ReduceOptions& options = {});
 
 /// Undoes broadcasting: sums `x` down to `shape`, which must broadcast to x's shape. Returns `x` if they are equal.
 Tensor sum_to_size(const Tensor& x, const Shape& shape);
 
-/// As `argmax`, for the first minimum. NaN counts as the smallest value.
+/// The i64 index of the first minimum along `dim`, or in the flattened tensor. NaN counts as the smallest value.
 Tensor argmin(const Tensor& x, std::optional<int64_t> dim = {}, const ReduceOptions& options = {});
 
 /// Elements that were picked along a dimension, and their i64 indices.
@@ -29,9 +29,9 @@ struct ValuesAndIndices {
   Tensor values, indices;
 };
 
-/// The largest and the smallest over `dims`, by default all; NaN if any is. Ties share the gradient evenly.
-Tensor amax(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
-Tensor amin(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
+/// The largest and the smallest over `dim`, by default all; NaN if any is. Ties share the gradient evenly.
+Tensor amax(const Tensor& x, const Dims& dim = {}, const ReduceOptions& options = {});
+Tensor amin(const Tensor& x, const Dims& dim = {}, const ReduceOptions& options = {});
 inline Tensor max(const Tensor& x) { return amax(x); }
 inline Tensor min(const Tensor& x) { return amin(x); }
 
@@ -39,14 +39,16 @@ inline Tensor min(const Tensor& x) { return amin(x); }
 ValuesAndIndices max(const Tensor& x, int64_t dim, const ReduceOptions& options = {});
 ValuesAndIndices min(const Tensor& x, int64_t dim, const ReduceOptions& options = {});
 
-/// Options of `var`.
+/// Options of `var` and `std`.
 struct VarOptions {
   double correction = 1;  ///< Taken from the count in the divisor.
   bool keepdim = false;
 };
 
-/// The variance over `dims`, by default all.
-Tensor var(const Tensor& x, const Dims& dims = {}, const VarOptions& options = {});
+/// The variance over `dim`, by default all.
+Tensor var(const Tensor& x, const Dims& dim = {}, const VarOptions& options = {});
+/// The square root of `var`. Where it is 0, so is its gradient.
+Tensor std(const Tensor& x, const Dims& dim = {}, const VarOptions& options = {});
 
 /// Options of `norm`.
 struct NormOptions {
@@ -54,11 +56,16 @@ struct NormOptions {
   bool keepdim = false;
 };
 
-/// The vector norm over `dims`, by default all. Where it is 0, so is its gradient.
-Tensor norm(const Tensor& x, const Dims& dims = {}, const NormOptions& options = {});
+/// The vector norm over `dim`, by default all. Where it is 0, so is its gradient.
+Tensor norm(const Tensor& x, const Dims& dim = {}, const NormOptions& options = {});
 
-/// log(sum(exp(x))) over `dims`, by default all, with no overflow.
-Tensor logsumexp(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
+/// log(sum(exp(x))) over `dim`, by default all, with no overflow.
+Tensor logsumexp(const Tensor& x, const Dims& dim = {}, const ReduceOptions& options = {});
+
+/// Whether any element over `dim`, by default all, is not 0.
+Tensor any(const Tensor& x, const Dims& dim = {}, const ReduceOptions& options = {});
+/// Whether no element over `dim`, by default all, is 0.
+Tensor all(const Tensor& x, const Dims& dim = {}, const ReduceOptions& options = {});
 
 /// The running sum along `dim`. Integers and bools give i64.
 Tensor cumsum(const Tensor& x, int64_t dim);
@@ -70,6 +77,7 @@ struct TopkOptions {
 };
 
 /// The `k` largest along a dimension, in order. Of equal ones the first comes first, and NaN counts as the largest.
+/// Python also takes `sorted=True`, and ignores it.
 ValuesAndIndices topk(const Tensor& x, int64_t k, const TopkOptions& options = {});
 
 }  // namespace kiln
