@@ -24,8 +24,19 @@ include(../third_party/dlpack.cmake)
 kiln_find_dlpack(FETCH)
 
 set(package ${PROJECT_BINARY_DIR}/python/kiln)
+
+# The ops, layers and optimizers are written from the public headers.
+set(generated_source ${CMAKE_CURRENT_BINARY_DIR}/generated.cpp)
+set(generated _kiln_generated.pyi _ops/functions.py _ops/methods.py nn/_generated.py optim/_generated.py)
+list(TRANSFORM generated PREPEND ${package}/ OUTPUT_VARIABLE generated_scripts)
+file(GLOB generator_inputs CONFIGURE_DEPENDS ../scripts/*.py kiln/_tensor.py kiln/_ops/*.py kiln/nn/*.py
+  ../core/include/kiln/tensor.h ../ops/include/kiln/ops/*.h ../nn/include/kiln/nn/*.h ../nn/include/kiln/optim/*.h)
+add_custom_command(OUTPUT ${generated_source} ${generated_scripts} DEPENDS ${generator_inputs}
+  COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/../scripts/python_bindings.py ${package} ${generated_source})
+
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-Python_add_library(kiln_python MODULE WITH_SOABI ${sources})
+Python_add_library(kiln_python MODULE WITH_SOABI ${sources} ${generated_source})
+target_include_directories(kiln_python PRIVATE src)
 target_link_libraries(kiln_python PRIVATE kiln::kiln kiln_dlpack pybind11::headers $<TARGET_NAME_IF_EXISTS:kiln_warnings>)
 target_compile_features(kiln_python PRIVATE cxx_std_20)
 # It is glue, and pybind11 is slow to optimise.
@@ -44,7 +55,7 @@ foreach(script IN LISTS scripts)
     COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/kiln/${script} ${package}/${script})
 endforeach()
 list(TRANSFORM scripts PREPEND ${package}/)
-add_custom_target(kiln_python_scripts DEPENDS ${scripts})
+add_custom_target(kiln_python_scripts DEPENDS ${scripts} ${generated_scripts})
 add_dependencies(kiln_python kiln_python_scripts)
 
 if(SKBUILD) # In a wheel, the package's folder is also the prefix of kiln's own install.
@@ -52,4 +63,8 @@ if(SKBUILD) # In a wheel, the package's folder is also the prefix of kiln's own 
   set_target_properties(kiln PROPERTIES VERSION ${soversion}) # a wheel would turn each link into a copy
   set_target_properties(kiln_python PROPERTIES INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
   install(TARGETS kiln_python DESTINATION .)
+  foreach(script IN LISTS generated)
+    cmake_path(GET script PARENT_PATH folder)
+    install(FILES ${package}/${script} DESTINATION ./${folder})
+  endforeach()
 endif()

@@ -1,8 +1,7 @@
 """Writes docs/api.md from the declarations and doc comments of the public headers, or with --check compares it.
 
-It reads C++ as clang-format lays it out, and is no general parser. A doc comment covers the declarations below it, up
-to the next comment or blank line. One that no comment covers is an error, unless its class's comment serves: for
-fields, constructors and operators.
+A declaration that no comment covers is an error, unless its class's comment serves: for fields, constructors and
+operators.
 """
 
 import argparse
@@ -13,7 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+from headers import ROOT, Declaration, declarations, namespaces, take_until
+
 PAGE = ROOT / "docs/api.md"
 # The page's parts, by the folder that holds their headers. Any other folder follows, under its own name.
 PARTS = {
@@ -42,20 +42,11 @@ not for users.
 ones only under nvcc. Neither includes one that is marked *separate*.
 """
 
-TOKEN = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'|\n\n|\w+|.""", re.DOTALL)
 TYPE = re.compile(r"(class|struct|enum class) \w+")
 # What a reader takes for granted: destructors, copies and moves, overrides, inherited constructors, and so on.
 ROUTINE = re.compile(
     r"~|= delete|\boverride\b|^friend (?!.*operator)|operator=\(|^(\w+)\(\1&&|^static_assert|^using \w+::"
 )
-
-
-@dataclass
-class Declaration:
-    head: str  # up to its body or semicolon, on one line
-    doc: str
-    starts_group: bool  # whether a comment or a blank line lies above it
-    body: list[str] | None = None  # the tokens between its braces
 
 
 @dataclass
@@ -65,51 +56,6 @@ class Entry:
     signatures: list[str]
     doc: str
     members: list["Entry"] = field(default_factory=list)
-
-
-def tokens_of(text: str) -> list[str]:
-    """Documented macros become declarations, and other directives go."""
-    text = re.sub(r"^(///.*\n)#define (\w+\(.*?\))(?:.*\\\n)*.*", r"\1\2;", text, flags=re.MULTILINE)
-    return TOKEN.findall(re.sub(r"^#(?:.*\\\n)*.*\n", "", text, flags=re.MULTILINE))
-
-
-def take_until(closing: str, opening: str, tokens: Iterator[str]) -> list[str]:
-    """The tokens up to the match of a bracket that was just read."""
-    taken, depth = [], 1
-    for token in tokens:
-        depth += (token == opening) - (token == closing)
-        if depth == 0:
-            break
-        taken.append(token)
-    return taken
-
-
-def declarations(body: list[str], is_public: bool = True) -> Iterator[Declaration]:
-    """The public declarations that lie directly in a file, a namespace or a class."""
-    head, doc, starts_group = "", "", True
-    tokens = iter(body)
-    for token in tokens:
-        if token.startswith("///") and not token.startswith("///<"):
-            doc, starts_group = f"{doc} {token[4:] or '¶'}".strip(), True  # ¶ ends a paragraph
-        elif token == "\n\n":
-            doc, starts_group = "", True
-        elif token.startswith(("//", "/*")):
-            continue
-        elif token == ":" and head.strip() in ("public", "protected", "private"):
-            head, starts_group, is_public = "", True, head.strip() == "public"
-        elif token == "(":
-            head += f"({''.join(t for t in take_until(')', '(', tokens) if not t.startswith(('//', '/*')))})"
-        elif token == "{" and (not head[-1].isspace() or head.rstrip().endswith("=")):  # an initialiser
-            head += f"{{{''.join(take_until('}', '{', tokens))}}}"
-        elif token in (";", "{"):
-            inside = take_until("}", "{", tokens) if token == "{" else None
-            if head.strip():
-                if is_public:
-                    yield Declaration(" ".join(head.split()), doc, starts_group, inside)
-                doc, starts_group = "", False
-            head = ""
-        else:
-            head += token
 
 
 def without_template(head: str) -> str:
@@ -148,7 +94,7 @@ def type_entry(declaration: Declaration, body: list[str], faults: list[str]) -> 
     if title.startswith("enum"):
         names = [token for token in body if token.isidentifier()]
         return Entry([f"{title} {{{', '.join(names)}}}"], declaration.doc)
-    inside = [] if title.endswith("Iterator") else list(declarations(body, is_public="struct " in title))
+    inside = [] if title.endswith("Iterator") else declarations(body, is_public="struct " in title)
     fields = [d for d in inside if is_field(d.head)]
     if fields:
         title += f" {{{'; '.join(signature(d.head).removesuffix(' = {}') for d in fields)}}}"
@@ -218,11 +164,7 @@ def included_by(name: str, headers: dict[str, Path]) -> set[str]:
 
 def section(name: str, path: Path, is_separate: bool, faults: list[str]) -> str:
     """A header's part of the page; empty for one that only includes others."""
-    spaces = [
-        (d.head.removeprefix("namespace "), d.doc, d.body)
-        for d in declarations(tokens_of(path.read_text()))
-        if d.head.startswith("namespace ") and d.body is not None and "detail" not in d.head
-    ]
+    spaces = namespaces(path)
     if not spaces:
         return ""
     own_faults: list[str] = []

@@ -46,7 +46,14 @@ check_restrict() { ! git grep --untracked --line-number __restrict -- '*.h' '*.c
 check_python() {
   list_files "${python_files[@]}" | on_files "$venv/bin/ruff" format --check &&
     list_files "${python_files[@]}" | on_files "$venv/bin/ruff" check &&
-    list_files "${python_files[@]}" ':(exclude,glob)**/tests/**' | on_files "$venv/bin/mypy" --python-executable "$python"
+    check_types
+}
+
+# The package is checked where the build puts it together, since part of it is generated.
+check_types() {
+  compile kiln_python_scripts &&
+    list_files "${python_files[@]}" ':(exclude,glob)**/tests/**' | sed -z "s|^python/kiln/|build/$preset/&|" |
+    on_files "$venv/bin/mypy" --python-executable "$python"
 }
 
 check_cpp() {

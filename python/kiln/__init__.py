@@ -23,11 +23,7 @@ from ._gradcheck import gradgradcheck as gradgradcheck
 from ._kiln import Error as Error
 from ._kiln import OutOfMemory as OutOfMemory
 from ._modes import *  # noqa: F403
-from ._ops.arrange import *  # noqa: F403
-from ._ops.elementwise import *  # noqa: F403
-from ._ops.factory import *  # noqa: F403
-from ._ops.layers import *  # noqa: F403
-from ._ops.reduce import *  # noqa: F403
+from ._ops.functions import *  # noqa: F403
 from ._registry import Op as Op
 from ._registry import all_ops as all_ops
 from ._registry import load_library as load_library

@@ -120,7 +120,7 @@ class _Check:
         self, function: Callable[..., Any], given: list[Any], module: Module
     ) -> Callable[[list[Tensor | None]], list[Tensor | None]]:
         """`function`, from a list of tensors to one. Arguments that are not tensors reach it as they were given."""
-        buffers = [(owner, name, buffer) for owner in module.modules() for name, buffer in owner._buffers.items()]
+        buffers = [(owner, *entry) for owner in module.modules() for entry in owner._node.tensors(False).items()]
 
         def call(tensors: list[Tensor | None]) -> list[Tensor | None]:
             try:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeAlias, overload
 import numpy as np
 
 from . import _dlpack, _indexing, _kiln, _types
-from ._methods import FunctionMethods
-from ._ops import arrange, factory
+from ._operators import Operators
+from ._ops import factory, forms
 from ._types import DeviceLike, DTypeLike, Ints
 
 # Tensor has methods that hide these names.
@@ -37,7 +37,7 @@ def _rebuild(array: np.ndarray[Any, Any], dtype: str, device: str, requires_grad
     return factory.tensor(array, requires_grad, dtype=dtype, device=device)
 
 
-class Tensor(FunctionMethods):
+class Tensor(Operators):
     """An array on a device, whose history the tape can record. Make one with `kiln.tensor` or a factory."""
 
     __module__ = "kiln"
@@ -87,7 +87,7 @@ class Tensor(FunctionMethods):
 
     def _checked(self, dim: _int) -> _int:
         if not -self.ndim <= dim < self.ndim:
-            raise _indexing.IndexingError(f"dimension {dim} is out of range for a tensor of shape {list(self.shape)}")
+            raise _kiln.IndexingError(f"dimension {dim} is out of range for a tensor of shape {list(self.shape)}")
         return dim
 
     def dim(self) -> _int:
@@ -137,7 +137,9 @@ class Tensor(FunctionMethods):
 
     def split(self, split_size: Ints, dim: _int = 0) -> tuple[Tensor, ...]:
         """Views along `dim`: of one size, of which the last may be shorter, or of each of the sizes given."""
-        return arrange.split(self, split_size, dim)
+        return forms.split(self, split_size, dim)
+
+    t = forms.t
 
     def view_as(self, other: Tensor) -> Tensor:
         """`view` in the shape of `other`."""
@@ -327,7 +329,7 @@ class Tensor(FunctionMethods):
     def __invert__(self) -> Tensor:
         if self.dtype is not _types.dtype.bool:
             raise TypeError(f"~ needs a bool operand, not {self.dtype.name}")
-        return self.eq(False)
+        return _kiln.logical_not(self)
 
     def where(self, condition: Tensor, other: Tensor | _float) -> Tensor:
         """This tensor where `condition` holds, else `other`."""

@@ -6,8 +6,10 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <initializer_list>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "gil.h"
@@ -19,7 +21,7 @@ namespace kiln::python {
 namespace py = pybind11;
 
 void bind_tensor(py::module_& module);
-void bind_ops(py::module_& module);
+void bind_indexing(py::module_& module);
 void bind_nn(py::module_& module);
 void bind_optim(py::module_& module);
 void bind_compile(py::module_& module);
@@ -27,6 +29,7 @@ void bind_gradcheck(py::module_& module);
 void bind_registry(py::module_& module);
 void bind_io(py::module_& module);
 void bind_dlpack(py::module_& module);
+void bind_generated(py::module_& module);  ///< Written by scripts/python_bindings.py.
 
 /// The last argument of a `def` whose function touches no Python object.
 using WithoutGil = py::call_guard<ReleaseGil>;
@@ -43,6 +46,9 @@ py::list list_of(const std::vector<Item>& items, Convert convert) {
   for (const Item& item : items) list.append(convert(item));
   return list;
 }
+
+/// The place of `given` among the names of an enumeration's values; an error about `what` if it is none of them.
+size_t choice(std::string_view given, const char* what, std::initializer_list<std::string_view> names);
 
 /// The tensor inside a `kiln.Tensor`; null for any other object.
 const Tensor* tensor_in(py::handle object);
@@ -87,10 +93,7 @@ KILN_PYTHON_CASTER(Device, "device | str");
 KILN_PYTHON_CASTER(Scalar, "float");
 KILN_PYTHON_CASTER(Size2d, "int | tuple[int, int]");
 
-// Only from Python. The enumerations come as their names.
+// Only from Python.
 KILN_PYTHON_CASTER(Dims, "int | Sequence[int] | None");
 KILN_PYTHON_CASTER(Operand, "Tensor | float");
 KILN_PYTHON_CASTER(Padding, "int | tuple[int, int] | str");
-KILN_PYTHON_CASTER(Approximation, "str");
-KILN_PYTHON_CASTER(PadMode, "str");
-KILN_PYTHON_CASTER(Reduction, "str");

@@ -15,20 +15,16 @@ std::optional<int64_t> integer_in(py::handle object) {
   return value;
 }
 
-// `names` are in the order of the enumeration.
-template <class Enum>
-std::optional<Enum> choice_in(py::handle object, const char* what, std::initializer_list<std::string_view> names) {
-  if (!py::isinstance<py::str>(object)) return {};
-  const auto given = object.cast<std::string>();
+}  // namespace
+
+size_t choice(std::string_view given, const char* what, std::initializer_list<std::string_view> names) {
   std::string known;
   for (const std::string_view& name : names) {
-    if (name == given) return static_cast<Enum>(&name - names.begin());
+    if (name == given) return &name - names.begin();
     known.append(known.empty() ? "'" : ", '").append(name).append("'");
   }
-  throw Error(std::string(what) + " is '" + given + "' but must be one of " + known);
+  throw Error(std::string(what) + " is '" + std::string(given) + "' but must be one of " + known);
 }
-
-}  // namespace
 
 SharedObject share(py::object object) {
   return {new py::object(std::move(object)), [](py::object* shared) {
@@ -140,23 +136,8 @@ py::object to_python(const Size2d& value) {
 
 template <>
 std::optional<Padding> from_python(py::handle object) {
-  if (const auto same = choice_in<bool>(object, "padding", {"valid", "same"})) return *same ? Padding::same : 0;
-  return from_python<Size2d>(object);
-}
-
-template <>
-std::optional<Approximation> from_python(py::handle object) {
-  return choice_in<Approximation>(object, "approximate", {"none", "tanh"});
-}
-
-template <>
-std::optional<PadMode> from_python(py::handle object) {
-  return choice_in<PadMode>(object, "mode", {"constant", "reflect", "replicate", "circular"});
-}
-
-template <>
-std::optional<Reduction> from_python(py::handle object) {
-  return choice_in<Reduction>(object, "reduction", {"none", "mean", "sum"});
+  if (!py::isinstance<py::str>(object)) return from_python<Size2d>(object);
+  return choice(object.cast<std::string>(), "padding", {"valid", "same"}) == 1 ? Padding::same : 0;
 }
 
 }  // namespace kiln::python

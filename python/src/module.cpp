@@ -19,12 +19,16 @@ void bind_errors(py::module_& module) {
   const py::object out_of_memory = py::register_exception<OutOfMemory>(module, "OutOfMemory", error);
   out_of_memory.doc() = "An allocation failed, even after the cache was released. The device stays usable.";
   out_of_memory.attr("__module__") = py::str("kiln");
+  py::register_exception<IndexingError>(module, "IndexingError", py::make_tuple(error, py::handle(PyExc_IndexError)))
+      .doc() = "A key, or the number of a dimension, does not fit the tensor.";
 
   // A message may quote a path or a file's text, which need not be UTF-8. The next translator sets the type.
   py::register_exception_translator([](std::exception_ptr thrown) {
     try {
       std::rethrow_exception(std::move(thrown));
     } catch (const OutOfMemory&) {
+      throw;
+    } catch (const IndexingError&) {
       throw;
     } catch (const Error& failure) {
       throw Error(py::bytes(failure.what()).attr("decode")("utf-8", "backslashreplace").cast<std::string>());
@@ -88,7 +92,7 @@ PYBIND11_MODULE(_kiln, module) {
   bind_errors(module);
   bind_state(module);
   bind_tensor(module);
-  bind_ops(module);
+  bind_indexing(module);
   bind_nn(module);
   bind_optim(module);
   bind_compile(module);
@@ -96,4 +100,5 @@ PYBIND11_MODULE(_kiln, module) {
   bind_registry(module);
   bind_io(module);
   bind_dlpack(module);
+  bind_generated(module);
 }

@@ -1,122 +1,24 @@
-// A Python module keeps its own tree, as in PyTorch, with a `Node` for what C++ must know of each module. For work on a
-// whole tree it makes a `Mirror`: a C++ module that holds the same tensors under the same names.
+// A Python module has a `Node`, which holds its parameters and buffers. For work on a whole tree it makes a `Mirror`: a
+// C++ module that lists the same tensors under the same names.
 
 #include "kiln/nn.h"
 
 #include <algorithm>
-#include <functional>
+#include <list>
 #include <map>
 #include <string>
 #include <tuple>
 
 #include "bindings.h"
+#include "generated.h"
 #include "kiln/detail/module_slots.h"
 #include "kiln/detail/trace.h"
 #include "kiln/kernel/require.h"
 #include "kiln/optim/clip.h"
 #include "kiln/random.h"
-#include "options.h"
 
 namespace kiln::python {
 namespace {
-
-struct Slot {
-  std::string name;
-  Tensor* tensor;
-  bool is_parameter;
-};
-
-struct Node {
-  std::shared_ptr<nn::Module> module = std::make_shared<nn::Module>();
-  Tensor (*forward)(const nn::Module&, const Tensor&) = nullptr;  // of a built-in layer
-  std::vector<Slot> slots = {};
-  std::shared_ptr<uint64_t> version = std::make_shared<uint64_t>(0);  // of its members; shared with fixed steps
-
-  void watch() const {
-    if (detail::Tracer* tracer = detail::fixed_tracer())
-      tracer->guard([now = version, traced = *version] { return *now == traced; });
-  }
-};
-
-template <class Layer>
-Node node_of(Layer made) {
-  const auto layer = std::make_shared<Layer>(std::move(made));
-  Node node{layer, [](const nn::Module& module, const Tensor& x) { return static_cast<const Layer&>(module)(x); }};
-  if constexpr (requires { layer->weight; }) node.slots.push_back({"weight", &layer->weight, true});
-  if constexpr (requires { layer->bias; }) node.slots.push_back({"bias", &layer->bias, true});
-  if constexpr (requires { layer->running_mean; }) {
-    node.slots.push_back({"running_mean", &layer->running_mean, false});
-    node.slots.push_back({"running_var", &layer->running_var, false});
-    node.slots.push_back({"num_batches_tracked", &layer->num_batches_tracked, false});
-  }
-  return node;
-}
-
-Node make_layer(const std::string& kind, const py::dict& given) {
-  using namespace nn;
-  const Options o(kind, given);
-  const auto integer = [&](const char* name) { return o.get<int64_t>(name); };
-  const auto real = [&](const char* name) { return o.get<double>(name); };
-  const auto flag = [&](const char* name) { return o.get<bool>(name); };
-  const auto size = [&](const char* name) { return o.get<Size2d>(name); };
-
-  if (kind == "Linear") return node_of(Linear(integer("in_features"), integer("out_features"), {flag("bias")}));
-  if (kind == "Embedding")
-    return node_of(Embedding(integer("num_embeddings"), integer("embedding_dim"), {o.maybe<int64_t>("padding_idx")}));
-  if (kind == "Conv1d") {
-    const auto length = [&](const char* name) {
-      const auto sizes = o.get<Shape>(name);
-      require_in(kind, sizes.rank() == 1, name, " needs one number but got ", sizes);
-      return sizes[0];
-    };
-    return node_of(
-        Conv1d(integer("in_channels"), integer("out_channels"), length("kernel_size"),
-               {length("stride"), o.get<Padding>("padding"), length("dilation"), integer("groups"), flag("bias")}));
-  }
-  if (kind == "Conv2d") {
-    return node_of(
-        Conv2d(integer("in_channels"), integer("out_channels"), size("kernel_size"),
-               {size("stride"), o.get<Padding>("padding"), size("dilation"), integer("groups"), flag("bias")}));
-  }
-  if (kind == "ConvTranspose2d") {
-    return node_of(ConvTranspose2d(
-        integer("in_channels"), integer("out_channels"), size("kernel_size"),
-        {size("stride"), size("padding"), size("output_padding"), integer("groups"), flag("bias"), size("dilation")}));
-  }
-  if (kind == "LayerNorm")
-    return node_of(
-        LayerNorm(o.get<Shape>("normalized_shape"), {real("eps"), flag("elementwise_affine"), flag("bias")}));
-  if (kind == "RMSNorm")
-    return node_of(RMSNorm(o.get<Shape>("normalized_shape"), {o.maybe<double>("eps"), flag("elementwise_affine")}));
-  if (kind == "BatchNorm1d" || kind == "BatchNorm2d") {
-    const nn::BatchNormOptions options{real("eps"), o.maybe<double>("momentum"), flag("affine"),
-                                       flag("track_running_stats")};
-    if (kind == "BatchNorm1d") return node_of<BatchNorm>(BatchNorm1d(integer("num_features"), options));
-    return node_of<BatchNorm>(BatchNorm2d(integer("num_features"), options));
-  }
-  if (kind == "GroupNorm")
-    return node_of(GroupNorm(integer("num_groups"), integer("num_channels"), {real("eps"), flag("affine")}));
-  if (kind == "MaxPool2d") {
-    return node_of(MaxPool2d(size("kernel_size"),
-                             {o.maybe<Size2d>("stride"), size("padding"), size("dilation"), flag("ceil_mode")}));
-  }
-  if (kind == "AvgPool2d") {
-    return node_of(AvgPool2d(size("kernel_size"), {o.maybe<Size2d>("stride"), size("padding"), flag("ceil_mode"),
-                                                   flag("count_include_pad")}));
-  }
-  if (kind == "AdaptiveAvgPool2d") return node_of(AdaptiveAvgPool2d(size("output_size")));
-  if (kind == "ReLU") return node_of(ReLU());
-  if (kind == "SiLU") return node_of(SiLU());
-  if (kind == "Sigmoid") return node_of(Sigmoid());
-  if (kind == "Tanh") return node_of(Tanh());
-  if (kind == "LeakyReLU") return node_of(LeakyReLU(real("negative_slope")));
-  if (kind == "GELU") return node_of(GELU({o.get<Approximation>("approximate")}));
-  if (kind == "Softmax") return node_of(Softmax(integer("dim")));
-  if (kind == "LogSoftmax") return node_of(LogSoftmax(integer("dim")));
-  if (kind == "Dropout") return node_of(Dropout(real("p")));
-  if (kind == "Flatten") return node_of(Flatten(integer("start_dim"), integer("end_dim")));
-  fail("there is no layer ", kind);
-}
 
 /// For a copy of a layer, whose values come from the original: the random sequence stays where it is.
 Node remake_layer(const std::string& kind, const py::dict& given) {
@@ -126,24 +28,60 @@ Node remake_layer(const std::string& kind, const py::dict& given) {
   return node;
 }
 
-py::list slots_of(const Node& node) {
-  py::list slots;
-  for (const Slot& slot : node.slots) slots.append(py::make_tuple(slot.name, *slot.tensor, slot.is_parameter));
-  return slots;
+using Members = std::list<nn::NamedTensor>;
+
+Members& members_of(const Node& node, bool parameters) { return detail::ModuleSlots::own(*node.module, parameters); }
+
+Members::iterator find_member(Members& members, const std::string& name) {
+  return std::ranges::find(members, name, &nn::NamedTensor::name);
 }
 
-/// Notes that a member was set, to `tensor` if it is one. Each parameter has a slot in the node's module, so that an
-/// optimizer learns when it is replaced.
-void set_member(Node& node, const std::string& name, const Tensor& tensor, bool is_parameter) {
-  auto slot = std::ranges::find(node.slots, name, &Slot::name);
-  if (slot == node.slots.end() && is_parameter)
-    slot = node.slots.insert(slot, {name, &node.module->add_parameter(name, {}), true});
-  if (slot != node.slots.end()) {
-    const bool is_frozen = tensor.defined() && !tensor.requires_grad();
-    *slot->tensor = tensor;
-    if (is_frozen) tensor.requires_grad_(false);  // a Parameter says that itself
+py::dict tensors_of(const Node& node, bool parameters) {
+  node.watch();
+  py::dict tensors;
+  for (const auto& [name, tensor] : members_of(node, parameters)) tensors[py::str(name)] = to_python(tensor);
+  return tensors;
+}
+
+/// Nothing if there is neither a parameter nor a buffer of this name.
+std::optional<bool> is_parameter_in(const Node& node, const std::string& name) {
+  for (const bool parameters : {true, false}) {
+    Members& members = members_of(node, parameters);
+    if (find_member(members, name) != members.end()) return parameters;
   }
-  ++*node.version;
+  return {};
+}
+
+Tensor get_member(const Node& node, const std::string& name) {
+  node.watch();
+  for (const bool parameters : {true, false}) {
+    for (const nn::NamedTensor& member : members_of(node, parameters)) {
+      if (member.name == name) return member.tensor;
+    }
+  }
+  throw py::key_error(name);
+}
+
+/// Assigns to the member's place in the module, so that a layer uses the tensor, and an optimizer learns of it.
+void set_member(Node& node, const std::string& name, const Tensor& tensor, bool is_parameter) {
+  Members& members = members_of(node, is_parameter);
+  if (const auto old = find_member(node.removed, name); old != node.removed.end()) {
+    members.splice(members.end(), node.removed, old);
+  } else if (find_member(members, name) == members.end()) {
+    if (is_parameter) node.module->add_parameter(name, {});
+    if (!is_parameter) node.module->add_buffer(name, {});
+  }
+  const bool is_frozen = tensor.defined() && !tensor.requires_grad();
+  find_member(members, name)->tensor = tensor;
+  if (is_frozen) tensor.requires_grad_(false);  // a Parameter says that itself
+}
+
+void remove_member(Node& node, const std::string& name) {
+  if (const std::optional<bool> is_parameter = is_parameter_in(node, name)) {
+    Members& members = members_of(node, *is_parameter);
+    node.removed.splice(node.removed.begin(), members, find_member(members, name));
+    node.removed.front().tensor = Tensor();
+  }
 }
 
 py::object call_in_scope(const Node& node, const py::object& forward, const py::tuple& args, const py::dict& kwargs) {
@@ -187,8 +125,12 @@ void bind_nn(py::module_& module) {
       .def(py::init())
       .def("call", call_in_scope)
       .def("forward", run_layer)
-      .def("slots", slots_of)
-      .def("set_member", set_member)
+      .def("tensors", tensors_of)
+      .def("is_parameter", is_parameter_in)
+      .def("get", get_member)
+      .def("set", set_member)
+      .def("remove", remove_member)
+      .def("touch", [](const Node& node) { ++*node.version; })
       .def("watch", &Node::watch)
       .def("train", [](const Node& node, bool training) { node.module->train(training); })
       .def("is_training", [](const Node& node) { return node.module->is_training(); })

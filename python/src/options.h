@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "bindings.h"
+#include "kiln/kernel/require.h"
 
 namespace kiln::python {
 
@@ -18,8 +19,9 @@ class Options {
   T get(const char* name) const {
     const py::object value = values_[name];
     py::detail::make_caster<T> caster;
-    constexpr bool is_integer = std::is_integral_v<T> && !std::is_same_v<T, bool>;  // converting would truncate
-    if (!caster.load(value, !is_integer)) {
+    constexpr bool is_integer =
+        (std::is_integral_v<T> && !std::is_same_v<T, bool>) || std::is_same_v<T, std::optional<int64_t>>;
+    if (!caster.load(value, !is_integer)) {  // converting an integer would truncate
       throw py::type_error(function_ + ": " + name + " cannot be " + std::string(py::repr(value)));
     }
     return py::detail::cast_op<T>(std::move(caster));
@@ -29,6 +31,13 @@ class Options {
   template <class T>
   std::optional<T> maybe(const char* name) const {
     return values_[name].is_none() ? std::nullopt : std::optional(get<T>(name));
+  }
+
+  /// A size along the only dimension of a window: a number, or a sequence of one.
+  int64_t length(const char* name) const {
+    const auto sizes = get<Shape>(name);
+    require_in(function_, sizes.rank() == 1, name, " needs one number but got ", sizes);
+    return sizes[0];
   }
 
  private:

@@ -158,23 +158,19 @@ void bind_tensor(py::module_& module) {
   module.def("data_ptr", [](const Tensor& x) { return reinterpret_cast<uintptr_t>(x.raw_data()); });
 
   module.def("view", &Tensor::view, WithoutGil());
-  module.def("reshape", &Tensor::reshape, WithoutGil());
-  module.def("permute", &Tensor::permute, WithoutGil());
   module.def("expand", &Tensor::expand, WithoutGil());
-  module.def("flatten", &Tensor::flatten, WithoutGil());
-  module.def("transpose", &Tensor::transpose, WithoutGil());
-  module.def("select", &Tensor::select, WithoutGil());
-  module.def("squeeze", &Tensor::squeeze, WithoutGil());
-  module.def("unsqueeze", &Tensor::unsqueeze, WithoutGil());
-  module.def("slice", &Tensor::slice, WithoutGil());
 
   module.def("to_dtype", py::overload_cast<DType>(&Tensor::to, py::const_), WithoutGil());
   module.def("to_device", py::overload_cast<Device>(&Tensor::to, py::const_), WithoutGil());
   module.def("contiguous", &Tensor::contiguous, WithoutGil());
-  module.def("clone", &Tensor::clone, WithoutGil());
-  module.def("detach", &Tensor::detach, WithoutGil());
   module.def("copy_", &Tensor::copy_, WithoutGil());
   module.def("fill_", &Tensor::fill_, WithoutGil());
+  module.def("autocast_down", autocast_down, WithoutGil());
+  module.def("autocast_up", autocast_up, WithoutGil());
+  module.def("add_", &kiln::operator+=, WithoutGil());
+  module.def("sub_", &kiln::operator-=, WithoutGil());
+  module.def("mul_", &kiln::operator*=, WithoutGil());
+  module.def("div_", &kiln::operator/=, WithoutGil());
 
   module.def("set_requires_grad", &Tensor::requires_grad_);
   module.def("get_grad", &Tensor::grad, WithoutGil());

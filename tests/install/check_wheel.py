@@ -6,7 +6,13 @@ import sys
 import tempfile
 import zipfile
 
-REQUIRED = [r"kiln/__init__\.py", r"kiln/py\.typed", r"kiln/_kiln\.[\w-]+\.so", r"kiln/lib/libkiln\.so\.[\d.]+"]
+REQUIRED = [
+    r"kiln/__init__\.py",
+    r"kiln/_ops/functions\.py",
+    r"kiln/py\.typed",
+    r"kiln/_kiln\.[\w-]+\.so",
+    r"kiln/lib/libkiln\.so\.[\d.]+",
+]
 ALLOWED = [
     *REQUIRED,
     r"kiln/[\w/]+\.pyi?",

@@ -103,6 +103,30 @@ def test_a_layer_uses_the_parameter_that_it_is_given(device):
     assert list(net.state_dict()) == ["0.weight", "1.weight"]
 
 
+def test_a_layer_follows_members_that_are_deleted_and_added_again():
+    layer, x = nn.Linear(1, 1), kiln.zeros(1)
+    del layer.bias
+    for each in (layer, copy.deepcopy(layer)):
+        assert (list(each.state_dict()), hasattr(each, "bias"), each(x).item()) == (["weight"], False, 0)
+    layer.register_buffer("bias", kiln.ones(1))
+    for each in (layer, copy.deepcopy(layer)):
+        assert ([name for name, _ in each.named_buffers()], each(x).item()) == (["bias"], 1)
+        assert not each.bias.requires_grad
+
+
+def test_a_member_keeps_its_python_object():
+    class Tagged(nn.Parameter):
+        __slots__ = ()
+
+    module = nn.Module()
+    module.weight = Tagged(kiln.ones(1))
+    weight = weakref.ref(module.weight)
+    gc.collect()
+    assert (type(module.weight), module.weight is weight()) == (Tagged, True)
+    del module.weight
+    assert weight() is None
+
+
 def test_to_keeps_each_tensor_and_what_is_frozen(device):
     net = Net()
     scale = net.scale

@@ -1,1 +1,1 @@
-"""The top-level functions: PyTorch's names and defaults around the functions of <kiln/ops.h>."""
+"""The top-level functions. The build writes `functions` and `methods` here, from the headers of <kiln/ops.h>."""

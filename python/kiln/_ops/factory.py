@@ -1,4 +1,4 @@
-"""Functions that make tensors: on the CPU and in float32, unless they say or are told otherwise."""
+"""The factories whose Python form differs from their declaration in C++, and what all factories share."""
 
 from __future__ import annotations
 
@@ -13,11 +13,6 @@ from .._types import DeviceLike, DTypeLike, Ints
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
-__all__ = [
-    "arange", "as_tensor", "empty", "empty_like", "eye", "full", "full_like", "multinomial", "ones", "ones_like",
-    "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "tensor", "zeros", "zeros_like",
-]  # fmt: skip
-
 # By NumPy's kind and size, which do not depend on the byte order.
 _DTYPES = {
     (np.dtype(each.name).kind, np.dtype(each.name).itemsize): each for each in _types.dtype if each.name != "bfloat16"
@@ -26,10 +21,6 @@ _DTYPES = {
 
 def _leaf(result: Tensor, requires_grad: bool) -> Tensor:
     return _kiln.set_requires_grad(result, requires_grad) if requires_grad else result
-
-
-def _place(device: DeviceLike | None, default: DeviceLike = "cpu") -> DeviceLike:
-    return default if device is None else device
 
 
 def _check_range(integers: np.ndarray[Any, Any], dtype: _types.dtype) -> None:
@@ -87,7 +78,9 @@ def tensor(
     array = np.asarray(array, stored.name, order="C")
     if not array.flags.aligned:
         array = array.copy()
-    return _leaf(_kiln.from_buffer(array, array.shape, stored, dtype, _place(device)), requires_grad)
+    return _leaf(
+        _kiln.from_buffer(array, array.shape, stored, dtype, "cpu" if device is None else device), requires_grad
+    )
 
 
 def as_tensor(data: object, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
@@ -95,124 +88,6 @@ def as_tensor(data: object, dtype: DTypeLike | None = None, device: DeviceLike |
     source: Any = data
     result: Tensor = source if isinstance(data, _kiln.TensorBase) else tensor(data, dtype=dtype, device=device)
     return result.to(device, dtype)
-
-
-def empty(
-    *sizes: Ints,
-    size: Ints | None = None,
-    dtype: DTypeLike | None = None,
-    device: DeviceLike | None = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    """A tensor whose elements are not set."""
-    return _leaf(_kiln.empty(_shape(sizes, size), dtype, _place(device)), requires_grad)
-
-
-def zeros(
-    *sizes: Ints,
-    size: Ints | None = None,
-    dtype: DTypeLike | None = None,
-    device: DeviceLike | None = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    """A tensor of zeros."""
-    return _leaf(_kiln.zeros(_shape(sizes, size), dtype, _place(device)), requires_grad)
-
-
-def ones(
-    *sizes: Ints,
-    size: Ints | None = None,
-    dtype: DTypeLike | None = None,
-    device: DeviceLike | None = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    """A tensor of ones."""
-    return _leaf(_kiln.ones(_shape(sizes, size), dtype, _place(device)), requires_grad)
-
-
-def rand(
-    *sizes: Ints,
-    size: Ints | None = None,
-    dtype: DTypeLike | None = None,
-    device: DeviceLike | None = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    """Uniform numbers in [0, 1). A seed gives the same ones on every device."""
-    return _leaf(_kiln.rand(_shape(sizes, size), dtype, _place(device)), requires_grad)
-
-
-def randn(
-    *sizes: Ints,
-    size: Ints | None = None,
-    dtype: DTypeLike | None = None,
-    device: DeviceLike | None = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    """Standard normal numbers."""
-    return _leaf(_kiln.randn(_shape(sizes, size), dtype, _place(device)), requires_grad)
-
-
-def full(
-    size: Ints,
-    fill_value: float,
-    *,
-    dtype: DTypeLike | None = None,
-    device: DeviceLike | None = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    """Every element is `fill_value`. Without a dtype: float32, int64 or bool, by the kind of the value."""
-    return _leaf(_kiln.full(size, fill_value, dtype, _place(device)), requires_grad)
-
-
-def empty_like(
-    input: Tensor, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
-) -> Tensor:
-    """As `empty`, with the input's shape, and by default its dtype and device."""
-    if dtype is None and device is None:
-        return _leaf(_kiln.empty_like(input), requires_grad)
-    return _leaf(_kiln.empty(input.shape, dtype or input.dtype, _place(device, input.device)), requires_grad)
-
-
-def full_like(
-    input: Tensor,
-    fill_value: float,
-    *,
-    dtype: DTypeLike | None = None,
-    device: DeviceLike | None = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    """As `full`, with the input's shape, and by default its dtype and device."""
-    if dtype is None and device is None:
-        return _leaf(_kiln.full_like(input, fill_value), requires_grad)
-    return _leaf(_kiln.full(input.shape, fill_value, dtype or input.dtype, _place(device, input.device)), requires_grad)
-
-
-def zeros_like(
-    input: Tensor, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
-) -> Tensor:
-    """As `zeros`, with the input's shape, and by default its dtype and device."""
-    return full_like(input, 0, dtype=dtype, device=device, requires_grad=requires_grad)
-
-
-def ones_like(
-    input: Tensor, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
-) -> Tensor:
-    """As `ones`, with the input's shape, and by default its dtype and device."""
-    return full_like(input, 1, dtype=dtype, device=device, requires_grad=requires_grad)
-
-
-def rand_like(
-    input: Tensor, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
-) -> Tensor:
-    """As `rand`, with the input's shape, and by default its dtype and device."""
-    return _leaf(_kiln.rand(input.shape, dtype or input.dtype, _place(device, input.device)), requires_grad)
-
-
-def randn_like(
-    input: Tensor, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
-) -> Tensor:
-    """As `randn`, with the input's shape, and by default its dtype and device."""
-    return _leaf(_kiln.randn(input.shape, dtype or input.dtype, _place(device, input.device)), requires_grad)
 
 
 def arange(
@@ -227,19 +102,7 @@ def arange(
     """start, start + step, ... up to, and without, `end`. One number alone is the end. Integers give int64."""
     if end is None:
         start, end = 0, start
-    return _leaf(_kiln.arange(start, end, step, dtype, _place(device)), requires_grad)
-
-
-def eye(
-    n: int,
-    m: int | None = None,
-    *,
-    dtype: DTypeLike | None = None,
-    device: DeviceLike | None = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    """An n by m matrix, square by default, with ones on its diagonal and zeros elsewhere."""
-    return _leaf(ones(n, n if m is None else m, dtype=dtype, device=device).tril().triu(), requires_grad)
+    return _leaf(_kiln.arange(start, end, step, dtype, device), requires_grad)
 
 
 def randint(
@@ -258,16 +121,4 @@ def randint(
         low, high = 0, low
     if size is None or isinstance(high, Sequence):
         raise TypeError("randint takes (high, size) or (low, high, size), where the size is a sequence")
-    return _leaf(_kiln.randint(low, high, size, dtype, _place(device)), requires_grad)
-
-
-def randperm(
-    n: int, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
-) -> Tensor:
-    """0 to n - 1 in a random order, as int64."""
-    return _leaf(_kiln.randperm(n, dtype, _place(device)), requires_grad)
-
-
-def multinomial(input: Tensor, num_samples: int, replacement: bool = False) -> Tensor:
-    """Draws int64 classes from each row of the weights [C] or [N, C], which need not sum to 1."""
-    return _kiln.multinomial(input, num_samples, replacement)
+    return _leaf(_kiln.randint(low, high, size, dtype, device), requires_grad)

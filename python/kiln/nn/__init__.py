@@ -1,66 +1,12 @@
 """Modules and layers, with PyTorch's names, options and initialisation."""
 
-from . import utils
-from ._containers import ModuleList, Sequential
-from ._module import Module, Parameter, SkippedKeys
-from ._weighted import (
-    BatchNorm1d,
-    BatchNorm2d,
-    Conv1d,
-    Conv2d,
-    ConvTranspose2d,
-    Embedding,
-    GroupNorm,
-    LayerNorm,
-    Linear,
-    RMSNorm,
-)
-from ._weightless import (
-    GELU,
-    AdaptiveAvgPool2d,
-    AvgPool2d,
-    Dropout,
-    Flatten,
-    Identity,
-    LeakyReLU,
-    LogSoftmax,
-    MaxPool2d,
-    ReLU,
-    Sigmoid,
-    SiLU,
-    Softmax,
-    Tanh,
-)
+from . import utils as utils
+from ._containers import ModuleList as ModuleList
+from ._containers import Sequential as Sequential
+from ._generated import *  # noqa: F403
+from ._layer import Identity as Identity
+from ._module import Module as Module
+from ._module import Parameter as Parameter
+from ._module import SkippedKeys as SkippedKeys
 
-__all__ = [
-    "GELU",
-    "AdaptiveAvgPool2d",
-    "AvgPool2d",
-    "BatchNorm1d",
-    "BatchNorm2d",
-    "Conv1d",
-    "Conv2d",
-    "ConvTranspose2d",
-    "Dropout",
-    "Embedding",
-    "Flatten",
-    "GroupNorm",
-    "Identity",
-    "LayerNorm",
-    "LeakyReLU",
-    "Linear",
-    "LogSoftmax",
-    "MaxPool2d",
-    "Module",
-    "ModuleList",
-    "Parameter",
-    "RMSNorm",
-    "ReLU",
-    "Sequential",
-    "SiLU",
-    "Sigmoid",
-    "SkippedKeys",
-    "Softmax",
-    "Tanh",
-    "utils",
-]
+globals()["__all__"] = [_name for _name in dir() if _name[0] != "_"]  # type checkers would misread a plain assignment

@@ -1,4 +1,4 @@
-"""What the built-in layers share."""
+"""What the built-in layers share. The build writes their classes in `_generated`, from the headers of <kiln/nn.h>."""
 
 from __future__ import annotations
 
@@ -21,12 +21,10 @@ class Layer(Module):
     ) -> None:
         super().__init__()
         vars(self).update(_node=_kiln.make_layer(kind, options), _kind=kind, _options=options)
-        for name, tensor, is_parameter in self._node.slots():
-            if is_parameter:
-                self._parameters[name] = None if tensor is None else Parameter._adopt(tensor)
-            else:
-                self._buffers[name] = tensor
-        vars(self).update({name: value for name, value in options.items() if name not in self._parameters})
+        parameters = self._node.tensors(True)
+        self._objects.update({name: None if x is None else Parameter._adopt(x) for name, x in parameters.items()})
+        self._objects.update(self._node.tensors(False))
+        vars(self).update({name: value for name, value in options.items() if name not in parameters})
         Module.to(self, device=device, dtype=dtype)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -42,3 +40,14 @@ class Layer(Module):
 
     def _fresh_node(self) -> _kiln.Node:
         return _kiln.remake_layer(self._kind, self._options)
+
+
+class Identity(Module):
+    """Returns its input. It keeps the place of a layer that is left out, whose arguments it takes and ignores."""
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        super().__init__()
+
+    def forward(self, input: Tensor) -> Tensor:
+        """The input."""
+        return input

@@ -14,8 +14,6 @@ from .._types import DeviceLike, DTypeLike
 M = TypeVar("M", bound="Module")
 T = TypeVar("T")
 
-_TABLES = ("_parameters", "_buffers", "_modules")
-
 
 class Parameter(Tensor):
     """A floating leaf that a module registers when it is assigned as an attribute. It shares `data`'s elements."""
@@ -65,14 +63,15 @@ class Module:
             return self.head(x) * self.scale
     """
 
+    # Each member has one owner. Parameters and buffers are in the C++ module behind `_node`, where a built-in layer
+    # reads them. Children are Python objects, which several parents may share, and are in `_modules`.
     _node: _kiln.Node
-    _parameters: dict[str, Parameter | None]
-    _buffers: dict[str, Tensor | None]
     _modules: dict[str, Module | None]
+    _objects: dict[str, Tensor | None]  # keeps each tensor's Python object alive, and so its id and its class
     _unsaved: set[str]
 
     def __init__(self) -> None:
-        vars(self).update(_node=_kiln.Node(), _parameters={}, _buffers={}, _modules={}, _unsaved=set())
+        vars(self).update(_node=_kiln.Node(), _modules={}, _objects={}, _unsaved=set())
 
     def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
         """What a call of the module computes. Subclasses define it."""
@@ -88,79 +87,87 @@ class Module:
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Adds or replaces a parameter. None keeps the place, and is not listed."""
-        self._register("_parameters", name, param, Parameter)
+        self._register(name, param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Adds or replaces a tensor that moves with the parameters but is not trained; if `persistent`, it is saved."""
         if isinstance(tensor, Tensor) and tensor.requires_grad:
             raise _kiln.Error(f"register_buffer: {name} requires a gradient: detach it, or make it a Parameter")
-        self._register("_buffers", name, tensor, Tensor)
+        self._register(name, tensor, Tensor)
         (self._unsaved.discard if persistent else self._unsaved.add)(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Adds or replaces a child."""
         if isinstance(module, Module) and any(below is self for below in module.modules()):
             raise ValueError(f"add_module: {name} holds this module, and so cannot be its child")
-        self._register("_modules", name, module, Module)
+        self._register(name, module, Module)
         if module is not None:
             module._set_path(_join(self._node.path(), name))
 
-    def _register(self, table: str, name: str, value: object, kind: type) -> None:
+    def _register(self, name: str, value: Any, kind: type) -> None:
         if not name or "." in name:
             raise KeyError(f"a name must not be empty or hold a dot, but got {name!r}")
-        if value is not None and not isinstance(value, kind):
+        if value is not None and not issubclass(type(value), kind):
             raise TypeError(f"{name!r} must be a {kind.__name__} or None, but got {type(value).__name__}")
-        members = getattr(self, table)
-        if name not in members and hasattr(self, name):
+        if self._kind_of(name) is kind:
+            old = self._modules[name] if kind is Module else self._node.get(name)
+            if old is value:  # as `self.count += 1` does
+                return
+            if old is not None:
+                _kiln.forbid_if_fixed(f"replacing {name} (write into it with copy_)")
+        elif hasattr(self, name):
             raise KeyError(f"the name {name!r} is taken in this module")
-        if name in members and members[name] is value:  # as `self.count += 1` does
-            return
-        if members.get(name) is not None:
-            _kiln.forbid_if_fixed(f"replacing {name} (write into it with copy_)")
-        members[name] = value
-        self._node.set_member(name, value if isinstance(value, Tensor) else None, table == "_parameters")
+        if kind is Module:
+            self._modules[name] = value
+        else:
+            self._node.set(name, value, kind is Parameter)
+            self._objects[name] = value
+        self._node.touch()
 
     def _set_path(self, path: str) -> None:
         for name, module in self.named_modules(prefix=path):
             module._node.set_path(name)
 
-    def _table_of(self, name: str) -> dict[str, Any] | None:
-        for table in _TABLES:
-            members: dict[str, Any] = vars(self).get(table, {})
-            if name in members:
-                return members
-        return None
+    def _kind_of(self, name: str) -> type | None:
+        """Module, Parameter or, for a buffer, Tensor; None if there is no such member."""
+        if name in vars(self).get("_modules", ()):
+            return Module
+        if name not in vars(self).get("_objects", ()):  # which saves a plain attribute a call
+            return None
+        return Parameter if self._node.is_parameter(name) else Tensor
 
     def __getattr__(self, name: str) -> Any:
-        members = self._table_of(name)
-        if members is not None:
-            self._node.watch()
-            return members[name]
         if "_node" not in vars(self):
             raise AttributeError(f"{type(self).__name__}.__init__ must call super().__init__() first")
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        if name in self._modules:
+            self._node.watch()
+            return self._modules[name]
+        if name not in self._objects:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return self._node.get(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        members = self._table_of(name)
-        if members is None and not isinstance(value, (Parameter, Module)):
+        kind = self._kind_of(name)
+        if kind is None and not isinstance(value, (Parameter, Module)):
             object.__setattr__(self, name, value)
-        elif members is self._buffers:
+        elif kind is Tensor:
             self.register_buffer(name, value, name not in self._unsaved)
         else:
             vars(self).pop(name, None)  # a plain attribute, such as a None, gives way
-            is_parameter = isinstance(value, Parameter) if members is None else members is self._parameters
+            is_parameter = isinstance(value, Parameter) if kind is None else kind is Parameter
             (self.register_parameter if is_parameter else self.add_module)(name, value)
 
     def __delattr__(self, name: str) -> None:
-        members = self._table_of(name)
-        if members is None:
+        if self._kind_of(name) is None:
             object.__delattr__(self, name)
         else:
             setattr(self, name, None)
-            del members[name]
+            self._modules.pop(name, None)
+            self._objects.pop(name, None)
+            self._node.remove(name)
 
     def __dir__(self) -> Iterable[str]:
-        return [*super().__dir__(), *self._parameters, *self._buffers, *self._modules]
+        return [*super().__dir__(), *self._node.tensors(True), *self._node.tensors(False), *self._modules]
 
     # Walking the tree
 
@@ -183,7 +190,7 @@ class Module:
 
     def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Parameter]]:
         """This module's parameters, then each child's. A tied one is listed once, with the first of its names."""
-        return _without_repeats(self._members("_parameters", prefix, recurse))
+        return _without_repeats(self._members(True, prefix, recurse))
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """The same, without names."""
@@ -191,7 +198,7 @@ class Module:
 
     def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
         """The buffers, as `named_parameters` lists parameters."""
-        return _without_repeats(self._members("_buffers", prefix, recurse))
+        return _without_repeats(self._members(False, prefix, recurse))
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """The same, without names."""
@@ -215,19 +222,22 @@ class Module:
             if child is not None:
                 yield from child._walk(_join(prefix, name))
 
-    def _members(self, table: str, prefix: str, recurse: bool) -> Iterator[tuple[str, Any]]:
-        for path, module in self._walk(prefix):
-            yield from ((_join(path, name), x) for name, x in getattr(module, table).items() if x is not None)
-            if not recurse:
-                return
+    def _members(self, parameters: bool, prefix: str, recurse: bool) -> Iterator[tuple[str, Any]]:
+        for name, tensor in self._node.tensors(parameters).items():
+            if tensor is not None:
+                yield _join(prefix, name), tensor
+        for name, child in self._modules.items():
+            if recurse and child is not None:
+                yield from child._members(parameters, _join(prefix, name), recurse)
 
     def _entries(self, only_saved: bool) -> list[tuple[str, Tensor, bool]]:
         """Each tensor under all its names, and whether it is a parameter."""
         return [
-            (_join(path, name), tensor, name in module._parameters)
+            (_join(path, name), tensor, is_parameter)
             for path, module in self._walk()
-            for name, tensor in {**module._parameters, **module._buffers}.items()
-            if tensor is not None and not (only_saved and name in module._unsaved and name in module._buffers)
+            for is_parameter in (True, False)
+            for name, tensor in module._node.tensors(is_parameter).items()
+            if tensor is not None and not (only_saved and not is_parameter and name in module._unsaved)
         ]
 
     def _mirror(self, only_saved: bool = False) -> _kiln.Mirror:
@@ -347,15 +357,18 @@ class Module:
 
     def __deepcopy__(self: M, memo: dict[int, Any]) -> M:
         twin = memo[id(self)] = object.__new__(type(self))
-        for buffer in self._buffers.values():
+        for buffer in self._node.tensors(False).values():
             if buffer is not None and id(buffer) not in memo:
                 memo[id(buffer)] = _copy_of(buffer)
         vars(twin).update(copy.deepcopy({key: value for key, value in vars(self).items() if key != "_node"}, memo))
-        twin._node = self._fresh_node()
-        twin._node.set_path(self._node.path())
+        node = vars(twin)["_node"] = self._fresh_node()
+        node.set_path(self._node.path())
         twin.training = self.training
-        for name, tensor in {**twin._parameters, **twin._buffers}.items():
-            twin._node.set_member(name, tensor, name in twin._parameters)
+        for name in [*node.tensors(True), *node.tensors(False)]:  # a layer's own, which this one may have lost
+            node.remove(name)
+        for is_parameter in (True, False):
+            for name, tensor in self._node.tensors(is_parameter).items():
+                node.set(name, copy.deepcopy(tensor, memo), is_parameter)
         return twin
 
     def __reduce__(self) -> str:

@@ -1,20 +1,10 @@
 """Optimizers, learning rate schedules and loss scaling."""
 
-from ._optimizers import SGD, Adam, AdamW, Optimizer, ParamGroup
-from ._scaler import GradScaler
-from ._schedules import Schedule, Scheduler, cosine, one_cycle, step_decay, warmup
+from ._generated import *  # noqa: F403
+from ._optimizers import Optimizer as Optimizer
+from ._optimizers import ParamGroup as ParamGroup
+from ._scaler import GradScaler as GradScaler
+from ._schedules import Schedule as Schedule
+from ._schedules import Scheduler as Scheduler
 
-__all__ = [
-    "SGD",
-    "Adam",
-    "AdamW",
-    "GradScaler",
-    "Optimizer",
-    "ParamGroup",
-    "Schedule",
-    "Scheduler",
-    "cosine",
-    "one_cycle",
-    "step_decay",
-    "warmup",
-]
+globals()["__all__"] = [_name for _name in dir() if _name[0] != "_"]  # type checkers would misread a plain assignment

@@ -1,4 +1,4 @@
-"""SGD, Adam and AdamW."""
+"""What the optimizers share. The build writes their classes in `_generated`, from the headers of <kiln/optim.h>."""
 
 from __future__ import annotations
 
@@ -73,10 +73,7 @@ class Optimizer:
             if not isinstance(param, Tensor):
                 raise TypeError(f"{self._kind}: parameter {index} is a {type(param).__name__}, not a Tensor")
         entries = {**self._defaults, **param_group, "params": params}
-        if self._groups:
-            self._native.add_group(self._kind, params, entries)
-        else:
-            self._native = _kiln.make_optimizer(self._kind, params, entries)
+        self._native = _kiln.add_group(self._native if self._groups else None, self._kind, params, entries)
         self._groups.append(ParamGroup(self._native, len(self._groups), entries))
 
     @property
@@ -122,53 +119,3 @@ class Optimizer:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._groups})"
-
-
-class SGD(Optimizer):
-    """Stochastic gradient descent, as in PyTorch."""
-
-    _kind = "SGD"
-
-    def __init__(
-        self,
-        params: Params,
-        lr: float = 1e-3,
-        momentum: float = 0,
-        dampening: float = 0,
-        weight_decay: float = 0,
-        nesterov: bool = False,
-    ) -> None:
-        defaults = {"lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
-        super().__init__(params, {**defaults, "nesterov": nesterov})
-
-
-class Adam(Optimizer):
-    """Adam, as in PyTorch. The weight decay, times the parameter, is added to the gradient."""
-
-    _kind = "Adam"
-
-    def __init__(
-        self,
-        params: Params,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0,
-    ) -> None:
-        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay})
-
-
-class AdamW(Optimizer):
-    """Adam with decoupled weight decay, as in PyTorch."""
-
-    _kind = "AdamW"
-
-    def __init__(
-        self,
-        params: Params,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 1e-2,
-    ) -> None:
-        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay})

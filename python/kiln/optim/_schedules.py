@@ -37,32 +37,6 @@ class Schedule:
         return Schedule._of(self._native.then(next._native), self._functions + next._functions)
 
 
-def warmup(steps: int, start_factor: float | None = None) -> Schedule:
-    """A straight line from `start_factor`, by default 1 / (steps + 1), to 1, where it stays: PyTorch's LinearLR."""
-    return Schedule._of(_kiln.warmup(steps, start_factor))
-
-
-def cosine(steps: int, end_factor: float = 0) -> Schedule:
-    """Half a cosine from 1 to `end_factor`, where it stays: CosineAnnealingLR."""
-    return Schedule._of(_kiln.cosine(steps, end_factor))
-
-
-def step_decay(step_size: int, gamma: float = 0.1) -> Schedule:
-    """1, multiplied by `gamma` every `step_size` steps without end: StepLR."""
-    return Schedule._of(_kiln.step_decay(step_size, gamma))
-
-
-def one_cycle(
-    total_steps: int,
-    pct_start: float = 0.3,
-    div_factor: float = 25,
-    final_div_factor: float = 1e4,
-    linear: bool = False,
-) -> Schedule:
-    """Up to 1 and down again: OneCycleLR, with each group's rate as its max_lr. The momentum is not cycled."""
-    return Schedule._of(_kiln.one_cycle(total_steps, pct_start, div_factor, final_div_factor, linear))
-
-
 class Scheduler:
     """Sets each group's learning rate to its base rate times a schedule's factor, starting at step 0.
 

@@ -104,6 +104,12 @@ def logical(d: Draw) -> Call:
     return Call(x, d.one(d.tensor(d.within(x.shape), "bool"), d.chance()))
 
 
+@case("logical_and logical_or logical_xor")
+def truths(d: Draw) -> Call:
+    return two_tensors(d)
+
+
+TABLE["logical_not"] = unary
 TABLE["Tensor.__invert__"] = lambda d: Call(d.tensor(d.shape(), "bool"))
 TABLE["Tensor.zero_"] = lambda d: Call(anything(d, writable=True))
 

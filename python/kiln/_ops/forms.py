@@ -1,10 +1,9 @@
-"""Functions that run along dimensions. A `dim` of None means all of them, and `keepdim` keeps each with size 1."""
+"""The functions whose Python form differs from their declaration in C++, which their extension function follows."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, overload
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from .. import _kiln, _types
 from .._types import DTypeLike, Ints
@@ -12,10 +11,93 @@ from .._types import DTypeLike, Ints
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
-__all__ = [
-    "ValuesAndIndices", "all", "allclose", "amax", "amin", "any", "argmax", "argmin", "cumsum", "equal", "log_softmax",
-    "logsumexp", "max", "mean", "min", "norm", "softmax", "std", "sum", "sum_to_size", "topk", "var",
-]  # fmt: skip
+
+def _add_scaled(
+    function: Callable[[Any, Any], Tensor], input: Tensor | float, other: Tensor | float, alpha: float
+) -> Tensor:
+    """function(input, alpha * other), rounded once: the product may not fit other's dtype, nor the sum's."""
+    if alpha == 1:
+        return function(input, other)
+    if not isinstance(other, _kiln.TensorBase):
+        return function(input, other * alpha)
+    dtype = other.dtype if getattr(input, "dtype", None) == other.dtype else _kiln.mul(input, other).dtype
+    if dtype not in (_types.dtype.float16, _types.dtype.bfloat16):
+        return function(input, other.to(dtype) * alpha)
+    wide = input.float() if isinstance(input, _kiln.TensorBase) else input
+    return function(wide, other.float() * alpha).to(dtype)
+
+
+def add(input: Tensor | float, other: Tensor | float, *, alpha: float = 1) -> Tensor:
+    """input + alpha * other."""
+    return _add_scaled(_kiln.add, input, other, alpha)
+
+
+def sub(input: Tensor | float, other: Tensor | float, *, alpha: float = 1) -> Tensor:
+    """input - alpha * other."""
+    return _add_scaled(_kiln.sub, input, other, alpha)
+
+
+def squeeze(input: Tensor, dim: Ints | None = None) -> Tensor:
+    """A view without those of these dimensions, by default all, whose size is 1."""
+    return input.view(input.shape) if isinstance(dim, Sequence) and not dim else _kiln.squeeze(input, dim)
+
+
+def t(input: Tensor) -> Tensor:
+    """The transpose of a matrix; a vector or a scalar as it is."""
+    if input.ndim > 2:
+        raise _kiln.Error(f"t: needs at most 2 dimensions but the input is {list(input.shape)}; use transpose")
+    return input.T
+
+
+def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views along `dim`: of one size, of which the last may be shorter, or of each of the sizes given."""
+    if isinstance(split_size_or_sections, Sequence):
+        return tuple(_kiln.split_with_sizes(tensor, split_size_or_sections, dim))
+    return tuple(_kiln.split(tensor, split_size_or_sections, dim))
+
+
+def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
+    """Adds `pad[0]` entries before the last dimension and `pad[1]` after it, then likewise for the one before it.
+
+    A negative amount cuts. The mode is "constant", "reflect", "replicate" or "circular".
+    """
+    return _kiln.pad(input, pad, mode, 0 if value is None else value)
+
+
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """For each index, an int64 row of zeros with a 1 at that place. With -1 classes, the largest index is read."""
+    return _kiln.one_hot(tensor, int(tensor.max()) + 1 if num_classes == -1 else num_classes)
+
+
+def _single(name: str, value: Ints) -> int:
+    if not isinstance(value, Sequence):
+        return value
+    if len(value) != 1:
+        raise _kiln.Error(f"conv1d: the {name} must be one number, not {value}")
+    return value[0]
+
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Cross-correlates input [N, C, L] or [C, L] with weight [K, C / groups, S]. Padding may be "same" or "valid"."""
+    if not isinstance(padding, str):
+        padding = _single("padding", padding)
+    return _kiln.conv1d(input, weight, bias, _single("stride", stride), padding, _single("dilation", dilation), groups)
+
+
+def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
+    """The means of windows that cover the image and give `output_size`, in which None keeps a size."""
+    if not isinstance(output_size, Sequence):
+        return _kiln.adaptive_avg_pool2d(input, output_size)
+    sizes = [input.size(dim) if size is None else size for dim, size in enumerate(output_size, -2)]
+    return _kiln.adaptive_avg_pool2d(input, sizes)
 
 
 class ValuesAndIndices(NamedTuple):
@@ -51,12 +133,6 @@ def var(
     return _kiln.var(input, dim, correction if unbiased is None else unbiased, keepdim)
 
 
-def _range_scale(input: Tensor, dim: Ints | None) -> Tensor:
-    """A power of two, and so an exact factor, that keeps squares in float32 from overflowing or vanishing."""
-    top = amax(input.detach().abs(), dim, keepdim=True)
-    return _kiln.where(top > 2.0**40, 2.0**-72, _kiln.where(top < 2.0**-30, 2.0**80, 1.0))
-
-
 def std(
     input: Tensor,
     dim: Ints | None = None,
@@ -66,12 +142,7 @@ def std(
     unbiased: bool | None = None,
 ) -> Tensor:
     """The square root of `var`. Where it is 0, so is its gradient."""
-    wide = input.float() if input.dtype in (_types.dtype.float16, _types.dtype.bfloat16) else input
-    scale = _range_scale(wide, dim) if wide.dtype is _types.dtype.float32 and wide.numel() else None
-    scaled = wide if scale is None else wide * scale
-    variance = var(scaled, dim, correction=correction, keepdim=keepdim, unbiased=unbiased)
-    root = _kiln.sqrt(variance.masked_fill(variance == 0, 0) if variance.requires_grad else variance)
-    return _cast(root if scale is None else root / scale.reshape(root.shape), input.dtype)
+    return _kiln.std(input, dim, correction if unbiased is None else unbiased, keepdim)
 
 
 def norm(input: Tensor, p: float | str | None = "fro", dim: Ints | None = None, keepdim: bool = False) -> Tensor:
@@ -83,11 +154,6 @@ def norm(input: Tensor, p: float | str | None = "fro", dim: Ints | None = None, 
     return _kiln.norm(input, dim, p, keepdim)
 
 
-def logsumexp(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
-    """log(sum(exp(input))) over `dim`, with no overflow."""
-    return _kiln.logsumexp(input, dim, keepdim)
-
-
 def amax(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
     """The largest over `dim`; NaN if any is. Ties share the gradient evenly."""
     return _kiln.amax(input, dim, keepdim)
@@ -96,16 +162,6 @@ def amax(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
 def amin(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
     """The smallest over `dim`; NaN if any is. Ties share the gradient evenly."""
     return _kiln.amin(input, dim, keepdim)
-
-
-def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The index of the first maximum along `dim`, or in the flattened tensor. NaN counts as the largest value."""
-    return _kiln.argmax(input, dim, keepdim)
-
-
-def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The index of the first minimum along `dim`, or in the flattened tensor. NaN counts as the smallest value."""
-    return _kiln.argmin(input, dim, keepdim)
 
 
 @overload
@@ -132,31 +188,6 @@ def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
     if isinstance(dim, _kiln.TensorBase):
         return _kiln.minimum(input, dim)
     return ValuesAndIndices(*_kiln.min(input, dim, keepdim))
-
-
-def any(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
-    """Whether any element over `dim` is not 0."""
-    return sum(input != 0, dim, keepdim) > 0
-
-
-def all(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
-    """Whether no element over `dim` is 0."""
-    return sum(input == 0, dim, keepdim) == 0
-
-
-def equal(input: Tensor, other: Tensor) -> bool:
-    """Whether both have the same shape and elements."""
-    return input.shape == other.shape and bool(all(input == other))
-
-
-def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
-    """Whether |input - other| <= atol + rtol * |other| everywhere."""
-    return np.allclose(input.numpy(), other.numpy(), rtol, atol, equal_nan)
-
-
-def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
-    """The `k` largest or smallest along `dim`, always in order. Of equal ones the first comes first."""
-    return ValuesAndIndices(*_kiln.topk(input, k, dim, largest))
 
 
 def cumsum(input: Tensor, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:

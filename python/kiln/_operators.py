@@ -1,4 +1,4 @@
-"""The operators of Tensor, and those of its methods that are also top-level functions."""
+"""The operators of Tensor."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _kiln, _types
-from ._ops import arrange, elementwise, factory, layers, reduce
+from ._ops import factory, functions
+from ._ops.methods import FunctionMethods
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -54,8 +55,8 @@ def _raise_to(x: Tensor, exponent: Tensor | float) -> None:
     x.copy_(power)
 
 
-class FunctionMethods(_kiln.TensorBase):
-    """The part of Tensor in which `x.f(...)` is `kiln.f(x, ...)`."""
+class Operators(FunctionMethods):
+    """The part of Tensor that holds its operators."""
 
     __slots__ = ()
 
@@ -77,14 +78,14 @@ class FunctionMethods(_kiln.TensorBase):
     __le__ = _operator(_kiln.le, "self <= other.")
     __gt__ = _operator(_kiln.gt, "self > other.")
     __ge__ = _operator(_kiln.ge, "self >= other.")
-    __and__ = __rand__ = _logical(lambda x, y: _kiln.where(x, y, False), "&")
-    __or__ = __ror__ = _logical(lambda x, y: _kiln.where(x, True, y), "|")
-    __xor__ = __rxor__ = _logical(_kiln.ne, "^")
+    __and__ = __rand__ = _logical(_kiln.logical_and, "&")
+    __or__ = __ror__ = _logical(_kiln.logical_or, "|")
+    __xor__ = __rxor__ = _logical(_kiln.logical_xor, "^")
     __iand__ = _in_place(lambda x, y: x.copy_(x & y), "&=")
     __ior__ = _in_place(lambda x, y: x.copy_(x | y), "|=")
     __ixor__ = _in_place(lambda x, y: x.copy_(x ^ y), "^=")
-    __neg__ = elementwise.neg
-    __abs__ = elementwise.abs
+    __neg__ = functions.neg
+    __abs__ = functions.abs
     __hash__ = object.__hash__
 
     __iadd__ = add_ = _in_place(_kiln.add_, "+=")
@@ -92,76 +93,3 @@ class FunctionMethods(_kiln.TensorBase):
     __imul__ = mul_ = _in_place(_kiln.mul_, "*=")
     __itruediv__ = div_ = _in_place(_kiln.div_, "/=")
     __ipow__ = pow_ = _in_place(_raise_to, "**=")
-
-    abs = elementwise.abs
-    add = elementwise.add
-    clamp = elementwise.clamp
-    cos = elementwise.cos
-    div = elementwise.div
-    eq = elementwise.eq
-    erf = elementwise.erf
-    exp = elementwise.exp
-    ge = elementwise.ge
-    gt = elementwise.gt
-    le = elementwise.le
-    log = elementwise.log
-    lt = elementwise.lt
-    masked_fill = elementwise.masked_fill
-    maximum = elementwise.maximum
-    minimum = elementwise.minimum
-    mul = elementwise.mul
-    ne = elementwise.ne
-    neg = elementwise.neg
-    pow = elementwise.pow
-    relu = elementwise.relu
-    rsqrt = elementwise.rsqrt
-    sigmoid = elementwise.sigmoid
-    sin = elementwise.sin
-    sqrt = elementwise.sqrt
-    sub = elementwise.sub
-    tanh = elementwise.tanh
-
-    all = reduce.all
-    allclose = reduce.allclose
-    amax = reduce.amax
-    amin = reduce.amin
-    any = reduce.any
-    argmax = reduce.argmax
-    argmin = reduce.argmin
-    cumsum = reduce.cumsum
-    equal = reduce.equal
-    log_softmax = reduce.log_softmax
-    logsumexp = reduce.logsumexp
-    max = reduce.max
-    mean = reduce.mean
-    min = reduce.min
-    norm = reduce.norm
-    softmax = reduce.softmax
-    std = reduce.std
-    sum = reduce.sum
-    sum_to_size = reduce.sum_to_size
-    topk = reduce.topk
-    var = reduce.var
-
-    chunk = arrange.chunk
-    clone = arrange.clone
-    detach = arrange.detach
-    flatten = arrange.flatten
-    gather = arrange.gather
-    index_select = arrange.index_select
-    narrow = arrange.narrow
-    scatter_add = arrange.scatter_add
-    select = arrange.select
-    split_with_sizes = arrange.split_with_sizes
-    squeeze = arrange.squeeze
-    t = arrange.t
-    transpose = arrange.transpose
-    tril = arrange.tril
-    triu = arrange.triu
-    unbind = arrange.unbind
-    unflatten = arrange.unflatten
-    unsqueeze = arrange.unsqueeze
-
-    matmul = layers.matmul
-
-    multinomial = factory.multinomial

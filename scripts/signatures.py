@@ -1,0 +1,174 @@
+"""A C++ function or constructor as Python sees it: its arguments, with the members of its options, and its docstring.
+
+docs/architecture.md gives the rules, under "Adding an op".
+"""
+
+import re
+import textwrap
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from headers import Declaration, declarations, namespaces, take_until
+
+# The C++ types that have a conversion in python/src/, and their annotations.
+ANNOTATIONS = {
+    "Tensor": "Tensor",
+    "TensorList": "Sequence[Tensor]",
+    "Operand": "Tensor | float",
+    "Scalar": "float",
+    "double": "float",
+    "int64_t": "int",
+    "bool": "bool",
+    "Shape": "Ints",
+    "Dims": "Ints",
+    "Size2d": "Ints",
+    "Padding": "Ints | str",
+    "DType": "DTypeLike",
+    "Device": "DeviceLike",
+    "std::vector<int64_t>": "Sequence[int]",
+    "std::array<double, 2>": "tuple[float, float]",
+}
+
+# A doc comment's C++ words, and Python's for them.
+WORDS = {
+    r"\bx\b": "input",
+    r"\bf(16|32|64)\b": r"float\1",
+    r"\bbf16\b": "bfloat16",
+    r"\bi(32|64)\b": r"int\1",
+    r"`\{\}`|\bundefined\b": "None",
+    r"`Padding::same`": '"same"',
+}
+
+KEYWORD_ONLY = re.compile(r" ?Python takes the options from `(\w+)` on by keyword only\.")
+IGNORED = re.compile(r" ?Python also takes `(\w+)=(True|False)`, and ignores it\.")
+
+
+class Unsupported(Exception):
+    """A declaration has no Python form."""
+
+
+@dataclass
+class Argument:
+    type: str
+    name: str
+    default: str | None  # in C++
+    doc: str = ""
+    choices: tuple[str, ...] = ()  # of an enumeration
+    is_optional: bool = False  # a tensor with no default, which may yet be None
+
+    @property
+    def keyword(self) -> str:
+        return "input" if self.name == "x" else self.name
+
+    @property
+    def annotation(self) -> str:
+        inner = self.type.removeprefix("std::optional<").removesuffix(">") if "optional<" in self.type else self.type
+        if not self.choices and inner not in ANNOTATIONS:
+            raise Unsupported(f"the type {self.type} of `{self.name}` has no Python form")
+        may_be_none = self.is_optional or inner != self.type or self.default == "{}"
+        return ("str" if self.choices else ANNOTATIONS[inner]) + " | None" * may_be_none
+
+    @property
+    def in_python(self) -> str:
+        if self.default is None:
+            return f"{self.keyword}: {self.annotation}"
+        literal = {"{}": "None", "true": "True", "false": "False"}.get(self.default, self.default)
+        literal = f'"{literal.partition("::")[2]}"' if self.choices else literal.replace("{", "(").replace("}", ")")
+        return f"{self.keyword}: {self.annotation} = {literal}"
+
+    @property
+    def explanation(self) -> str:
+        """What its type and its comment tell a Python user."""
+        quoted = [f'"{choice}"' for choice in self.choices]
+        if self.choices:
+            return f"{', '.join(quoted[:-1])} or {quoted[-1]}. {self.doc}"
+        return self.doc or 'One number or two, "same" or "valid".' * (self.type == "Padding")
+
+
+@dataclass
+class Signature:
+    name: str
+    plain: list[Argument]
+    struct: str  # of the options, if there are any
+    options: list[Argument]
+    paragraphs: list[str]
+    keyword_only: str | None  # the first option that is
+
+    @property
+    def arguments(self) -> list[Argument]:
+        return self.plain + self.options
+
+    def parameters(self, extra: list[str] | None = None) -> str:
+        """For a `def`. The `extra` ones come last, by keyword only."""
+        parts = ["*, " * (each.name == self.keyword_only) + each.in_python for each in self.arguments]
+        parts += [f"{name}: bool = {value}" for name, value in IGNORED.findall(self.paragraphs[0])]
+        return ", ".join(parts + ["*"] * bool(extra and not self.keyword_only) + (extra or []))
+
+    def docstring(self) -> str:
+        """For the first line of a body."""
+        first = IGNORED.sub(r" `\1` changes nothing.", self.paragraphs[0])
+        options = [f"{each.name}: {each.explanation}" for each in self.arguments if each.explanation]
+        paragraphs = [[first], options, *([paragraph] for paragraph in self.paragraphs[1:] if paragraph)]
+        text = "\n\n".join("\n".join(map(in_python_words, lines)) for lines in paragraphs if lines)
+        text = text.replace("\\", "\\\\") + "\n" * ("\n" in text or text.endswith('"'))
+        return textwrap.indent(f'"""{text}"""', "    ", lambda line: line != "\n")
+
+    def call(self, space: str, values: list[str]) -> str:
+        """The C++ that calls it with a value for each argument."""
+        count = len(self.plain)
+        options = [f"{self.struct}{{{', '.join(values[count:])}}}"] if self.struct else []
+        return f"{space}::{self.name}({', '.join(values[:count] + options)})"
+
+
+def in_python_words(text: str) -> str:
+    for pattern, replacement in WORDS.items():
+        text = re.sub(pattern, replacement, text)
+    return textwrap.fill(text, 112)
+
+
+class Api:
+    """The declarations of some headers, each with the doc comment that covers it."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        self.declared: list[tuple[str, str, Declaration]] = []  # with its namespace, and that's doc comment
+        self.types: dict[str, Declaration] = {}  # by full name
+        for space, space_doc, body in (found for path in paths for found in namespaces(path)):
+            doc = ""
+            for each in declarations(body):
+                doc = each.doc if each.starts_group else doc
+                self.declared.append((space, space_doc, replace(each, doc=doc)))
+                if (match := re.match(r"(?:struct|class|enum class) (\w+)", each.head)) and each.body is not None:
+                    self.types[f"{space}::{match[1]}"] = each
+
+    def full_name(self, space: str, name: str) -> str:
+        return f"{space}::{name}" if f"{space}::{name}" in self.types else f"kiln::{name}"
+
+    def argument(self, text: str, doc: str = "") -> Argument:
+        match = re.fullmatch(r"(?:const )?(.+?)&? (\w+)(?: = (.+))?", text.strip())
+        if not match:
+            raise Unsupported(f"cannot read the argument `{text}`")
+        kind = self.types.get(f"kiln::{match[1]}")
+        if kind is None or not kind.head.startswith("enum"):
+            return Argument(match[1], match[2], match[3], doc)
+        choices = tuple(token for token in kind.body or () if token.isidentifier())
+        return Argument(match[1], match[2], match[3], doc or kind.doc, choices)
+
+    def fields(self, struct: str) -> list[Argument]:
+        members = declarations(self.types[struct].body or [])
+        return [self.argument(each.head, each.note or each.doc) for each in members if each.body is None]
+
+    def signature(self, space: str, name: str, head: str, doc: str, space_doc: str) -> Signature:
+        inside = "".join(take_until(")", "(", iter(head.partition("(")[2])))
+        plain = [self.argument(text) for text in re.findall(r"(?:<[^>]*>|\{[^}]*\}|[^,])+", inside)]
+        for each in plain:
+            each.is_optional = f"optional `{each.name}`" in doc
+        struct = self.full_name(space, plain.pop().type) if plain and plain[-1].type.endswith("Options") else ""
+        struct_doc = re.match(r"Options of .*?\. (.*)", self.types[struct].doc) if struct else None
+        keyword_only = KEYWORD_ONLY.search(doc)
+        options = self.fields(struct) if struct else []
+        if "Python " in IGNORED.sub("", KEYWORD_ONLY.sub("", doc)):
+            raise Unsupported("its comment has a sentence on Python that is not one of the known forms")
+        if keyword_only and keyword_only[1] not in (each.name for each in options):
+            raise Unsupported(f"it has no option `{keyword_only[1]}`")
+        paragraphs = [KEYWORD_ONLY.sub("", doc), struct_doc[1] if struct_doc else "", space_doc]
+        return Signature(name, plain, struct, options, paragraphs, keyword_only[1] if keyword_only else None)
