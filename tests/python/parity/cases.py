@@ -36,7 +36,7 @@ def operand(d: Draw, shape: list[int]) -> Any:
 # Elementwise
 
 
-@case("neg abs exp log sqrt rsqrt sin cos erf relu sigmoid tanh clone detach")
+@case("neg abs exp log log1p sqrt rsqrt sin cos erf relu sigmoid tanh clone detach")
 @case(methods("__neg__ __abs__ contiguous"))
 def unary(d: Draw) -> Call:
     return Call(anything(d))

@@ -19,6 +19,8 @@ void sqrt_grad_out(const Tensor& out, const Tensor& y, const Tensor& dy);
 Tensor exp(const Tensor& x);
 /// The natural logarithm. Integers give f32.
 Tensor log(const Tensor& x);
+/// log(1 + x), which keeps its digits where x is near 0. Integers give f32.
+Tensor log1p(const Tensor& x);
 /// `x` to the power `exponent`.
 Tensor pow(const Operand& x, const Operand& exponent);
 
