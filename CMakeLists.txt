@@ -65,8 +65,12 @@ kiln_layer(autograd ABOVE core)
 kiln_layer(ops KERNELS ABOVE autograd USES Eigen3::Eigen)
 kiln_embed_device_headers(kiln_ops)
 kiln_layer(compiler ABOVE ops)
+if(KILN_QUICK_BUILD) # that layer's one CPU kernel is optimised as those of ops are
+  set_source_files_properties(compiler/src/formula/blocks.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+    COMPILE_OPTIONS $<IF:$<BOOL:${KILN_KERNEL_TESTS_ONLY}>,-O3,-O2>)
+endif()
 kiln_layer(io ABOVE ops USES kiln_minizip ZLIB::ZLIB nlohmann_json::nlohmann_json)
-kiln_layer(nn KERNELS ABOVE io)
+kiln_layer(nn ABOVE io)
 kiln_layer(inspect ABOVE nn USES nlohmann_json::nlohmann_json)
 kiln_layer(check ABOVE compiler nn)
 

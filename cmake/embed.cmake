@@ -1,12 +1,12 @@
 # Puts the text of the device headers into the library, so that NVRTC compiles the definitions that nvcc does.
 
 set(kiln_device_headers
+  compiler/src/formula/device.cuh
   core/include/kiln/detail/host_device.h
   core/include/kiln/dtype.h
   core/include/kiln/half.h
   core/include/kiln/kernel/convert.h
   core/include/kiln/kernel/philox.h
-  ops/fused/device.cuh
   ops/include/kiln/detail/early_launch.cuh
   ops/include/kiln/detail/elementwise_device.cuh
   ops/include/kiln/detail/loop_array.h

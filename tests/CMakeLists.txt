@@ -2,10 +2,26 @@
 # Their time is spent in the library, so optimising them would only slow the build.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
 
+# The reliability tests make each request for memory fail in turn, and the library has no code for that. So they get a
+# second link of its objects, in which the linker sends each call of CachingAllocator::allocate to reliability/faults.cpp.
+# It can do so only for calls between files, so a unity build must compile allocator.cpp alone.
+set(allocate_symbol _ZN4kiln6detail16CachingAllocator8allocateEmPv)
+get_target_property(layers kiln LINK_LIBRARIES)
+add_library(kiln_with_faults SHARED EXCLUDE_FROM_ALL)
+target_link_libraries(kiln_with_faults PRIVATE ${layers})
+target_link_options(kiln_with_faults PRIVATE $<TARGET_PROPERTY:kiln,LINK_OPTIONS> LINKER:--wrap=${allocate_symbol})
+target_include_directories(kiln_with_faults INTERFACE $<TARGET_PROPERTY:kiln,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_features(kiln_with_faults INTERFACE cxx_std_20)
+set_property(TARGET kiln_with_faults PROPERTY BUILD_RPATH ${kiln_cuda_rpath})
+set_property(SOURCE ${PROJECT_SOURCE_DIR}/core/src/allocator.cpp TARGET_DIRECTORY kiln
+  PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+set_property(SOURCE reliability/faults.cpp PROPERTY COMPILE_DEFINITIONS KILN_ALLOCATE_SYMBOL="${allocate_symbol}")
+set(library $<IF:$<STREQUAL:$<TARGET_PROPERTY:NAME>,reliability_tests>,kiln_with_faults,kiln::kiln>)
+
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(kiln_test_support STATIC main.cpp ${support_sources})
 target_include_directories(kiln_test_support PUBLIC . ${PROJECT_SOURCE_DIR})
-target_link_libraries(kiln_test_support PUBLIC kiln::kiln GTest::gtest kiln_warnings)
+target_link_libraries(kiln_test_support PUBLIC ${library} GTest::gtest kiln_warnings)
 kiln_precompiled_headers(kiln_tests_pch FOR_PROGRAMS HEADERS <gtest/gtest.h> <kiln/kiln.h>
   USES kiln::kiln GTest::gtest kiln_warnings)
 

@@ -4,14 +4,11 @@
 #include <iomanip>
 #include <numeric>
 
-#include "kiln/detail/ceiling_hook.h"
+#include "kiln/ceilings.h"
 #include "kiln/detail/counted.h"
 #include "kiln/detail/readable_bytes.h"
 
 namespace kiln::detail {
-
-constinit CeilingHook ceiling_hook = {};
-
 namespace {
 
 using Row = std::vector<std::string>;
@@ -87,8 +84,8 @@ std::string floor_of(const Program& program) {
   for (const Call& call : program.calls) {
     const Cost cost = cost_of(call);
     total = {total.bytes + cost.bytes, total.operations + cost.operations};
-    moving += cost.bytes / ceiling_hook.memory_bandwidth(call.device());
-    computing += cost.operations / ceiling_hook.peak_flops(call.device());
+    moving += cost.bytes / memory_bandwidth(call.device());
+    computing += cost.operations / peak_flops(call.device());
   }
   return concat("floor: ", microseconds(moving), " to move ", readable_bytes(static_cast<size_t>(total.bytes)), ", ",
                 microseconds(computing), " for ", fixed(total.operations / 1e6),

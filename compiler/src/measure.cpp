@@ -1,11 +1,11 @@
 #include "measure.h"
 
 #include <algorithm>
-#include <chrono>
 #include <deque>
 
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/gpu_timing.h"
+#include "kiln/detail/stopwatch.h"
 
 namespace kiln::detail {
 namespace {
@@ -41,12 +41,6 @@ Snapshot snapshot_in_place_writes(const Call& call) {
     if (is_written && std::ranges::any_of(call.inputs(), shares)) snapshot.add(storage_of(tensor));
   });
   return snapshot;
-}
-
-double host_seconds(const std::function<void()>& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 /// The least of several times, each from the snapshot's state. It leaves that state.
@@ -90,7 +84,7 @@ class Meter {
  private:
   double wall_seconds(const std::function<void()>& work) const {
     synchronize();
-    return host_seconds([&] {
+    return timing::seconds_of([&] {
       work();
       synchronize();
     });
@@ -125,7 +119,7 @@ class Meter {
     const auto graph = executor_.make_graph(schedule);
     std::vector<double> launches;
     const auto launch = [&](const Stream& stream) {
-      launches.push_back(host_seconds([&] { graph->launch(stream, boundary_.transfers()); }));
+      launches.push_back(timing::seconds_of([&] { graph->launch(stream, boundary_.transfers()); }));
     };
     const double seconds = fastest(state, [&] { return gpu_seconds(8, launch); });
     std::ranges::sort(launches);

@@ -47,7 +47,6 @@ struct CachingAllocator::State {
   // Freed blocks of the smallest size on the default stream, chained through `next_scalar`. Scalars come and go so
   // often that these are not merged until a block of another size is needed.
   Block* scalars = nullptr;
-  size_t requests_until_failure = 0;
 
   BlockPool& pool_for(void* stream, size_t size) {
     const bool small = size <= largest_small_block;
@@ -199,9 +198,6 @@ CachingAllocator::~CachingAllocator() { empty_cache(); }
 Block* CachingAllocator::allocate(size_t bytes, void* stream) {
   State& state = *state_;
   const std::lock_guard lock(state.mutex);
-  if (state.requests_until_failure != 0) {
-    if (--state.requests_until_failure == 0) state.fail_request(bytes);
-  }
   const size_t size = round_up(bytes, state.alignment);
   Block* block = state.is_scalar(size, stream) && state.scalars != nullptr
                      ? std::exchange(state.scalars, state.scalars->next_scalar)
@@ -262,11 +258,6 @@ void CachingAllocator::reset_peaks() {
   const std::lock_guard lock(state_->mutex);
   state_->stats.peak_allocated_bytes = state_->stats.allocated_bytes;
   state_->stats.peak_reserved_bytes = state_->stats.reserved_bytes;
-}
-
-size_t CachingAllocator::fail_nth_request(size_t nth) {
-  const std::lock_guard lock(state_->mutex);
-  return std::exchange(state_->requests_until_failure, nth);
 }
 
 }  // namespace kiln::detail

@@ -51,10 +51,6 @@ class CachingAllocator {
   MemoryStats stats() const;
   void reset_peaks();
 
-  /// For tests: the `nth` request from now throws OutOfMemory, or with 0 none does. Returns what was left of the count
-  /// before, which is 0 once its request has failed.
-  size_t fail_nth_request(size_t nth);
-
  private:
   struct State;
   std::unique_ptr<State> state_;

@@ -1,13 +1,15 @@
 #include "kiln/optim/clip.h"
 
 #include <cmath>
+#include <unordered_set>
 #include <utility>
 
+#include "kiln/detail/gradient_ops.h"
 #include "kiln/detail/observer.h"
-#include "kiln/detail/prepared_calls.h"
+#include "kiln/detail/tensor_access.h"
 #include "kiln/grad_mode.h"
 #include "kiln/ops/factory.h"
-#include "optim/gradient_ops.h"
+#include "optim/whole_step.h"
 
 namespace kiln {
 namespace {
@@ -31,12 +33,28 @@ Tensor total_norm(const std::vector<TensorList>& lists, double p) {
 
 }  // namespace
 
+std::vector<TensorList> optim::gradients_by_kind(const char* function, const TensorList& parameters) {
+  std::vector<TensorList> lists;
+  std::unordered_set<const detail::TensorImpl*> seen;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    require_in(function, parameters[i].defined(), "parameter ", i, " is undefined");
+    const Tensor gradient = parameters[i].grad();
+    if (!gradient.defined() || !seen.insert(&detail::impl_of(parameters[i])).second) continue;
+    auto list = std::ranges::find_if(lists, [&](const TensorList& others) {
+      return others[0].device() == gradient.device() && others[0].dtype() == gradient.dtype();
+    });
+    if (list == lists.end()) list = lists.emplace(list);
+    list->push_back(gradient);
+  }
+  return lists;
+}
+
 Tensor clip_grad_norm_(const TensorList& parameters, double max_norm, double norm_type) {
   require_in("clip_grad_norm_", max_norm >= 0, "max_norm must not be negative but is ", max_norm);
   require_in("clip_grad_norm_", norm_type > 0, "norm_type must be positive but is ", norm_type);
   const detail::PhaseScope phase(Phase::update);
   const NoGrad no_grad;
-  std::vector<TensorList> lists = gradients::by_kind("clip_grad_norm_", parameters);
+  std::vector<TensorList> lists = optim::gradients_by_kind("clip_grad_norm_", parameters);
   if (lists.empty()) return zeros({}, {.device = parameters.empty() ? Device::cpu() : parameters[0].device()});
   Tensor norm = total_norm(lists, norm_type);
   for (TensorList& list : lists) list.insert(list.begin(), norm.to(list[0].device()));
@@ -51,7 +69,7 @@ void clip_grad_value_(const TensorList& parameters, double clip_value) {
   const detail::PhaseScope phase(Phase::update);
   const NoGrad no_grad;
   detail::run_all_or_none([&] {
-    for (TensorList& list : gradients::by_kind("clip_grad_value_", parameters))
+    for (TensorList& list : optim::gradients_by_kind("clip_grad_value_", parameters))
       gradients::run(gradients::ClipValue{clip_value}, std::move(list));
   });
 }

@@ -5,13 +5,13 @@
 #include <cmath>
 #include <utility>
 
+#include "kiln/detail/gradient_ops.h"
 #include "kiln/detail/observer.h"
 #include "kiln/detail/trace.h"
 #include "kiln/grad_mode.h"
 #include "kiln/ops/arithmetic.h"
 #include "kiln/ops/factory.h"
 #include "kiln/ops/reduce.h"
-#include "optim/gradient_ops.h"
 #include "optim/whole_step.h"
 #include "state_loading.h"
 
@@ -71,7 +71,7 @@ Tensor GradScaler::scale(const Tensor& loss) const {
 
 /// Returns the optimizer's marks.
 Tensor GradScaler::divide_gradients(const char* function, const Optimizer& optimizer) {
-  std::vector<TensorList> lists = gradients::by_kind(function, optimizer.parameters());
+  std::vector<TensorList> lists = gradients_by_kind(function, optimizer.parameters());
   for (const TensorList& list : lists) {
     require_in(function, list[0].device() == scale_.device(), "a parameter is on ", list[0].device(),
                " but the scaler on ", scale_.device());

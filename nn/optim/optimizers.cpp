@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "kiln/detail/update_rules.h"
 #include "kiln/optim/optimizer.h"
 #include "optim/options.h"
-#include "optim/update.h"
 
 namespace kiln::optim {
 namespace {

@@ -5,6 +5,9 @@
 
 namespace kiln::optim {
 
+/// The parameters' gradients, each once, in a list for each device and dtype.
+std::vector<TensorList> gradients_by_kind(const char* function, const TensorList& parameters);
+
 /// Runs the calls that step `optimizer`, all or none. A user's own rule runs as it comes, since it may read values, and
 /// its temporaries would all be held at once.
 template <class Body>

@@ -108,6 +108,7 @@ Kernel cudnn_kernel(ConvPass pass) {
       .accepts = [pass](const Call& call) { return CudnnConvolution(call, pass).has_plan(); },
       .scratch = [pass](const Call& call) { return CudnnConvolution(call, pass).scratch_bytes(); },
       .run = [pass](const Call& call) { CudnnConvolution(call, pass).run(); },
+      .adds_bias_apart = true,
   };
 }
 

@@ -141,7 +141,8 @@ Kernel kernel_of(void (*run)(const Call&), std::function<size_t(const Call&)> sc
           .suits = suits,
           .scratch = std::move(scratch),
           .run = run,
-          .may_overlap = true};
+          .may_overlap = true,
+          .has_epilogue = true};
 }
 
 const Kernel& plain_forward = add_kernel("conv2d", kernel_of<ConvPass::forward>(forward<false>));

@@ -52,7 +52,8 @@ Kernel kernel_for(ConvPass pass) {
                 .accepts = [pass](const Call& call) { return accepts(call, pass); },
                 .suits = [pass](const Call& call) { return suits(call, pass); },
                 .run = [pass](const Call& call) { correlate(call, pass); },
-                .may_overlap = true};
+                .may_overlap = true,
+                .has_epilogue = pass == ConvPass::input_grad};
   if (pass == ConvPass::weight_grad) {
     kernel.scratch = weight_grad_scratch;
     kernel.run = weight_grad;

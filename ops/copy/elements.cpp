@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "copy/cpu_tiles.h"
+#include "kiln/detail/functor_source.h"
 #include "kiln/kernel/parallel.h"
 
 namespace kiln::detail {
@@ -41,9 +42,14 @@ void copy_elements(const Call& call, const Tensor& out, const Operand& source) {
   });
 }
 
+DefinedFunctor identity_functor() {
+  return {{functors::Identity::source, Domain::numeric, 1}, run_on_cpu<functors::Identity>};
+}
+
 std::vector<Kernel> copying_kernels(void (*run)(const Call&)) {
-  return {{.name = "copy", .device = DeviceType::cpu, .strided = true, .run = run},
-          {.name = "copy", .device = DeviceType::cuda, .strided = true, .run = run, .may_overlap = true}};
+  return {
+      {.name = "copy", .device = DeviceType::cpu, .strided = true, .run = run, .may_fuse = true},
+      {.name = "copy", .device = DeviceType::cuda, .strided = true, .run = run, .may_overlap = true, .may_fuse = true}};
 }
 
 }  // namespace kiln::detail

@@ -1,12 +1,8 @@
 #pragma once
 
-#include "kiln/scalar.h"
+#include "kiln/detail/op_attrs.h"
 
 namespace kiln::detail {
-
-struct FillAttrs {
-  Scalar value;
-};
 
 /// Whether an element of this dtype can take the value, or its whole part.
 bool fits_in(Scalar value, DType dtype);

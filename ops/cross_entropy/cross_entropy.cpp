@@ -68,7 +68,7 @@ TensorList grad_backward(const Backward& b);
 const Op& cross_entropy_op = define_op({
     .name = "cross_entropy",
     .infer = infer,
-    .kernels = {{.name = "fused", .scratch = cpu_scratch, .run = run_on_cpu}},
+    .kernels = {{.name = "rows", .scratch = cpu_scratch, .run = run_on_cpu}},
     .keeps = {keep_input(0), keep_input(1), keep_input(2), keep_output(1), keep_output(2)},
     .backward = backward,
     .constant_inputs = {2},
@@ -78,7 +78,7 @@ const Op& cross_entropy_op = define_op({
 const Op& cross_entropy_grad_op = define_op({
     .name = "cross_entropy_grad",
     .infer = infer_grad,
-    .kernels = {{.name = "fused", .run = run_grad_on_cpu}},
+    .kernels = {{.name = "rows", .run = run_grad_on_cpu}},
     .keeps = {keep_input(0), keep_input(1), keep_input(2), keep_input(3), keep_input(4), keep_input(5)},
     .backward = grad_backward,
     .constant_inputs = {2, 4},

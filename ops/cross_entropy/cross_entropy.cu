@@ -224,9 +224,8 @@ void run(const Call& call) {
   });
 }
 
-const Kernel& fused_kernel =
-    add_kernel("cross_entropy",
-               {.name = "fused", .device = DeviceType::cuda, .scratch = scratch, .run = run, .may_overlap = true});
+const Kernel& fused_kernel = add_kernel(
+    "cross_entropy", {.name = "rows", .device = DeviceType::cuda, .scratch = scratch, .run = run, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::entropy

@@ -148,7 +148,7 @@ void run(const Call& call) {
 }
 
 const Kernel& fused_kernel =
-    add_kernel("cross_entropy_grad", {.name = "fused", .device = DeviceType::cuda, .run = run, .may_overlap = true});
+    add_kernel("cross_entropy_grad", {.name = "rows", .device = DeviceType::cuda, .run = run, .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::entropy

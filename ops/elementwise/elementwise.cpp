@@ -129,8 +129,10 @@ const Op& detail::define_elementwise(OpRecord record, const FunctorText& functor
     if (validate != nullptr) validate(call);
     infer_elementwise(call, domain);
   };
-  record.kernels.push_back(
-      {.name = "elementwise", .strided = true, .run = [run, domain](const Call& call) { run(loop_of(call, domain)); }});
+  record.kernels.push_back({.name = "elementwise",
+                            .strided = true,
+                            .run = [run, domain](const Call& call) { run(loop_of(call, domain)); },
+                            .may_fuse = true});
   if (record.backward != nullptr) {
     record.backward = [rule = std::move(record.backward)](const Backward& backward) {
       TensorList grads = rule(backward);
@@ -143,7 +145,7 @@ const Op& detail::define_elementwise(OpRecord record, const FunctorText& functor
     };
   }
   const Op& op = define_op(std::move(record));
-  attach_functor(op, functor, run);
+  attach_functor(op, {functor, run});
   return op;
 }
 

@@ -11,14 +11,9 @@ namespace {
 
 constexpr const char* precompiled_name = "elementwise";
 
-struct Functor {
-  FunctorText text;
-  LoopFunction run;
-};
-
 struct Functors {
   std::mutex mutex;
-  std::map<const Op*, Functor> of_op;
+  std::map<const Op*, DefinedFunctor> of_op;
 };
 
 Functors& functors() {
@@ -29,13 +24,13 @@ Functors& functors() {
 }  // namespace
 
 // Either of this and add_precompiled_kernel may come first, since they run in the static initialisers of two files.
-void attach_functor(const Op& op, const FunctorText& functor, LoopFunction run) {
+void attach_functor(const Op& op, const DefinedFunctor& functor) {
   const bool is_precompiled = std::any_of(op.kernels().begin(), op.kernels().end(), [](const Kernel& kernel) {
     return kernel.name == precompiled_name && kernel.device == DeviceType::cuda;
   });
-  if (const auto kernel = nvrtc_kernel(functor); kernel && !is_precompiled) add_kernel(op.name(), *kernel);
+  if (const auto kernel = nvrtc_kernel(functor.text); kernel && !is_precompiled) add_kernel(op.name(), *kernel);
   const std::lock_guard lock(functors().mutex);
-  functors().of_op.emplace(&op, Functor{functor, run});
+  functors().of_op.emplace(&op, functor);
 }
 
 const FunctorText* functor_of(const Op& op) {
@@ -44,15 +39,19 @@ const FunctorText* functor_of(const Op& op) {
   return found != functors().of_op.end() ? &found->second.text : nullptr;
 }
 
-LoopFunction loop_function_of(const Op& op) {
+DefinedFunctor defined_functor(const Op& op) {
   const std::lock_guard lock(functors().mutex);
-  return functors().of_op.at(&op).run;
+  return functors().of_op.at(&op);
 }
 
 const Kernel& add_precompiled_kernel(std::string_view op, void (*run)(const Call&)) {
   retire_kernel(op, nvrtc_kernel_name);
-  return add_kernel(
-      op, {.name = precompiled_name, .device = DeviceType::cuda, .strided = true, .run = run, .may_overlap = true});
+  return add_kernel(op, {.name = precompiled_name,
+                         .device = DeviceType::cuda,
+                         .strided = true,
+                         .run = run,
+                         .may_overlap = true,
+                         .may_fuse = true});
 }
 
 }  // namespace kiln::detail

@@ -89,7 +89,8 @@ std::optional<Kernel> nvrtc_kernel(const FunctorText& functor) {
                 .strided = true,
                 .scratch = prepare,
                 .run = [kernels, domain](const Call& call) { run_loaded(call, domain, *kernels); },
-                .may_overlap = true};
+                .may_overlap = true,
+                .may_fuse = true};
 }
 
 }  // namespace kiln::detail

@@ -3,7 +3,6 @@
 #include "kiln/detail/dispatch.h"
 #include "kiln/kernel.h"
 #include "matmul/products.h"
-#include "reduce/plan.h"
 
 namespace kiln::detail {
 namespace {
@@ -84,14 +83,12 @@ const Op& matmul_wide_op = define_op({
 }  // namespace
 
 bool takes_epilogue(const Call& product) {
-  if (product.device().is_cuda() && CallAccess::kernel(product).name != small_product_kernel) return false;
+  if (product.device().is_cuda() && !CallAccess::kernel(product).has_epilogue) return false;
   const ProductOp op{"", product.op().name() == "linear", Epilogue::none};
   const std::optional<Gemm> gemm = op.gemm_of(product);
   if (!gemm || !(product.device().is_cuda() ? is_small(*gemm) : gemm->dtype == DType::f32)) return false;
   return op.is_linear || product.output().rank() == 2;
 }
-
-bool sums_down_columns(const Call& sum) { return sum.input(0).rank() == 2 && sum.attrs<ReduceAttrs>().reduced == 0b01; }
 
 Tensor linear_relu(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   return linear_relu_op({x, weight, bias});

@@ -28,8 +28,7 @@ inline constexpr ProductOp product_ops[] = {
 void run_epilogue(const Call& call, const Gemm& gemm, Epilogue epilogue);
 void run_epilogue_on_cuda(const Call& call, const Gemm& gemm, Epilogue epilogue);
 
-/// The CUDA kernel for small products, and the side of the square of c that each of its blocks makes.
-inline constexpr const char* small_product_kernel = "small";
+/// The side of the square of c that each block of the CUDA kernel for small products makes.
 inline constexpr int small_product_tile = 32;
 
 /// Whether it is one f32 product whose time is mostly latency.

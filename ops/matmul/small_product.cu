@@ -289,14 +289,15 @@ const bool registered = [] {
       const auto gemm = op.gemm_of(call);
       return gemm && is_small(*gemm);
     };
-    add_kernel(op.name, {.name = small_product_kernel,
+    add_kernel(op.name, {.name = "small",
                          .device = DeviceType::cuda,
                          .priority = 20,
                          .strided = true,
                          .accepts = accepts,
                          .suits = suits,
                          .run = [op](const Call& call) { run(call, op); },
-                         .may_overlap = true});
+                         .may_overlap = true,
+                         .has_epilogue = true});
   }
   return true;
 }();

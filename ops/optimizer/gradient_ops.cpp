@@ -1,11 +1,10 @@
-#include "optim/gradient_ops.h"
+#include "kiln/detail/gradient_ops.h"
 
 #include <atomic>
-#include <unordered_set>
 
-#include "kiln/detail/tensor_access.h"
 #include "kiln/ops/factory.h"
 #include "kiln/ops/random.h"
+#include "optimizer/many_tensors.h"
 
 namespace kiln::optim::gradients {
 namespace {
@@ -27,7 +26,7 @@ TensorList sample_tensors(TensorList leading = {}) {
 
 Tensor sample_number(double value) { return full({}, value, {DType::f64}); }
 
-Cost cost(const Call& call) {
+Cost cost_of_one_pass(const Call& call) {
   Cost total;
   for (size_t i = 0; i < call.inputs().size(); ++i) {
     total.bytes += static_cast<double>(call.input(i).nbytes()) * (call.writes(i) ? 2 : 1);
@@ -101,7 +100,7 @@ const Op& total_norm_op = define_op({
                                      {sample_tensors(), TotalNorm{Kind::largest, 0}},
                                      {sample_tensors(), TotalNorm{Kind::powers, 1.5}}};
         },
-    .cost = cost,
+    .cost = cost_of_one_pass,
 });
 
 /// Tells whether all results are finite.
@@ -147,7 +146,7 @@ const Op& define_rewrite(void (*infer_leading)(Call&), std::vector<Sample> (*sam
                     .infer = infer,
                     .kernels = flat_kernels(DeviceType::cpu, are_all_dense, rewrite_on_cpu<Rewrite>),
                     .samples = samples,
-                    .cost = cost});
+                    .cost = cost_of_one_pass});
 }
 
 const Op& clip_norm_op =
@@ -209,21 +208,4 @@ const Op& update_scale_op = define_op({
 });
 
 }  // namespace
-
-std::vector<TensorList> by_kind(const char* function, const TensorList& parameters) {
-  std::vector<TensorList> lists;
-  std::unordered_set<const detail::TensorImpl*> seen;
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    require_in(function, parameters[i].defined(), "parameter ", i, " is undefined");
-    const Tensor gradient = parameters[i].grad();
-    if (!gradient.defined() || !seen.insert(&detail::impl_of(parameters[i])).second) continue;
-    auto list = std::ranges::find_if(lists, [&](const TensorList& others) {
-      return others[0].device() == gradient.device() && others[0].dtype() == gradient.dtype();
-    });
-    if (list == lists.end()) list = lists.emplace(list);
-    list->push_back(gradient);
-  }
-  return lists;
-}
-
 }  // namespace kiln::optim::gradients

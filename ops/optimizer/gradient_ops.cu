@@ -1,5 +1,5 @@
-#include "optim/gradient_ops.h"
-#include "optim/many_tensors.cuh"
+#include "kiln/detail/gradient_ops.h"
+#include "optimizer/many_tensors.cuh"
 
 namespace kiln::optim::gradients {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "optim/many_tensors.h"
+#include "optimizer/many_tensors.h"
 
 /// How one launch covers many tensors: each gets whole blocks, and a table in the arguments says which.
 namespace kiln::optim {

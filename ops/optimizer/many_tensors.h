@@ -26,10 +26,10 @@ inline void require_scalar(const Tensor& tensor, const char* what, DType dtype) 
           " but must be ", dtype, " []");
 }
 
-/// `run` as two kernels: "fused" takes the tensors as they are, where they are `flat`; "copied" gets contiguous copies.
+/// `run` as two kernels: "flat" takes the tensors as they are, where they are `flat`; "copied" gets contiguous copies.
 inline std::vector<Kernel> flat_kernels(DeviceType device, bool (*flat)(const Call&), void (*run)(const Call&),
                                         const std::function<size_t(const Call&)>& scratch = {}) {
-  return {{"fused", device, 1, true, flat, {}, scratch, run, true},
+  return {{"flat", device, 1, true, flat, {}, scratch, run, true},
           {"copied", device, 0, false, {}, {}, scratch, run, true}};
 }
 

@@ -1,4 +1,4 @@
-#include "optim/update.h"
+#include "optimizer/update.h"
 
 #include <algorithm>
 #include <optional>
@@ -38,7 +38,7 @@ void infer_extras(Call& call) {
 }
 
 template <class Rule>
-void infer(Call& call) {
+void infer_update(Call& call) {
   const Places<Rule> at(call);
   const size_t inputs = call.inputs().size();
   require(at.count > 0 && inputs >= at.skip() && inputs <= at.copy(at.count), "needs a learning rate and ",
@@ -91,7 +91,7 @@ void copy_range(const float* values, void* copy, DType dtype, int64_t begin, int
 
 /// Clipping, the rule and the copy each have a loop of their own, over pieces that stay in the cache.
 template <class Rule>
-void run_on_cpu(const Call& call) {
+void update_on_cpu(const Call& call) {
   const Places<Rule> at(call);
   constexpr int64_t piece = 4096;
   const auto parameter = [&](size_t i) -> const Tensor& { return call.input(at.parameter(i)); };
@@ -132,7 +132,7 @@ Sample sample_of(const Rule& rule) {
 }
 
 template <class Rule>
-Cost cost(const Call& call) {
+Cost update_cost(const Call& call) {
   const Places<Rule> at(call);
   Cost total;
   for (size_t i = 0; i < call.inputs().size(); ++i) {
@@ -159,10 +159,10 @@ const Op& define_update(const std::vector<Rule>& sample_rules) {
     return list;
   };
   return define_op({.name = Rule::op,
-                    .infer = infer<Rule>,
-                    .kernels = flat_kernels(DeviceType::cpu, are_walked_together<Rule>, run_on_cpu<Rule>),
+                    .infer = infer_update<Rule>,
+                    .kernels = flat_kernels(DeviceType::cpu, are_walked_together<Rule>, update_on_cpu<Rule>),
                     .samples = samples,
-                    .cost = cost<Rule>});
+                    .cost = update_cost<Rule>});
 }
 
 template <class Rule>

@@ -1,5 +1,5 @@
-#include "optim/many_tensors.cuh"
-#include "optim/update.h"
+#include "optimizer/many_tensors.cuh"
+#include "optimizer/update.h"
 
 namespace kiln::optim::rules {
 namespace {

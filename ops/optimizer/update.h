@@ -1,9 +1,8 @@
 #pragma once
 
-#include "kiln/detail/kernel_tools.h"
-#include "optim/gradient_ops.h"
-#include "optim/many_tensors.h"
-#include "optim/rules.h"
+#include "kiln/detail/gradient_ops.h"
+#include "kiln/detail/update_rules.h"
+#include "optimizer/many_tensors.h"
 
 /// The ops that apply a rule to many parameters at once. Their inputs are the learning rate, and then for each
 /// parameter: itself, its gradient, its step count and its moments. They write in place and have no output.
@@ -14,11 +13,6 @@
 /// The inputs after those are optional. The first is a bool: if it is true they do nothing. The rest are for `compile`:
 /// the gradients' norm, by which they first clip those, and for each f32 parameter a 16-bit copy of it to write.
 namespace kiln::optim::rules {
-
-/// Runs the rule's op.
-void apply(const Sgd& rule, TensorList inputs);
-void apply(const SgdMomentum& rule, TensorList inputs);
-void apply(const Adam& rule, TensorList inputs);
 
 /// An op's attributes.
 template <class Rule>

@@ -1,14 +1,13 @@
-// Shows the optimizers' calls to the passes of `compile`.
 #include "kiln/detail/weight_update.h"
-#include "optim/update.h"
+#include "optimizer/update.h"
 
-namespace kiln::optim {
+namespace kiln::detail {
 namespace {
 
-using detail::WeightUpdate;
+namespace rules = optim::rules;
 
 template <class Rule>
-void call_with(const Op& op, const Rule& rule, const WeightUpdate& update) {
+void call_update_with(const Op& op, const Rule& rule, const WeightUpdate& update) {
   TensorList inputs = {update.lr};
   for (const WeightUpdate::Weight& weight : update.weights) {
     inputs.insert(inputs.end(), {weight.value, weight.gradient});
@@ -20,17 +19,18 @@ void call_with(const Op& op, const Rule& rule, const WeightUpdate& update) {
 }
 
 template <class Rule>
-WeightUpdate take_apart(const Call& call) {
+WeightUpdate take_update_apart(const Call& call) {
   const rules::Places<Rule> at(call);
   const auto given = [&](size_t i) { return call.has_input(i) ? call.input(i) : Tensor(); };
   const auto& settings = call.attrs<rules::Settings<Rule>>();
-  WeightUpdate update{
-      .weights = {},
-      .lr = call.input(rules::Places<Rule>::lr),
-      .skip = given(at.skip()),
-      .norm = given(at.norm()),
-      .max_norm = settings.max_norm,
-      .call = [op = &call.op(), rule = settings.rule](const WeightUpdate& parts) { call_with(*op, rule, parts); }};
+  WeightUpdate update{.weights = {},
+                      .lr = call.input(rules::Places<Rule>::lr),
+                      .skip = given(at.skip()),
+                      .norm = given(at.norm()),
+                      .max_norm = settings.max_norm,
+                      .call = [op = &call.op(), rule = settings.rule](const WeightUpdate& parts) {
+                        call_update_with(*op, rule, parts);
+                      }};
   for (size_t i = 0; i < at.count; ++i) {
     TensorList state;
     for (size_t entry = at.steps(i); entry < at.parameter(i + 1); ++entry) state.push_back(call.input(entry));
@@ -40,20 +40,14 @@ WeightUpdate take_apart(const Call& call) {
   return update;
 }
 
-std::optional<WeightUpdate> update_of(const Call& call) {
+}  // namespace
+
+std::optional<WeightUpdate> weight_update_of(const Call& call) {
   const std::string& op = call.op().name();
-  if (op == rules::Sgd::op) return take_apart<rules::Sgd>(call);
-  if (op == rules::SgdMomentum::op) return take_apart<rules::SgdMomentum>(call);
-  if (op == rules::Adam::op) return take_apart<rules::Adam>(call);
+  if (op == rules::Sgd::op) return take_update_apart<rules::Sgd>(call);
+  if (op == rules::SgdMomentum::op) return take_update_apart<rules::SgdMomentum>(call);
+  if (op == rules::Adam::op) return take_update_apart<rules::Adam>(call);
   return {};
 }
 
-std::optional<double> max_norm_of(const Call& call) {
-  if (call.op().name() != gradients::ClipNorm::op) return {};
-  return call.attrs<gradients::ClipNorm>().max_norm;
-}
-
-[[maybe_unused]] const detail::OptimizerHook& hook = detail::optimizer_hook = {update_of, max_norm_of};
-
-}  // namespace
-}  // namespace kiln::optim
+}  // namespace kiln::detail

@@ -1,7 +1,6 @@
 #include "kiln/detail/pooling.h"
 #include "kiln/kernel.h"
 #include "pool/record.h"
-#include "reduce/plan.h"
 
 namespace kiln {
 namespace {
@@ -124,12 +123,6 @@ bool detail::has_empty_window(const Call& pooling) {
 bool detail::has_same_windows(const Call& a, const Call& b) {
   const auto &first = a.attrs<PoolAttrs>(), &second = b.attrs<PoolAttrs>();
   return first.rows == second.rows && first.columns == second.columns;
-}
-
-bool detail::sums_whole_images(const Call& sum) {
-  const int rank = sum.input(0).rank();
-  const uint32_t reduced = sum.attrs<ReduceAttrs>().reduced;
-  return rank >= 2 && has_dim(reduced, rank - 2) && has_dim(reduced, rank - 1);
 }
 
 Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPool2dOptions& options) {

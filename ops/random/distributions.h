@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kiln/detail/kernel_tools.h"
+#include "kiln/detail/op_attrs.h"
 
 /// How Philox's bits become values, on every device. A distribution turns the bits of counter `i` into the `count`
 /// elements that start at `i * count`, so no value depends on how the work is shared among threads.
@@ -10,11 +11,6 @@ struct RandintAttrs {
   RandomState state;
   int64_t low;
   uint64_t range;
-};
-
-struct DropoutAttrs {
-  RandomState state;
-  double p;
 };
 
 KILN_HOST_DEVICE uint64_t join_words(uint32_t high, uint32_t low) { return uint64_t{high} << 32 | low; }

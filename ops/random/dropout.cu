@@ -55,8 +55,9 @@ void drop_elements(const Call& call) {
   });
 }
 
-const Kernel& dropout_cuda =
-    add_kernel("dropout", {.name = "philox", .device = DeviceType::cuda, .run = drop_elements, .may_overlap = true});
+const Kernel& dropout_cuda = add_kernel(
+    "dropout",
+    {.name = "philox", .device = DeviceType::cuda, .run = drop_elements, .may_overlap = true, .may_fuse = true});
 
 }  // namespace
 }  // namespace kiln

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include "kiln/detail/op_attrs.h"
 #include "kiln/kernel/call.h"
 
 /// The reduction engine. An op supplies a reducer, which serves both `cpu_engine.h` and `cuda_engine.cuh`:
@@ -17,14 +18,6 @@
 ///
 /// A reducer is compiled for each dtype and layout, which is slow, so ops that differ little share one through `Mode`.
 namespace kiln::detail {
-
-/// Sets of the input's dimensions, a bit for each.
-struct ReduceAttrs {
-  uint32_t reduced = 0;
-  uint32_t dropped = 0;  ///< Those of `reduced` that the output lacks; the others stay, with size 1.
-};
-
-constexpr bool has_dim(uint32_t set, int dim) { return (set >> dim & 1U) != 0; }
 
 struct Axis {
   int64_t size = 1;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+
 #include "kiln/kernel.h"
 
 namespace kiln::sampling {

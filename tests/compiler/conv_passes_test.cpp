@@ -112,22 +112,23 @@ TEST_P(ConvPasses, MaximaThatChangeInPlaceAreNoMask) {
   EXPECT_FALSE(compare(net, {whole_numbers({2, 3, 4, 4}, on_device())}).starts_with(" max_pool2d "));
 }
 
-/// While it is set, a kernel of the name that the pass looks for runs the CPU's convolutions.
+/// While it is set, a kernel that declares what cuDNN's does runs the CPU's convolutions.
 bool stands_in_for_cudnn = false;
 
 const Kernel& cpu_convolution() {
   return *std::ranges::find_if(find_op("conv2d").kernels(), [](const Kernel& kernel) {
-    return kernel.device == DeviceType::cpu && kernel.name != "cudnn" && !kernel.accepts;
+    return kernel.device == DeviceType::cpu && !kernel.accepts;
   });
 }
 
 const Kernel& stand_in =
-    add_kernel("conv2d", {.name = "cudnn",
+    add_kernel("conv2d", {.name = "stand_in",
                           .priority = 100,
                           .strided = true,
                           .accepts = [](const Call& /*call*/) { return stands_in_for_cudnn; },
                           .scratch = [](const Call& call) { return cpu_convolution().scratch(call); },
-                          .run = [](const Call& call) { cpu_convolution().run(call); }});
+                          .run = [](const Call& call) { cpu_convolution().run(call); },
+                          .adds_bias_apart = true});
 
 TEST_P(ConvPasses, PoolingAddsTheBiasOfCudnn) {
   stands_in_for_cudnn = true;
@@ -138,7 +139,8 @@ TEST_P(ConvPasses, PoolingAddsTheBiasOfCudnn) {
                            whole_numbers({32}, on_device()) * 20 - 60};
     Profiler profiler;
     net(in);
-    const bool is_cudnn = std::ranges::count(profiler.stop().launches, "cudnn", &Profile::Launch::kernel) > 0;
+    const bool is_cudnn = std::ranges::count(profiler.stop().launches, device().is_cuda() ? "cudnn" : "stand_in",
+                                             &Profile::Launch::kernel) > 0;
     const std::string ops = compare(net, in, 1e-3);
     EXPECT_EQ(has(ops, "biased_max_pool2d"), is_cudnn) << ops;
   }

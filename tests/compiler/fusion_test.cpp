@@ -2,7 +2,7 @@
 
 #include "compiler/launches.h"
 #include "compiler/random_program.h"
-#include "ops/fused/kernels.h"
+#include "compiler/src/formula/fusion.h"
 #include "support/nvrtc.h"
 
 namespace kiln::test {

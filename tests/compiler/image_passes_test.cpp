@@ -1,5 +1,4 @@
 // The passes at either end of a channels-last network's convolutions: its first layer, and the dropout before its head.
-#include <kiln/detail/first_layer.h>
 #include <kiln/kernel.h>
 
 #include <algorithm>
@@ -10,7 +9,7 @@
 namespace kiln::test {
 namespace {
 
-/// While it is set, a kernel of the name that the pass looks for runs the CPU's convolutions of few channels.
+/// While it is set, a kernel that declares an epilogue runs the CPU's convolutions of few channels.
 bool stands_in = false;
 
 const Kernel& add_stand_in(const char* op) {
@@ -19,12 +18,13 @@ const Kernel& add_stand_in(const char* op) {
       return kernel.device == DeviceType::cpu && !kernel.accepts;
     });
   };
-  return add_kernel(op, {.name = detail::few_channels_kernel,
+  return add_kernel(op, {.name = "stand_in",
                          .priority = 100,
                          .strided = true,
                          .accepts = [](const Call& call) { return stands_in && call.input(0).size(1) <= 4; },
                          .scratch = [real](const Call& call) { return real().scratch(call); },
-                         .run = [real](const Call& call) { real().run(call); }});
+                         .run = [real](const Call& call) { real().run(call); },
+                         .has_epilogue = true});
 }
 
 const Kernel &forward = add_stand_in("conv2d"), &weight_grad = add_stand_in("conv2d_weight_grad");

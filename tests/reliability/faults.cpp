@@ -2,15 +2,44 @@
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
+#include <utility>
 
 #include "core/src/allocator.h"
 #include "heap.h"
 
 namespace kiln::test {
+namespace {
+
+constinit std::mutex failure_mutex;
+constinit const detail::CachingAllocator* failing_allocator = nullptr;
+constinit size_t requests_until_failure = 0;
+
+size_t fail_nth_request_of(const detail::CachingAllocator& allocator, size_t nth) {
+  const std::lock_guard lock(failure_mutex);
+  failing_allocator = &allocator;
+  return std::exchange(requests_until_failure, nth);
+}
+
+bool must_fail(const detail::CachingAllocator& allocator) {
+  const std::lock_guard lock(failure_mutex);
+  return &allocator == failing_allocator && requests_until_failure != 0 && --requests_until_failure == 0;
+}
+
+}  // namespace
+
+// This program's copy of the library calls this in place of CachingAllocator::allocate: see tests/CMakeLists.txt.
+detail::Block* allocate_or_fail(detail::CachingAllocator& allocator, size_t bytes,
+                                void* stream) __asm__("__wrap_" KILN_ALLOCATE_SYMBOL);
+
+detail::Block* allocate_or_fail(detail::CachingAllocator& allocator, size_t bytes, void* stream) {
+  if (must_fail(allocator)) throw OutOfMemory("out of memory: the test fails this request");
+  return allocator.allocate(bytes, stream);
+}
 
 std::vector<MemorySource> allocators_of(Device device) {
   const auto source = [](std::string name, detail::CachingAllocator& allocator) {
-    return MemorySource{std::move(name), [&allocator](size_t nth) { return allocator.fail_nth_request(nth); }};
+    return MemorySource{std::move(name), [&allocator](size_t nth) { return fail_nth_request_of(allocator, nth); }};
   };
   std::vector sources = {source(to_string(device), detail::allocator_for(device))};
   if (device.is_cuda()) {

@@ -3,8 +3,8 @@
 #include "checker.h"
 #include "kiln/ceilings.h"
 #include "kiln/detail/dispatch.h"
+#include "kiln/detail/stopwatch.h"
 #include "kiln/kernel/require.h"
-#include "src/timing/stopwatch.h"
 
 namespace kiln::op_check {
 namespace {

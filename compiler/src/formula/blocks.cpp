@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <memory>
 
-#include "copy/elements.h"
-#include "elementwise/functor_kernels.h"
-#include "fused/kernels.h"
-#include "random/drop_batch.h"
+#include "fusion.h"
+#include "kiln/detail/cpu_rows.h"
+#include "kiln/detail/kernel_tools.h"
 
 namespace kiln::detail {
 namespace {
@@ -15,8 +14,6 @@ using Node = Formula::Node;
 using Walk = std::vector<Formula::Axis>;
 
 constexpr int64_t block_size = 1024;
-constexpr int64_t batch_size = 4 * std::tuple_size_v<BitsBatch>;
-static_assert(block_size % batch_size == 0);
 
 /// Calls `body(done, offset, length)` for each stretch of the innermost axis among `count` positions from `first` on.
 template <class Body>
@@ -64,7 +61,7 @@ class BlockRunner {
       const Node& node = formula.nodes[i];
       states_[i].values = buffers_.get() + i * room_;
       if (node.kind == Node::Kind::functor) {
-        states_[i].run = node.op != nullptr ? loop_function_of(*node.op) : run_on_cpu<functors::Identity>;
+        states_[i].run = functor_for(node.op).run;
       } else if (const Tensor& input = *inputs++; input.defined()) {
         states_[i].input = input.raw_data();
       }
@@ -88,7 +85,7 @@ class BlockRunner {
   struct State {
     void* values = nullptr;  // of this block, in the node's dtype
     void* input = nullptr;
-    LoopFunction run = nullptr;
+    void (*run)(const ElementwiseLoop&) = nullptr;
   };
 
   /// Whether the last node can write straight to the only output. An earlier one could overwrite an input too soon.
@@ -141,19 +138,8 @@ class BlockRunner {
   }
 
   void drop(const Node& node, const State& state, int64_t first, int64_t count) const {
-    RandomState random = node.state;
-    if (const auto* base = static_cast<const int64_t*>(state.input))
-      random = {random.seed + base[0], random.draw + base[1]};
-    with_floating(node.dtype, [&]<class T>() {
-      const Drop<T> dropped(node.p);
-      const T* const from = static_cast<const T*>(states_[node.operands[0]].values);
-      for (int64_t done = 0; done < count; done += batch_size) {
-        BitsBatch batch;
-        fill_batch(random, (first + done) / 4, batch);
-        drop_batch(static_cast<T*>(state.values) + done, from + done, std::min(batch_size, count - done), dropped,
-                   batch);
-      }
-    });
+    drop_on_cpu(node.dtype, state.values, states_[node.operands[0]].values, first, count, node.dropout,
+                static_cast<const int64_t*>(state.input));
   }
 
   void store(const Formula::Store& what, const Tensor& tensor, int64_t first, int64_t count) const {

@@ -56,7 +56,7 @@ __device__ __forceinline__ Pack<T, Width> rounded(Pack<T, Width> values, uint64_
   return values;
 }
 
-/// The words are the draw's base, seed and number, then the threshold and the scale of random/distributions.h.
+/// The words are the draw's base, seed and number, then the threshold and the scale of ops/random/distributions.h.
 template <class T, int Width>
 __device__ __forceinline__ Pack<T, Width> drop(const Pack<T, Width>& values, const uint64_t* words, uint64_t first) {
   const Philox philox({words[1], words[2]}, reinterpret_cast<const int64_t*>(words[0]));

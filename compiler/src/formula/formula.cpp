@@ -1,13 +1,11 @@
-#include "kiln/detail/formula.h"
+#include "formula.h"
 
 #include <algorithm>
 
-#include "copy/fill.h"
-#include "elementwise/functor_call.h"
-#include "elementwise/functor_kernels.h"
+#include "../passes/slots.h"
 #include "kiln/detail/dispatch.h"
 #include "kiln/detail/tensor_access.h"
-#include "random/distributions.h"
+#include "kiln/kernel/layout.h"
 
 namespace kiln::detail {
 namespace {
@@ -71,14 +69,13 @@ Formula fill_formula(const Tensor& out, Scalar value) {
 
 // Its output is contiguous, so a position is the index that decides the element's fate.
 Formula dropout_formula(const Call& call) {
-  const auto& attrs = call.attrs<DropoutAttrs>();
-  return applying({.kind = Node::Kind::dropout,
-                   .dtype = call.output().dtype(),
-                   .array = {call.has_input(1) ? call.input(1) : Tensor(), {}},
-                   .compute = compute_dtype(call.output().dtype()),
-                   .state = attrs.state,
-                   .p = attrs.p},
-                  {call.input(0)}, call.output());
+  return applying(
+      {.kind = Node::Kind::dropout,
+       .dtype = call.output().dtype(),
+       .array = {call.has_input(slot::Dropout::draw_base) ? call.input(slot::Dropout::draw_base) : Tensor(), {}},
+       .compute = compute_dtype(call.output().dtype()),
+       .dropout = call.attrs<DropoutAttrs>()},
+      {call.input(slot::Dropout::x)}, call.output());
 }
 
 bool shares_storage(const Array& a, const Array& b) { return &storage_of(a.tensor) == &storage_of(b.tensor); }
@@ -113,12 +110,13 @@ std::optional<int> node_holding(const Formula& formula, const Array& array) {
 }  // namespace
 
 std::optional<Formula> formula_of(const Call& call) {
-  const std::string &op = call.op().name(), &kernel = CallAccess::kernel(call).name;
-  if (op == "copy" && kernel == "copy") return copy_formula(call.input(0), call.output());
-  if (op == "fill" && kernel == "copy") return fill_formula(call.input(0), call.attrs<FillAttrs>().value);
-  if (op == "dropout" && kernel == "philox") return dropout_formula(call);
+  if (!CallAccess::kernel(call).may_fuse) return {};
+  const std::string& op = call.op().name();
+  if (op == "copy") return copy_formula(call.input(0), call.output());
+  if (op == "fill") return fill_formula(call.input(0), call.attrs<FillAttrs>().value);
+  if (op == "dropout") return dropout_formula(call);
   const FunctorText* const functor = functor_of(call.op());
-  if (functor == nullptr || (kernel != "elementwise" && kernel != nvrtc_kernel_name)) return {};
+  if (functor == nullptr) return {};
   return functor_formula(call, functor->domain);
 }
 

@@ -3,9 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "kiln/detail/elementwise_loop.h"
-#include "kiln/kernel/op.h"
-#include "kiln/random.h"
+#include "kiln/detail/functor_source.h"
 
 namespace kiln::detail {
 
@@ -38,8 +36,7 @@ struct Formula {
     std::vector<int> operands = {};  // earlier nodes, or `number`
     Scalar numbers[max_operands] = {};
 
-    RandomState state = {};
-    double p = 0;
+    DropoutAttrs dropout = {};
   };
 
   /// Stores follow all loads, so an array may be both.
@@ -66,8 +63,11 @@ struct Formula {
   Device device() const { return stores.front().array.tensor.device(); }
 };
 
-/// The formula of a call to a functor's op, a copy, a fill or dropout. None for other ops, nor where a kernel was
-/// chosen that a formula cannot stand in for.
+/// The functor of a node whose `op` this is.
+inline DefinedFunctor functor_for(const Op* op) { return op != nullptr ? defined_functor(*op) : identity_functor(); }
+
+/// The formula of a call to a functor's op, a copy, a fill or dropout. None for other ops, nor unless the call's kernel
+/// declares `may_fuse`.
 std::optional<Formula> formula_of(const Call& call);
 
 /// The node whose values the formula stores in a contiguous tensor, position by position.

@@ -1,7 +1,7 @@
+#include "fusion.h"
+
 #include <algorithm>
 
-#include "fused/kernels.h"
-#include "kiln/detail/functor_source.h"
 #include "kiln/detail/registry.h"
 #include "kiln/error.h"
 
@@ -66,14 +66,11 @@ std::string KernelLoader::why_unavailable(Device device) const {
   return device.is_cuda() ? rtc::why_unavailable() : "";
 }
 
-std::vector<FusionFailure> KernelLoader::load(
-    [[maybe_unused]] const std::vector<std::shared_ptr<Fusion>>& fusions) const {
-#ifdef KILN_WITH_CUDA
-  return load_on_cuda(fusions);
-#else
+#ifndef KILN_WITH_CUDA
+std::vector<FusionFailure> KernelLoader::load(const std::vector<std::shared_ptr<Fusion>>& /*fusions*/) const {
   return {};
-#endif
 }
+#endif
 
 std::string KernelLoader::why_functor_fails(const Op& op) {
   try {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "kiln/detail/formula.h"
+#include "formula.h"
 #include "kiln/detail/runtime_compile.h"
 
 namespace kiln::detail {
@@ -35,6 +35,13 @@ struct Fusion {
 /// Calls the op "fused". Its inputs are, formula by formula, the tensor of each load and dropout and then that of each
 /// store and of the fold. The fusion must outlive the call, and on a GPU be loaded before that is launched.
 void call_fused(const Fusion& fusion);
+
+/// Its attributes, and its kernels. The second exists only in a build with CUDA.
+struct FusedAttrs {
+  const Fusion* fusion;
+};
+void run_fused_on_cpu(const Call& call);
+void run_fused_on_cuda(const Call& call);
 
 /// A fusion that has no kernel.
 struct FusionFailure {

@@ -5,7 +5,7 @@
 #include <set>
 #include <thread>
 
-#include "fused/kernels.h"
+#include "fusion.h"
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/launch.cuh"
 
@@ -47,7 +47,7 @@ Errors compile_side_by_side(const std::vector<Fusion*>& fusions) {
 
 }  // namespace
 
-std::vector<FusionFailure> load_on_cuda(const std::vector<std::shared_ptr<Fusion>>& fusions) {
+std::vector<FusionFailure> KernelLoader::load(const std::vector<std::shared_ptr<Fusion>>& fusions) const {
   std::vector<Fusion*> on_gpu;
   for (const std::shared_ptr<Fusion>& fusion : fusions) {
     if (fusion->formulas.front().device().is_cuda()) on_gpu.push_back(fusion.get());

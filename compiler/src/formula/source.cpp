@@ -1,9 +1,7 @@
 // Writes the CUDA source of a fusion out of the parts in device.cuh, together with the words that it will be given.
 #include <algorithm>
 
-#include "copy/elements.h"
-#include "kiln/detail/functor_source.h"
-#include "kiln/detail/fusion.h"
+#include "fusion.h"
 #include "kiln/kernel/layout.h"
 #include "kiln/kernel/require.h"
 
@@ -162,10 +160,10 @@ class FormulaWriter {
 
   std::string dropped(const Node& node) {
     const std::string base = address_word();
-    word(node.state.seed);
-    word(node.state.draw);
-    word(static_cast<uint32_t>(node.p * 0x1p31));
-    word(word_of(node.p < 1 ? 1 / (1 - node.p) : 0, node.compute));
+    word(node.dropout.state.seed);
+    word(node.dropout.state.draw);
+    word(static_cast<uint32_t>(node.dropout.p * 0x1p31));
+    word(word_of(node.dropout.p < 1 ? 1 / (1 - node.dropout.p) : 0, node.compute));
     return concat("drop(v", node.operands[0], ", &", base, ", i)");
   }
 
@@ -203,10 +201,9 @@ FusedKernel generate_kernel(const std::vector<Formula>& formulas) {
     kernel.blocks += writer.blocks();
   }
 
-  std::string text = "#include \"fused/device.cuh\"\n#include \"kiln/kernel/math.h\"\nusing namespace kiln;\n";
-  const FunctorText identity{functors::Identity::source, Domain::numeric, 1};
+  std::string text = "#include \"src/formula/device.cuh\"\n#include \"kiln/kernel/math.h\"\nusing namespace kiln;\n";
   for (size_t i = 0; i < functors.size(); ++i)
-    text += functor_definition(concat("Functor", i), functors[i] != nullptr ? *functor_of(*functors[i]) : identity);
+    text += functor_definition(concat("Functor", i), functor_for(functors[i]).text);
   text += "namespace kiln::detail::fused {\n";
   for (size_t i = 0; i < kinds.size(); ++i) text += concat("struct Formula", i, " {\n", kinds[i], "};\n");
   text += concat("struct Words { uint64_t at[", kernel.words.size(), "]; };\n",

@@ -4,13 +4,10 @@
 #include <memory>
 #include <set>
 
-#include "kiln/detail/fusion.h"
+#include "../formula/fusion.h"
 #include "rewriter.h"
 
 namespace kiln::detail {
-
-/// With more loads, computations and stores, a kernel runs short of registers and is slow to compile.
-inline bool fits_one_kernel(const Formula& formula) { return formula.nodes.size() + formula.stores.size() <= 32; }
 
 /// The steps of a program as formulas, while they are being fused.
 class Formulas {

@@ -2,6 +2,7 @@
 
 #include "kiln/kernel/op.h"
 #include "rewriter.h"
+#include "slots.h"
 
 /// How a pass finds the calls of its pattern. Each function gives none for none, so that they can be chained.
 namespace kiln::detail {
@@ -14,6 +15,7 @@ struct Link {
   explicit operator bool() const { return call != nullptr; }
   const Call* operator->() const { return call; }
   const Attrs& attrs() const { return CallAccess::attrs(*call); }
+  const Kernel& kernel() const { return CallAccess::kernel(*call); }
   /// Undefined if the input was not given.
   Tensor optional_input(size_t i) const { return call->has_input(i) ? call->input(i) : Tensor(); }
 };
@@ -32,5 +34,17 @@ Link private_source_of(const Rewriter& rewriter, const Link& reader, size_t inpu
 
 /// As `private_source_of`, where both tensors are whole, and may differ in shape.
 Link private_whole_source_of(const Rewriter& rewriter, const Link& reader, size_t input, std::string_view op);
+
+/// Whether a call of `sum` takes a tensor of this rank, and reduces just these dimensions.
+bool sums_over(const Link& sum, int rank, std::initializer_list<int> dims);
+
+/// A sum down the columns of a matrix, as a bias's gradient is.
+struct SumDownColumns {
+  std::vector<int> steps;  // the sum and, if its bf16 result is only cast to f32, that cast
+  Tensor matrix, result;
+};
+
+/// The first such sum over all of `tensor`, in any shape, as `step` leaves it.
+std::optional<SumDownColumns> find_column_sum(const Rewriter& rewriter, int step, const Tensor& tensor);
 
 }  // namespace kiln::detail

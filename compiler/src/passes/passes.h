@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rewriter.h"
+#include "links.h"
 
 namespace kiln::detail {
 
@@ -8,50 +8,69 @@ namespace kiln::detail {
 /// that the user called, it runs none; the plan then holds only while there is one.
 void rewrite(Program& program);
 
-// The passes, each in a file of its name. passes.cpp gives their order.
+// The rows of the table in passes.cpp. Those that take a link are tried on each call of an op; the others see the whole
+// program.
 
+// needless_calls.cpp
 /// Removes calls whose writes nothing needs.
 void drop_dead_calls(Rewriter& rewriter);
-/// Joins `layer_norm` or `rms_norm` with the add before it and the cast to 16 bits after it.
-void fuse_row_norms(Rewriter& rewriter);
-/// Joins their gradient with the cast before it, and with the add, the cast and the sum down its columns after it.
-void fuse_row_norm_grads(Rewriter& rewriter);
-/// Has attention write its gradients where `cat` would copy them.
-void join_attention_grads(Rewriter& rewriter);
-/// Makes one op of a batch_norm and the relu after it, and one of their gradients.
-void fuse_batch_norm_relu(Rewriter& rewriter);
-/// Moves a relu, and its gradient, to the small side of the max pooling that follows it.
-void pool_before_relu(Rewriter& rewriter);
-/// Has a max pooling add the bias of the convolution before it, where that would take a pass of its own.
-void add_bias_in_pooling(Rewriter& rewriter);
-/// Takes a sum over the images of a max pooling's gradient, such as a bias's gradient, from the pooled side.
-void sum_before_unpooling(Rewriter& rewriter);
-/// Folds a relu's gradient into the input gradient of the convolution after it, where the kernel can apply it.
-void fold_relu_into_conv_grads(Rewriter& rewriter);
-/// Folds a relu into the `linear` before it, and a relu's gradient into the product before it, where that pays.
-void fold_relu_into_products(Rewriter& rewriter);
-/// Has the product that gives a weight's gradient also sum the bias's, where that pays.
-void fold_bias_gradients(Rewriter& rewriter);
-/// Has a bf16 product that is only cast to f32 write f32 itself.
-void widen_products(Rewriter& rewriter);
-/// Folds a relu into a convolution of few input channels, and the gradients of that and the bias into the weight's.
-/// On the CPU it folds a relu into any convolution.
-void fold_into_first_layer(Rewriter& rewriter);
-/// Joins a dropout with the copy from or to channels-last beside it, and with a relu or its gradient beyond that.
-void transpose_in_dropout(Rewriter& rewriter);
-/// Lowers the peak of memory, by making large activations again where the backward pass reads them.
-void recompute_activations(Rewriter& rewriter);
-/// Turns the first sum into a tensor of zeros, such as a gradient's, into a copy.
-void drop_zeroing(Rewriter& rewriter);
-/// Removes copies that change neither dtype nor layout, where one tensor can serve as both.
-void drop_copies(Rewriter& rewriter);
 /// Does once an elementwise op or a cast that the step repeats on the same values.
 void merge_repeated_calls(Rewriter& rewriter);
+/// Turns the first sum into a tensor of zeros, such as a gradient's, into a copy.
+void drop_zeroing(Rewriter& rewriter, const Link& fill);
+/// Removes a copy that changes neither dtype nor layout, where one tensor can serve as both.
+void drop_copy(Rewriter& rewriter, const Link& copy);
 /// Runs once, while compiling, what makes small constants, such as the 1 that a backward pass starts from.
 void fold_constants(Rewriter& rewriter);
+
+// row_norms.cpp
+/// Joins `layer_norm` or `rms_norm` with the add before it and the cast to 16 bits after it.
+void fuse_row_norm(Rewriter& rewriter, const Link& norm);
+/// Joins their gradient with the cast before it, and with the add, the cast and the sum down its columns after it.
+void fuse_row_norm_grad(Rewriter& rewriter, const Link& gradient);
+
+// attention.cpp: has attention write its gradients where `cat` would copy them.
+void join_attention_grads(Rewriter& rewriter, const Link& cat);
+
+// batch_norm.cpp: makes one op of a batch_norm and the relu after it, and one of their gradients.
+void fuse_batch_norm_relu(Rewriter& rewriter, const Link& activation);
+void fuse_batch_norm_relu_grad(Rewriter& rewriter, const Link& gradient);
+
+// pooling.cpp
+/// Moves a relu, and its gradient, to the small side of the max pooling that follows it.
+void pool_before_relu(Rewriter& rewriter, const Link& pool);
+/// Has a max pooling add the bias of the convolution before it, where that would take a pass of its own.
+void add_bias_in_pooling(Rewriter& rewriter, const Link& pool);
+/// Takes a sum over the images of a max pooling's gradient, such as a bias's gradient, from the pooled side.
+void sum_before_unpooling(Rewriter& rewriter, const Link& sum);
+
+// products.cpp: has a product apply the relu or the relu's gradient after it, or sum the bias's gradient beside the
+// weight's, where that pays.
+void fold_relu_into_linear(Rewriter& rewriter, const Link& relu);
+void fold_relu_grad_into_matmul(Rewriter& rewriter, const Link& mask);
+void fold_bias_grad_into_matmul(Rewriter& rewriter, const Link& matmul);
+/// Has a bf16 product that is only cast to f32 write f32 itself.
+void widen_product(Rewriter& rewriter, const Link& cast);
+
+// convolutions.cpp: the first two do the same for a convolution and its input's gradient, on the CPU or where the
+// kernel declares `has_epilogue`.
+void fold_relu_into_conv(Rewriter& rewriter, const Link& relu);
+void fold_relu_grad_into_conv(Rewriter& rewriter, const Link& mask);
+/// Has a weight's gradient whose kernel declares that apply the relu's gradient before it, and sum the bias's.
+void fold_into_conv_weight_grad(Rewriter& rewriter, const Link& weight_grad);
+
+// dropout.cpp: joins a dropout with the copy from or to channels-last beside it, and with a relu or its gradient
+// beyond.
+void fold_copy_before_dropout(Rewriter& rewriter, const Link& dropout);
+void fold_copy_after_dropout(Rewriter& rewriter, const Link& copy);
+
+// updates.cpp
 /// Has the optimizer's calls scale the gradients that `clip_grad_norm_` would scale just before them.
-void clip_in_update(Rewriter& rewriter);
+void clip_in_update(Rewriter& rewriter, const Link& clip);
 /// Has the optimizer's call write the 16-bit copies of its weights, which the next replay would begin by making.
 void cast_in_update(Rewriter& rewriter);
+
+// recompute_activations.cpp: lowers the peak of memory, by making large activations again for the backward pass.
+void recompute_activations(Rewriter& rewriter);
 
 }  // namespace kiln::detail

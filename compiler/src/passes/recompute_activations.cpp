@@ -10,7 +10,7 @@ namespace kiln::detail {
 namespace {
 
 /// Each repeat costs a pass over memory, so small results are kept, and so are the rest once the peak is this low.
-constexpr size_t least_bytes = size_t{32} << 20;
+constexpr size_t least_recomputed_bytes = size_t{32} << 20;
 constexpr double wanted_share = 0.8;
 
 /// A result that no step uses strictly between two others.
@@ -39,8 +39,9 @@ std::vector<int64_t> find_live_bytes(const Rewriter& rewriter) {
 
 bool is_large_and_cheap(const Call& call) {
   return call.op().record().elementwise && call.inputs().size() == 1 && call.outputs().size() == 1 &&
-         !CallAccess::writes_inputs(call) && call.scratch_bytes() == 0 && call.output().nbytes() >= least_bytes &&
-         covers_storage(call.output()) && !shares_storage(call.output(), call.input(0));
+         !CallAccess::writes_inputs(call) && call.scratch_bytes() == 0 &&
+         call.output().nbytes() >= least_recomputed_bytes && covers_storage(call.output()) &&
+         !shares_storage(call.output(), call.input(0));
 }
 
 /// The gap round `peak` in the uses of a step's result, if its input is still there, and the same, at the gap's end.

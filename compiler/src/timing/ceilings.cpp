@@ -4,11 +4,10 @@
 #include <mutex>
 #include <tuple>
 
-#include "kiln/detail/ceiling_hook.h"
 #include "kiln/detail/dispatch.h"
+#include "kiln/detail/stopwatch.h"
 #include "kiln/detail/trace.h"
 #include "kiln/ops/factory.h"
-#include "stopwatch.h"
 
 namespace kiln {
 namespace {
@@ -31,8 +30,6 @@ double measure_bandwidth(Device device) {
   const Kernel& kernel = detail::choose_kernel(detail::CallAccess::infer(neg, {x}, {}));
   return neg.cost({x}).bytes / timing::seconds_per_call(neg, kernel, [&] { return TensorList{x}; }, {});
 }
-
-const bool registered = (detail::ceiling_hook = {memory_bandwidth, peak_flops}, true);
 
 }  // namespace
 

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "kiln/detail/cpu_vectors.h"
+#include "kiln/detail/stopwatch.h"
 #include "kiln/kernel/parallel.h"
-#include "stopwatch.h"
 
 namespace kiln::timing {
 namespace {

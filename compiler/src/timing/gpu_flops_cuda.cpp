@@ -1,6 +1,6 @@
 #include "kiln/detail/gpu.h"
+#include "kiln/detail/stopwatch.h"
 #include "kiln/kernel/cuda_error.h"
-#include "stopwatch.h"
 
 namespace kiln::timing {
 

@@ -1,4 +1,4 @@
-#include "stopwatch.h"
+#include "kiln/detail/stopwatch.h"
 
 namespace kiln::timing {
 

@@ -1,4 +1,4 @@
-#include "stopwatch.h"
+#include "kiln/detail/stopwatch.h"
 
 #include <algorithm>
 #include <array>

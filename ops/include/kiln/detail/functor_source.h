@@ -4,10 +4,31 @@
 #include <string>
 #include <string_view>
 
+#include "kiln/detail/op_attrs.h"
 #include "kiln/detail/runtime_compile.h"
 #include "kiln/kernel/elementwise.h"
 
+/// The parts of the elementwise ops that generated code is made of, and that `compile` fuses.
 namespace kiln::detail {
+
+/// A functor as text, and as the function that runs a loop through it on the CPU.
+struct DefinedFunctor {
+  FunctorText text;
+  void (*run)(const ElementwiseLoop&);
+};
+
+/// For an op that has a functor.
+DefinedFunctor defined_functor(const Op& op);
+/// That of copies, casts and fills.
+DefinedFunctor identity_functor();
+
+/// The operands of a functor's call that are numbers, as its kernels take them.
+Numbers numbers_of(const Call& call, Domain domain);
+
+/// Dropout on the CPU of `count` elements of a floating dtype. They are those from place `first` of their tensor on,
+/// which must be a multiple of 4. `base` is the draw's, or null. `to` is `from` or apart from it.
+void drop_on_cpu(DType dtype, void* to, const void* from, int64_t first, int64_t count, const DropoutAttrs& attrs,
+                 const int64_t* base);
 
 /// The text of kiln's device headers, under the names by which they are included. cmake/embed.cmake lists them.
 std::span<const rtc::Header> device_headers();

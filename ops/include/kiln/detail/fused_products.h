@@ -9,9 +9,6 @@ namespace kiln::detail {
 /// Whether this call of `linear`, or of `matmul` on two matrices, runs a kernel in which an epilogue saves time.
 bool takes_epilogue(const Call& product);
 
-/// Whether this call of `sum` adds up each column of a matrix.
-bool sums_down_columns(const Call& sum);
-
 /// relu(linear(x, weight, bias)).
 Tensor linear_relu(const Tensor& x, const Tensor& weight, const Tensor& bias);
 /// The product of two matrices, cleared where `y`, a relu's output, is not positive.

@@ -2,13 +2,10 @@
 
 #include <cfloat>
 
-#include "optim/many_tensors.h"
+#include "kiln/detail/kernel_tools.h"
 
 /// The ops behind clipping and loss scaling, with their maths written once for every device.
 namespace kiln::optim::gradients {
-
-/// The parameters' gradients, each once, in a list for each device and dtype.
-std::vector<TensorList> by_kind(const char* function, const TensorList& parameters);
 
 /// A tensor as a flat array.
 template <class T>

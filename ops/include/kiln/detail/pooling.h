@@ -9,7 +9,5 @@ namespace kiln::detail {
 bool has_empty_window(const Call& pooling);
 /// Whether two calls of pooling ops have the same windows.
 bool has_same_windows(const Call& a, const Call& b);
-/// Whether a call of `sum` reduces both of the last two dimensions.
-bool sums_whole_images(const Call& sum);
 
 }  // namespace kiln::detail

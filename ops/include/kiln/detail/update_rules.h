@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kiln/kernel/math.h"
+#include "kiln/tensor.h"
 
 /// An optimizer's maths, written once for every device. A rule is its op's attributes. Its `at` folds them, the
 /// learning rate and the number of a step, from 1, into a functor that updates one element and its moments.
@@ -103,5 +104,10 @@ struct Adam {
             lr / bias1,           1 / math::sqrt(bias2), C(eps)};
   }
 };
+
+/// Runs the rule's op on the inputs that ops/optimizer/update.h lists.
+void apply(const Sgd& rule, TensorList inputs);
+void apply(const SgdMomentum& rule, TensorList inputs);
+void apply(const Adam& rule, TensorList inputs);
 
 }  // namespace kiln::optim::rules

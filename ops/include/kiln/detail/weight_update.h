@@ -25,12 +25,7 @@ struct WeightUpdate {
   std::function<void(const WeightUpdate&)> call;
 };
 
-/// Set by the optimizers, whose layer the compiler does not see. Each gives nothing for a call of any other op.
-struct OptimizerHook {
-  std::optional<WeightUpdate> (*update_of)(const Call&);
-  /// Of the call that scales gradients in `clip_grad_norm_`. Its inputs are the norm, and then those.
-  std::optional<double> (*max_norm_of)(const Call&);
-};
-inline constinit OptimizerHook optimizer_hook = {};
+/// Nothing for a call of any other op.
+std::optional<WeightUpdate> weight_update_of(const Call& call);
 
 }  // namespace kiln::detail

@@ -32,16 +32,18 @@ std::optional<Tensor> destination(const Tensor& gradient, const Tensor& piece, c
   return make_tensor(layout, impl_of(part).storage);
 }
 
-void join(Rewriter& rewriter, int step, const Call& cat) {
-  const int source = rewriter.last_writer(step, cat.input(0));
+}  // namespace
+
+void join_attention_grads(Rewriter& rewriter, const Link& cat) {
+  const int source = rewriter.last_writer(cat.step, cat->input(0));
   const Call* const gradient = rewriter.call(source, "attention_grad");
   // A result that is new cannot be among the gradient's inputs.
-  if (gradient == nullptr || rewriter.next_user(-1, cat.output()) != step) return;
+  if (gradient == nullptr || rewriter.next_user(-1, cat->output()) != cat.step) return;
 
   Call direct = *gradient;
   bool is_possible = true;
-  for_each_piece(cat, [&](const Tensor& part, const Tensor& piece) {
-    const std::optional<Producer> producer = rewriter.producer(step, piece);
+  for_each_piece(*cat.call, [&](const Tensor& part, const Tensor& piece) {
+    const std::optional<Producer> producer = rewriter.producer(cat.step, piece);
     is_possible = is_possible && producer && producer->step == source;
     if (!is_possible) return;
     Tensor& output = CallAccess::outputs(direct)[producer->index];
@@ -51,18 +53,10 @@ void join(Rewriter& rewriter, int step, const Call& cat) {
     if (place) output = *place;
   });
   if (!is_possible || !CallAccess::kernel(direct).strided) return;
-  rewriter.replace({source, step}, {}, [&] {
+  rewriter.replace({source, cat.step}, {}, [&] {
     current_tracer()->add(direct);
     return TensorList();
   });
-}
-
-}  // namespace
-
-void join_attention_grads(Rewriter& rewriter) {
-  for (int step = 0; step < rewriter.size(); ++step) {
-    if (const Call* const cat = rewriter.call(step, "cat")) join(rewriter, step, *cat);
-  }
 }
 
 }  // namespace kiln::detail

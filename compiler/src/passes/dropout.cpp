@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "kiln/detail/transposing_dropout.h"
-#include "links.h"
 #include "passes.h"
 
 namespace kiln::detail {
@@ -19,15 +18,18 @@ bool free_output(Rewriter& rewriter, const Link& relu, const Link& copy) {
   std::erase(others, copy.step);
   const bool are_masks = std::ranges::all_of(others, [&](int reader) {
     const Link mask = link_at(rewriter, reader, "relu_grad");
-    return mask && !shares_storage(mask->input(1), out) && rewriter.is_unchanged(in, relu.step, reader + 1);
+    return mask && !shares_storage(mask->input(slot::ReluGrad::dy), out) &&
+           rewriter.is_unchanged(in, relu.step, reader + 1);
   });
   if (!are_masks || shares_storage(in, out)) return false;
   for (const int reader : others) rewriter.redirect(reader, out, in);
   return true;
 }
 
-void absorb_copy_before(Rewriter& rewriter, const Link& dropout) {
-  const Link copy = private_source_of(rewriter, dropout, 0, "copy");
+}  // namespace
+
+void fold_copy_before_dropout(Rewriter& rewriter, const Link& dropout) {
+  const Link copy = private_source_of(rewriter, dropout, slot::Dropout::x, "copy");
   if (!copy || !suits_transposing_dropout(copy->input(0)) || copy->input(0).dtype() != copy->output().dtype()) return;
   const auto replace = [&](const std::vector<int>& steps, const Tensor& x, bool applies_relu) {
     return rewriter.replace(steps, dropout->outputs(),
@@ -39,7 +41,7 @@ void absorb_copy_before(Rewriter& rewriter, const Link& dropout) {
   replace({copy.step, dropout.step}, copy->input(0), false);
 }
 
-void absorb_copy_after(Rewriter& rewriter, const Link& copy) {
+void fold_copy_after_dropout(Rewriter& rewriter, const Link& copy) {
   const Link dropout = private_source_of(rewriter, copy, 0, "dropout");
   if (!dropout) return;
   const Tensor& out = copy->output();
@@ -48,20 +50,12 @@ void absorb_copy_after(Rewriter& rewriter, const Link& copy) {
     return rewriter.replace(steps, {old}, [&] { return TensorList{dropout_to_channels_last(*dropout.call, y)}; });
   };
   const Link mask = link_at(rewriter, rewriter.next_user(copy.step, out), "relu_grad");
-  if (private_source_of(rewriter, mask, 1, "copy").step == copy.step && is_same_layout(mask->input(0), out) &&
-      !shares_storage(mask->input(0), out) && is_same_layout(mask->output(), out) &&
-      replace({dropout.step, copy.step, mask.step}, mask->output(), mask->input(0)))
-    return;
-  replace({dropout.step, copy.step}, out, {});
-}
-
-}  // namespace
-
-void transpose_in_dropout(Rewriter& rewriter) {
-  for (int step = 0; step < rewriter.size(); ++step) {
-    absorb_copy_before(rewriter, link_at(rewriter, step, "dropout"));
-    absorb_copy_after(rewriter, link_at(rewriter, step, "copy"));
+  if (private_source_of(rewriter, mask, slot::ReluGrad::dy, "copy").step == copy.step) {
+    const Tensor& y = mask->input(slot::ReluGrad::y);
+    const bool lie_alike = is_same_layout(y, out) && !shares_storage(y, out) && is_same_layout(mask->output(), out);
+    if (lie_alike && replace({dropout.step, copy.step, mask.step}, mask->output(), y)) return;
   }
+  replace({dropout.step, copy.step}, out, {});
 }
 
 }  // namespace kiln::detail

@@ -1,0 +1,147 @@
+// Calls that a replay need not run.
+#include <algorithm>
+#include <bit>
+
+#include "../formula/formula.h"
+#include "kiln/detail/gpu.h"
+#include "passes.h"
+
+namespace kiln::detail {
+namespace {
+
+/// A constant keeps its memory for the plan's life.
+constexpr size_t most_constant_bytes = size_t{1} << 14;
+
+using Key = std::vector<int64_t>;
+
+void add_walk(Key& key, const Formula::Array& array) {
+  key.push_back(std::ssize(array.walk));
+  for (const Formula::Axis& axis : array.walk) key.insert(key.end(), {axis.size, axis.stride});
+}
+
+/// Equal for two steps only if they write the same bytes, from the start of their outputs on.
+Key key_of(const Rewriter& rewriter, int step, const Formula& formula) {
+  Key key;
+  add_walk(key, formula.stores.front().array);
+  for (const Formula::Node& node : formula.nodes) {
+    key.insert(key.end(), {static_cast<int64_t>(node.kind), static_cast<int64_t>(node.dtype)});
+    if (node.kind == Formula::Node::Kind::load) {
+      const Tensor& tensor = node.array.tensor;
+      key.insert(key.end(), {reinterpret_cast<intptr_t>(&storage_of(tensor)), impl_of(tensor).offset,
+                             rewriter.last_writer(step, tensor)});
+      add_walk(key, node.array);
+    }
+    key.insert(key.end(), {reinterpret_cast<intptr_t>(node.op), static_cast<int64_t>(node.compute)});
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      key.insert(key.end(), {node.operands[i], node.numbers[i].as<int64_t>(),
+                             std::bit_cast<int64_t>(node.numbers[i].as<double>())});
+    }
+  }
+  return key;
+}
+
+/// The other operand of a sum of `zeros` and a tensor that is like the result; undefined for any other sum.
+Tensor added_to(const Tensor& zeros, const Call& add) {
+  for (size_t i = 0; i < 2; ++i) {
+    const Tensor& other = add.inputs()[1 - i];
+    if (!is_same_view(add.inputs()[i], zeros) || !other.defined() || shares_storage(other, zeros)) continue;
+    if (other.shape() == add.output().shape() && other.dtype() == add.output().dtype()) return other;
+  }
+  return {};
+}
+
+/// Whether the copy's output is its input's storage again, byte for byte.
+bool is_duplicate(const Tensor& from, const Tensor& to) {
+  return is_same_layout(from, to) && covers_storage(from) && covers_storage(to) && !shares_storage(from, to);
+}
+
+/// Has the call that made `from`, for this copy alone, write `to` instead.
+void write_in_place_of_copy(Rewriter& rewriter, int step, const Tensor& from, const Tensor& to) {
+  if (storage_of(to).has_memory()) return;  // it is the user's, and a call that fails must not leave it half written
+  const std::optional<Producer> made = rewriter.producer(step, from);
+  if (!made || rewriter.only_reader(made->step, from) != step) return;
+  if (rewriter.next_user(made->step - 1, to) != step) return;
+  for (const Tensor& input : rewriter.call(made->step)->inputs()) {
+    if (input.defined() && shares_storage(input, from)) return;
+  }
+  rewriter.remove(step);
+  rewriter.redirect(made->step, from, to);
+}
+
+}  // namespace
+
+// From the end, so that a call's death frees those before it.
+void drop_dead_calls(Rewriter& rewriter) {
+  for (int step = rewriter.size() - 1; step >= 0; --step) {
+    const Call* const call = rewriter.call(step);
+    if (call == nullptr) continue;
+    bool is_needed = false;
+    for_each_use(*call, [&](const Tensor& tensor, bool is_written) {
+      is_needed = is_needed || (is_written && rewriter.is_needed(step, tensor));
+    });
+    if (!is_needed) rewriter.remove(step);
+  }
+}
+
+// Only functors and copies are merged: they are known to depend on nothing but their operands.
+void merge_repeated_calls(Rewriter& rewriter) {
+  std::map<Key, std::pair<int, Tensor>> seen;  // the last step that was kept, and its output
+  for (int step = 0; step < rewriter.size(); ++step) {
+    const Call* const call = rewriter.call(step);
+    if (call == nullptr || call->outputs().size() != 1 || !covers_storage(call->output())) continue;
+    const std::optional<Formula> formula = formula_of(*call);
+    if (!formula || formula->nodes.back().kind != Formula::Node::Kind::functor) continue;
+    const Tensor output = call->output();
+    const auto [earlier, is_first] = seen.try_emplace(key_of(rewriter, step, *formula), step, output);
+    if (is_first) continue;
+    const auto& [made_at, made] = earlier->second;
+    if (!rewriter.is_unchanged(made, made_at, step) || !rewriter.bypass(step, output, made))
+      earlier->second = {step, output};
+  }
+}
+
+// The copy that is left keeps the sign of a -0, which the sum would lose.
+void drop_zeroing(Rewriter& rewriter, const Link& fill) {
+  const Tensor zeros = fill->input(0);
+  if (!fill.kernel().may_fuse || fill->attrs<FillAttrs>().value.as<double>() != 0 || !covers_storage(zeros)) return;
+  const Link add = link_at(rewriter, rewriter.next_user(fill.step, zeros), "add");
+  const Tensor addend = add ? added_to(zeros, *add.call) : Tensor();
+  if (!addend.defined()) return;
+  const Tensor total = add->output();
+  const auto copy = [&] {
+    total.copy_(addend);
+    return TensorList();
+  };
+  if (rewriter.replace({add.step}, {}, copy) && !rewriter.is_needed(fill.step, zeros)) rewriter.remove(fill.step);
+}
+
+void drop_copy(Rewriter& rewriter, const Link& copy) {
+  const Tensor from = copy->input(0), to = copy->output();
+  if (is_duplicate(from, to) && !rewriter.bypass(copy.step, to, from))
+    write_in_place_of_copy(rewriter, copy.step, from, to);
+}
+
+void fold_constants(Rewriter& rewriter) {
+  std::unordered_set<const Storage*> constants;
+  const auto is_constant = [&](const Formula::Node& node) {
+    return node.kind == Formula::Node::Kind::functor ||
+           (node.kind == Formula::Node::Kind::load && constants.contains(&storage_of(node.array.tensor)));
+  };
+  for (int step = 0; step < rewriter.size(); ++step) {
+    const std::optional<Formula> formula =
+        rewriter.call(step) != nullptr ? formula_of(*rewriter.call(step)) : std::nullopt;
+    if (!formula || !std::ranges::all_of(formula->nodes, is_constant)) continue;
+    const Tensor& out = formula->stores.front().array.tensor;
+    if (out.nbytes() > most_constant_bytes || !covers_storage(out) || rewriter.is_visible(out)) continue;
+    if (rewriter.next_user(-1, out) != step || rewriter.next_writer(step, out) != rewriter.size()) continue;
+
+    Call call = *rewriter.call(step);
+    if (call.device().is_cuda()) gpu::activate(call.device());
+    rewriter.make_permanent(out);
+    CallAccess::launch(call, Stream::current(call.device()));
+    rewriter.remove(step);
+    constants.insert(&storage_of(out));
+  }
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+
+/// The places of the operands of the ops that passes take apart: the inputs, and after them any outputs that are told
+/// apart. An op with one input or one output needs no name for it.
+namespace kiln::detail::slot {
+
+struct ReluGrad {
+  static constexpr size_t y = 0, dy = 1;  // y is the relu's output
+};
+struct Dropout {
+  static constexpr size_t x = 0, draw_base = 1;
+};
+struct Matmul {
+  static constexpr size_t a = 0, b = 1;
+};
+/// `linear` and `conv2d`.
+struct Layer {
+  static constexpr size_t x = 0, weight = 1, bias = 2;
+};
+struct ConvInputGrad {
+  static constexpr size_t dy = 0, weight = 1;
+};
+struct ConvWeightGrad {
+  static constexpr size_t x = 0, dy = 1;
+};
+/// `matmul_row_sums` and `conv2d_parameter_grads`.
+struct ParameterGrads {
+  static constexpr size_t dweight = 0, dbias = 1;  // outputs
+};
+struct MaxPool {
+  static constexpr size_t maxima = 0, positions = 1;  // outputs
+};
+struct MaxPoolGrad {
+  static constexpr size_t dy = 0, positions = 1;
+};
+struct BatchNorm {
+  static constexpr size_t x = 0, weight = 1, bias = 2;
+  static constexpr size_t y = 0, mean = 1, rstd = 2;  // outputs
+};
+struct BatchNormGrad {
+  static constexpr size_t x = 0, weight = 1, dy = 2, mean = 3, rstd = 4, bias = 5;  // the last only with a relu
+};
+/// These two are laid out in <kiln/detail/row_norm.h>.
+struct RowNorm {
+  static constexpr size_t x = 0, addend = 3;
+};
+struct RowNormGrad {
+  static constexpr size_t x = 0, dy = 2, addend = 3;
+  static constexpr size_t dx = 0, dweight = 1, after_parameters = 3;  // outputs
+};
+struct ClipNorm {
+  static constexpr size_t norm = 0, first_gradient = 1;
+};
+
+}  // namespace kiln::detail::slot
