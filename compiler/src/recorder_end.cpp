@@ -1,6 +1,7 @@
 // What a Recorder finds once the host code has returned: the step's inputs, and which of its tensors live on.
 #include <algorithm>
 #include <string>
+#include <utility>
 
 #include "kiln/detail/lending.h"
 #include "kiln/detail/tape_entry.h"
@@ -125,8 +126,10 @@ void Recorder::finish() {
   for (const size_t base : recording_.random_bases) add(base);
   // Names matter only to a profile. Those of modules do not, so that layers which are alike can share a plan.
   const bool has_names = is_observed();
+  bool was_plain = true;
   for (const auto& [first_call, origin, forced] : recording_.contexts) {
-    if (forced.empty() && origin.ranges.empty()) continue;
+    const bool is_plain = forced.empty() && origin.ranges.empty();
+    if (std::exchange(was_plain, is_plain) && is_plain) continue;  // where the last scope ends matters too
     add(first_call, forced.size(), origin.ranges.size());
     for (const auto& [op, kernel] : forced) add(reinterpret_cast<intptr_t>(op), word_of(kernel));
     for (const auto& range : origin.ranges) add(has_names ? word_of(*range) : 0);

@@ -1,6 +1,7 @@
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/gpu_timing.h"
 #include "kiln/detail/lane_graph.h"
+#include "kiln/detail/lending.h"
 #include "kiln/error.h"
 #include "raw_allocators.h"
 
@@ -11,6 +12,7 @@ namespace {
 
 }  // namespace
 
+void wait_quietly(Device) noexcept {}
 std::unique_ptr<RawAllocator> make_gpu_memory(Device) { fail_without_gpu(); }
 std::unique_ptr<RawAllocator> make_pinned_memory() { return make_host_memory(false); }
 

@@ -48,26 +48,6 @@ TensorList log_softmax_grad_backward(const Backward& b) {
           b.needs(1) ? b.grad() - row_sum(weighted, b.raw_attrs()) : Tensor()};
 }
 
-const Op& log_softmax_grad_op = define_op({
-    .name = "log_softmax_grad",
-    .infer = infer_grad,
-    .kernels = {{.name = "rows", .run = run_on_cpu<SoftmaxGrad<std::true_type>>}},
-    .keeps = {keep_input(0), keep_input(1, 0)},
-    .backward = log_softmax_grad_backward,
-    .samples = grad_samples<log_softmax>,
-});
-
-const Op& log_softmax_op = define_op({
-    .name = "log_softmax",
-    .infer = infer,
-    .kernels = {{.name = "rows", .run = run_on_cpu<Softmax<std::true_type>>}},
-    .keeps = {keep_output()},
-    .backward = [](const Backward& b) -> TensorList {
-      return {log_softmax_grad_op({b.output(), b.grad()}, b.raw_attrs())};
-    },
-    .samples = samples,
-});
-
 TensorList softmax_grad_backward(const Backward& b) {
   const Tensor y = widened(b.input(0));
   const Tensor along_y = row_sum(b.grad() * y, b.raw_attrs());
@@ -77,27 +57,34 @@ TensorList softmax_grad_backward(const Backward& b) {
   return grads;
 }
 
-const Op& softmax_grad_op = define_op({
-    .name = "softmax_grad",
-    .infer = infer_grad,
-    .kernels = {{.name = "rows", .run = run_on_cpu<SoftmaxGrad<std::false_type>>}},
-    .keeps = {keep_input(0), keep_input(1, 0)},
-    .backward = softmax_grad_backward,
-    .samples = grad_samples<softmax>,
-});
+/// Defines the op `name`, and the op `name`_grad of its result and dy.
+template <class IsLog>
+const Op& define_softmax(const std::string& name, decltype(OpRecord::reference) reference = {}) {
+  const Op& grad_op = define_op({
+      .name = name + "_grad",
+      .infer = infer_grad,
+      .kernels = {{.name = "rows", .run = run_on_cpu<SoftmaxGrad<IsLog>>}},
+      .keeps = {keep_input(0), keep_input(1, 0)},
+      .backward = IsLog::value ? log_softmax_grad_backward : softmax_grad_backward,
+      .samples = IsLog::value ? grad_samples<log_softmax> : grad_samples<softmax>,
+  });
+  return define_op({
+      .name = name,
+      .infer = infer,
+      .kernels = {{.name = "rows", .run = run_on_cpu<Softmax<IsLog>>}},
+      .keeps = {keep_output()},
+      .backward =
+          [&grad_op](const Backward& b) {
+            return grad_op.call({b.output(), b.grad()}, b.raw_attrs());
+          },
+      .samples = samples,
+      .reference = std::move(reference),
+  });
+}
 
-const Op& softmax_op = define_op({
-    .name = "softmax",
-    .infer = infer,
-    .kernels = {{.name = "rows", .run = run_on_cpu<Softmax<std::false_type>>}},
-    .keeps = {keep_output()},
-    .backward = [](const Backward& b) -> TensorList {
-      return {softmax_grad_op({b.output(), b.grad()}, b.raw_attrs())};
-    },
-    .samples = samples,
-    .reference = [](const TensorList& in, const Attrs& attrs) -> TensorList {
-      return {exp(in[0]) / row_sum(exp(in[0]), attrs)};
-    },
+const Op& log_softmax_op = define_softmax<std::true_type>("log_softmax");
+const Op& softmax_op = define_softmax<std::false_type>("softmax", [](const TensorList& in, const Attrs& attrs) {
+  return TensorList{exp(in[0]) / row_sum(exp(in[0]), attrs)};
 });
 
 }  // namespace

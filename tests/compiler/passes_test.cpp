@@ -1,3 +1,5 @@
+#include <kiln/kernel.h>
+
 #include "compiler/launches.h"
 
 namespace kiln::test {
@@ -127,6 +129,43 @@ TEST_P(Passes, LeaveAloneWhatTheUserWantsToSee) {
     EXPECT_EQ(Launches::of(step, x), "sub+sqrt exp");
   }
   EXPECT_EQ(Launches::of(step, x), "sub+sqrt+exp");
+}
+
+TEST_P(Passes, APlanDependsOnWhereAForcedKernelEnds) {
+  bool forces_both = false;
+  auto step = compile([&](const Tensor& x) {
+    std::optional<ForceKernel> forced(std::in_place, "exp", "elementwise");
+    const Tensor y = exp(x);
+    if (!forces_both) forced.reset();
+    return exp(y);
+  });
+  const Tensor x = rand({8}, on_device());
+  step(x);
+  forces_both = true;
+  step(x);
+  EXPECT_EQ(step.stats().plans, 2);
+}
+
+KILN_FUNCTOR(Halved, floating, (T x), { return x / 2; });
+
+const Op& halved_op = define_elementwise<Halved>({.name = "halved_by_own_kernels"});
+
+/// For tensors of this size, runs the op's usual kernel under another name.
+const Kernel& add_halving_kernel(int64_t size, bool may_fuse) {
+  Kernel kernel = *std::ranges::find(halved_op.kernels(), "elementwise", &Kernel::name);
+  kernel.name = may_fuse ? "plain" : "special";
+  kernel.priority = 1;
+  kernel.accepts = [size](const Call& call) { return call.input(0).numel() == size; };
+  kernel.may_fuse = may_fuse;
+  return add_kernel(halved_op.name(), kernel);
+}
+
+const Kernel &plain_halving = add_halving_kernel(3, true), &special_halving = add_halving_kernel(5, false);
+
+TEST(KernelDeclarations, OnlyAKernelThatSaysSoIsFused) {
+  auto step = compile([](const Tensor& x) { return exp(halved_op({x})); });
+  EXPECT_EQ(Launches::of(step, ones({3})), "halved_by_own_kernels+exp");
+  EXPECT_EQ(Launches::of(step, ones({5})), "halved_by_own_kernels exp");
 }
 
 }  // namespace

@@ -14,8 +14,4 @@ double seconds_of(const std::function<void()>& work);
 double seconds_per_call(const Op& op, const Kernel& kernel, const std::function<TensorList()>& make_inputs,
                         const Attrs& attrs);
 
-/// The two halves of `peak_flops`.
-double measure_cpu_flops();
-double gpu_flops(Device device);
-
 }  // namespace kiln::timing
