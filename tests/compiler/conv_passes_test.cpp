@@ -122,7 +122,7 @@ const Kernel& cpu_convolution() {
 }
 
 const Kernel& stand_in =
-    add_kernel("conv2d", {.name = "stand_in",
+    add_kernel("conv2d", {.name = "bias_apart",
                           .priority = 100,
                           .strided = true,
                           .accepts = [](const Call& /*call*/) { return stands_in_for_cudnn; },
@@ -139,7 +139,7 @@ TEST_P(ConvPasses, PoolingAddsTheBiasOfCudnn) {
                            whole_numbers({32}, on_device()) * 20 - 60};
     Profiler profiler;
     net(in);
-    const bool is_cudnn = std::ranges::count(profiler.stop().launches, device().is_cuda() ? "cudnn" : "stand_in",
+    const bool is_cudnn = std::ranges::count(profiler.stop().launches, device().is_cuda() ? "cudnn" : "bias_apart",
                                              &Profile::Launch::kernel) > 0;
     const std::string ops = compare(net, in, 1e-3);
     EXPECT_EQ(has(ops, "biased_max_pool2d"), is_cudnn) << ops;

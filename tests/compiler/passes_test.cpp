@@ -1,5 +1,7 @@
 #include <kiln/kernel.h>
 
+#include <algorithm>
+
 #include "compiler/launches.h"
 
 namespace kiln::test {
