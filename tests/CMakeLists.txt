@@ -3,7 +3,7 @@
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
 
 # The reliability tests make each request for memory fail in turn, and the library has no code for that. So they get a
-# second link of its objects, in which the linker sends each call of CachingAllocator::allocate to reliability/faults.cpp.
+# second link of its objects, in which the linker sends each call of CachingAllocator::allocate to faults.cpp.
 # It can do so only for calls between files, so a unity build must compile allocator.cpp alone.
 set(allocate_symbol _ZN4kiln6detail16CachingAllocator8allocateEmPv)
 get_target_property(layers kiln LINK_LIBRARIES)
