@@ -63,13 +63,19 @@ target_compile_features(kiln PUBLIC cxx_std_20)
 target_compile_options(kiln INTERFACE "$<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:${kiln_nvcc_flags}>")
 kiln_publish_headers(include)
 
+# The tests have the linker wrap calls to the allocator, which it can do only between files.
+set_source_files_properties(core/src/allocator.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 kiln_layer(core USES ${CMAKE_DL_LIBS})
 kiln_layer(autograd ABOVE core)
 kiln_layer(ops KERNELS ABOVE autograd USES Eigen3::Eigen)
 kiln_embed_device_headers(kiln_ops)
+if(KILN_QUICK_BUILD) # the compiler's one CPU kernel is optimised as those of ops are
+  set_source_files_properties(compiler/src/formula/blocks.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+    SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<IF:$<BOOL:${KILN_KERNEL_TESTS_ONLY}>,-O3,-O2>)
+endif()
 kiln_layer(compiler ABOVE ops)
 kiln_layer(io ABOVE ops USES kiln_libzip ZLIB::ZLIB nlohmann_json::nlohmann_json)
-kiln_layer(nn KERNELS ABOVE io)
+kiln_layer(nn ABOVE io)
 kiln_layer(inspect ABOVE nn USES nlohmann_json::nlohmann_json)
 kiln_layer(check ABOVE compiler nn)
 

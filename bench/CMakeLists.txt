@@ -5,10 +5,9 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/bench/(footprint|peer/libtorch)/[^/]+$")
 kiln_select_sources(sources)
 # The Python tests link these three too.
-set(models cases.cpp snake.cpp workloads.cpp)
-list(FILTER sources EXCLUDE REGEX "/bench/(cases|snake|workloads)[.]cpp$")
+set_source_files_properties(cases.cpp snake.cpp workloads.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 kiln_join_sources(sources bench)
-add_executable(bench ${sources} ${models})
+add_executable(bench ${sources})
 target_include_directories(bench PRIVATE . ../examples) # it shares the examples' models
 target_link_libraries(bench PRIVATE kiln::kiln CLI11::CLI11 nlohmann_json::nlohmann_json kiln_warnings)
 target_precompile_headers(bench PRIVATE <kiln/kiln.h> <algorithm> <cmath> <iostream> <sstream>)

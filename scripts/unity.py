@@ -76,9 +76,7 @@ def read(path: Path) -> Text:
         used=frozenset(re.findall(r"(?<![\w.])(?<!->)(?<!std::)[A-Za-z_]\w*", code)),
         includes=tuple(includes),
         opened=frozenset(re.findall(r"^using namespace ([\w:]+);", code, re.MULTILINE)),
-        must_stand_alone=re.search(
-            r"^#(define|undef|if.* KILN_TEST|pragma (?!unroll|omp|GCC (unroll|ivdep)))", code, re.MULTILINE
-        )
+        must_stand_alone=re.search(r"^#(define|undef|pragma (?!unroll|omp|GCC (unroll|ivdep)))", code, re.MULTILINE)
         is not None,
     )
 
@@ -147,6 +145,6 @@ def join(sources: list[Path], folder: Path) -> list[Path]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the joined files go")
-    parser.add_argument("sources", nargs="+", type=lambda name: Path(name).resolve())
+    parser.add_argument("sources", nargs="*", type=lambda name: Path(name).resolve())
     options = parser.parse_args()
     print(*join(options.sources, options.folder), sep=";", end="")

@@ -28,7 +28,7 @@ class Runner {
       for (const Tensor& argument : arguments) recorder.expect_to_move(argument);
       results = recorder.record(step);
       take_inputs(recording.binding);
-      if (!recording.has_hidden_overlap) plan = store.plan_for(recording);
+      plan = store.plan_for(recording);
       if (plan != nullptr) plan->prepare(recording.binding);
       recorder.drop_old_gradients();
       if (plan != nullptr) store.arena().end_loans();

@@ -74,6 +74,10 @@ void PlanStore::note_miss() {
 
 Plan* PlanStore::plan_for(const Recording& recording) {
   ++calls_;
+  if (recording.has_hidden_overlap) {
+    note_miss();
+    return nullptr;
+  }
   const bool is_as_last = !entries_.empty() && entries_.front().words == recording.words;
   const uint64_t hash = is_as_last ? entries_.front().hash : hash_of(recording);
   const auto is_alike = [&](const Entry& entry) {

@@ -30,6 +30,12 @@ void run_once(const Recording& recording, Writes writes) {
   ObservedLaunches observed;
   for (size_t i = 0; i < program.calls.size(); ++i) {
     Call& call = program.calls[i];
+    // An optimizer's calls take all their memory first, so that it steps all the weights or none.
+    const auto is_update = [&](size_t j) {
+      return j < program.calls.size() && program.origins[j].phase == Phase::update;
+    };
+    for (size_t j = i; writes == Writes::run && (i == 0 || !is_update(i - 1)) && is_update(j); ++j)
+      for_each_use(program.calls[j], [](const Tensor& tensor, bool /*is_written*/) { storage_of(tensor).allocate(); });
     bool is_skipped = false;
     for_each_use(call, [&](const Tensor& tensor, bool is_written) {
       const Storage* const storage = &storage_of(tensor);

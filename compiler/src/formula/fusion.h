@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "formula.h"
+#include "kiln/detail/runtime_compile.h"
+
+namespace kiln::detail {
+
+/// The CUDA kernel "fused" for some formulas. Its one argument is an array of words, so that its source depends on
+/// dtypes, functors and inner strides, but not on numbers, addresses or the outermost size.
+struct FusedKernel {
+  static constexpr unsigned threads = 256;
+
+  rtc::Source source;
+  unsigned blocks = 0;
+  std::vector<uint64_t> words;
+  std::vector<size_t> address_words;  // for each input of the call, the word that takes its address
+};
+
+FusedKernel generate_kernel(const std::vector<Formula>& formulas);
+
+/// Formulas that run in one launch. None may touch what another writes.
+struct Fusion {
+  /// As many casts as the 4 KB of a kernel's arguments can describe.
+  static constexpr size_t most_formulas = 120;
+
+  std::vector<Formula> formulas;
+  FusedKernel kernel = {};  // these two are set by `KernelLoader::load`
+  rtc::Function function = {};
+};
+
+/// Calls the op "fused". Its inputs are, formula by formula, the tensor of each load and dropout and then that of each
+/// store and of the fold. The fusion must outlive the call, and on a GPU be loaded before that is launched.
+void call_fused(const Fusion& fusion);
+
+/// Its attributes, and its kernels. The second exists only in a build with CUDA.
+struct FusedAttrs {
+  const Fusion* fusion;
+};
+void run_fused_on_cpu(const Call& call);
+void run_fused_on_cuda(const Call& call);
+
+/// A fusion that has no kernel.
+struct FusionFailure {
+  const Fusion* fusion;
+  std::string reason;
+};
+
+/// Gives fusions their kernels. Each reason is empty where nothing fails.
+class KernelLoader {
+ public:
+  virtual ~KernelLoader() = default;
+
+  /// Why nothing can be fused on this device.
+  virtual std::string why_unavailable(Device device) const;
+  /// Compiles, side by side, the kernels of those that are for a GPU, and loads them.
+  virtual std::vector<FusionFailure> load(const std::vector<std::shared_ptr<Fusion>>& fusions) const;
+  /// Why NVRTC cannot compile this op's functor, as when that uses a name from its own file.
+  static std::string why_functor_fails(const Op& op);
+};
+
+}  // namespace kiln::detail

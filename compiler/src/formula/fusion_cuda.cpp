@@ -1,0 +1,86 @@
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <map>
+#include <set>
+#include <thread>
+
+#include "fusion.h"
+#include "kiln/detail/gpu.h"
+#include "kiln/detail/launch.cuh"
+
+namespace kiln::detail {
+namespace {
+
+int capability_of(Device device) { return gpu::properties(device).compute_capability; }
+
+/// The texts that do not compile, each with its error.
+using Errors = std::map<std::string, std::string>;
+
+/// Fills the cache of compiled code from several threads.
+Errors compile_side_by_side(const std::vector<Fusion*>& fusions) {
+  std::set<std::string_view> seen;
+  std::vector<std::pair<const rtc::Source*, int>> jobs;
+  for (const Fusion* fusion : fusions) {
+    if (seen.insert(fusion->kernel.source.text).second)
+      jobs.emplace_back(&fusion->kernel.source, capability_of(fusion->formulas.front().device()));
+  }
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    Errors failed;
+    for (size_t job = next++; job < jobs.size(); job = next++) {
+      try {
+        rtc::compile(*jobs[job].first, jobs[job].second);
+      } catch (const Error& error) {
+        failed.emplace(jobs[job].first->text, error.what());
+      }
+    }
+    return failed;
+  };
+  std::vector<std::future<Errors>> others;
+  for (size_t i = 1; i < std::min<size_t>(jobs.size(), std::thread::hardware_concurrency()); ++i)
+    others.push_back(std::async(std::launch::async, work));
+  Errors failed = work();
+  for (auto& other : others) failed.merge(other.get());
+  return failed;
+}
+
+}  // namespace
+
+std::vector<FusionFailure> KernelLoader::load(const std::vector<std::shared_ptr<Fusion>>& fusions) const {
+  std::vector<Fusion*> on_gpu;
+  for (const std::shared_ptr<Fusion>& fusion : fusions) {
+    if (fusion->formulas.front().device().is_cuda()) on_gpu.push_back(fusion.get());
+  }
+  for (Fusion* fusion : on_gpu) fusion->kernel = generate_kernel(fusion->formulas);
+  const Errors errors = compile_side_by_side(on_gpu);
+  std::vector<FusionFailure> failed;
+  for (Fusion* fusion : on_gpu) {
+    const rtc::Source& source = fusion->kernel.source;
+    if (errors.contains(source.text)) {
+      failed.push_back({fusion, errors.at(source.text)});
+      continue;
+    }
+    try {
+      fusion->function = rtc::load(source, fusion->formulas.front().device(), "fused");
+    } catch (const Error& error) {  // as where the driver is too old for what NVRTC made
+      failed.push_back({fusion, error.what()});
+    }
+  }
+  return failed;
+}
+
+void run_fused_on_cuda(const Call& call) {
+  const Fusion& fusion = *call.attrs<FusedAttrs>().fusion;
+  std::vector<uint64_t> words = fusion.kernel.words;
+  for (size_t i = 0; i < call.inputs().size(); ++i) {
+    if (call.has_input(i))
+      words[fusion.kernel.address_words[i]] = reinterpret_cast<uintptr_t>(call.input(i).raw_data());
+  }
+  const cudaLaunchConfig_t config =
+      launch_config(call, fusion.kernel.blocks, FusedKernel::threads, 0, can_start_early(capability_of(call.device())));
+  void* arguments[] = {words.data()};
+  check_launch(cudaLaunchKernelExC(&config, fusion.function.handle, arguments), config);
+}
+
+}  // namespace kiln::detail
