@@ -1,7 +1,7 @@
 #pragma once
 
 #include "conv2d/geometry.h"
-#include "conv2d/images.h"
+#include "conv2d/common/images.h"
 #include "copy/channels_last.h"
 #include "kiln/autocast.h"
 #include "kiln/kernel/convert.h"

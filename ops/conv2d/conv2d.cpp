@@ -1,6 +1,6 @@
 #include "conv2d/arguments.h"
 #include "conv2d/geometry.h"
-#include "conv2d/images.h"
+#include "conv2d/common/images.h"
 #include "kiln/kernel.h"
 #include "kiln/kernel/conv2d_attrs.h"
 

@@ -1,8 +1,8 @@
 // Which convolutions the kernels of depthwise.cuh take, and how they are launched.
-#include "conv2d/cudnn_plan.h"
-#include "conv2d/depthwise.cuh"
+#include "conv2d/cudnn/plan.h"
+#include "conv2d/depthwise/depthwise.cu"
 
-#include "conv2d/add_parts.h"
+#include "conv2d/common/add_parts.h"
 #include "conv2d/geometry.h"
 #include "conv2d/pass.h"
 #include "kiln/kernel/dtypes.h"

@@ -1,7 +1,7 @@
 // Which convolutions the kernels of few_channels.cuh take, and how they are launched.
-#include "conv2d/few_channels.cuh"
+#include "conv2d/few_channels/few_channels.cu"
 
-#include "conv2d/add_parts.h"
+#include "conv2d/common/add_parts.h"
 #include "conv2d/geometry.h"
 #include "conv2d/pass.h"
 #include "kiln/detail/first_layer.h"

@@ -1,5 +1,5 @@
 // A thread for each element, for the calls that the `mma` kernel does not take. No pass makes such a call.
-#include "conv2d/plain_input_grad.h"
+#include "conv2d/definition.h"
 
 namespace kiln::detail {
 namespace {

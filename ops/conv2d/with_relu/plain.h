@@ -1,7 +1,7 @@
 #pragma once
 
 #include "conv2d/geometry.h"
-#include "conv2d/images.h"
+#include "conv2d/common/images.h"
 #include "kiln/detail/kernel_tools.h"
 
 // Convolutions that also do the work of their neighbours. The passes of `compile` call them; they have no backward

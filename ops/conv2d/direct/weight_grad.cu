@@ -8,7 +8,7 @@
 // A block takes every `parts`-th tile of the batch. Only at the end does each role add up its lanes, by shuffles, and
 // write its piece of the block's part. Nothing is atomic, so the order of every sum is fixed.
 
-#include "conv2d/direct_tile.cuh"
+#include "conv2d/direct/tile.cuh"
 #include "kiln/detail/early_launch.cuh"
 
 namespace kiln::detail::direct {

@@ -4,8 +4,8 @@
 //
 // Pixels of dy that are nobody's count as zeros, which make NaN of an x that is not finite. So the second launch takes
 // a sum that comes out as NaN again, by the definition.
-#include "conv2d/images.h"
-#include "conv2d/mma.cuh"
+#include "conv2d/common/images.h"
+#include "conv2d/mma/mma.cuh"
 
 namespace kiln::detail::conv_mma {
 namespace {

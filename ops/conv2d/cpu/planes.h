@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "conv2d/bands.h"
-#include "conv2d/cpu_lines.h"
+#include "conv2d/common/bands.h"
+#include "conv2d/cpu/lines.h"
 #include "conv2d/geometry.h"
 #include "conv2d/pass.h"
-#include "conv2d/scratch_layout.h"
+#include "conv2d/common/scratch_layout.h"
 #include "kiln/detail/cpu_rows.h"
 #include "kiln/detail/long_sums.h"
 #include "kiln/device.h"

@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "conv2d/add_parts.h"
-#include "conv2d/cudnn_plan.h"
-#include "conv2d/direct.cuh"
+#include "conv2d/common/add_parts.h"
+#include "conv2d/cudnn/plan.h"
+#include "conv2d/direct/direct.h"
 #include "conv2d/geometry.h"
-#include "conv2d/images.h"
+#include "conv2d/common/images.h"
 #include "kiln/kernel/dtypes.h"
 #include "kiln/kernel/layout.h"
 #include "kiln/kernel/op.h"

@@ -1,6 +1,6 @@
 // A tile holds 4 x 3 vectors of sums in registers: with three operands and a fourth passing through, that fills the
 // sixteen of AVX2, and each step loads 7 values for 12 multiply-adds.
-#include "conv2d/cpu_lines.h"
+#include "conv2d/cpu/lines.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "conv2d/direct.cuh"
+#include "conv2d/direct/direct.h"
 #include "kiln/kernel/cuda.cuh"
 
 namespace kiln::detail::direct {

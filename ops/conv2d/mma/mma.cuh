@@ -1,6 +1,6 @@
 #pragma once
 
-#include "conv2d/mma_strips.h"
+#include "conv2d/mma/strips.h"
 #include "conv2d/pass.h"
 #include "copy/async_copy.cuh"
 #include "kiln/detail/early_launch.cuh"

@@ -5,10 +5,10 @@
 //   y = weight patches        dpatches = weight' dy        dweight += dy patches'
 //
 // Products come out in the compute dtype, so that a 16-bit result is rounded once.
-#include "conv2d/bands.h"
-#include "conv2d/images.h"
-#include "conv2d/repack.h"
-#include "conv2d/scratch_layout.h"
+#include "conv2d/common/bands.h"
+#include "conv2d/common/images.h"
+#include "conv2d/common/repack.h"
+#include "conv2d/common/scratch_layout.h"
 #include "kiln/kernel/cuda.cuh"
 #include "matmul/cublas.h"
 

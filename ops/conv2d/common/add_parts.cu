@@ -1,6 +1,6 @@
-#include "conv2d/add_parts.h"
+#include "conv2d/common/add_parts.h"
 
-#include "conv2d/images.h"
+#include "conv2d/common/images.h"
 #include "kiln/detail/early_launch.cuh"
 #include "kiln/kernel/dtypes.h"
 

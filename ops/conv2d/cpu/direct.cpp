@@ -18,11 +18,11 @@
 #include <optional>
 #include <utility>
 
-#include "conv2d/bands.h"
-#include "conv2d/cpu_copy.h"
-#include "conv2d/cpu_plan.h"
-#include "conv2d/images.h"
-#include "conv2d/plain_input_grad.h"
+#include "conv2d/common/bands.h"
+#include "conv2d/cpu/copy.h"
+#include "conv2d/cpu/planes.h"
+#include "conv2d/common/images.h"
+#include "conv2d/definition.h"
 #include "matmul/cpu_product.h"
 
 namespace kiln::detail {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "conv2d/cudnn_plan.h"
-#include "conv2d/images.h"
+#include "conv2d/cudnn/plan.h"
+#include "conv2d/common/images.h"
 #include "kiln/kernel/cuda_error.h"
 #include "kiln/kernel/dtypes.h"
 #include "matmul/library_state.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "conv2d/direct.cuh"
+#include "conv2d/direct/direct.h"
 #include "kiln/kernel/cuda.cuh"
 
 // In the tiled kernels a thread owns a strip: one column of the image, several rows tall. The lanes of a warp stand

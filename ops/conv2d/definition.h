@@ -1,7 +1,7 @@
 #pragma once
 
 #include "conv2d/geometry.h"
-#include "conv2d/images.h"
+#include "conv2d/common/images.h"
 #include "kiln/detail/kernel_tools.h"
 
 namespace kiln::detail {

@@ -1,4 +1,4 @@
-#include "conv2d/first_layer.h"
+#include "conv2d/with_relu/plain.h"
 
 #include "conv2d/cpu_direct.h"
 #include "elementwise/each_index.h"

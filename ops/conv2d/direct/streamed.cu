@@ -7,7 +7,7 @@
 // As soon as the warp has used a stage, it asks for a later channel to be copied there, which goes on while it works
 // on the other stages. With no barrier between them, warps drift apart, so memory and arithmetic are busy at once.
 
-#include "conv2d/direct_tile.cuh"
+#include "conv2d/direct/tile.cuh"
 #include "copy/async_copy.cuh"
 #include "kiln/detail/early_launch.cuh"
 

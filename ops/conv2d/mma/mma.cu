@@ -1,4 +1,4 @@
-#include "conv2d/mma.cuh"
+#include "conv2d/mma/mma.cuh"
 
 #include "view/greatest_offset.h"
 

@@ -1,6 +1,6 @@
-#include "conv2d/repack.h"
+#include "conv2d/common/repack.h"
 
-#include "conv2d/images.h"
+#include "conv2d/common/images.h"
 #include "kiln/kernel/cuda.cuh"
 
 namespace kiln::detail {

@@ -4,7 +4,7 @@
 // team's run. A row that it reads from shared memory serves all three rows of the filter, and so three rows of output:
 // 6 loads feed 36 products. `Splits` warps share the input channels of the same outputs. Finished rows pass through
 // shared memory, where those warps' sums meet, and leave during the next step.
-#include "conv2d/mma.cuh"
+#include "conv2d/mma/mma.cuh"
 
 namespace kiln::detail::conv_mma {
 namespace {

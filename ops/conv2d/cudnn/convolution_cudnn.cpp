@@ -2,11 +2,11 @@
 // otherwise passes through scratch.
 #include <optional>
 
-#include "conv2d/cudnn_plan.h"
+#include "conv2d/cudnn/plan.h"
 #include "conv2d/geometry.h"
-#include "conv2d/images.h"
-#include "conv2d/repack.h"
-#include "conv2d/scratch_layout.h"
+#include "conv2d/common/images.h"
+#include "conv2d/common/repack.h"
+#include "conv2d/common/scratch_layout.h"
 #include "kiln/kernel/require.h"
 
 namespace kiln::detail {

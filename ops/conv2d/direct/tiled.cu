@@ -10,7 +10,7 @@
 // passes over its tile, each for the next few output channels. Blocks are small, so that while some of a
 // multiprocessor's wait for memory, the others compute.
 
-#include "conv2d/direct_tile.cuh"
+#include "conv2d/direct/tile.cuh"
 #include "kiln/detail/early_launch.cuh"
 
 namespace kiln::detail::direct {
