@@ -1,7 +1,7 @@
 #pragma once
 
-#include "conv2d/geometry.h"
 #include "conv2d/common/images.h"
+#include "conv2d/geometry.h"
 #include "copy/channels_last.h"
 #include "kiln/autocast.h"
 #include "kiln/kernel/convert.h"
@@ -9,7 +9,7 @@
 #include "kiln/ops/window.h"
 
 // What the three public convolutions do to their arguments before they call an op.
-namespace kiln::detail {
+namespace kiln::detail::conv {
 
 /// Checks an option, which is one number or a `Size2d`.
 template <class Size>
@@ -55,6 +55,15 @@ inline void check_operands(std::string_view function, const Tensor& x, const Ten
   require_in(function, bias.shape() == shape, "the bias is ", bias.shape(), " but must be ", shape);
 }
 
+/// The sizes of a convolution of x [N, C, H, W] with a weight [K, C / groups, R, S], whose result has `output` pixels.
+inline ConvGeometry geometry_from(const Shape& x, const Shape& weight, Size2d output, Size2d stride, Size2d dilation,
+                                  Size2d pad, int64_t groups) {
+  return {x[0],          x[1],         weight[0],       groups,         x[2],
+          x[3],          weight[2],    weight[3],       output.height,  output.width,
+          stride.height, stride.width, dilation.height, dilation.width, pad.height,
+          pad.width};
+}
+
 /// A tensor of one channel is in both layouts at once. The stride of that channel tells which is meant, as in PyTorch.
 inline bool is_marked_channels_last(const Tensor& tensor) {
   return tensor.rank() == 4 && tensor.size(1) == 1 && tensor.stride(1) == 1 && tensor.stride(3) == 1 &&
@@ -83,4 +92,4 @@ struct ConvInputs {
   ConvAttrs attrs(const ConvGeometry& geometry) const { return {geometry, channels_last_weight, channels_last_input}; }
 };
 
-}  // namespace kiln::detail
+}  // namespace kiln::detail::conv

@@ -1,65 +1,44 @@
+// The three ops of a convolution: how each checks its inputs and shapes its output, and their backward rules.
+// definition.h says what they compute, and table.cpp which kernel does it.
 #include "conv2d/arguments.h"
-#include "conv2d/geometry.h"
 #include "conv2d/common/images.h"
+#include "conv2d/geometry.h"
 #include "kiln/kernel.h"
 #include "kiln/kernel/conv2d_attrs.h"
 
 namespace kiln {
+namespace detail::conv {
 namespace {
 
-using detail::check_steps;
-using detail::ConvAttrs;
-using detail::ConvGeometry;
-using detail::lies_channels_last;
-
 /// The output's size and the padding before the image, along one axis.
-struct Axis {
+struct OutputAxis {
   int64_t out, pad;
 };
 
-Axis axis_of(int64_t in, int64_t filter, int64_t stride, int64_t dilation, int64_t pad, bool same) {
+OutputAxis output_axis(int64_t in, int64_t filter, int64_t stride, int64_t dilation, int64_t pad, bool same) {
   const int64_t reach = (filter - 1) * dilation;
   if (same) return {in, reach / 2};
   const int64_t room = in + 2 * pad - reach;
   return {room > 0 ? ceil_div(room, stride) : 0, pad};
 }
 
-void check_options(const Conv2dOptions& options) {
-  check_steps("conv2d", options.stride, options.padding.size(), options.dilation, options.groups);
-  require_in("conv2d", !options.padding.is_same() || options.stride == Size2d(1),
-             "\"same\" padding needs stride 1 but got ", options.stride);
-}
-
 /// `x` is [N, C, H, W] or [C, H, W].
 ConvGeometry geometry_for(const Shape& x, const Shape& weight, const Conv2dOptions& options) {
-  check_options(options);
   const auto& [stride, padding, dilation, groups] = options;
+  check_steps("conv2d", stride, padding.size(), dilation, groups);
+  require_in("conv2d", !padding.is_same() || stride == Size2d(1), "\"same\" padding needs stride 1 but got ", stride);
   require_in("conv2d", x.rank() == 3 || x.rank() == 4, "input must be [N, C, H, W] or [C, H, W] but is ", x);
   require_in("conv2d", weight.rank() == 4 && weight[2] > 0 && weight[3] > 0,
              "the weight must be [K, C / groups, R, S] with R and S at least 1 but is ", weight);
-  detail::check_groups("conv2d", x, x[-3], weight, groups);
+  check_groups("conv2d", x, x[-3], weight, groups);
 
   const Size2d pad = padding.size();
-  const Axis rows = axis_of(x[-2], weight[2], stride.height, dilation.height, pad.height, padding.is_same());
-  const Axis columns = axis_of(x[-1], weight[3], stride.width, dilation.width, pad.width, padding.is_same());
+  const OutputAxis rows = output_axis(x[-2], weight[2], stride.height, dilation.height, pad.height, padding.is_same());
+  const OutputAxis columns = output_axis(x[-1], weight[3], stride.width, dilation.width, pad.width, padding.is_same());
   require_in("conv2d", rows.out > 0 && columns.out > 0, "the filter ", Size2d(weight[2], weight[3]), " with dilation ",
              dilation, " does not fit in the image ", Size2d(x[-2], x[-1]), " with padding ", pad);
-  return {.batch = x.rank() == 4 ? x[0] : 1,
-          .in_channels = x[-3],
-          .out_channels = weight[0],
-          .groups = groups,
-          .in_height = x[-2],
-          .in_width = x[-1],
-          .filter_height = weight[2],
-          .filter_width = weight[3],
-          .out_height = rows.out,
-          .out_width = columns.out,
-          .stride_height = stride.height,
-          .stride_width = stride.width,
-          .dilation_height = dilation.height,
-          .dilation_width = dilation.width,
-          .pad_top = rows.pad,
-          .pad_left = columns.pad};
+  return geometry_from({x.rank() == 4 ? x[0] : 1, x[-3], x[-2], x[-1]}, weight, {rows.out, columns.out}, stride,
+                       dilation, {rows.pad, columns.pad}, groups);
 }
 
 Shape x_shape(const ConvGeometry& g) { return {g.batch, g.in_channels, g.in_height, g.in_width}; }
@@ -77,11 +56,11 @@ void check_operand(const Call& call, size_t index, const char* name, const Shape
 }
 
 void add_output(Call& call, const Shape& shape, bool channels_last) {
-  call.add_output(shape, call.input(0).dtype(), detail::packed_strides(shape, channels_last));
+  call.add_output(shape, call.input(0).dtype(), packed_strides(shape, channels_last));
 }
 
 void infer_forward(Call& call) {
-  const ConvGeometry g = detail::geometry_of(call);
+  const ConvGeometry g = geometry_of(call);
   check_operand(call, 0, "input", x_shape(g));
   check_operand(call, 1, "the weight", weight_shape(g));
   if (call.has_input(2)) check_operand(call, 2, "the bias", {g.out_channels});
@@ -90,21 +69,21 @@ void infer_forward(Call& call) {
 }
 
 void infer_input_grad(Call& call) {
-  const ConvGeometry g = detail::geometry_of(call);
+  const ConvGeometry g = geometry_of(call);
   check_operand(call, 0, "the output's gradient", y_shape(g));
   check_operand(call, 1, "the weight", weight_shape(g));
   add_output(call, x_shape(g), lies_channels_last(call.input(0)));
 }
 
 void infer_weight_grad(Call& call) {
-  const ConvGeometry g = detail::geometry_of(call);
+  const ConvGeometry g = geometry_of(call);
   check_operand(call, 0, "input", x_shape(g));
   check_operand(call, 1, "the output's gradient", y_shape(g));
   add_output(call, weight_shape(g), call.attrs<ConvAttrs>().channels_last_weight);
 }
 
 Cost cost_of(const Call& call) {
-  const ConvGeometry g = detail::geometry_of(call);
+  const ConvGeometry g = geometry_of(call);
   const int64_t outputs = y_shape(g).numel();
   const int64_t elements = x_shape(g).numel() + weight_shape(g).numel() + outputs;
   return {static_cast<double>(elements * size_of(call.input(0).dtype())),
@@ -113,6 +92,7 @@ Cost cost_of(const Call& call) {
 
 using ShapeOf = Shape (*)(const ConvGeometry&);
 
+/// The calls that checks try, with inputs of these two shapes. Each GPU kernel accepts at least one.
 std::vector<Sample> samples_of(ShapeOf first, ShapeOf second, bool takes_bias = false) {
   const ConvGeometry cases[] = {
       geometry_for({2, 2, 4, 5}, {3, 2, 3, 3}, {.padding = 1}),
@@ -126,30 +106,28 @@ std::vector<Sample> samples_of(ShapeOf first, ShapeOf second, bool takes_bias = 
     samples.push_back({{randn(first(g), f64), randn(second(g), f64)}, ConvAttrs{g, g.groups == 2}});
     if (takes_bias && g.groups != 2) samples.back().inputs.push_back(randn({g.out_channels}, f64));
   }
-  const ConvGeometry g = geometry_for({1, 4, 2, 3}, {4, 4, 3, 2}, {.padding = {1, 0}});  // for the tensor cores
-  const auto channels_last = [&](const Shape& shape) { return detail::to_channels_last(randn(shape, f64)); };
-  samples.push_back({{channels_last(first(g)), channels_last(second(g))}, ConvAttrs{g, true, true}});
-  if (takes_bias) samples.back().inputs.push_back(randn({g.out_channels}, f64));
-  const ConvGeometry grey = geometry_for({1, 1, 3, 2}, {8, 1, 2, 2}, {});  // a first layer
-  samples.push_back({{channels_last(first(grey)), channels_last(second(grey))}, ConvAttrs{grey, false, true}});
-  const ConvGeometry depthwise =
-      geometry_for({1, 4, 3, 4}, {4, 1, 3, 3}, {.stride = {1, 2}, .padding = 1, .groups = 4});
-  for (const ConvGeometry& layer : {depthwise, geometry_for({2, 8, 1, 2}, {4, 8, 1, 1}, {})}) {
-    samples.push_back({{channels_last(first(layer)), channels_last(second(layer))}, ConvAttrs{layer, true, true}});
-    if (takes_bias) samples.back().inputs.push_back(randn({layer.out_channels}, f64));
-  }
+  const auto add_channels_last = [&](const ConvGeometry& g, bool is_first_layer = false) {
+    samples.push_back(
+        {{detail::to_channels_last(randn(first(g), f64)), detail::to_channels_last(randn(second(g), f64))},
+         ConvAttrs{g, !is_first_layer, true}});
+    if (takes_bias && !is_first_layer) samples.back().inputs.push_back(randn({g.out_channels}, f64));
+  };
+  add_channels_last(geometry_for({1, 4, 2, 3}, {4, 4, 3, 2}, {.padding = {1, 0}}));  // for the tensor cores
+  add_channels_last(geometry_for({1, 1, 3, 2}, {8, 1, 2, 2}, {}), true);
+  add_channels_last(geometry_for({1, 4, 3, 4}, {4, 1, 3, 3}, {.stride = {1, 2}, .padding = 1, .groups = 4}));
+  add_channels_last(geometry_for({2, 8, 1, 2}, {4, 8, 1, 1}, {}));
   return samples;
 }
 
-TensorList forward_backward(const Backward& back);
-TensorList input_grad_backward(const Backward& back);
-TensorList weight_grad_backward(const Backward& back);
+TensorList forward_rule(const Backward& back);
+TensorList input_grad_rule(const Backward& back);
+TensorList weight_grad_rule(const Backward& back);
 
 const Op& forward_op = define_op({
     .name = "conv2d",
     .infer = infer_forward,
     .keeps = {keep_input(0, 1), keep_input(1, 0)},
-    .backward = forward_backward,
+    .backward = forward_rule,
     .samples = [] { return samples_of(x_shape, weight_shape, true); },
     .cost = cost_of,
 });
@@ -158,7 +136,7 @@ const Op& input_grad_op = define_op({
     .name = "conv2d_input_grad",
     .infer = infer_input_grad,
     .keeps = {keep_input(0, 1), keep_input(1, 0)},
-    .backward = input_grad_backward,
+    .backward = input_grad_rule,
     .samples = [] { return samples_of(y_shape, weight_shape); },
     .cost = cost_of,
 });
@@ -167,7 +145,7 @@ const Op& weight_grad_op = define_op({
     .name = "conv2d_weight_grad",
     .infer = infer_weight_grad,
     .keeps = {keep_input(0, 1), keep_input(1, 0)},
-    .backward = weight_grad_backward,
+    .backward = weight_grad_rule,
     .samples = [] { return samples_of(x_shape, y_shape); },
     .cost = cost_of,
 });
@@ -177,7 +155,7 @@ Tensor upstream_of(const Backward& back) {
   return back.attrs<ConvAttrs>().channels_last_input ? detail::to_channels_last(back.grad()) : back.grad();
 }
 
-TensorList forward_backward(const Backward& back) {
+TensorList forward_rule(const Backward& back) {
   const Tensor dy = upstream_of(back);
   TensorList grads(back.has_input(2) ? 3 : 2);
   if (back.needs(0)) grads[0] = input_grad_op({dy, back.input(1)}, back.raw_attrs());
@@ -186,28 +164,29 @@ TensorList forward_backward(const Backward& back) {
   return grads;
 }
 
-TensorList input_grad_backward(const Backward& back) {
+TensorList input_grad_rule(const Backward& back) {
   const Tensor upstream = upstream_of(back);
   return {back.needs(0) ? forward_op({upstream, back.input(1)}, back.raw_attrs()) : Tensor(),
           back.needs(1) ? weight_grad_op({upstream, back.input(0)}, back.raw_attrs()) : Tensor()};
 }
 
-TensorList weight_grad_backward(const Backward& back) {
+TensorList weight_grad_rule(const Backward& back) {
   return {back.needs(0) ? input_grad_op({back.input(1), back.grad()}, back.raw_attrs()) : Tensor(),
           back.needs(1) ? forward_op({back.input(0), back.grad()}, back.raw_attrs()) : Tensor()};
 }
 
 }  // namespace
+}  // namespace detail::conv
 
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {
-  const ConvGeometry geometry = geometry_for(x.shape(), weight.shape(), options);
-  const detail::ConvInputs in(x, weight, bias);
-  const Tensor y = forward_op({in.x, in.weight, in.bias}, in.attrs(geometry));
+  const auto geometry = detail::conv::geometry_for(x.shape(), weight.shape(), options);
+  const detail::conv::ConvInputs in(x, weight, bias);
+  const Tensor y = detail::conv::forward_op({in.x, in.weight, in.bias}, in.attrs(geometry));
   return x.rank() == 3 ? y.squeeze(0) : y;
 }
 
 Conv2dOptions conv2d_options(const Call& call) {
-  const ConvGeometry g = detail::geometry_of(call);
+  const auto g = detail::conv::geometry_of(call);
   return {.stride = {g.stride_height, g.stride_width},
           .padding = {g.pad_top, g.pad_left},
           .dilation = {g.dilation_height, g.dilation_width},
@@ -215,7 +194,7 @@ Conv2dOptions conv2d_options(const Call& call) {
 }
 
 Attrs conv2d_attrs(const Shape& x, const Shape& weight, const Conv2dOptions& options) {
-  return ConvAttrs{geometry_for(x, weight, options)};
+  return detail::conv::ConvAttrs{detail::conv::geometry_for(x, weight, options)};
 }
 
 }  // namespace kiln

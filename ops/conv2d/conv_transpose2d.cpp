@@ -11,8 +11,8 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
                         const ConvTranspose2dOptions& options) {
   constexpr std::string_view name = "conv_transpose2d";
   const auto& [stride, padding, output_padding, groups, dilation] = options;
-  detail::check_steps(name, stride, padding, dilation, groups);
-  detail::check_size(name, "output_padding", output_padding, 0);
+  detail::conv::check_steps(name, stride, padding, dilation, groups);
+  detail::conv::check_size(name, "output_padding", output_padding, 0);
   require_in(name, (x.rank() == 3 || x.rank() == 4) && x.size(-2) > 0 && x.size(-1) > 0,
              "input must be [N, C, H, W] or [C, H, W] with H and W at least 1 but is ", x.shape());
   const Shape& filters = weight.shape();
@@ -22,7 +22,7 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
              " channels");
   require_in(name, filters[0] % groups == 0, "the ", filters[0], " channels of the input ", x.shape(),
              " do not divide into ", groups, " groups");
-  detail::check_operands(name, x, weight, bias, filters[1] * groups);
+  detail::conv::check_operands(name, x, weight, bias, filters[1] * groups);
 
   const Size2d image(x.size(-2), x.size(-1)), filter(filters[2], filters[3]);
   const auto output_along = [&](int64_t Size2d::*axis) {
@@ -36,23 +36,9 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
   require_in(name, output.height > 0 && output.width > 0, "padding ", padding,
              " leaves nothing of the output for input ", x.shape(), " and the filter ", filter);
 
-  const detail::ConvInputs in(x, weight, bias);
-  const detail::ConvGeometry geometry{.batch = in.x.size(0),
-                                      .in_channels = filters[1] * groups,
-                                      .out_channels = filters[0],
-                                      .groups = groups,
-                                      .in_height = output.height,
-                                      .in_width = output.width,
-                                      .filter_height = filter.height,
-                                      .filter_width = filter.width,
-                                      .out_height = image.height,
-                                      .out_width = image.width,
-                                      .stride_height = stride.height,
-                                      .stride_width = stride.width,
-                                      .dilation_height = dilation.height,
-                                      .dilation_width = dilation.width,
-                                      .pad_top = padding.height,
-                                      .pad_left = padding.width};
+  const detail::conv::ConvInputs in(x, weight, bias);
+  const Shape result{in.x.size(0), filters[1] * groups, output.height, output.width};
+  const auto geometry = detail::conv::geometry_from(result, filters, image, stride, dilation, padding, groups);
   static const Op& input_grad_op = find_op("conv2d_input_grad");
   // The op has no bias, so 16 bits would be rounded before it is added. The CPU sums in f32 anyway; on a GPU, f32 would
   // cost the matrix units half their speed.

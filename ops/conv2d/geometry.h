@@ -1,8 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
-#include "kiln/kernel/call.h"
+#include "kiln/kernel/op.h"
 
 // Convolution is three ops, each of which is the others' backward rule:
 //
@@ -15,9 +16,10 @@
 // [out_channels, in_channels / groups, filter_height, filter_width] and the bias [out_channels], all of one floating
 // dtype. A gradient has the shape of what it belongs to. The batch, the channels and the input image may be empty.
 //
-// y and dx are channels-last where input 0 is channels-last and not also contiguous, and contiguous otherwise.
-// dweight follows the forward call's weight in the same way. For an x of one channel, `channels_last_input` decides.
-namespace kiln::detail {
+// Images lie in memory either contiguous, one channel after another, or channels-last, with the channels of each pixel
+// side by side. y and dx are channels-last if input 0 is, and dweight if the forward call's weight was. An x of one
+// channel is in both layouts at once, and there `channels_last_input` decides.
+namespace kiln::detail::conv {
 
 /// The sizes of a convolution, which are the attributes of all three ops. Output row i and filter row r meet at input
 /// row i * stride_height + r * dilation_height - pad_top, and columns likewise; beyond the input's edges lie zeros.
@@ -35,6 +37,7 @@ struct ConvGeometry {
   constexpr int64_t out_per_group() const { return out_channels / groups; }
   constexpr int64_t in_pixels() const { return in_height * in_width; }
   constexpr int64_t out_pixels() const { return out_height * out_width; }
+  /// A tap is one place in a filter: a 3 by 3 filter has nine.
   constexpr int64_t filter_taps() const { return filter_height * filter_width; }
   /// The input values under one output value.
   constexpr int64_t patch_size() const { return in_per_group() * filter_taps(); }
@@ -49,4 +52,28 @@ struct ConvAttrs {
 
 inline ConvGeometry geometry_of(const Call& call) { return call.attrs<ConvAttrs>().geometry; }
 
-}  // namespace kiln::detail
+/// Which of the three computations a call is. The ops of with_relu/ are the same three, with a relu folded in.
+enum class ConvPass : uint8_t { forward, input_grad, weight_grad };
+
+inline ConvPass pass_of(const Call& call) {
+  const std::string_view op = call.op().name();
+  if (op == "conv2d" || op == "conv2d_relu") return ConvPass::forward;
+  return op == "conv2d_input_grad" || op == "conv2d_input_relu_grad" ? ConvPass::input_grad : ConvPass::weight_grad;
+}
+
+/// Whether a forward pass writes relu(y) in place of y.
+inline bool applies_relu(const Call& call) { return call.op().name() == "conv2d_relu"; }
+
+/// The three tensors of a convolution, or their gradients, whichever of them the call writes.
+struct ConvOperands {
+  const Tensor &x, &weight, &y;
+};
+
+inline ConvOperands operands_of(const Call& call) {
+  const ConvPass pass = pass_of(call);
+  if (pass == ConvPass::forward) return {call.input(0), call.input(1), call.output()};
+  if (pass == ConvPass::input_grad) return {call.output(), call.input(1), call.input(0)};
+  return {call.input(0), call.output(), call.input(1)};
+}
+
+}  // namespace kiln::detail::conv

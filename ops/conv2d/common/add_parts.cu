@@ -1,10 +1,9 @@
 #include "conv2d/common/add_parts.h"
 
 #include "conv2d/common/images.h"
-#include "kiln/detail/early_launch.cuh"
-#include "kiln/kernel/dtypes.h"
+#include "conv2d/common/tiles.cuh"
 
-namespace kiln::detail {
+namespace kiln::detail::conv {
 namespace {
 
 /// A block adds up the parts of this many sums, in so many strands each.
@@ -13,7 +12,8 @@ constexpr int sums_together = 4, strands = 64;
 struct PartLayout {
   PartOrder order;
   int64_t sums, weights;  // in a part
-  cuda::Divider by_filters, by_width, by_height;
+  cuda::Divider by_filters;
+  Grid taps;
 };
 
 /// The parts are few and still in the L2 cache, so latency counts most: each thread has several loads in flight.
@@ -42,8 +42,7 @@ __global__ void __launch_bounds__(sums_together* strands)
 #pragma unroll
       for (int other = 1; other < strands; ++other) total += totals[other][place];
       const auto [tap, filter] = layout.by_filters(sum);
-      const auto [line, column] = layout.by_width(tap);
-      const auto [channel, row] = layout.by_height(line);
+      const auto [channel, row, column] = layout.taps(tap);
       if (layout.order == PartOrder::as_output) {
         dweight.data[sum] = convert<T>(total);
       } else if (sum < layout.weights) {
@@ -60,12 +59,9 @@ __global__ void __launch_bounds__(sums_together* strands)
 
 void add_parts(const Call& call, int parts, PartOrder order) {
   const Tensor& dweight = call.output();
-  const PartLayout layout{.order = order,
-                          .sums = dweight.numel() + (order == PartOrder::by_tap_then_bias ? dweight.size(0) : 0),
-                          .weights = dweight.numel(),
-                          .by_filters = cuda::Divider(dweight.size(0)),
-                          .by_width = cuda::Divider(dweight.size(3)),
-                          .by_height = cuda::Divider(dweight.size(2))};
+  const int64_t biases = order == PartOrder::by_tap_then_bias ? dweight.size(0) : 0;
+  const PartLayout layout{order, dweight.numel() + biases, dweight.numel(), cuda::Divider(dweight.size(0)),
+                          Grid(dweight.size(2), dweight.size(3))};
   with_floating(dweight.dtype(), [&]<class T>() {
     T* const dbias = call.outputs().size() > 1 ? call.out<T>(1) : nullptr;
     cuda::launch_early(call, add_parts_kernel<T>,
@@ -74,4 +70,4 @@ void add_parts(const Call& call, int parts, PartOrder order) {
   });
 }
 
-}  // namespace kiln::detail
+}  // namespace kiln::detail::conv

@@ -6,7 +6,7 @@
 
 // A weight's gradient is a sum over all pixels. A first launch cuts that into parts, each of which fills one copy of
 // the weight, in the compute type, in the call's scratch. A second adds the copies in a fixed order.
-namespace kiln::detail {
+namespace kiln::detail::conv {
 
 /// How the sums of one part lie.
 enum class PartOrder : uint8_t {
@@ -18,4 +18,4 @@ enum class PartOrder : uint8_t {
 /// Queues the second launch, which writes the call's outputs.
 void add_parts(const Call& call, int parts, PartOrder order);
 
-}  // namespace kiln::detail
+}  // namespace kiln::detail::conv

@@ -1,13 +1,8 @@
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
+#include "conv2d/common/tiles.h"
 
-#include "conv2d/geometry.h"
-#include "conv2d/pass.h"
-#include "kiln/kernel/layout.h"
-
-namespace kiln::detail {
+namespace kiln::detail::conv {
 
 /// Rows of one image that a kernel works on at a time.
 struct Band {
@@ -23,7 +18,7 @@ class Bands {
       : g_(g),
         overlap_(pass == ConvPass::input_grad ? (g.filter_height - 1) * g.dilation_height / g.stride_height : 0) {
     const int64_t least_rows = 4 * overlap_ + 1;  // bounds the work that is done twice
-    rows_ = ceil_div(g.out_height, ceil_div(g.out_height, std::max(wanted_rows, least_rows)));
+    rows_ = even_piece(g.out_height, std::max(wanted_rows, least_rows));
   }
 
   int64_t count() const { return ceil_div(g_.out_height, rows_); }
@@ -45,4 +40,4 @@ class Bands {
   int64_t rows_;
 };
 
-}  // namespace kiln::detail
+}  // namespace kiln::detail::conv

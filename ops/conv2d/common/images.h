@@ -5,9 +5,15 @@
 #include "kiln/kernel/layout.h"
 
 // How a batch of images lies in memory.
-namespace kiln::detail {
+namespace kiln::detail::conv {
 
+/// Channels-last, and not contiguous as well.
 inline bool lies_channels_last(const Tensor& tensor) { return is_channels_last(tensor) && !tensor.is_contiguous(); }
+
+/// Whether it is channels-last, starts at a multiple of `alignment` bytes, and has from 1 to `most` elements.
+inline bool has_packed_pixels(const Tensor& images, size_t alignment, int64_t most = INT64_MAX) {
+  return images.numel() > 0 && images.numel() <= most && is_channels_last(images) && is_aligned(images, alignment);
+}
 
 /// Strides with no gaps for a shape of rank 4.
 inline Strides packed_strides(const Shape& shape, bool channels_last) {
@@ -35,4 +41,4 @@ struct Images {
   }
 };
 
-}  // namespace kiln::detail
+}  // namespace kiln::detail::conv

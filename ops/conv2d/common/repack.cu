@@ -3,10 +3,10 @@
 #include "conv2d/common/images.h"
 #include "kiln/kernel/cuda.cuh"
 
-namespace kiln::detail {
+namespace kiln::detail::conv {
 namespace {
 
-constexpr int threads = 256;
+constexpr int repack_threads = 256;
 
 template <class T>
 struct Bias {
@@ -54,7 +54,7 @@ __global__ void add_bias_to_packs(T* y, Bias<T> bias, int64_t packs, bool same_c
 template <class To, class From>
 void repack_as(const Call& call, const Shape& shape, const ImageBuffer& to, const ImageBuffer& from,
                const Tensor& bias) {
-  cuda::launch(call, repack_elements<To, From>, {cuda::blocks_for(shape.numel(), threads), threads},
+  cuda::launch(call, repack_elements<To, From>, {cuda::blocks_for(shape.numel(), repack_threads), repack_threads},
                Images<To>(static_cast<To*>(to.data), to.strides),
                Images<From>(static_cast<From*>(from.data), from.strides), Bias<To>(bias), shape.numel(),
                to.strides[1] == 1, cuda::Divider(shape[1]), cuda::Divider(shape[2]), cuda::Divider(shape[3]));
@@ -76,9 +76,10 @@ void add_bias(const Call& call, const Shape& shape, const ImageBuffer& y, const 
     const bool same_channel = y.strides[1] != 1;
     if ((same_channel ? y.strides[1] : shape[1]) % n != 0) return repack(call, shape, y, y, bias);
     const int64_t packs = shape.numel() / n;
-    cuda::launch(call, add_bias_to_packs<T, n>, {cuda::blocks_for(packs, threads), threads}, static_cast<T*>(y.data),
-                 Bias<T>(bias), packs, same_channel, cuda::Divider(y.strides[1]), cuda::Divider(shape[1]));
+    cuda::launch(call, add_bias_to_packs<T, n>, {cuda::blocks_for(packs, repack_threads), repack_threads},
+                 static_cast<T*>(y.data), Bias<T>(bias), packs, same_channel, cuda::Divider(y.strides[1]),
+                 cuda::Divider(shape[1]));
   });
 }
 
-}  // namespace kiln::detail
+}  // namespace kiln::detail::conv

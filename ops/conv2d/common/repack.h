@@ -3,7 +3,7 @@
 #include "kiln/kernel/call.h"
 
 // Small GPU kernels that bring operands into, and out of, the forms that libraries take.
-namespace kiln::detail {
+namespace kiln::detail::conv {
 
 /// Elements of rank 4 on the GPU, in a tensor or in scratch.
 struct ImageBuffer {
@@ -22,4 +22,4 @@ void repack(const Call& call, const Shape& shape, const ImageBuffer& to, const I
 /// Adds `bias` along dimension 1 of `y`, which is contiguous or channels-last and aligned to 16 bytes.
 void add_bias(const Call& call, const Shape& shape, const ImageBuffer& y, const Tensor& bias);
 
-}  // namespace kiln::detail
+}  // namespace kiln::detail::conv

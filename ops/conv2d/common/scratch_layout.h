@@ -4,7 +4,7 @@
 
 #include "kiln/kernel/layout.h"
 
-namespace kiln::detail {
+namespace kiln::detail::conv {
 
 /// Lays buffers out in a kernel's scratch, one after another.
 class ScratchLayout {
@@ -22,4 +22,4 @@ class ScratchLayout {
   size_t bytes_ = 0;
 };
 
-}  // namespace kiln::detail
+}  // namespace kiln::detail::conv

@@ -10,7 +10,7 @@
 #include "kiln/kernel/dtypes.h"
 
 // Moving pixels between tensors and the planes of a convolution on the CPU.
-namespace kiln::detail {
+namespace kiln::detail::conv::cpu {
 
 /// Pixels in rows, with the steps from row to row and from pixel to pixel.
 template <class T>
@@ -62,4 +62,4 @@ template <class T>
   }
 }
 
-}  // namespace kiln::detail
+}  // namespace kiln::detail::conv::cpu

@@ -9,8 +9,6 @@
 //
 // A vector may run into the gap between two rows, where y is ignored and dy is zero. That zero makes NaN of an x or a
 // weight that is not finite, so sums that come out as NaN are taken again without the gaps.
-#include "conv2d/cpu_direct.h"
-
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -18,14 +16,14 @@
 #include <optional>
 #include <utility>
 
-#include "conv2d/common/bands.h"
 #include "conv2d/cpu/copy.h"
 #include "conv2d/cpu/planes.h"
-#include "conv2d/common/images.h"
 #include "conv2d/definition.h"
+#include "conv2d/kernels.h"
 #include "matmul/cpu_product.h"
 
-namespace kiln::detail {
+namespace kiln::detail::conv {
+namespace cpu {
 namespace {
 
 /// One band of one image and group.
@@ -39,8 +37,20 @@ class Convolution {
   using F = Compute<T>;
 
  public:
-  Convolution(const Call& call, ConvPass pass, bool is_gated) : Convolution(call, pass, operands_of(call, pass)) {
-    if (is_gated) gates_.emplace(pass == ConvPass::forward ? call.output() : call.input(2));
+  explicit Convolution(const Call& call)
+      : plan_(call),
+        g_(plan_.g),
+        x_(plan_.is_mirrored ? operands_of(call).y : operands_of(call).x),
+        weight_(operands_of(call).weight),
+        y_(plan_.is_mirrored ? operands_of(call).x : operands_of(call).y),
+        bias_(pass_of(call) == ConvPass::forward ? call.in<T>(2) : nullptr),
+        bias_stride_(bias_ != nullptr ? call.input(2).stride(0) : 0),
+        scratch_(call.scratch()),
+        // A compiled step keeps its scratch when the number of threads grows.
+        workers_(std::min(plan_.wanted_workers(),
+                          static_cast<int64_t>((call.scratch_bytes() - plan_.shared.bytes()) / plan_.own.bytes()))) {
+    if (applies_relu(call)) gates_.emplace(call.output());
+    if (pass_of(call) == ConvPass::input_grad && call.has_input(2)) gates_.emplace(call.input(2));
   }
 
   /// Returns false if it multiplied by a weight that is not finite.
@@ -55,19 +65,6 @@ class Convolution {
   }
 
  private:
-  Convolution(const Call& call, ConvPass pass, const ConvOperands& operands)
-      : plan_(call, pass),
-        g_(plan_.g),
-        x_(plan_.is_mirrored ? operands.y : operands.x),
-        weight_(operands.weight),
-        y_(plan_.is_mirrored ? operands.x : operands.y),
-        bias_(pass == ConvPass::forward ? call.in<T>(2) : nullptr),
-        bias_stride_(bias_ != nullptr ? call.input(2).stride(0) : 0),
-        scratch_(call.scratch()),
-        // A compiled step keeps its scratch when the number of threads grows.
-        workers_(std::min(plan_.wanted_workers(),
-                          static_cast<int64_t>((call.scratch_bytes() - plan_.shared.bytes()) / plan_.own.bytes()))) {}
-
   template <class U>
   U* shared(size_t offset) const {
     return reinterpret_cast<U*>(scratch_ + offset);
@@ -343,10 +340,10 @@ class Convolution {
     }
   }
 
-  CpuConvPlan plan_;
+  Planes plan_;
   ConvGeometry g_;
   Images<T> x_, weight_, y_;
-  std::optional<Images<T>> gates_;
+  std::optional<Images<T>> gates_;  // with a relu: the result is cleared where these are not positive
   const T* bias_;
   int64_t bias_stride_;
   std::byte* scratch_;
@@ -354,29 +351,38 @@ class Convolution {
   int64_t start_count_ = 0;
 };
 
-Kernel direct_kernel(ConvPass pass, bool is_gated) {
-  return {
-      .name = "direct",
-      .strided = true,
-      .scratch =
-          [pass](const Call& call) {
-            const CpuConvPlan plan(call, pass);
-            return plan.shared.bytes() + plan.wanted_workers() * plan.own.bytes();
-          },
-      .run =
-          [pass, is_gated](const Call& call) {
-            with_floating(call.output().dtype(), [&]<class T>() {
-              const bool has_finite_weights = Convolution<T>(call, pass, is_gated).run();
-              if (!has_finite_weights && pass == ConvPass::input_grad) redo_nans_of_input_grad<T>(call);
-            });
-          },
-  };
+/// Computes each NaN of an input gradient again by the definition, which has no gaps.
+template <class T>
+void redo_nans_of_input_grad(const Call& call) {
+  const ConvGeometry g = geometry_of(call);
+  const Images<const T> dy(call.input(0)), weight(call.input(1));
+  const Images<T> dx(call.output());
+  parallel_for(g.batch * g.in_channels, grain_for(g.in_pixels()), [&](int64_t begin, int64_t end) {
+    for (int64_t at = begin * g.in_pixels(); at < end * g.in_pixels(); ++at) {
+      const int64_t plane = at / g.in_pixels(), image = plane / g.in_channels, channel = plane % g.in_channels;
+      const int64_t row = at / g.in_width % g.in_height, column = at % g.in_width;
+      T& value = *dx.at(image, channel, row, column);
+      if (math::is_nan(convert<double>(value)))
+        value = convert<T>(plain_input_grad(g, dy, weight, image, channel, row, column));
+    }
+  });
 }
 
-const bool registered = add_conv_kernels([](ConvPass pass) { return direct_kernel(pass, false); });
+size_t scratch(const Call& call) {
+  const Planes plan(call);
+  return plan.shared.bytes() + plan.wanted_workers() * plan.own.bytes();
+}
+
+void run(const Call& call) {
+  with_floating(call.output().dtype(), [&]<class T>() {
+    const bool has_finite_weights = Convolution<T>(call).run();
+    if (!has_finite_weights && pass_of(call) == ConvPass::input_grad) redo_nans_of_input_grad<T>(call);
+  });
+}
 
 }  // namespace
+}  // namespace cpu
 
-Kernel gated_cpu_conv_kernel(ConvPass pass) { return direct_kernel(pass, true); }
+Kernel cpu_conv() { return {.name = "direct", .strided = true, .scratch = cpu::scratch, .run = cpu::run}; }
 
-}  // namespace kiln::detail
+}  // namespace kiln::detail::conv

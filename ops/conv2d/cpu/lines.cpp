@@ -10,7 +10,7 @@
 #include "kiln/detail/cpu_rows.h"
 #include "matmul/cpu_tile.h"
 
-namespace kiln::detail::lines {
+namespace kiln::detail::conv::lines {
 namespace {
 
 template <class F, int Bytes>
@@ -205,4 +205,4 @@ template void mix(Lines<double>, Lines<double>, const double*, Starts, bool);
 template void add_dots(float*, Lines<float>, Lines<float>, Starts, Rows);
 template void add_dots(double*, Lines<double>, Lines<double>, Starts, Rows);
 
-}  // namespace kiln::detail::lines
+}  // namespace kiln::detail::conv::lines

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 /// The inner loops of convolution on the CPU: sums over lines of pixels, in f32 or f64.
-namespace kiln::detail::lines {
+namespace kiln::detail::conv::lines {
 
 /// A tile of sums takes this many lines, or twice as many with AVX-512, by this many vectors.
 inline constexpr int height = 4;
@@ -50,4 +50,4 @@ void add_dots(F* dots, Lines<F> a, Lines<F> b, Starts starts, Rows rows);
 /// The same with the columns of a product's panels for `b`, which leaves no vector to sum across its lanes.
 void add_dots(float* dots, Lines<float> a, Rows rows, const float* panels, int64_t columns);
 
-}  // namespace kiln::detail::lines
+}  // namespace kiln::detail::conv::lines

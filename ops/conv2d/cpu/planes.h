@@ -3,10 +3,8 @@
 #include <algorithm>
 
 #include "conv2d/common/bands.h"
-#include "conv2d/cpu/lines.h"
-#include "conv2d/geometry.h"
-#include "conv2d/pass.h"
 #include "conv2d/common/scratch_layout.h"
+#include "conv2d/cpu/lines.h"
 #include "kiln/detail/cpu_rows.h"
 #include "kiln/detail/long_sums.h"
 #include "kiln/device.h"
@@ -14,10 +12,10 @@
 #include "kiln/kernel/parallel.h"
 #include "matmul/cpu_tile.h"
 
-namespace kiln::detail {
+namespace kiln::detail::conv::cpu {
 
 /// The sizes of the planes, in elements, and their places in the scratch, in bytes.
-struct CpuConvPlan {
+struct Planes {
   ConvGeometry g;
   ConvPass pass;
   bool is_mirrored;  // an input gradient, which `g` and `pass` describe as a forward pass from dy to dx
@@ -36,9 +34,10 @@ struct CpuConvPlan {
   size_t sums, totals, terms;  // of each group's LongSums
   bool has_totals;
 
-  CpuConvPlan(const Call& call, ConvPass which)
-      : CpuConvPlan(geometry_of(call), which, which == ConvPass::input_grad && suits_mirror(geometry_of(call)),
-                    size_of(compute_dtype(call.output().dtype()))) {}
+  explicit Planes(const Call& call)
+      : Planes(geometry_of(call), pass_of(call),
+               pass_of(call) == ConvPass::input_grad && suits_mirror(geometry_of(call)),
+               size_of(compute_dtype(call.output().dtype()))) {}
 
   int64_t items() const { return g.batch * bands.count() * g.groups; }
 
@@ -48,7 +47,7 @@ struct CpuConvPlan {
   }
 
  private:
-  CpuConvPlan(const ConvGeometry& geometry, ConvPass which, bool mirrors, size_t element)
+  Planes(const ConvGeometry& geometry, ConvPass which, bool mirrors, size_t element)
       : g(mirrors ? mirrored(geometry) : geometry),
         pass(mirrors ? ConvPass::forward : which),
         is_mirrored(mirrors),
@@ -117,4 +116,4 @@ struct CpuConvPlan {
   }
 };
 
-}  // namespace kiln::detail
+}  // namespace kiln::detail::conv::cpu

@@ -2,14 +2,15 @@
 // otherwise passes through scratch.
 #include <optional>
 
-#include "conv2d/cudnn/plan.h"
-#include "conv2d/geometry.h"
 #include "conv2d/common/images.h"
 #include "conv2d/common/repack.h"
 #include "conv2d/common/scratch_layout.h"
+#include "conv2d/cudnn/plan.h"
+#include "conv2d/kernels.h"
 #include "kiln/kernel/require.h"
 
-namespace kiln::detail {
+namespace kiln::detail::conv {
+namespace cudnn {
 namespace {
 
 constexpr const char* plan_is_stale = "allow_tf32 changed after this call was planned";
@@ -21,9 +22,8 @@ bool pads_evenly(int64_t in, int64_t out, int64_t filter, int64_t stride, int64_
 
 class CudnnConvolution {
  public:
-  CudnnConvolution(const Call& call, ConvPass pass)
-      : call_(call), pass_(pass), channels_last_(lies_channels_last(call.input(0))) {
-    const auto [x, weight, y] = operands_of(call, pass);
+  explicit CudnnConvolution(const Call& call) : call_(call), channels_last_(lies_channels_last(call.input(0))) {
+    const auto [x, weight, y] = operands_of(call);
     tensors_ = {&x, &weight, &y};
     for (size_t i = 0; i < tensors_.size(); ++i) {
       const Tensor& tensor = *tensors_[i];
@@ -69,7 +69,7 @@ class CudnnConvolution {
   CudnnProblem problem() const {
     const ConvGeometry g = geometry_of(call_);
     const DType dtype = call_.output().dtype();
-    CudnnProblem problem{.pass = pass_,
+    CudnnProblem problem{.pass = pass_of(call_),
                          .dtype = dtype,
                          .channels_last = channels_last_,
                          .tf32 = dtype == DType::f32 && allow_tf32(),
@@ -90,7 +90,6 @@ class CudnnConvolution {
   }
 
   const Call& call_;
-  ConvPass pass_;
   bool channels_last_;
   std::array<const Tensor*, 3> tensors_ = {};
   std::array<std::optional<size_t>, 3> copies_;  // offsets in the scratch
@@ -98,20 +97,17 @@ class CudnnConvolution {
   const CudnnPlan* plan_ = nullptr;
 };
 
+}  // namespace
+}  // namespace cudnn
+
 // It may not overlap, since a cuDNN handle has streams and events of its own, which two calls must not use at once.
-Kernel cudnn_kernel(ConvPass pass) {
-  return {
-      .name = "cudnn",
-      .device = DeviceType::cuda,
-      .priority = 10,
-      .strided = true,
-      .accepts = [pass](const Call& call) { return CudnnConvolution(call, pass).has_plan(); },
-      .scratch = [pass](const Call& call) { return CudnnConvolution(call, pass).scratch_bytes(); },
-      .run = [pass](const Call& call) { CudnnConvolution(call, pass).run(); },
-  };
+Kernel cudnn_conv() {
+  return {.name = "cudnn",
+          .device = DeviceType::cuda,
+          .strided = true,
+          .accepts = [](const Call& call) { return cudnn::CudnnConvolution(call).has_plan(); },
+          .scratch = [](const Call& call) { return cudnn::CudnnConvolution(call).scratch_bytes(); },
+          .run = [](const Call& call) { cudnn::CudnnConvolution(call).run(); }};
 }
 
-const bool registered = add_conv_kernels(cudnn_kernel);
-
-}  // namespace
-}  // namespace kiln::detail
+}  // namespace kiln::detail::conv

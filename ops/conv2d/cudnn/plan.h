@@ -3,15 +3,9 @@
 #include <array>
 #include <compare>
 
-#include "conv2d/pass.h"
+#include "conv2d/geometry.h"
 
-namespace kiln::detail {
-
-#ifdef KILN_WITH_CUDNN
-inline constexpr bool has_cudnn = true;
-#else
-inline constexpr bool has_cudnn = false;
-#endif
+namespace kiln::detail::conv::cudnn {
 
 /// A convolution as cuDNN sees it: padded alike on opposite sides, with x, the weight and y in one layout, without
 /// gaps and aligned to `cudnn_alignment`.
@@ -39,4 +33,4 @@ size_t workspace_bytes(const CudnnPlan& plan);
 /// Queues the plan on the call's stream, for the addresses of x, the weight and y.
 void execute(const Call& call, const CudnnPlan& plan, const std::array<void*, 3>& addresses, void* workspace);
 
-}  // namespace kiln::detail
+}  // namespace kiln::detail::conv::cudnn

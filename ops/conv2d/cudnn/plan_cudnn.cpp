@@ -6,13 +6,13 @@
 #include <optional>
 #include <vector>
 
-#include "conv2d/cudnn/plan.h"
 #include "conv2d/common/images.h"
+#include "conv2d/cudnn/plan.h"
 #include "kiln/kernel/cuda_error.h"
 #include "kiln/kernel/dtypes.h"
 #include "matmul/library_state.h"
 
-namespace kiln::detail {
+namespace kiln::detail::conv::cudnn {
 namespace {
 
 using Attribute = cudnnBackendAttributeName_t;
@@ -277,4 +277,4 @@ void execute(const Call& call, const CudnnPlan& plan, const std::array<void*, 3>
   check(cudnnBackendExecute(handle, plan.descriptor.get(), arguments.get()), "convolving");
 }
 
-}  // namespace kiln::detail
+}  // namespace kiln::detail::conv::cudnn

@@ -1,26 +1,34 @@
-#pragma once
-
-#include "kiln/detail/early_launch.cuh"
-
-// Depthwise convolution of channels-last images. Channels never mix, so a thread keeps to four of them, and a block to
-// a slab that is about one cache line of each pixel: threadIdx.x is the place in the slab, and blockIdx.x the slab.
+// Depthwise convolution of channels-last images: each channel has one filter, which sees that channel alone.
 //
-// A thread takes a run of neighbouring outputs in one row, and loads each input under them once. The next threadIdx.y
-// takes the run below, so the rows that they share come from the L1 cache.
-namespace kiln::detail::depthwise {
+// Channels never mix, so a thread keeps to four of them, and a block to a slab that is about one cache line of each
+// pixel: threadIdx.x is the place in the slab, and blockIdx.x the slab. A thread takes a run of neighbouring outputs in
+// one row, and loads each input under them once. The next threadIdx.y takes the run below, so the rows that they share
+// come from the L1 cache.
+#include "conv2d/common/add_parts.h"
+#include "conv2d/common/images.h"
+#include "conv2d/common/tiles.cuh"
+#include "conv2d/kernels.h"
+#include "view/greatest_offset.h"
 
-inline constexpr int most_threads = 128;
-inline constexpr int pack = 4;  // channels
+namespace kiln::detail::conv {
+namespace depthwise {
+namespace {
+
+constexpr int most_threads = 128;
+constexpr int pack = 4;  // channels
 
 using Sums = cuda::Pack<float, pack>;
 
-/// Output i meets tap t at place i * stride + t * dilation - pad, and input j lies at place j * spread.
-/// The input's gradient is such a sum too, over the reversed filter, with the convolution's stride as the spread.
-struct Axis {
+/// An `Axis` whose spread is ready to divide by.
+struct DividedAxis {
   int in, out, taps, stride, dilation, pad;
   cuda::Divider by_spread;
 
-  /// The input that the two meet, or -1 if there is none.
+  static DividedAxis of(const Axis<int>& a) {
+    return {a.in, a.out, a.taps, a.stride, a.dilation, a.pad, cuda::Divider(a.spread)};
+  }
+
+  /// The input at which an output and a tap meet, or -1 if there is none.
   __device__ __forceinline__ int input_at(int output, int tap) const {
     const int place = output * stride + tap * dilation - pad;
     const auto [input, between] = by_spread(static_cast<uint32_t>(place < 0 ? 0 : place));
@@ -33,15 +41,14 @@ struct Run {
 };
 
 struct Problem {
-  Axis rows, columns;
+  DividedAxis rows, columns;
   int channels, runs;
   int first_column;  // of each row's first run: 0, or less to put its first tap on an input
   int first_tap, channel_step, row_step, column_step;  // in the weight
-  cuda::Divider by_rows, by_runs_in_row;
+  Grid places;                                         // of the runs, with the rows innermost
 
   __device__ __forceinline__ Run run_at(int index, int length) const {
-    const auto [strip, row] = by_rows(static_cast<uint32_t>(index));
-    const auto [image, place] = by_runs_in_row(strip);
+    const auto [image, place, row] = places(static_cast<uint32_t>(index));
     return {static_cast<int>(image), static_cast<int>(row), static_cast<int>(place) * length + first_column};
   }
   /// The offset of a run's first output.
@@ -50,10 +57,6 @@ struct Problem {
   }
 };
 
-__device__ __forceinline__ bool is_below(int index, int size) {
-  return static_cast<unsigned>(index) < static_cast<unsigned>(size);
-}
-
 /// The inputs that a run meets under a piece of the filter, `Height` by `Width` taps, in registers. Taps can share a
 /// register only if the columns' stride and spread are known when compiling, so a wider piece is the filter's whole
 /// width, undilated. A piece that is one tap wide serves any columns.
@@ -61,7 +64,7 @@ template <int Height, int Width, int Stride = 1, int Spread = 1>
 struct Window {
   static constexpr int height = Height, width = Width, spread = Spread;
   static constexpr int run = Width > 3 ? 8 : 4;
-  static constexpr int span = ((run - 1) * Stride + Width - 1) / Spread + 1;
+  static constexpr int span = inputs_under(run, Width, Stride, Spread);
   /// How many blocks the registers of a multiprocessor hold; for the weight's gradient, one fewer.
   static constexpr int resident = Height * span > 18 ? 3 : 4;
 
@@ -201,4 +204,123 @@ __global__ void __launch_bounds__(most_threads, W::resident - 1)
   }
 }
 
-}  // namespace kiln::detail::depthwise
+constexpr int64_t slab_bytes = 128;
+/// The filters of the widest slab then fill 48 KB of shared memory.
+constexpr int64_t max_taps = 192;
+/// Offsets and places are sums of a few values below these, in 32 bits.
+constexpr int64_t max_elements = 1 << 30, max_step = 1 << 12, max_side = 1 << 18, max_channels = 1 << 20;
+
+bool is_packed(const Tensor& images) {
+  return has_packed_pixels(images, pack * size_of(images.dtype()), max_elements - 1);
+}
+
+bool accepts(const Call& call) {
+  const ConvGeometry g = geometry_of(call);
+  const auto [x, weight, y] = operands_of(call);
+  const bool is_in_class = g.groups == g.in_channels && g.groups == g.out_channels && g.groups % pack == 0 &&
+                           g.filter_taps() <= max_taps && x.dtype() != DType::f64;
+  const bool is_small =
+      g.groups < max_channels && std::max({g.in_height, g.in_width, g.out_height, g.out_width}) < max_side &&
+      std::max({g.stride_height, g.stride_width, g.dilation_height, g.dilation_width, g.pad_top, g.pad_left}) <
+          max_step;
+  return is_in_class && is_small && is_packed(x) && is_packed(y) && greatest_offset(weight) < max_elements &&
+         (!call.has_input(2) || call.input(2).is_contiguous());
+}
+
+template <class W>
+Problem problem_of(const Call& call) {
+  const auto shape = correlation_of<int>(call);
+  const Axis<int>&rows = shape.rows, &columns = shape.columns;
+  const Tensor& weight = operands_of(call).weight;
+  const int first_column = (columns.pad % W::spread - W::spread) % W::spread;
+  const int runs_in_row = ceil_div(columns.out - first_column, W::run);
+  const int row_step = narrow(weight.stride(2)), column_step = narrow(weight.stride(3));
+  const bool is_reversed = pass_of(call) == ConvPass::input_grad;
+  return {.rows = DividedAxis::of(rows),
+          .columns = DividedAxis::of(columns),
+          .channels = shape.groups,
+          .runs = shape.slices / shape.groups * rows.out * runs_in_row,
+          .first_column = first_column,
+          .first_tap = is_reversed ? (rows.taps - 1) * row_step + (columns.taps - 1) * column_step : 0,
+          .channel_step = narrow(weight.stride(0)),
+          .row_step = shape.tap_step * row_step,
+          .column_step = shape.tap_step * column_step,
+          .places = Grid(runs_in_row, rows.out)};
+}
+
+/// Slabs of equal width, and for each as few blocks as take the fewest turns.
+cuda::LaunchShape shape_of(const Call& call, const Problem& p, int resident, int64_t pieces) {
+  const int64_t packs = p.channels / pack;
+  const int64_t slabs = ceil_div(p.channels * static_cast<int64_t>(size_of(call.output().dtype())), slab_bytes);
+  const int64_t lanes = ceil_div(packs, slabs), groups = most_threads / lanes;
+  const int64_t tiles = ceil_div(int64_t{p.runs}, groups);
+  const int64_t room = resident * cuda::multiprocessors(call) / (slabs * pieces);
+  return {dim3(slabs, even_piece(tiles, room), pieces), dim3(lanes, groups)};
+}
+
+/// Calls `body<T, W>()` with the element type and the best window.
+template <ConvPass pass, class Body>
+void with_kernel(const Call& call, const Body& body) {
+  using Strided = std::conditional_t<pass == ConvPass::input_grad, Window<3, 3, 1, 2>, Window<3, 3, 2>>;
+  const ConvGeometry g = geometry_of(call);
+  const auto is = [&](int width, int stride) {
+    return g.filter_width == width && g.stride_width == stride && g.dilation_width == 1;
+  };
+  with_f32_sums(call.output().dtype(), [&]<class T>() {
+    if (is(3, 1)) return body.template operator()<T, Window<3, 3>>();
+    if (is(3, 2)) return body.template operator()<T, Strided>();
+    if (is(5, 1)) return body.template operator()<T, Window<1, 5>>();
+    if (is(7, 1)) return body.template operator()<T, Window<1, 7>>();
+    body.template operator()<T, Window<3, 1>>();
+  });
+}
+
+template <ConvPass pass>
+void correlate(const Call& call) {
+  with_kernel<pass>(call, [&]<class T, class W>() {
+    const Problem p = problem_of<W>(call);
+    cuda::LaunchShape shape = shape_of(call, p, W::resident, 1);
+    shape.shared_bytes = p.rows.taps * p.columns.taps * shape.threads.x * sizeof(Sums);
+    cuda::launch_early(call, correlate_kernel<T, W>, shape, call.in<T>(0), call.in<T>(1), call.in<T>(2), call.out<T>(),
+                       p);
+  });
+}
+
+template <class W>
+cuda::LaunchShape weight_grad_shape(const Call& call, const Problem& p) {
+  return shape_of(call, p, W::resident - 1, (p.rows.taps + W::height - 1) / W::height * (p.columns.taps / W::width));
+}
+
+size_t scratch(const Call& call) {
+  if (pass_of(call) != ConvPass::weight_grad) return 0;
+  size_t parts = 0;
+  with_kernel<ConvPass::weight_grad>(
+      call, [&]<class T, class W>() { parts = weight_grad_shape<W>(call, problem_of<W>(call)).blocks.y; });
+  return parts * call.output().numel() * sizeof(float);
+}
+
+void run(const Call& call) {
+  if (pass_of(call) == ConvPass::forward) return correlate<ConvPass::forward>(call);
+  if (pass_of(call) == ConvPass::input_grad) return correlate<ConvPass::input_grad>(call);
+  with_kernel<ConvPass::weight_grad>(call, [&]<class T, class W>() {
+    const Problem p = problem_of<W>(call);
+    const cuda::LaunchShape shape = weight_grad_shape<W>(call, p);
+    cuda::launch_early(call, weight_grad_kernel<T, W>, shape, call.in<T>(0), call.in<T>(1), call.scratch<float>(), p);
+    add_parts(call, narrow(shape.blocks.y), PartOrder::by_tap);
+  });
+}
+
+}  // namespace
+}  // namespace depthwise
+
+Kernel depthwise_conv() {
+  return {.name = "depthwise",
+          .device = DeviceType::cuda,
+          .strided = true,
+          .accepts = depthwise::accepts,
+          .scratch = depthwise::scratch,
+          .run = depthwise::run,
+          .may_overlap = true};
+}
+
+}  // namespace kiln::detail::conv

@@ -1,24 +1,25 @@
 #pragma once
 
-#include <algorithm>
-#include <type_traits>
-
+#include "conv2d/common/tiles.cuh"
 #include "conv2d/direct/direct.h"
-#include "kiln/kernel/cuda.cuh"
 
-// In the tiled kernels a thread owns a strip: one column of the image, several rows tall. The lanes of a warp stand
-// side by side, so each global load and store is coalesced whatever the image's width, padding and alignment.
+// A tile is a rectangle of some channels of an image, which a block copies ("stages") to shared memory once and then
+// reads many times. This file says how it lies there, and how it gets there.
 //
-// Shared memory holds a tile as quads, four rows of one column, in the order [plane][row / 4][column]. One 16-byte
+// A thread owns a strip: one column of the image, several rows tall. The 32 threads of a warp, its lanes, stand side by
+// side, so they load and store neighbouring addresses whatever the image's width, padding and alignment.
+//
+// Shared memory holds a tile as quads, four rows of one column, in the order [channel][row / 4][column]. One 16-byte
 // read then brings four values of a strip, neighbouring lanes read neighbouring quads with no bank conflict, and a
 // step to the filter's next column is a step of one quad. Only the filter's height has to be known to the compiler.
 //
 // A tile is always f32, so the arithmetic is compiled once for all dtypes.
-namespace kiln::detail::direct {
+namespace kiln::detail::conv::direct {
 
-/// How many quads a thread requests from global memory before it waits for the first.
+/// How many quads a thread requests from global memory before it waits for the first. Chosen: more hide more
+/// of that wait, and each takes 4 registers.
 inline constexpr int quads_in_flight = 10;
-/// The shared memory that a block may use. Four such blocks fit in a multiprocessor of an H100.
+/// The shared memory that a block may use: what every GPU grants without being asked. Four such blocks fit in 228 KB.
 inline constexpr int shared_budget = 48 * 1024;
 
 inline constexpr int quad_rows = 4;
@@ -32,7 +33,7 @@ __device__ __forceinline__ Quad widen(const T* values) {
 template <int N>
 using Constant = std::integral_constant<int, N>;
 
-/// Calls `body(Constant<value>{})` for a value from 1 to `Max`.
+/// Calls `body(Constant<value>{})` for a value from 1 to `Max`, so that the body can unroll a loop of that length.
 template <int Max, class Body>
 __device__ __forceinline__ void with_constant(int value, const Body& body) {
   if constexpr (Max > 1) {
@@ -49,15 +50,9 @@ __device__ __forceinline__ void with_element(DType dtype, const Body& body) {
   body(BFloat16{});
 }
 
-/// How many neighbouring inputs lie under this many outputs, at most.
-KILN_HOST_DEVICE constexpr int inputs_under(int outputs, int taps, int stride, int spread = 1) {
-  return ((outputs - 1) * stride + taps - 1) / spread + 1;
-}
-
-/// The size of the pieces when `total` is cut into as few as possible of at most `most`, and evenly.
-constexpr int even_piece(int total, int most) { return ceil_div(total, ceil_div(total, std::max(most, 1))); }
-
-/// How many output channels a thread keeps in registers: 1, 3 or 4, whichever leaves fewest idle.
+/// How many output channels a thread keeps in registers: 1, 3 or 4, whichever leaves fewest idle. Each pixel that
+/// it reads serves all of them. Every count is another kernel to compile, so these are chosen for grey, colour and the
+/// rest.
 constexpr int channels_per_thread(int channels) {
   if (channels == 1) return 1;
   return ceil_div(channels, 3) * 3 < ceil_div(channels, 4) * 4 ? 3 : 4;
@@ -67,6 +62,11 @@ constexpr int channels_per_thread(int channels) {
 __device__ __forceinline__ cuda::Divider::Result<int> split(unsigned n, const cuda::Divider& by) {
   const auto result = by(n);
   return {static_cast<int>(result.quotient), static_cast<int>(result.remainder)};
+}
+
+__device__ __forceinline__ Cell<int> split(unsigned n, const Grid& grid) {
+  const auto cell = grid(n);
+  return {static_cast<int>(cell.plane), static_cast<int>(cell.row), static_cast<int>(cell.column)};
 }
 
 /// Divides with one multiplication where the number times the divisor is below 2^31, as for all counts within a block.
@@ -85,6 +85,7 @@ class SmallDivider {
   int divisor_ = 1;
   unsigned multiplier_ = 1U << 31;
 };
+using SmallGrid = GridOf<SmallDivider>;
 
 /// `pointer + count` in global memory, in one or two instructions. Written plainly, a chain of such sums is regrouped
 /// by the compiler into indices that it scales again for every access, at about twice the cost.
@@ -95,7 +96,47 @@ __device__ __forceinline__ T* advance(T* pointer, int count) {
   return pointer;
 }
 
-/// The size of a tile's planes in shared memory, and of the images that they are cut from.
+/// The tensors of a forward pass or an input gradient. `T` is void for a kernel that learns the dtype as it runs.
+template <class T>
+struct Tensors {
+  const T *in, *weight, *bias;
+  T* out;
+};
+
+template <class T>
+Tensors<T> tensors_of(const Call& call) {
+  const auto data = [&](size_t i) {
+    return call.has_input(i) ? static_cast<const T*>(call.input(i).raw_data()) : nullptr;
+  };
+  return {data(0), data(1), data(2), static_cast<T*>(call.output().raw_data())};
+}
+
+/// The first output of a block, a warp or a thread.
+struct Corner {
+  int slice, channel, row, column;
+};
+
+/// The output, cut along each of its four dimensions into tiles, which are numbered with the channels innermost. Tiles
+/// that read the same pixels thus run at the same time, and meet in the L2 cache.
+struct OutputTiles {
+  cuda::Divider by_channels;
+  Grid places;
+  cuda::Divider by_groups;
+
+  OutputTiles() = default;
+  OutputTiles(int channel_tiles, int down, int across, int groups)
+      : by_channels(channel_tiles), places(down, across), by_groups(groups) {}
+
+  /// Where a tile lies, counted in tiles.
+  __device__ __forceinline__ Corner operator[](unsigned number) const {
+    const auto [place, channel] = split(number, by_channels);
+    const auto [slice, row, column] = split(place, places);
+    return {slice, channel, row, column};
+  }
+  __device__ __forceinline__ int group_of(int slice) const { return split(slice, by_groups).remainder; }
+};
+
+/// The size of a tile's planes, one for each channel, in shared memory, and of the images that they are cut from.
 struct TileShape {
   int quads, columns;
   int image_rows, image_columns;
@@ -178,11 +219,6 @@ struct Strip {
   __device__ __forceinline__ float operator[](int row) const { return quads[row / quad_rows][row % quad_rows]; }
 };
 
-/// The first output of a block, or of a thread.
-struct Corner {
-  int slice, channel, row, column;
-};
-
 /// Writes what exists of a thread's strips, whose column is inside the output.
 template <class T, int Channels, int Rows>
 __device__ __forceinline__ void store_strips(const float (&sums)[Channels][Rows], T* out, const Correlation<int>& shape,
@@ -201,17 +237,10 @@ __device__ __forceinline__ void store_strips(const float (&sums)[Channels][Rows]
     } else {
 #pragma unroll
       for (int i = 0; i < Rows; ++i, to = advance(to, width)) {
-        if (static_cast<unsigned>(at.row + i) < static_cast<unsigned>(height)) *to = convert<T>(sums[k][i]);
+        if (is_below(at.row + i, height)) *to = convert<T>(sums[k][i]);
       }
     }
   }
 }
 
-/// How many blocks with this much shared memory a multiprocessor holds.
-inline int blocks_that_fit(const Call& call, size_t shared_bytes) {
-  constexpr size_t reserved_bytes = 1024;  // what the driver takes for each block
-  return static_cast<int>((gpu::properties(call.device()).max_shared_bytes + reserved_bytes) /
-                          (shared_bytes + reserved_bytes));
-}
-
-}  // namespace kiln::detail::direct
+}  // namespace kiln::detail::conv::direct

@@ -1,18 +1,22 @@
-#pragma once
-
-#include "kiln/detail/early_launch.cuh"
-
 // The first layer of a network: a few input channels, and many output channels that lie channels-last. Its time goes
 // in writing y or reading dy, which here move once, in packs of neighbouring channels.
 //
 // A block takes tiles of consecutive output pixels, counted through the whole batch. It gathers the few values under
 // each pixel into shared memory as [tap][pixel], in f32. That hides strides, padding and dilation from the arithmetic.
-namespace kiln::detail::few_channels {
+#include "conv2d/common/add_parts.h"
+#include "conv2d/common/images.h"
+#include "conv2d/common/tiles.cuh"
+#include "conv2d/kernels.h"
+#include "kiln/detail/first_layer.h"
 
-inline constexpr int threads = 128;
-inline constexpr int tile = threads;  // pixels
-inline constexpr int max_taps = 36;   // over all input channels
-inline constexpr int max_channels = 256;
+namespace kiln::detail::conv {
+namespace few_channels {
+namespace {
+
+constexpr int threads = 128;
+constexpr int tile = threads;  // pixels
+constexpr int max_taps = 36;   // over all input channels
+constexpr int max_channels = 256;
 
 struct Tap {
   int row, column;  // from the patch's corner
@@ -24,7 +28,8 @@ struct Problem {
   int in_height, in_width, stride_height, stride_width, pad_top, pad_left;
   int image_step, row_step, column_step;  // in x
   int filter_step;                        // in the weight
-  cuda::Divider by_width, by_height, by_channels, by_lanes;
+  Grid outputs;
+  cuda::Divider by_channels, by_lanes;
   int lanes;  // the threads that share a pixel
   Tap tap[max_taps];
 };
@@ -34,8 +39,7 @@ template <class T>
 __device__ __forceinline__ void gather_patches(const Problem& p, const T* x, int first, float* patches) {
   const int thread = static_cast<int>(threadIdx.x);
   const bool exists = first + thread < p.pixels;
-  const auto [line, column] = p.by_width(static_cast<uint32_t>(exists ? first + thread : 0));
-  const auto [image, row] = p.by_height(line);
+  const auto [image, row, column] = p.outputs(static_cast<uint32_t>(exists ? first + thread : 0));
   const int top = static_cast<int>(row) * p.stride_height - p.pad_top;
   const int left = static_cast<int>(column) * p.stride_width - p.pad_left;
   const int corner = static_cast<int>(image) * p.image_step + top * p.row_step + left * p.column_step;
@@ -47,8 +51,7 @@ __device__ __forceinline__ void gather_patches(const Problem& p, const T* x, int
 #pragma unroll
     for (int i = 0; i < together; ++i) {
       const Tap& tap = p.tap[start + i];
-      const bool inside = exists && static_cast<unsigned>(top + tap.row) < static_cast<unsigned>(p.in_height) &&
-                          static_cast<unsigned>(left + tap.column) < static_cast<unsigned>(p.in_width);
+      const bool inside = exists && is_below(top + tap.row, p.in_height) && is_below(left + tap.column, p.in_width);
       values[i] = inside ? x[corner + tap.in_x] : T{};
     }
 #pragma unroll
@@ -61,8 +64,8 @@ __device__ __forceinline__ void gather_patches(const Problem& p, const T* x, int
 /// A thread sums 8 pixels of one 16-byte pack of channels. Shared memory holds the patches, and then the weight as
 /// [tap][channel] with the bias as a last tap, in the order in which neighbouring threads read neighbouring fours.
 template <class T>
-__global__ void __launch_bounds__(threads) forward_kernel(const T* x, const T* weight, const T* bias, T* y,
-                                                          bool applies_relu, const __grid_constant__ Problem p) {
+__global__ void __launch_bounds__(threads)
+    forward_kernel(const T* x, const T* weight, const T* bias, T* y, bool has_relu, const __grid_constant__ Problem p) {
   constexpr int pack = cuda::pack_size<T>, run = 8;
   extern __shared__ __align__(16) float shared[];
   float* const filters = shared + p.taps * tile;
@@ -105,7 +108,7 @@ __global__ void __launch_bounds__(threads) forward_kernel(const T* x, const T* w
       T* const to = y + int64_t{first} * p.channels + lane * pack;
 #pragma unroll
       for (int i = 0; i < run; ++i) {
-        if (applies_relu) {
+        if (has_relu) {
 #pragma unroll
           for (int k = 0; k < pack; ++k) sums[i][k] = sums[i][k] < 0 ? 0.0F : sums[i][k];
         }
@@ -141,7 +144,7 @@ __device__ __forceinline__ cuda::Pack<cuda::Pack<T, 4>, 4> load_gradients(const 
 }
 
 /// How many rows of sums a block adds up at a time.
-inline constexpr int rows_together = 7;
+constexpr int rows_together = 7;
 
 /// How many blocks the registers of a multiprocessor hold.
 constexpr int resident_blocks(int rows) { return rows <= 10 ? 4 : rows <= 28 ? 3 : 2; }
@@ -198,4 +201,125 @@ __global__ void __launch_bounds__(threads, resident_blocks(Rows))
   }
 }
 
-}  // namespace kiln::detail::few_channels
+/// Offsets into x and the weight, and the pixels' numbers, are sums of a few values below this, in 32 bits.
+constexpr int64_t max_extent = 1 << 29;
+
+/// A bound on a tensor's offsets, with `margin` rows and columns more.
+double reach_of(const Tensor& tensor, int64_t margin) {
+  double reach = 0;
+  for (int dim = 0; dim < 4; ++dim) {
+    const int64_t size = tensor.size(dim) + (dim >= 2 ? margin : 0);
+    reach += static_cast<double>(size - 1) * static_cast<double>(std::abs(tensor.stride(dim)));
+  }
+  return reach;
+}
+
+/// Input 2 is the bias in the forward pass, and the relu's output in the gradient.
+bool accepts(const Call& call) {
+  const ConvGeometry g = geometry_of(call);
+  const auto [x, weight, y] = operands_of(call);
+  const int64_t margin = 2 * std::max({g.pad_top, g.pad_left, (g.filter_height - 1) * g.dilation_height,
+                                       (g.filter_width - 1) * g.dilation_width});
+  const bool is_in_class = g.groups == 1 && g.in_channels <= 4 && g.patch_size() <= max_taps &&
+                           g.out_channels <= max_channels && x.dtype() != DType::f64 &&
+                           g.out_channels * size_of(x.dtype()) % 16 == 0 && x.numel() > 0;
+  const bool is_small = margin < max_extent && std::max(g.in_height, g.in_width) < max_extent &&
+                        g.batch * g.out_pixels() < max_extent && reach_of(x, margin) < max_extent &&
+                        reach_of(weight, 0) < max_extent;
+  if (!is_in_class || !is_small || !has_packed_pixels(y, 16)) return false;
+  if (call.outputs().size() > 1 && !call.output(1).is_contiguous()) return false;
+  if (!call.has_input(2)) return true;
+  return pass_of(call) == ConvPass::forward ? call.input(2).is_contiguous() : has_packed_pixels(call.input(2), 16);
+}
+
+/// `pack` is how many channels a thread takes.
+Problem problem_of(const Call& call, int pack) {
+  const ConvGeometry g = geometry_of(call);
+  const auto [x, weight, y] = operands_of(call);
+  const int64_t pixels = g.batch * g.out_pixels();
+  Problem p{.taps = narrow(g.patch_size()),
+            .channels = narrow(g.out_channels),
+            .pixels = narrow(pixels),
+            .tiles = narrow(ceil_div(pixels, tile)),
+            .in_height = narrow(g.in_height),
+            .in_width = narrow(g.in_width),
+            .stride_height = narrow(g.stride_height),
+            .stride_width = narrow(g.stride_width),
+            .pad_top = narrow(g.pad_top),
+            .pad_left = narrow(g.pad_left),
+            .image_step = narrow(x.stride(0)),
+            .row_step = narrow(x.stride(2)),
+            .column_step = narrow(x.stride(3)),
+            .filter_step = narrow(weight.stride(0)),
+            .outputs = Grid(g.out_height, g.out_width),
+            .by_channels = cuda::Divider(g.out_channels),
+            .by_lanes = cuda::Divider(g.out_channels / pack),
+            .lanes = narrow(g.out_channels / pack),
+            .tap = {}};
+  for (int i = 0; i < p.taps; ++i) {
+    const int64_t channel = i / g.filter_taps(), r = i % g.filter_taps() / g.filter_width, s = i % g.filter_width;
+    const int64_t row = r * g.dilation_height, column = s * g.dilation_width;
+    p.tap[i] = {narrow(row), narrow(column), narrow(channel * x.stride(1) + row * x.stride(2) + column * x.stride(3)),
+                narrow(channel * weight.stride(1) + r * weight.stride(2) + s * weight.stride(3))};
+  }
+  return p;
+}
+
+/// As few blocks as take the fewest turns, when `resident` of them run on each multiprocessor.
+unsigned blocks_of(const Call& call, int resident) {
+  const ConvGeometry g = geometry_of(call);
+  return even_piece(narrow(ceil_div(g.batch * g.out_pixels(), tile)), resident * cuda::multiprocessors(call));
+}
+
+void forward(const Call& call) {
+  with_f32_sums(call.input(0).dtype(), [&]<class T>() {
+    const Problem p = problem_of(call, cuda::pack_size<T>);
+    const size_t shared_bytes = (p.taps * tile + (p.taps + 1) * p.channels) * sizeof(float);
+    cuda::launch_early(call, forward_kernel<T>, {blocks_of(call, sizeof(T) == 2 ? 4 : 6), threads, shared_bytes},
+                       call.in<T>(0), call.in<T>(1), call.in<T>(2), call.out<T>(), applies_relu(call), p);
+  });
+}
+
+/// The rows of sums that a thread keeps. The sizes fit 3 by 3 filters on one, three and four channels.
+int rows_for(const Call& call) {
+  const int64_t taps = geometry_of(call).patch_size();
+  return taps < 10 ? 10 : taps < 28 ? 28 : max_taps + 1;
+}
+
+unsigned parts_of(const Call& call) { return blocks_of(call, resident_blocks(rows_for(call))); }
+
+size_t scratch(const Call& call) {
+  if (pass_of(call) == ConvPass::forward) return 0;
+  const ConvGeometry g = geometry_of(call);
+  return parts_of(call) * (g.patch_size() + 1) * g.out_channels * sizeof(float);
+}
+
+void run(const Call& call) {
+  if (pass_of(call) == ConvPass::forward) return forward(call);
+  const Problem p = problem_of(call, 4);
+  const unsigned parts = parts_of(call);
+  const int rows = rows_for(call);
+  with_f32_sums(call.input(0).dtype(), [&]<class T>() {
+    const auto kernel = rows == 10   ? weight_grad_kernel<T, 10>
+                        : rows == 28 ? weight_grad_kernel<T, 28>
+                                     : weight_grad_kernel<T, max_taps + 1>;
+    cuda::launch_early(call, kernel, {parts, threads, weight_grad_shared_bytes(rows)}, call.in<T>(0), call.in<T>(1),
+                       call.in<T>(2), call.scratch<float>(), p);
+  });
+  add_parts(call, static_cast<int>(parts), PartOrder::by_tap_then_bias);
+}
+
+}  // namespace
+}  // namespace few_channels
+
+Kernel few_channels_conv() {
+  return {.name = few_channels_kernel,
+          .device = DeviceType::cuda,
+          .strided = true,
+          .accepts = few_channels::accepts,
+          .scratch = few_channels::scratch,
+          .run = few_channels::run,
+          .may_overlap = true};
+}
+
+}  // namespace kiln::detail::conv

@@ -1,6 +1,7 @@
-// Convolution as matrix products, for builds without cuDNN and for what it declines. A chunk of output pixels, some
-// whole images or a band of one, makes the columns of two matrices: the patches of x [in_channels * taps, pixels] and
-// y [out_channels, pixels]. With the groups as the batch:
+// Convolution as matrix products, for builds without cuDNN and for what it declines. The patch of x under each output
+// pixel is copied into a column of a matrix, which is known as im2col. A chunk of output pixels, some whole images or
+// a band of one, makes the columns of two matrices: the patches [in_channels * taps, pixels] and y [out_channels,
+// pixels]. With the groups as the batch:
 //
 //   y = weight patches        dpatches = weight' dy        dweight += dy patches'
 //
@@ -9,10 +10,12 @@
 #include "conv2d/common/images.h"
 #include "conv2d/common/repack.h"
 #include "conv2d/common/scratch_layout.h"
-#include "kiln/kernel/cuda.cuh"
+#include "conv2d/common/tiles.cuh"
+#include "conv2d/kernels.h"
 #include "matmul/cublas.h"
 
-namespace kiln::detail {
+namespace kiln::detail::conv {
+namespace matmul {
 namespace {
 
 constexpr int threads = 256;
@@ -25,17 +28,16 @@ struct Chunk {
 };
 
 struct PatchDividers {
-  cuda::Divider columns, width, rows, filter_width, filter_height;
+  cuda::Divider columns;
+  Grid pixels, taps;
 };
 
 template <class T>
 __global__ void gather_patches(T* patches, Images<T> x, ConvGeometry g, Chunk chunk, PatchDividers by, int64_t count) {
   for (int64_t i = cuda::thread_index(); i < count; i += cuda::thread_count()) {
     const auto [tap, pixel] = by.columns(i);
-    const auto [line, out_column] = by.width(pixel);
-    const auto [image, out_row] = by.rows(line);
-    const auto [filter_line, s] = by.filter_width(tap);
-    const auto [channel, r] = by.filter_height(filter_line);
+    const auto [image, out_row, out_column] = by.pixels(pixel);
+    const auto [channel, r, s] = by.taps(tap);
     const int64_t row = (chunk.band.first_row + out_row) * g.stride_height + r * g.dilation_height - g.pad_top;
     const int64_t column = out_column * g.stride_width + s * g.dilation_width - g.pad_left;
     const bool inside = image < chunk.images && row >= 0 && row < g.in_height && column >= 0 && column < g.in_width;
@@ -44,7 +46,8 @@ __global__ void gather_patches(T* patches, Images<T> x, ConvGeometry g, Chunk ch
 }
 
 struct PixelDividers {
-  cuda::Divider width, rows, channels, stride_height, stride_width;
+  Grid pixels;
+  cuda::Divider channels, stride_height, stride_width;
 };
 
 /// The output index that a tap `reach` into the filter lays over padded input index `at`; negative if there is none.
@@ -60,8 +63,7 @@ __global__ void sum_patches(Images<T> dx, const Compute<T>* patches, ConvGeometr
                             int64_t count) {
   const Band& band = chunk.band;
   for (int64_t i = cuda::thread_index(); i < count; i += cuda::thread_count()) {
-    const auto [line, column] = by.width(i);
-    const auto [plane, own_row] = by.rows(line);
+    const auto [plane, own_row, column] = by.pixels(i);
     const auto [image, channel] = by.channels(plane);
     const int64_t row = band.own_begin + own_row;
     Compute<T> sum = 0;
@@ -82,14 +84,14 @@ __global__ void sum_patches(Images<T> dx, const Compute<T>* patches, ConvGeometr
 /// Every chunk has as many columns as the largest, so that one plan of cuBLAS serves them all.
 class ChunkedConvolution {
  public:
-  ChunkedConvolution(const Call& call, ConvPass pass)
+  explicit ChunkedConvolution(const Call& call)
       : call_(call),
-        pass_(pass),
+        pass_(pass_of(call)),
         g_(geometry_of(call)),
-        operands_(operands_of(call, pass)),
+        operands_(operands_of(call)),
         dtype_(call.output().dtype()),
-        bands_(g_, pass, wanted_pixels() / g_.out_width),
-        images_(images_per_chunk()),
+        bands_(g_, pass_, wanted_pixels() / g_.out_width),
+        images_(g_.batch == 0 ? 1 : even_piece(g_.batch, wanted_pixels() / g_.out_pixels())),
         columns_(ceil_div(images_ * bands_.max_rows() * g_.out_width, 8) * 8),
         patches_(layout_.add(patch_rows() * columns_ * size_of(dtype_for(ConvPass::input_grad)))),
         y_(layout_.add(g_.out_channels * columns_ * size_of(dtype_for(ConvPass::forward)))),
@@ -123,11 +125,6 @@ class ChunkedConvolution {
   int64_t wanted_pixels() const {
     const auto element = static_cast<int64_t>(size_of(compute_dtype(dtype_)));
     return chunk_bytes / element / std::max<int64_t>(patch_rows() + g_.out_channels, 1);
-  }
-
-  int64_t images_per_chunk() const {
-    if (g_.batch == 0) return 1;
-    return ceil_div(g_.batch, ceil_div(g_.batch, std::max<int64_t>(wanted_pixels() / g_.out_pixels(), 1)));
   }
 
   GemmResult gemm_result() const {
@@ -173,10 +170,9 @@ class ChunkedConvolution {
   }
 
   void load_patches(const Chunk& chunk) const {
-    using cuda::Divider;
     const int64_t count = patch_rows() * columns_;
-    const PatchDividers by{Divider(columns_), Divider(g_.out_width), Divider(chunk.band.rows), Divider(g_.filter_width),
-                           Divider(g_.filter_height)};
+    const PatchDividers by{cuda::Divider(columns_), Grid(chunk.band.rows, g_.out_width),
+                           Grid(g_.filter_height, g_.filter_width)};
     with_bits(dtype_, [&]<class Bits>() {
       cuda::launch(call_, gather_patches<Bits>, {cuda::blocks_for(count, threads), threads},
                    reinterpret_cast<Bits*>(at(patches_)), Images<Bits>(operands_.x), g_, chunk, by, count);
@@ -187,7 +183,7 @@ class ChunkedConvolution {
     using cuda::Divider;
     const int64_t rows = chunk.band.own_end - chunk.band.own_begin;
     const int64_t count = chunk.images * g_.in_channels * rows * g_.in_width;
-    const PixelDividers by{Divider(g_.in_width), Divider(rows), Divider(g_.in_channels), Divider(g_.stride_height),
+    const PixelDividers by{Grid(rows, g_.in_width), Divider(g_.in_channels), Divider(g_.stride_height),
                            Divider(g_.stride_width)};
     with_floating(dtype_, [&]<class T>() {
       cuda::launch(call_, sum_patches<T>, {cuda::blocks_for(count, threads), threads}, Images<T>(operands_.x),
@@ -206,19 +202,16 @@ class ChunkedConvolution {
   size_t patches_, y_, weight_;
 };
 
-Kernel matmul_kernel(ConvPass pass) {
-  return {
-      .name = "matmul",
-      .device = DeviceType::cuda,
-      .priority = 5,
-      .strided = true,
-      .scratch = [pass](const Call& call) { return ChunkedConvolution(call, pass).scratch_bytes(); },
-      .run = [pass](const Call& call) { ChunkedConvolution(call, pass).run(); },
-      .may_overlap = true,
-  };
+}  // namespace
+}  // namespace matmul
+
+Kernel matmul_conv() {
+  return {.name = "matmul",
+          .device = DeviceType::cuda,
+          .strided = true,
+          .scratch = [](const Call& call) { return matmul::ChunkedConvolution(call).scratch_bytes(); },
+          .run = [](const Call& call) { matmul::ChunkedConvolution(call).run(); },
+          .may_overlap = true};
 }
 
-[[maybe_unused]] const bool registered = add_conv_kernels(matmul_kernel);
-
-}  // namespace
-}  // namespace kiln::detail
+}  // namespace kiln::detail::conv

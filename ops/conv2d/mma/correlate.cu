@@ -6,7 +6,7 @@
 // shared memory, where those warps' sums meet, and leave during the next step.
 #include "conv2d/mma/mma.cuh"
 
-namespace kiln::detail::conv_mma {
+namespace kiln::detail::conv::mma {
 namespace {
 
 /// The steps whose rows a team holds in shared memory: one in use, and the rest on their way.
@@ -22,7 +22,7 @@ struct Filter {
   Neighbours neighbours;
 };
 
-struct Problem {
+struct StripProblem {
   Strips strips;
   Plane in, out;
   Filter filter;
@@ -46,7 +46,7 @@ using Taps = Tap[filter_side][filter_side];
 
 /// Channel 0 stands in for those past the last: such inputs are zeros, and such outputs are not written.
 template <Neighbours Wide, bool Fast>
-__device__ __forceinline__ void load_taps(Taps& taps, const Problem& p, int output, int input) {
+__device__ __forceinline__ void load_taps(Taps& taps, const StripProblem& p, int output, int input) {
   constexpr int along_inputs = Wide == Neighbours::inputs ? 4 : 1, along_outputs = Wide == Neighbours::outputs ? 2 : 1;
   constexpr int width = along_inputs * along_outputs;
   const Filter& f = p.filter;
@@ -73,7 +73,7 @@ __device__ __forceinline__ void load_taps(Taps& taps, const Problem& p, int outp
 
 /// A block's shared memory, in floats. The pitches keep the products' loads and stores free of bank conflicts.
 template <int Splits, bool Gated>
-struct Layout {
+struct SharedMemory {
   static constexpr int inputs = Splits * warp_inputs, outputs = team_warps / Splits * warp_outputs;
   static constexpr int in_pitch = inputs + quad_floats, gates = stage_pixels * in_pitch;
   static constexpr int gate_pitch = outputs | quad_floats, stage = gates + (Gated ? stage_pixels * gate_pitch : 0);
@@ -84,10 +84,10 @@ struct Layout {
 /// A thread's part in writing the rows that leave during a step.
 template <int Splits, bool Gated>
 class Writer {
-  using L = Layout<Splits, Gated>;
+  using L = SharedMemory<Splits, Gated>;
 
  public:
-  __device__ __forceinline__ Writer(const Problem& p, int step)
+  __device__ __forceinline__ Writer(const StripProblem& p, int step)
       : p_(p), place_(threadIdx.x), channel_(blockIdx.y * L::outputs + place_.channel) {
     const int row = (step - 1) * step_rows + place_.row - halo;
     pixel_ = p.strips.find(p.out, blockIdx.x * p.strips.own_rows() + max(row, 0), place_.column,
@@ -118,7 +118,7 @@ class Writer {
  private:
   __device__ __forceinline__ int gates() const { return L::gates + place_.pixel * L::gate_pitch + place_.channel; }
 
-  const Problem& p_;
+  const StripProblem& p_;
   QuadPlace<strip_width> place_;
   int channel_;
   Pixel pixel_;
@@ -126,8 +126,8 @@ class Writer {
 
 /// A `Fast` kernel has a filter of the full size, and TF32. A `Gated` one applies a relu's gradient.
 template <int Splits, bool Fast, bool Gated>
-__global__ void __launch_bounds__(team_threads, teams_per_multiprocessor) correlate_strips(const Problem p) {
-  using L = Layout<Splits, Gated>;
+__global__ void __launch_bounds__(team_threads, teams_per_multiprocessor) correlate_strips(const StripProblem p) {
+  using L = SharedMemory<Splits, Gated>;
   extern __shared__ Four shared[];
   float* const ring = reinterpret_cast<float*>(shared);
   const auto staged = [&](unsigned step) { return ring + step % stages * L::stage; };
@@ -206,51 +206,48 @@ __global__ void __launch_bounds__(team_threads, teams_per_multiprocessor) correl
 Filter filter_of(const Tensor& weight, bool mirrored) {
   const auto stride = [&](int dim) { return weight.size(dim) > 1 ? static_cast<int>(weight.strides()[dim]) : 0; };
   const int rows = static_cast<int>(weight.size(2)), columns = static_cast<int>(weight.size(3));
-  const float* const data = weight.data<float>();
-  const bool is_wide = is_channels_last(weight) && is_aligned(weight, sizeof(Four));
-  if (!mirrored) {
-    return {data,      rows,      columns,   stride(0),
-            stride(1), stride(2), stride(3), is_wide ? Neighbours::inputs : Neighbours::neither};
-  }
-  const float* const last = data + (rows - 1) * stride(2) + (columns - 1) * stride(3);
-  return {last,      rows,       columns,    stride(1),
-          stride(0), -stride(2), -stride(3), is_wide ? Neighbours::outputs : Neighbours::neither};
+  Filter f{weight.data<float>(), rows, columns, stride(0), stride(1), stride(2), stride(3), Neighbours::neither};
+  if (is_channels_last(weight) && is_aligned(weight, sizeof(Four)))
+    f.neighbours = mirrored ? Neighbours::outputs : Neighbours::inputs;
+  if (!mirrored) return f;
+  const float* const last = f.data + (rows - 1) * stride(2) + (columns - 1) * stride(3);
+  return {last, rows, columns, stride(1), stride(0), -stride(2), -stride(3), f.neighbours};
 }
 
 template <int Splits, bool Fast, bool Gated>
-void launch(const Call& call, const Correlation& c, bool is_forward) {
-  const int64_t tiles = ceil_div(c.outputs, Layout<Splits, Gated>::outputs);
+void launch(const Call& call, const TallImage& c) {
+  const bool is_forward = pass_of(call) == ConvPass::forward;
+  const int64_t tiles = ceil_div(c.out_channels, SharedMemory<Splits, Gated>::outputs);
   const Runs runs(c, std::max<int64_t>(cuda::multiprocessors(call) * teams_per_multiprocessor / tiles, 1));
   const float* const third = call.in<float>(2);
-  const Problem problem{.strips = {c, runs},
-                        .in = Plane::input(c),
-                        .out = Plane::output(c),
-                        .filter = filter_of(call.input(1), !is_forward),
-                        .images = call.in<float>(0),
-                        .bias = is_forward ? third : nullptr,
-                        .relu_output = is_forward ? nullptr : third,
-                        .result = call.out<float>(),
-                        .tf32 = allow_tf32()};
+  const StripProblem problem{.strips = {c, runs},
+                             .in = Plane::input(c),
+                             .out = Plane::output(c),
+                             .filter = filter_of(call.input(1), !is_forward),
+                             .images = call.in<float>(0),
+                             .bias = is_forward ? third : nullptr,
+                             .relu_output = is_forward ? nullptr : third,
+                             .result = call.out<float>(),
+                             .tf32 = allow_tf32()};
   const dim3 blocks(static_cast<unsigned>(runs.teams), static_cast<unsigned>(tiles));
-  cuda::launch_early(call, correlate_strips<Splits, Fast, Gated>, {blocks, team_threads, Layout<Splits, Gated>::bytes},
-                     problem);
+  cuda::launch_early(call, correlate_strips<Splits, Fast, Gated>,
+                     {blocks, team_threads, SharedMemory<Splits, Gated>::bytes}, problem);
 }
 
 template <bool Gated>
-void choose_and_launch(const Call& call, const Correlation& c, bool is_forward) {
-  if (!allow_tf32() || c.rows.filter < filter_side || c.columns.filter < filter_side)
-    return launch<team_warps, false, Gated>(call, c, is_forward);
-  if (c.inputs <= warp_inputs) return launch<1, true, Gated>(call, c, is_forward);
-  if (c.inputs <= 2 * warp_inputs) return launch<2, true, Gated>(call, c, is_forward);
-  launch<team_warps, true, Gated>(call, c, is_forward);
+void choose_and_launch(const Call& call, const TallImage& c) {
+  if (!allow_tf32() || c.rows.taps < filter_side || c.columns.taps < filter_side)
+    return launch<team_warps, false, Gated>(call, c);
+  if (c.in_channels <= warp_inputs) return launch<1, true, Gated>(call, c);
+  if (c.in_channels <= 2 * warp_inputs) return launch<2, true, Gated>(call, c);
+  launch<team_warps, true, Gated>(call, c);
 }
 
 }  // namespace
 
-void correlate(const Call& call, ConvPass pass) {
-  const Correlation forward = Correlation::of(geometry_of(call));
-  if (pass == ConvPass::forward) return choose_and_launch<false>(call, forward, true);
-  (call.has_input(2) ? choose_and_launch<true> : choose_and_launch<false>)(call, forward.reversed(), false);
+void correlate(const Call& call) {
+  const bool is_gated = pass_of(call) == ConvPass::input_grad && call.has_input(2);
+  (is_gated ? choose_and_launch<true> : choose_and_launch<false>)(call, TallImage(call));
 }
 
-}  // namespace kiln::detail::conv_mma
+}  // namespace kiln::detail::conv::mma

@@ -1,23 +1,23 @@
 #pragma once
 
 #include "conv2d/mma/strips.h"
-#include "conv2d/pass.h"
 #include "copy/async_copy.cuh"
 #include "kiln/detail/early_launch.cuh"
 
-// Convolution of channels-last f32 images on the tensor cores, for filters small enough to stay in registers.
+// Convolution of channels-last f32 images on the tensor cores, the units that multiply small matrices in one
+// instruction (`mma`), for filters small enough to stay in registers.
 //
-//   mma_strips.h        how the images are shared out
-//   mma.cu              which calls these kernels take
-//   mma_correlate.cu    the forward pass and the input gradient
-//   mma_weight_grad.cu  the weight gradient
-namespace kiln::detail::conv_mma {
+//   strips.h         how the images are shared out
+//   mma.cu           which calls these kernels take
+//   correlate.cu     the forward pass and the input gradient
+//   weight_grad.cu   the weight gradient
+namespace kiln::detail::conv::mma {
 
 inline constexpr int max_inputs = team_warps * warp_inputs;
 
 /// The forward pass or the input gradient. Input 2, if there is one, is the bias of the first and the relu's output
 /// of the second.
-void correlate(const Call& call, ConvPass pass);
+void correlate(const Call& call);
 size_t weight_grad_scratch(const Call& call);
 void weight_grad(const Call& call);
 
@@ -43,10 +43,10 @@ __device__ __forceinline__ void store_if(bool wanted, float* to, const Four& val
 struct Plane {
   int height, width, channels, top, left;
 
-  static Plane input(const Correlation& c) {
-    return {int(c.rows.in), int(c.columns.in), int(c.inputs), int(c.rows.pad), int(c.columns.pad)};
+  static Plane input(const TallImage& c) {
+    return {int(c.rows.in), int(c.columns.in), int(c.in_channels), int(c.rows.pad), int(c.columns.pad)};
   }
-  static Plane output(const Correlation& c) { return {int(c.rows.out), int(c.columns.out), int(c.outputs), 0, 0}; }
+  static Plane output(const TallImage& c) { return {int(c.rows.out), int(c.columns.out), int(c.out_channels), 0, 0}; }
 };
 
 struct Pixel {
@@ -54,17 +54,17 @@ struct Pixel {
   bool exists;
 };
 
-/// The tall image of mma_strips.h, as a kernel takes it.
+/// The tall image of strips.h, as a kernel takes it.
 struct Strips {
   cuda::Divider row_period, column_period;
   unsigned batch;
   bool cross;
   int steps;
 
-  Strips(const Correlation& c, const Runs& runs)
-      : row_period(c.rows.period()),
+  Strips(const TallImage& c, const Runs& runs)
+      : row_period(period(c.rows)),
         column_period(c.column_period()),
-        batch(static_cast<unsigned>(c.batch)),
+        batch(static_cast<unsigned>(c.slices)),
         cross(c.strips_cross()),
         steps(static_cast<int>(runs.steps)) {}
 
@@ -160,4 +160,4 @@ struct Arithmetic {
   }
 };
 
-}  // namespace kiln::detail::conv_mma
+}  // namespace kiln::detail::conv::mma

@@ -1,17 +1,14 @@
 #pragma once
 
-#include <algorithm>
-
-#include "conv2d/geometry.h"
-#include "kiln/kernel/layout.h"
+#include "conv2d/common/tiles.h"
 
 // How the tensor-core kernels walk a batch of channels-last images.
 //
 // The images lie side by side, with their padding between them, which neighbours share. That wide picture is cut into
 // strips of 8 columns, and the strips are laid end to end in the same way. A convolution of the batch is then one of a
-// single tall image, 8 pixels wide, in which a few rows and columns are nobody's. Teams of four warps take equal runs
-// of its rows, whatever the sizes of the batch and the images.
-namespace kiln::detail::conv_mma {
+// single tall image, 8 pixels wide, in which a few rows and columns belong to no image. Teams of four warps take equal
+// runs of its rows, whatever the sizes of the batch and the images.
+namespace kiln::detail::conv::mma {
 
 inline constexpr int filter_side = 3;  // the largest
 inline constexpr int strip_width = 8;
@@ -26,33 +23,19 @@ inline constexpr int teams_per_multiprocessor = 2;  // all that the registers al
 /// A warp's part of the filter, or of its gradient: 144 registers.
 inline constexpr int warp_outputs = 16, warp_inputs = 32;
 
-/// One dimension of a correlation: output i reads the inputs from i - pad on.
-struct Extent {
-  int64_t in, out, filter, pad;
+/// From one image to the next, so that neither reaches the other's pixels.
+constexpr int64_t period(const Axis<int64_t>& axis) {
+  return std::max({axis.out, axis.in + axis.pad, axis.out + axis.taps - 1 - axis.pad});
+}
 
-  /// From one image to the next, so that neither reaches the other's pixels.
-  constexpr int64_t period() const { return std::max({out, in + pad, out + filter - 1 - pad}); }
-  /// That of the input gradient.
-  constexpr Extent reversed() const { return {out, in, filter, filter - 1 - pad}; }
-};
-
-struct Correlation {
-  int64_t batch, inputs, outputs;  // the last two count channels
-  Extent rows, columns;
-
-  static constexpr Correlation of(const ConvGeometry& g) {
-    return {g.batch,
-            g.in_channels,
-            g.out_channels,
-            {g.in_height, g.out_height, g.filter_height, g.pad_top},
-            {g.in_width, g.out_width, g.filter_width, g.pad_left}};
-  }
-  constexpr Correlation reversed() const { return {batch, outputs, inputs, rows.reversed(), columns.reversed()}; }
+/// A call with one group and a stride of 1, whose slices are therefore its images.
+struct TallImage : Correlation<int64_t> {
+  explicit TallImage(const Call& call) : Correlation(correlation_of<int64_t>(call)) {}
 
   /// Where the output is a whole number of strips wide, no strip need cross from one image to the next.
-  constexpr bool strips_cross() const { return columns.out % strip_width != 0; }
-  constexpr int64_t column_period() const { return strips_cross() ? columns.period() : columns.out; }
-  constexpr int64_t tall_rows() const { return ceil_div(batch * column_period(), strip_width) * rows.period(); }
+  bool strips_cross() const { return columns.out % strip_width != 0; }
+  int64_t column_period() const { return strips_cross() ? period(columns) : columns.out; }
+  int64_t tall_rows() const { return ceil_div(slices * column_period(), strip_width) * period(rows); }
 };
 
 /// The runs of at most `most_teams` teams. Each reads `halo` rows more than it owns.
@@ -61,9 +44,9 @@ struct Runs {
 
   int64_t steps, teams;
 
-  constexpr Runs(const Correlation& c, int64_t most_teams)
+  Runs(const TallImage& c, int64_t most_teams)
       : steps(std::max(least_steps, ceil_div(ceil_div(c.tall_rows(), most_teams) + halo, step_rows))),
         teams(ceil_div(c.tall_rows(), steps * step_rows - halo)) {}
 };
 
-}  // namespace kiln::detail::conv_mma
+}  // namespace kiln::detail::conv::mma

@@ -2,17 +2,17 @@
 // run. Each row of x meets three rows of dy: 8 loads feed 36 products. The two teams of a block add their sums, and a
 // second launch adds the blocks' in a fixed order.
 //
-// Pixels of dy that are nobody's count as zeros, which make NaN of an x that is not finite. So the second launch takes
-// a sum that comes out as NaN again, by the definition.
+// Pixels of dy that belong to no image count as zeros, which make NaN of an x that is not finite. So the second launch
+// takes a sum that comes out as NaN again, by the definition.
 #include "conv2d/common/images.h"
 #include "conv2d/mma/mma.cuh"
 
-namespace kiln::detail::conv_mma {
+namespace kiln::detail::conv::mma {
 namespace {
 
 constexpr int teams = teams_per_multiprocessor;
 /// The steps whose rows a team holds in shared memory. A block must stay within the 99 KB of the smaller GPUs.
-constexpr int stages = 3;
+constexpr int grad_stages = 3;
 constexpr int tile_outputs = team_warps * warp_outputs;
 constexpr int tap_packs = warp_inputs / 8, thread_packs = filter_side * filter_side * tap_packs;
 constexpr int tile_packs = thread_packs * team_threads;
@@ -20,9 +20,9 @@ constexpr int tile_packs = thread_packs * team_threads;
 // Shared memory, in floats. The pitches keep the products' loads free of bank conflicts.
 constexpr int x_pitch = warp_inputs + 8, x_floats = stage_pixels * x_pitch;
 constexpr int dy_pitch = tile_outputs + 8, stage_floats = x_floats + stage_pixels * dy_pitch;
-constexpr size_t shared_bytes = std::max(teams * stages * stage_floats * sizeof(float), tile_packs * sizeof(Four));
+constexpr size_t shared_bytes = std::max(teams * grad_stages * stage_floats * sizeof(float), tile_packs * sizeof(Four));
 
-struct Problem {
+struct GradProblem {
   Strips strips;
   Plane in, out;
   const float *x, *dy;
@@ -37,11 +37,11 @@ __device__ __forceinline__ void synchronize_team(int team) {
 /// A product's terms are a row's 8 pixels, of which lane 4g + t has t and t + 4. It has outputs 2g and 2g + 1 of dy,
 /// and input 4g + j of x in a tap's product j.
 template <bool Fast>
-__global__ void __launch_bounds__(teams* team_threads, 1) sum_strips(const Problem p) {
+__global__ void __launch_bounds__(teams* team_threads, 1) sum_strips(const GradProblem p) {
   extern __shared__ Four shared[];
   const int team = threadIdx.x / team_threads, thread = threadIdx.x % team_threads;
   const int warp = thread / cuda::warp_size, g = thread % cuda::warp_size / quad, t = thread % quad;
-  float* const ring = reinterpret_cast<float*>(shared) + team * stages * stage_floats;
+  float* const ring = reinterpret_cast<float*>(shared) + team * grad_stages * stage_floats;
   const Arithmetic<Fast> arithmetic{p.tf32};
 
   const QuadPlace<staged_width> of_x(thread);
@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(teams* team_threads, 1) sum_strips(const Probl
                                   of_x.has_pixel() & (step < p.strips.steps));
     const Pixel dy =
         p.strips.find(p.out, first + dy_row, of_dy.column, of_dy.has_pixel() & (dy_row < p.strips.own_rows()));
-    float* const to = ring + step % stages * stage_floats + of_x.channel;
+    float* const to = ring + step % grad_stages * stage_floats + of_x.channel;
     stage_pixel<warp_inputs>(to + of_x.pixel * x_pitch, p.x, x, blockIdx.y * warp_inputs + of_x.channel, p.in.channels);
     stage_pixel<tile_outputs>(to + x_floats + of_dy.pixel * dy_pitch, p.dy, dy,
                               blockIdx.z * tile_outputs + of_dy.channel, p.out.channels);
@@ -60,13 +60,13 @@ __global__ void __launch_bounds__(teams* team_threads, 1) sum_strips(const Probl
   };
 
   cuda::wait_for_earlier_kernels();
-  for (int step = 0; step < stages - 1; ++step) stage(step);
+  for (int step = 0; step < grad_stages - 1; ++step) stage(step);
 
   Four sums[thread_packs] = {}, dy[step_rows] = {};
   for (unsigned step = 0; step < p.strips.steps; ++step) {
-    wait_for_copy_groups<stages - 2>();
+    wait_for_copy_groups<grad_stages - 2>();
     synchronize_team(team);
-    const float* const staged = ring + step % stages * stage_floats;
+    const float* const staged = ring + step % grad_stages * stage_floats;
 #pragma unroll
     for (int row = 0; row < step_rows; ++row) {
 #pragma unroll
@@ -89,7 +89,7 @@ __global__ void __launch_bounds__(teams* team_threads, 1) sum_strips(const Probl
                                    b0, b1);
         }
       }
-      if (row == 0) stage(step + stages - 1);
+      if (row == 0) stage(step + grad_stages - 1);
     }
   }
 
@@ -137,8 +137,8 @@ constexpr int added_packs = 8, adding_groups = 32;
 constexpr int resident_blocks = 5;  // in a multiprocessor, so that the registers of `plain_sum` cost no second wave
 
 __global__ void __launch_bounds__(added_packs* adding_groups, resident_blocks)
-    add_parts(const Four* parts, int count, const Images<float> x, const Images<float> dy, const Images<float> weight,
-              const ConvGeometry geometry) {
+    add_tile_parts(const Four* parts, int count, const Images<float> x, const Images<float> dy,
+                   const Images<float> weight, const ConvGeometry geometry) {
   __shared__ Four of_group[adding_groups][added_packs];
   const int group = threadIdx.x / added_packs, first = blockIdx.x * added_packs;
   const Four* const from =
@@ -173,16 +173,16 @@ __global__ void __launch_bounds__(added_packs* adding_groups, resident_blocks)
     *weight.at(output, input, r, s) = isnan(total) ? plain_sum(x, dy, geometry, output, input, r, s) : total;
 }
 
-struct Plan {
-  Correlation c;
+struct GradTiles {
+  TallImage c;
   unsigned input_tiles, output_tiles;
   Runs runs;
   unsigned parts;
 
-  explicit Plan(const Call& call)
-      : c(Correlation::of(geometry_of(call))),
-        input_tiles(cuda::blocks_for(c.inputs, warp_inputs)),
-        output_tiles(cuda::blocks_for(c.outputs, tile_outputs)),
+  explicit GradTiles(const Call& call)
+      : c(call),
+        input_tiles(cuda::blocks_for(c.in_channels, warp_inputs)),
+        output_tiles(cuda::blocks_for(c.out_channels, tile_outputs)),
         runs(c, teams * std::max(cuda::multiprocessors(call) / (input_tiles * output_tiles), 1U)),
         parts(cuda::blocks_for(runs.teams, teams)) {}
 };
@@ -190,25 +190,25 @@ struct Plan {
 }  // namespace
 
 size_t weight_grad_scratch(const Call& call) {
-  const Plan plan(call);
+  const GradTiles plan(call);
   return sizeof(Four) * tile_packs * plan.parts * plan.input_tiles * plan.output_tiles;
 }
 
 void weight_grad(const Call& call) {
-  const Plan plan(call);
-  const Problem problem{.strips = {plan.c, plan.runs},
-                        .in = Plane::input(plan.c),
-                        .out = Plane::output(plan.c),
-                        .x = call.in<float>(0),
-                        .dy = call.in<float>(1),
-                        .parts = call.scratch<Four>(),
-                        .tf32 = allow_tf32()};
+  const GradTiles plan(call);
+  const GradProblem problem{.strips = {plan.c, plan.runs},
+                            .in = Plane::input(plan.c),
+                            .out = Plane::output(plan.c),
+                            .x = call.in<float>(0),
+                            .dy = call.in<float>(1),
+                            .parts = call.scratch<Four>(),
+                            .tf32 = allow_tf32()};
   const auto grid = [&](unsigned blocks) { return dim3(blocks, plan.input_tiles, plan.output_tiles); };
   cuda::launch_early(call, problem.tf32 ? sum_strips<true> : sum_strips<false>,
                      {grid(plan.parts), teams * team_threads, shared_bytes}, problem);
-  cuda::launch_early(call, add_parts, {grid(tile_packs / added_packs), added_packs * adding_groups}, problem.parts,
+  cuda::launch_early(call, add_tile_parts, {grid(tile_packs / added_packs), added_packs * adding_groups}, problem.parts,
                      static_cast<int>(plan.parts), Images<float>(call.input(0)), Images<float>(call.input(1)),
                      Images<float>(call.output()), geometry_of(call));
 }
 
-}  // namespace kiln::detail::conv_mma
+}  // namespace kiln::detail::conv::mma

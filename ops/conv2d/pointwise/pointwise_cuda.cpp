@@ -1,20 +1,18 @@
 // A 1 by 1 filter on channels-last images is one matrix product on the tensors as they lie, with a row for each pixel:
 //
 //   y = x weight' + bias        dx = dy weight        dweight = dy' x
-#include "conv2d/geometry.h"
-#include "conv2d/pass.h"
-#include "kiln/kernel/layout.h"
+#include "conv2d/common/images.h"
+#include "conv2d/kernels.h"
 #include "matmul/cublas.h"
 
-namespace kiln::detail {
+namespace kiln::detail::conv {
+namespace pointwise {
 namespace {
 
 /// In bytes: what a `MatrixLayout` has unless it says otherwise.
 constexpr int alignment = MatrixLayout().alignment;
 
-bool is_matrix(const Tensor& tensor) {
-  return tensor.numel() > 0 && tensor.numel() <= INT32_MAX && is_channels_last(tensor) && is_aligned(tensor, alignment);
-}
+bool is_matrix(const Tensor& tensor) { return has_packed_pixels(tensor, alignment, INT32_MAX); }
 
 bool accepts(const Call& call) {
   const ConvGeometry g = geometry_of(call);
@@ -24,13 +22,8 @@ bool accepts(const Call& call) {
   return is_pointwise && is_matrix(call.input(0)) && is_matrix(call.input(1)) && is_matrix(call.output());
 }
 
-/// So few channels would leave the matrix units nearly empty.
-bool suits(const Call& call) {
-  const ConvGeometry g = geometry_of(call);
-  return g.in_channels * g.out_channels > 16;
-}
-
-Gemm gemm_of(const Call& call, ConvPass pass) {
+Gemm gemm_of(const Call& call) {
+  const ConvPass pass = pass_of(call);
   const ConvGeometry g = geometry_of(call);
   const DType dtype = call.output().dtype();
   const int64_t pixels = g.batch * g.in_pixels(), in = g.in_channels, out = g.out_channels;
@@ -42,29 +35,26 @@ Gemm gemm_of(const Call& call, ConvPass pass) {
   return {dtype, 1, out, in, pixels, y, x, weight};
 }
 
-void run(const Call& call, ConvPass pass) {
-  const bool swaps = pass == ConvPass::weight_grad;
+size_t scratch(const Call& call) { return cublas_workspace(call, gemm_of(call), GemmResult::overwrite); }
+
+void run(const Call& call) {
+  const bool swaps = pass_of(call) == ConvPass::weight_grad;
   const GemmOperands operands{call.input(swaps ? 1 : 0).raw_data(), call.input(swaps ? 0 : 1).raw_data(),
                               call.output().raw_data(), call.has_input(2) ? call.input(2).raw_data() : nullptr};
-  cublas_multiply(call, gemm_of(call, pass), GemmResult::overwrite, operands, 0);
+  cublas_multiply(call, gemm_of(call), GemmResult::overwrite, operands, 0);
 }
-
-Kernel kernel_for(ConvPass pass) {
-  return {
-      .name = "pointwise",
-      .device = DeviceType::cuda,
-      .priority = 25,
-      .strided = true,
-      .accepts = accepts,
-      .suits = suits,
-      .scratch =
-          [pass](const Call& call) { return cublas_workspace(call, gemm_of(call, pass), GemmResult::overwrite); },
-      .run = [pass](const Call& call) { run(call, pass); },
-      .may_overlap = true,
-  };
-}
-
-[[maybe_unused]] const bool registered = add_conv_kernels(kernel_for);
 
 }  // namespace
-}  // namespace kiln::detail
+}  // namespace pointwise
+
+Kernel pointwise_conv() {
+  return {.name = "pointwise",
+          .device = DeviceType::cuda,
+          .strided = true,
+          .accepts = pointwise::accepts,
+          .scratch = pointwise::scratch,
+          .run = pointwise::run,
+          .may_overlap = true};
+}
+
+}  // namespace kiln::detail::conv

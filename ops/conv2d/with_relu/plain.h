@@ -1,90 +1,68 @@
 #pragma once
 
-#include "conv2d/geometry.h"
-#include "conv2d/common/images.h"
-#include "kiln/detail/kernel_tools.h"
+#include "conv2d/definition.h"
+#include "conv2d/kernels.h"
+#include "elementwise/each_index.h"
 
-// Convolutions that also do the work of their neighbours. The passes of `compile` call them; they have no backward
-// rule.
-//
-//   op                       inputs                                outputs
-//   conv2d_relu              x, weight, optional bias              relu(y)
-//   conv2d_parameter_grads   x, dy, optionally a relu's output     dweight, dbias, of dy through that relu
-//
-// Their fast kernels are in few_channels.cuh. Here are plain loops for all else, on both devices: each functor writes
-// one of `count` results.
-namespace kiln::detail {
+namespace kiln::detail::conv {
 
-/// The input under a tap of the filter, which is zero in the padding.
+/// The ops of with_relu.cpp by the definition, for the calls that no fast kernel takes. No pass makes such a call.
+/// It writes one of `count` results: those of output 0, and then the bias's gradient, if the op has one.
 template <class T>
-KILN_HOST_DEVICE Compute<T> input_under(const ConvGeometry& g, const Images<const T>& x, int64_t image, int64_t pixel,
-                                        int64_t filter, int64_t tap) {
-  const int64_t channel = filter / g.out_per_group() * g.in_per_group() + tap / g.filter_taps();
-  const int64_t r = tap % g.filter_taps() / g.filter_width, s = tap % g.filter_width;
-  const int64_t row = pixel / g.out_width * g.stride_height + r * g.dilation_height - g.pad_top;
-  const int64_t column = pixel % g.out_width * g.stride_width + s * g.dilation_width - g.pad_left;
-  const bool inside = row >= 0 && row < g.in_height && column >= 0 && column < g.in_width;
-  return inside ? convert<Compute<T>>(*x.at(image, channel, row, column)) : 0;
-}
-
-template <class T>
-struct PlainConvRelu {
+struct PlainWithRelu {
   ConvGeometry g;
-  Images<const T> x;
-  const T *weight, *bias;
-  T* y;
-  int64_t count;
+  ConvPass pass;
+  Images<const T> first, second;
+  const T* third;  // the bias in the forward pass, else a relu's output; it may be null
+  T *out, *dbias;
+  int64_t channels, rows, columns, elements, count;  // of output 0, but for the last
 
-  explicit PlainConvRelu(const Call& call)
+  explicit PlainWithRelu(const Call& call)
       : g(geometry_of(call)),
-        x(call.input(0)),
-        weight(call.in<T>(1)),
-        bias(call.in<T>(2)),
-        y(call.out<T>()),
-        count(call.output().numel()) {}
+        pass(pass_of(call)),
+        first(call.input(0)),
+        second(call.input(1)),
+        third(call.in<T>(2)),
+        out(call.out<T>()),
+        dbias(pass == ConvPass::weight_grad ? call.out<T>(1) : nullptr),
+        channels(call.output().size(1)),
+        rows(call.output().size(2)),
+        columns(call.output().size(3)),
+        elements(call.output().numel()),
+        count(elements + (pass == ConvPass::weight_grad ? g.out_channels : 0)) {}
 
-  KILN_HOST_DEVICE void operator()(int64_t i) const {
-    const int64_t pixel = i % g.out_pixels(), plane = i / g.out_pixels(), filter = plane % g.out_channels;
-    Compute<T> sum = bias != nullptr ? convert<Compute<T>>(bias[filter]) : 0;
-    for (int64_t tap = 0; tap < g.patch_size(); ++tap) {
-      sum += input_under(g, x, plane / g.out_channels, pixel, filter, tap) *
-             convert<Compute<T>>(weight[filter * g.patch_size() + tap]);
-    }
-    y[i] = convert<T>(sum < 0 ? 0 : sum);
-  }
-};
+  KILN_HOST_DEVICE bool is_cleared(int64_t at) const { return third != nullptr && convert<Compute<T>>(third[at]) <= 0; }
 
-/// The bias counts as a further tap of each filter, over an input of ones.
-template <class T>
-struct PlainParameterGrads {
-  ConvGeometry g;
-  Images<const T> x;
-  const T *dy, *y;
-  T *dweight, *dbias;
-  int64_t count;
-
-  explicit PlainParameterGrads(const Call& call)
-      : g(geometry_of(call)),
-        x(call.input(0)),
-        dy(call.in<T>(1)),
-        y(call.in<T>(2)),
-        dweight(call.out<T>(0)),
-        dbias(call.out<T>(1)),
-        count(g.out_channels * (g.patch_size() + 1)) {}
-
-  KILN_HOST_DEVICE void operator()(int64_t i) const {
-    const int64_t taps = g.patch_size(), filter = i / (taps + 1), tap = i % (taps + 1);
+  /// The gradient of weight[k, c, r, s]; for a negative `c`, of bias[k], which is a weight over an input of ones.
+  KILN_HOST_DEVICE T parameter_grad(int64_t k, int64_t c, int64_t r, int64_t s) const {
     Compute<T> sum = 0;
-    for (int64_t image = 0; image < g.batch; ++image) {
+    for (int64_t n = 0; n < g.batch; ++n) {
       for (int64_t pixel = 0; pixel < g.out_pixels(); ++pixel) {
-        const int64_t at = (image * g.out_channels + filter) * g.out_pixels() + pixel;
-        const bool is_cleared = y != nullptr && convert<Compute<T>>(y[at]) <= 0;
-        const Compute<T> gradient = is_cleared ? 0 : convert<Compute<T>>(dy[at]);
-        sum += gradient * (tap < taps ? input_under(g, x, image, pixel, filter, tap) : 1);
+        const int64_t at = (n * g.out_channels + k) * g.out_pixels() + pixel;
+        const Compute<T> dy = is_cleared(at) ? 0 : convert<Compute<T>>(second.data[at]);
+        sum += dy * (c < 0 ? 1 : input_under(g, first, n, k, pixel / g.out_width, pixel % g.out_width, c, r, s));
       }
     }
-    (tap < taps ? dweight[filter * taps + tap] : dbias[filter]) = convert<T>(sum);
+    return convert<T>(sum);
+  }
+
+  KILN_HOST_DEVICE void operator()(int64_t at) const {
+    if (at >= elements) {
+      dbias[at - elements] = parameter_grad(at - elements, -1, 0, 0);
+      return;
+    }
+    const int64_t column = at % columns, row = at / columns % rows;
+    const int64_t channel = at / columns / rows % channels, outer = at / columns / rows / channels;
+    if (pass == ConvPass::forward) {
+      const Compute<T> bias = third != nullptr ? convert<Compute<T>>(third[channel]) : 0;
+      const Compute<T> y = plain_output(g, first, second, bias, outer, channel, row, column);
+      out[at] = convert<T>(y < 0 ? 0 : y);
+    } else if (pass == ConvPass::input_grad) {
+      out[at] = convert<T>(is_cleared(at) ? 0.0 : plain_input_grad(g, first, second, outer, channel, row, column));
+    } else {
+      out[at] = parameter_grad(outer, channel, row, column);
+    }
   }
 };
 
-}  // namespace kiln::detail
+}  // namespace kiln::detail::conv
