@@ -1,3 +1,9 @@
+// A backward pass. `find_entries` lists the tape entries that the outputs came from, the newest first. `run_node` then
+// gives each one's backward rule the gradients of its outputs, and `send` adds what the rule returns to the gradients
+// of its inputs. In that order, all of a tensor's gradient has arrived before it is used. A leaf is a tensor that no
+// recorded op made, such as a weight, and there the gradients stay.
+//
+// Start at `run_backward`, at the end. Hooks, the tracer and `RuleCompiler` can wait for a second reading.
 #include "backward_pass.h"
 
 #include <algorithm>
@@ -90,7 +96,7 @@ class BackwardPass {
     size_t first_target, first_grad;          // where those of its inputs and of its outputs begin
     bool wanted = false;                      // the caller asked for the gradient of one of its outputs
     bool runs = false;                        // its rule leads to something wanted
-    bool completes_leaves = false;
+    bool completes_leaves = false;            // it is the last to send a gradient to some leaf with hooks
 
     const RecycledVector<Edge>& edges() const { return (*entry)->edges(); }
   };

@@ -1,3 +1,6 @@
+// The tape is not one list. Each result of an op points to the entry of the call that made it, and each entry to those
+// of its inputs, so the record of a computation lives as long as its results do. An entry also keeps the tensors that
+// the op's backward rule will read. backward_pass.cpp walks the entries.
 #include "kiln/detail/tape_entry.h"
 
 #include <algorithm>
@@ -25,7 +28,8 @@ TapeEntry::Info info_of(const Tensor& tensor) {
   return {true, tensor.shape(), tensor.dtype(), tensor.device()};
 }
 
-/// None for a tensor with gaps, in which others may write as they like.
+/// A hash of the elements, to notice a write by code outside kiln, which raises no version. It is 0 for a tensor with
+/// gaps between its elements, since others may write in those as they like.
 uint64_t fingerprint_of(const Tensor& tensor) {
   const TensorImpl& impl = impl_of(tensor);
   const size_t bytes = span_bytes(impl);

@@ -1,3 +1,9 @@
+// Asking the system for memory is slow, and on a GPU freeing it waits for the device. So the allocator asks for large
+// segments, cuts them into blocks, and keeps a freed block for a later request. block_pool.h cuts and merges; this file
+// decides when to get or give back a segment. Start at `find_or_reserve`.
+//
+// A GPU runs its work later than the host queues it, in order within each stream. A freed block can therefore serve
+// its own stream again at once. If other streams used it, it waits for an event, a mark in the queue, on each of them.
 #include "allocator.h"
 
 #include <algorithm>
@@ -57,7 +63,8 @@ struct CachingAllocator::State {
     return pools.emplace_back(stream, small);
   }
 
-  // One live block keeps its whole segment from going back. This bounds what a block may hold down beyond itself.
+  // A segment cannot be given back while any block of it is in use. So a block of this size is cut only from a new
+  // segment that is at most this much larger.
   size_t slack_for(size_t size) const {
     if (!caching) return 0;
     return limit ? *limit / 16 : std::max(size, 256 * mebibyte);
@@ -82,7 +89,8 @@ struct CachingAllocator::State {
     return pool.add_segment(data, size);
   }
 
-  // Before a new segment would pass the budget: finds a block in a segment that is far too large, or else makes room.
+  // If a new segment would take the cache over its budget, finds a block in a segment that `find_cached` passed over
+  // as too large; failing that, gives free segments back to make room, and returns null.
   Block* keep_to_budget(BlockPool& pool, size_t size, size_t segment_size) {
     const auto is_over = [&] {
       return stats.reserved_bytes + segment_size > budget.bytes(stats.allocated_bytes + size);

@@ -1,4 +1,8 @@
 // The one path of every call: infer, choose a kernel, allocate, launch (or list, in a trace), record on the tape.
+//
+// Read it from `Op::operator()`, near the end: that calls `CallAccess::infer` and then `complete`, which calls
+// `execute` and that `submit`. A thread has a tracer only inside a compiled step, where calls are written down to run
+// later, and an observer only under a tool such as the profiler. On a first reading, take both to be absent.
 #include "kiln/detail/dispatch.h"
 
 #include <algorithm>
@@ -24,8 +28,10 @@ using detail::fail_in;
 using detail::impl_of;
 using detail::ThreadState;
 
+/// Records a call on the tape. The tape is in the layer above this one, which sets the pointer when it is loaded.
 void (*tape_hook)(const Call&) = nullptr;
 
+/// Runs `body`, and puts the op's name in front of any error.
 template <class Body>
 decltype(auto) in_op(const Op& op, const Body& body) {
   try {
@@ -41,7 +47,8 @@ bool is_recorded(const ThreadState& thread, const Call& call) {
   return thread.grad_enabled && std::ranges::any_of(call.inputs(), is_tracked);
 }
 
-/// Kernels may take raw pointers, even under a backward rule's PointerGuard, and write only what their calls declare.
+/// Marks the thread as inside a kernel. Code there may take a tensor's address without the checks that other code gets,
+/// since a kernel writes only what its call declares.
 class InKernel {
  public:
   explicit InKernel(ThreadState& thread) : flag_(thread.is_in_kernel), was_on_(std::exchange(flag_, true)) {}
@@ -139,7 +146,7 @@ void submit(const ThreadState& thread, Call& call) {
   in_op(call.op(), [&] { kernel.run(call); });  // a new call has the CPU's stream
 }
 
-/// For a kernel that does not follow strides: runs it on contiguous stand-ins, and copies back what it wrote.
+/// For a kernel that does not follow strides: runs it on contiguous copies, and copies back what it wrote.
 [[gnu::noinline]] void submit_staged(const ThreadState& thread, const Call& call) {
   const NoGrad no_grad;
   Call staged = call;
@@ -161,6 +168,7 @@ void submit(const ThreadState& thread, Call& call) {
 /// Runs a call whose outputs have memory. With `reuses_output`, the one output is an older tensor.
 void execute(ThreadState& thread, Call& call, bool reuses_output = false) {
   if (!has_work(call)) return;
+  // A version counts the writes to a storage, by which the tape notices that a tensor that it kept has changed.
   const auto raise_versions = [&] {
     for (size_t i = 0; CallAccess::writes_inputs(call) && i < call.inputs().size(); ++i) {
       if (call.writes(i)) detail::storage_of(call.input(i)).raise_version();
@@ -183,12 +191,13 @@ void execute(ThreadState& thread, Call& call, bool reuses_output = false) {
   }
 }
 
+/// Empties the list, and keeps its memory for the next call, which then needs none from the heap.
 void recycle(const ThreadState& thread, TensorList& list) {
   list.clear();
   if (thread.spares != nullptr) thread.spares->keep_list(list);
 }
 
-/// Does an inferred call, and lets go of its inputs.
+/// Takes an inferred call the rest of the way: allocates its outputs, runs it, records it, and lets go of its inputs.
 void complete(ThreadState& thread, Call& call) {
   if (!CallAccess::is_view(call)) {
     for (const Tensor& output : call.outputs()) {

@@ -6,7 +6,7 @@
 // scratch and how to run it. table.cpp says when it should.
 namespace kiln::detail::conv {
 
-Kernel cpu_conv();           ///< All that the CPU runs.
+Kernel cpu_conv();           ///< Any convolution on the CPU.
 Kernel direct_conv();        ///< Few channels, without the matrix units.
 Kernel few_channels_conv();  ///< A network's first layer.
 Kernel depthwise_conv();     ///< One filter for each channel.

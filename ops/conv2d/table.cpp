@@ -1,8 +1,8 @@
 // Which kernel runs a convolution. Dispatch tries them from the highest priority down, and takes the first that both
 // accepts the call (it can run it, which its own folder decides) and suits it (it should, which is decided here).
 //
-// A case in backquotes is a row under "Other convolutions" in docs/performance.md. Those rows show that a kernel wins
-// on its side of a bound; they do not show that the bound is the best one.
+// A case in backquotes is a row under "Other convolutions" in docs/performance.md. Those rows give the times on one
+// side of a bound; they do not show that the bound is the best one.
 #include <algorithm>
 #include <vector>
 
@@ -46,7 +46,7 @@ bool direct_suits(const Call& call) {
     return g.groups == 1 && channel_pairs(g) <= 16 && direct::has_tiled_filter(g);
   // The matrix units have no use for a depthwise filter: `96->96 3x3 depthwise`.
   if (g.groups > 1 && g.in_per_group() == 1) return true;
-  // The lead over cuDNN is down to about a tenth at 512 pairs, `16->32 3x3`, and in 16 bits at 256, `8->32 3x3 bf16`.
+  // The forward lead over cuDNN is about a tenth at 512 pairs, `16->32 3x3`, and in 16 bits at 256, `8->32 3x3 bf16`.
   return direct::has_tiled_filter(g) && (g.in_per_group() <= 4 || channel_pairs(g) <= (is_16_bit(call) ? 256 : 512));
 }
 

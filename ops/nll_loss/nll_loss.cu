@@ -1,3 +1,5 @@
+// The forward pass on a GPU. Each thread picks the log-probabilities of a few targets and sums them; then the threads
+// of each block add their sums, and the last block to finish adds the blocks' (grid_sum.cuh), all in one launch.
 #include "nll_loss/grid_sum.cuh"
 #include "nll_loss/nll_loss.h"
 
@@ -16,7 +18,8 @@ __device__ void report_first_bad_target(const Targets& targets, const IndexError
   error.report(targets.values[position], position, targets.classes);
 }
 
-/// Reads one value from a sector that nothing else will want, so that the sector is the first to leave the caches.
+/// Memory is read in sectors of 32 bytes, and nothing else will want the rest of this one. So the load marks it as the
+/// first to leave the caches.
 template <class T>
 __device__ __forceinline__ T load_once(const T* from) {
   return detail::bit_cast<T>(__ldcs(reinterpret_cast<const Word<sizeof(T)>*>(from)));
@@ -66,8 +69,8 @@ __global__ void __launch_bounds__(max_threads, 2)
   finish_with_grid_sum(results, results.reduction, sums, partial, ticket);
 }
 
-/// Meeting in a last block costs three more trips to memory, which is more than one block needs for a few thousand
-/// gathers. Beyond that, small blocks spread them over all multiprocessors, up to as many as keep memory busy.
+/// Adding up several blocks costs three more trips to memory, which takes longer than one block does for a few thousand
+/// targets. Beyond that, small blocks spread them over all multiprocessors, up to as many as keep memory busy.
 LaunchShape launch_shape(const Call& call) {
   constexpr int threads = 128;
   constexpr int blocks_per_multiprocessor = 6;

@@ -4,7 +4,9 @@
 #include "kiln/kernel/builtin_attrs.h"
 #include "kiln/ops/loss.h"
 
-/// What the kernels of nll_loss and its gradient share.
+/// The negative log-likelihood loss. Each sample has a log-probability for each class, and a target, its true class.
+/// Its loss is -weight[target] * log_probs[target], and the op gives all of those, their sum or their mean. The
+/// gradient is therefore zero everywhere but at the targets. Here is what the kernels of both ops share.
 ///
 ///   nll_loss(log_probs, target, weight?) -> loss, divisor
 ///   nll_loss_grad(dy, target, weight?, divisor?) -> the gradient of log_probs

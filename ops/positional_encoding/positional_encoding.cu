@@ -1,3 +1,5 @@
+// The table on a GPU. Almost nothing is read, so the time goes in sines and in writing. A thread keeps to a few
+// neighbouring frequencies, which it prepares once, and goes down the rows, writing 16 bytes at a time where it can.
 #include "positional_encoding/positional_encoding.h"
 
 namespace kiln::encoding {
@@ -77,6 +79,7 @@ __global__ void __launch_bounds__(max_threads) encode(T* __restrict__ table, Per
 }
 
 /// A thread takes one row while that leaves the GPU room, for the least latency; then more, to reuse its frequencies.
+/// `turns` is how many it takes, and 2048 the threads that a multiprocessor holds.
 template <class T, Stores stores>
 void launch_encode(const Call& call, const Columns& columns) {
   constexpr int64_t most_turns = stores == Stores::planar_packs ? 8 : 16;

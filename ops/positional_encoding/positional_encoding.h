@@ -3,7 +3,8 @@
 #include "kiln/kernel/builtin_attrs.h"
 #include "positional_encoding/wave.h"
 
-/// What the kernels of positional_encoding and its gradient share.
+/// A positional encoding turns each position into a row of sines and cosines of that position times a series of
+/// frequencies, each a fixed ratio from the last. Here is what the kernels of the op and of its gradient share.
 ///
 ///   positional_encoding(positions) -> the table
 ///   positional_encoding_grad(positions, dy) -> the gradient of positions

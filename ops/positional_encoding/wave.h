@@ -14,7 +14,7 @@ struct SinCos {
   C sin, cos;
 };
 
-/// The sine and cosine of an angle given in turns, within 1e-6 for up to half a turn either way.
+/// The sine and cosine of an angle given in turns, of 2 pi each, within 1e-6 for up to half a turn either way.
 KILN_HOST_DEVICE SinCos<float> sin_cos_of_turns(float turns) {
   constexpr auto radians = static_cast<float>(full_turn);
 #ifdef __CUDA_ARCH__

@@ -1,3 +1,6 @@
+// A whole op. functors.h has its arithmetic, from which `define_elementwise` makes the shape rule and the CPU's kernel,
+// and sqrt.cu the GPU's. The record adds what the backward rule keeps, that rule, and inputs for the checks to try.
+// The gradient is an op too, with a rule of its own, which gives second derivatives.
 #include "elementwise/widened.h"
 #include "kiln/kernel.h"
 #include "sqrt/functors.h"
@@ -19,7 +22,7 @@ void check_sqrt_grad(const Call& call) {
           dy.dtype(), ' ', dy.shape());
 }
 
-// These are the derivatives of z = 0.5 dy / y, not of the guard: where dy is 0, z still changes with dy.
+// These are the derivatives of z = 0.5 dy / y, not of the guard in functors.h: where dy is 0, z still changes with dy.
 TensorList sqrt_grad_backward(const Backward& b) {
   const Tensor y = b.input(0);
   return {b.needs(0) ? sqrt_grad(widened(y), widened(b.grad()) * b.output()) * -2 : Tensor(),

@@ -53,13 +53,13 @@ template <class Index>
 Correlation<Index> correlation_of(const Call& call) {
   const ConvGeometry g = geometry_of(call);
   const auto n = narrow<Index>;
-  const Axis<Index> rows{n(g.in_height),       n(g.out_height), n(g.filter_height), n(g.stride_height), 1,
-                         n(g.dilation_height), n(g.pad_top)};
-  const Axis<Index> columns{n(g.in_width),       n(g.out_width), n(g.filter_width), n(g.stride_width), 1,
-                            n(g.dilation_width), n(g.pad_left)};
-  const Index slices = n(g.batch * g.groups), groups = n(g.groups), taps = n(g.filter_taps()),
-              patch = n(g.patch_size());
-  const Index of_x = n(g.in_per_group()), of_y = n(g.out_per_group());
+  const auto axis = [&](int64_t in, int64_t out, int64_t taps, int64_t stride, int64_t dilation, int64_t pad) {
+    return Axis<Index>{n(in), n(out), n(taps), n(stride), 1, n(dilation), n(pad)};
+  };
+  const auto rows = axis(g.in_height, g.out_height, g.filter_height, g.stride_height, g.dilation_height, g.pad_top);
+  const auto columns = axis(g.in_width, g.out_width, g.filter_width, g.stride_width, g.dilation_width, g.pad_left);
+  const Index slices = n(g.batch * g.groups), groups = n(g.groups);
+  const Index of_x = n(g.in_per_group()), of_y = n(g.out_per_group()), taps = n(g.filter_taps()), patch = of_x * taps;
   if (pass_of(call) != ConvPass::input_grad) return {slices, groups, of_x, of_y, rows, columns, 0, patch, taps, 1};
   return {slices, groups, of_y, of_x, rows.reversed(), columns.reversed(), taps - 1, taps, patch, -1};
 }

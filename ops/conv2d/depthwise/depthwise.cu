@@ -45,10 +45,11 @@ struct Problem {
   int channels, runs;
   int first_column;  // of each row's first run: 0, or less to put its first tap on an input
   int first_tap, channel_step, row_step, column_step;  // in the weight
-  Grid places;                                         // of the runs, with the rows innermost
+  cuda::Divider by_rows, by_runs_in_row;
 
   __device__ __forceinline__ Run run_at(int index, int length) const {
-    const auto [image, place, row] = places(static_cast<uint32_t>(index));
+    const auto [strip, row] = by_rows(static_cast<uint32_t>(index));
+    const auto [image, place] = by_runs_in_row(strip);
     return {static_cast<int>(image), static_cast<int>(row), static_cast<int>(place) * length + first_column};
   }
   /// The offset of a run's first output.
@@ -245,7 +246,8 @@ Problem problem_of(const Call& call) {
           .channel_step = narrow(weight.stride(0)),
           .row_step = shape.tap_step * row_step,
           .column_step = shape.tap_step * column_step,
-          .places = Grid(runs_in_row, rows.out)};
+          .by_rows = cuda::Divider(rows.out),
+          .by_runs_in_row = cuda::Divider(runs_in_row)};
 }
 
 /// Slabs of equal width, and for each as few blocks as take the fewest turns.

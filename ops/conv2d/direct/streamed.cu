@@ -40,11 +40,12 @@ struct WarpWork {
 /// A warp's tile, and a stage: the input [row][pitch], the bias [channel], and the filters [column][row][channel].
 template <int Channels, int Rows, int Taps, int Stride>
 struct Stage {
-  static constexpr int channels = Channels, rows = Rows, taps = Taps, stride = Stride;
+  static constexpr int channels = Channels, rows = Rows, taps = Taps, stride = Stride, sums = Channels * Rows;
   static constexpr int stages = stride == 1 ? 3 : 2;  // chosen; a stride of 2 makes a stage about three times as large
   static constexpr int input_rows = inputs_under(rows, taps, stride);
   static constexpr int pitch = warp_size * stride + halo_columns;
-  /// Even, so that all taps of one output channel come to lie in the same bank of registers: see `add_stage`.
+  /// Even for several channels, so that all taps of one output channel come to lie in the same bank of registers: see
+  /// `add_stage`.
   static constexpr int filter_row = channels == 3 ? 4 : channels;
   static constexpr int filter_pitch = ceil_div(taps * filter_row, 4) * 4;
   static constexpr int bias_at = input_rows * pitch;
@@ -53,7 +54,7 @@ struct Stage {
   /// is at most 36 + 18 + 28 = 82, which fits the 96 of five blocks; but with a stride of 2, shared memory may have no
   /// room for a fifth. For 8 channels and 5 taps it is 64 + 12 + 40 = 116, too near the 128 of four blocks to leave
   /// room for addresses.
-  static constexpr int resident_blocks = channels == 8 && taps > 4 ? 3 : (channels* rows) <= 36 && stride == 1 ? 5 : 4;
+  static constexpr int resident_blocks = channels == 8 && taps > 4 ? 3 : sums <= 36 && stride == 1 ? 5 : 4;
 };
 
 __device__ __forceinline__ int lane() { return static_cast<int>(threadIdx.x); }

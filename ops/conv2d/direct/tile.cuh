@@ -16,8 +16,8 @@
 // A tile is always f32, so the arithmetic is compiled once for all dtypes.
 namespace kiln::detail::conv::direct {
 
-/// How many quads a thread requests from global memory before it waits for the first. Chosen: more hide more
-/// of that wait, and each takes 4 registers.
+/// How many quads a thread requests from global memory before it waits for the first. Chosen: more of them hide more of
+/// that wait, but each takes 4 registers.
 inline constexpr int quads_in_flight = 10;
 /// The shared memory that a block may use: what every GPU grants without being asked. Four such blocks fit in 228 KB.
 inline constexpr int shared_budget = 48 * 1024;
@@ -50,9 +50,8 @@ __device__ __forceinline__ void with_element(DType dtype, const Body& body) {
   body(BFloat16{});
 }
 
-/// How many output channels a thread keeps in registers: 1, 3 or 4, whichever leaves fewest idle. Each pixel that
-/// it reads serves all of them. Every count is another kernel to compile, so these are chosen for grey, colour and the
-/// rest.
+/// How many output channels a thread keeps in registers, all served by each pixel that it reads: 1, 3 or 4, whichever
+/// leaves fewest idle. Every count is another kernel to compile, so these are chosen: for grey, colour and the rest.
 constexpr int channels_per_thread(int channels) {
   if (channels == 1) return 1;
   return ceil_div(channels, 3) * 3 < ceil_div(channels, 4) * 4 ? 3 : 4;

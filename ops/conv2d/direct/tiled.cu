@@ -26,7 +26,7 @@ constexpr int short_strip = 8, tall_strip = 16;
 /// registers or more for the rest: 8 + 40 of 80, 24 + 40 of 96, and 48 + 40 of 128.
 constexpr int resident_blocks(int sums) { return sums <= 8 ? 6 : sums <= 24 ? 5 : 4; }
 /// Tall strips and more passes save instructions but make fewer blocks, so each multiprocessor must keep this many.
-/// Chosen: it is more than are ever resident, so some are waiting when the first ones end.
+/// Chosen: it is one more than the largest count above.
 constexpr int wanted_blocks = 7;
 
 /// One column of one filter. The place after the taps carries the output channel's bias.
