@@ -7,7 +7,6 @@
 #include "conv2d/common/images.h"
 #include "conv2d/common/tiles.cuh"
 #include "conv2d/kernels.h"
-#include "kiln/detail/first_layer.h"
 
 namespace kiln::detail::conv {
 namespace few_channels {
@@ -313,7 +312,7 @@ void run(const Call& call) {
 }  // namespace few_channels
 
 Kernel few_channels_conv() {
-  return {.name = few_channels_kernel,
+  return {.name = "few_channels",
           .device = DeviceType::cuda,
           .strided = true,
           .accepts = few_channels::accepts,
