@@ -1,0 +1,60 @@
+// A 1 by 1 filter on channels-last images is one matrix product on the tensors as they lie, with a row for each pixel:
+//
+//   y = x weight' + bias        dx = dy weight        dweight = dy' x
+#include "conv2d/common/images.h"
+#include "conv2d/kernels.h"
+#include "matmul/cublas.h"
+
+namespace kiln::detail::conv {
+namespace pointwise {
+namespace {
+
+/// In bytes: what a `MatrixLayout` has unless it says otherwise.
+constexpr int alignment = MatrixLayout().alignment;
+
+bool is_matrix(const Tensor& tensor) { return has_packed_pixels(tensor, alignment, INT32_MAX); }
+
+bool accepts(const Call& call) {
+  const ConvGeometry g = geometry_of(call);
+  const bool is_pointwise = g.groups == 1 && g.filter_taps() == 1 && g.stride_height == 1 && g.stride_width == 1 &&
+                            g.pad_top == 0 && g.pad_left == 0 && g.out_pixels() == g.in_pixels();
+  if (call.has_input(2) && !(call.input(2).is_contiguous() && is_aligned(call.input(2), alignment))) return false;
+  return is_pointwise && is_matrix(call.input(0)) && is_matrix(call.input(1)) && is_matrix(call.output());
+}
+
+Gemm gemm_of(const Call& call) {
+  const ConvPass pass = pass_of(call);
+  const ConvGeometry g = geometry_of(call);
+  const DType dtype = call.output().dtype();
+  const int64_t pixels = g.batch * g.in_pixels(), in = g.in_channels, out = g.out_channels;
+  const MatrixLayout x{.leading = in};
+  const MatrixLayout weight{.leading = in, .transposed = pass == ConvPass::forward};
+  const MatrixLayout y{.leading = out, .transposed = pass == ConvPass::weight_grad};
+  if (pass == ConvPass::forward) return {dtype, 1, pixels, out, in, x, weight, y, call.has_input(2) ? alignment : 0};
+  if (pass == ConvPass::input_grad) return {dtype, 1, pixels, in, out, y, weight, x};
+  return {dtype, 1, out, in, pixels, y, x, weight};
+}
+
+size_t scratch(const Call& call) { return cublas_workspace(call, gemm_of(call), GemmResult::overwrite); }
+
+void run(const Call& call) {
+  const bool swaps = pass_of(call) == ConvPass::weight_grad;
+  const GemmOperands operands{call.input(swaps ? 1 : 0).raw_data(), call.input(swaps ? 0 : 1).raw_data(),
+                              call.output().raw_data(), call.has_input(2) ? call.input(2).raw_data() : nullptr};
+  cublas_multiply(call, gemm_of(call), GemmResult::overwrite, operands, 0);
+}
+
+}  // namespace
+}  // namespace pointwise
+
+Kernel pointwise_conv() {
+  return {.name = "pointwise",
+          .device = DeviceType::cuda,
+          .strided = true,
+          .accepts = pointwise::accepts,
+          .scratch = pointwise::scratch,
+          .run = pointwise::run,
+          .may_overlap = true};
+}
+
+}  // namespace kiln::detail::conv
