@@ -7,7 +7,6 @@
 //   conv2d_parameter_grads   x, dy, optionally a relu's output     dweight and dbias, of dy cleared likewise
 #include "conv2d/with_relu/plain.h"
 #include "kiln/kernel.h"
-#include "reduce/plan.h"
 
 namespace kiln::detail {
 namespace conv::with_relu {
