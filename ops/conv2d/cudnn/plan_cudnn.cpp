@@ -13,7 +13,6 @@
 #include "matmul/library_state.h"
 
 namespace kiln::detail::conv::cudnn {
-namespace {
 
 using Attribute = cudnnBackendAttributeName_t;
 
@@ -73,8 +72,6 @@ class Descriptor {
   std::vector<Descriptor> parts_;
   std::shared_ptr<void> pointer_;
 };
-
-}  // namespace
 
 struct CudnnPlan {
   Descriptor heuristics;  // holds the graph
