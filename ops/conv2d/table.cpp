@@ -91,6 +91,7 @@ bool add_conv_kernels() {
     kernel.priority = row.priority;
     kernel.suits = row.suits;
     for (const char* op : row.ops) {
+      // A GPU kernel that also runs an op's twin with a relu does so at no further cost.
       const char* const with_relu = op == y ? relu_y : op == dx ? relu_dx : op == dw ? relu_dw : nullptr;
       kernel.has_epilogue = kernel.device == DeviceType::cuda && std::ranges::count(row.ops, with_relu) > 0;
       add_kernel(op, kernel);
