@@ -81,7 +81,7 @@ struct ConvInputs {
       : x(autocast_down(images.rank() == 3 ? images.unsqueeze(0) : images)),
         bias(autocast_down(offsets)),
         channels_last_weight(lies_channels_last(filters)) {
-    if (channels_last_weight) x = to_channels_last(x);  // either operand passes that layout on
+    if (channels_last_weight) x = to_channels_last(x, x.dtype());  // either operand passes that layout on
     // The copy that narrows a weight also lays it out like x, which spares cuDNN a copy in each of two passes.
     const bool narrows = filters.dtype() == DType::f32 && autocast_dtype() == x.dtype();
     weight = narrows && lies_channels_last(x) ? to_channels_last(filters, x.dtype()) : autocast_down(filters);

@@ -134,7 +134,12 @@ __device__ __noinline__ float plain_sum(const Images<float> x, const Images<floa
 
 // A block of the second launch adds 8 packs of a tile, with its threads in 32 groups that share out the parts.
 constexpr int added_packs = 8, adding_groups = 32;
-constexpr int resident_blocks = 5;  // in a multiprocessor, so that the registers of `plain_sum` cost no second wave
+// In a multiprocessor, so that the registers of `plain_sum` cost no second wave. Turing's hold only 1024 threads.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+constexpr int resident_blocks = 4;
+#else
+constexpr int resident_blocks = 5;
+#endif
 
 __global__ void __launch_bounds__(added_packs* adding_groups, resident_blocks)
     add_tile_parts(const Four* parts, int count, const Images<float> x, const Images<float> dy,
