@@ -64,7 +64,7 @@ def read(path: Path) -> Text:
         h for name in re.findall(r'^#include ["<](.+?)[">]', text, re.MULTILINE) for h in find_header(name, path)
     ]
     code = re.sub(r"^#include.*", "", COMMENT_OR_STRING.sub("", text), flags=re.MULTILINE)
-    declared = set()
+    declared: set[str] = set()
     for line in code.splitlines():
         plain = DECORATION.sub("", DECORATION.sub("", line)) if line[:1] != " " else line
         declared.update(next((match.groups() for rule in DECLARATIONS if (match := rule.match(plain))), ()))

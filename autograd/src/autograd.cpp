@@ -26,15 +26,14 @@ bool has_strides(const Tensor& tensor, const Strides& strides) {
   return true;
 }
 
-bool is_added_in_place(const Tensor& leaf) {
-  const Tensor existing = leaf.grad();
+bool is_added_in_place(const Tensor& existing) {
   return existing.defined() && !existing.requires_grad() && !is_grad_enabled();
 }
 
 /// What takes the place of a leaf's `grad`. That is written in place later, so it shares its elements with nothing. It
 /// lies in memory as the leaf does, so that an optimizer walks both together.
-Tensor next_grad(const Tensor& leaf, const Tensor& gradient) {
-  if (const Tensor existing = leaf.grad(); existing.defined()) return detail::add_op()({existing, gradient});
+Tensor next_grad(const Tensor& leaf, const Tensor& existing, const Tensor& gradient) {
+  if (existing.defined()) return detail::add_op()({existing, gradient});
   if (is_grad_enabled()) return gradient.clone();
   const Strides strides = strides_like(leaf.shape(), leaf);
   if (is_sole_owner(gradient) && !gradient.requires_grad() && has_strides(gradient, strides)) return gradient;
@@ -43,16 +42,20 @@ Tensor next_grad(const Tensor& leaf, const Tensor& gradient) {
 
 /// Adds each gradient to its leaf's `grad`. All that can run out of memory comes before the first change.
 void accumulate(std::vector<detail::Gradient> gradients) {
+  std::vector<std::pair<Tensor, Tensor>> sums;  // a `grad`, and what is added to it in place
   for (auto& [leaf, value] : gradients) {
-    if (!is_added_in_place(leaf)) value = next_grad(leaf, value);
+    Tensor existing = leaf.grad();
+    if (is_added_in_place(existing)) {
+      sums.emplace_back(std::move(existing), std::exchange(value, Tensor()));
+    } else {
+      value = next_grad(leaf, existing, value);
+    }
   }
   detail::run_all_or_none([&] {
-    for (const auto& [leaf, value] : gradients) {
-      if (is_added_in_place(leaf)) detail::add_op().into(leaf.grad(), {leaf.grad(), value});
-    }
+    for (const auto& [sum, term] : sums) detail::add_op().into(sum, {sum, term});
   });
   for (const auto& [leaf, value] : gradients) {
-    if (!is_added_in_place(leaf)) leaf.set_grad(value);
+    if (value.defined()) leaf.set_grad(value);
   }
 }
 

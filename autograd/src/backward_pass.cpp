@@ -13,7 +13,6 @@
 #include <unordered_set>
 
 #include "kiln/autocast.h"
-#include "kiln/detail/fail_in.h"
 #include "kiln/detail/grad_hooks.h"
 #include "kiln/detail/observer.h"
 #include "kiln/detail/tape_entry.h"

@@ -1,10 +1,10 @@
 // Runs a backward rule, and refuses the mistakes that would otherwise give a wrong gradient without a word.
 #include <unordered_set>
 
-#include "kiln/detail/fail_in.h"
 #include "kiln/detail/observer.h"
 #include "kiln/detail/tape_entry.h"
 #include "kiln/grad_mode.h"
+#include "kiln/kernel/require.h"
 #include "user_code.h"
 
 namespace kiln::detail {

@@ -9,7 +9,6 @@
 
 #include "attach.h"
 #include "kiln/detail/dispatch.h"
-#include "kiln/detail/fail_in.h"
 #include "kiln/detail/lending.h"
 #include "kiln/detail/observer.h"
 #include "kiln/detail/tensor_access.h"

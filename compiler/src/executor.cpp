@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "kiln/detail/gpu.h"
-#include "kiln/ops/factory.h"
 
 namespace kiln::detail {
 
@@ -40,12 +39,14 @@ Executor::Executor(Program& program, const Blueprint& blueprint, const Boundary&
   for (const Call& call : program.calls) for_each_use(call, note);
   if (!gpu) return;
   // Its own, since a graph may run on any stream, and a set for each lane.
-  tickets_ = zeros({blueprint.schedule.lanes, Call::ticket_count}, {DType::i32, *gpu});
+  tickets_ = empty({blueprint.schedule.lanes, Call::ticket_count}, {DType::i32, *gpu});
+  const std::vector<std::byte> zero(tickets_.nbytes());  // `zeros` would show in a profile of the step
+  gpu::copy_to_device(address_of(tickets_), zero.data(), zero.size(), Stream::current(*gpu));
   note(tickets_, false);
 }
 
 void Executor::launch(size_t call, const Stream& stream, int lane) {
-  auto* const tickets = static_cast<unsigned*>(tickets_.raw_data());
+  auto* const tickets = reinterpret_cast<unsigned*>(address_of(tickets_));
   CallAccess::launch(program_.calls[call], stream, tickets + lane * Call::ticket_count);
 }
 

@@ -38,13 +38,16 @@ void Plan::prepare(const Binding& binding) {
 
 void Plan::replay(const Binding& binding) {
   auto inputs = std::exchange(last_inputs_, std::nullopt).value_or(decltype(last_inputs_)::value_type());
-  inputs.clear();
+  inputs.resize(binding.inputs.size());
   Stream stream;
   for (size_t i = 0; i < binding.inputs.size(); ++i) {
     const std::shared_ptr<Storage>& storage = binding.inputs[i].storage;
     if (stream.device() != storage->device()) stream = Stream::current(storage->device());
     storage->record_use(stream);
-    if (program_.in_place[i] != nullptr) inputs.emplace_back(storage, storage->data());
+    if (program_.in_place[i] == nullptr) continue;
+    auto& [last, address] = inputs[i];
+    if (last.owner_before(storage) || storage.owner_before(last)) last = storage;  // assigning costs two atomics
+    address = storage->data();
   }
   boundary_.load(binding, program_.draws > 0 ? take_draws(program_.draws) : RandomState(),
                  gpu_ && !(is_observed() && needs_single_launches()));
@@ -74,7 +77,7 @@ std::string Plan::explain(const ExplainOptions& options) {
              "the step's last call failed, so it cannot be measured. Call it again first");
   const auto is_in_place = [](const auto& input) {
     const std::shared_ptr<Storage> storage = input.first.lock();
-    return storage != nullptr && storage->data() == input.second;
+    return input.second == nullptr || (storage != nullptr && storage->data() == input.second);
   };
   arena_.take_current_streams();
   executor_->take_current_streams();

@@ -50,7 +50,8 @@ class Plan {
   std::optional<Executor> executor_;
   int generation_ = -1;  // the arena's, when the plan took its memory
   int64_t settings_ = current_settings();
-  /// For `explain`: each input that the last replay used in place, and where its storage began. Empty if that failed.
+  /// For `explain`: each input of the last replay and, if it was used in place, where its storage began. Empty if that
+  /// replay failed.
   std::optional<std::vector<std::pair<std::weak_ptr<Storage>, const std::byte*>>> last_inputs_;
 };
 

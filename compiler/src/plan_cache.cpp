@@ -20,7 +20,7 @@ class Runner {
   TensorList run(const TensorList& arguments, const std::function<TensorList()>& step,
                  std::shared_ptr<RuleCompiler> rules) {
     if (!store.is_worth_recording()) return run_eagerly(step);
-    Recorder recorder(std::move(rules), std::move(spare_words_));
+    Recorder recorder(std::move(rules), room_);
     Recording& recording = recorder.recording();
     TensorList results;
     Plan* plan = nullptr;
@@ -44,8 +44,7 @@ class Runner {
       recorder.undo();
       throw;
     }
-    spare_words_ = std::move(recording.words);
-    spare_words_.clear();
+    room_ = recorder.room();
     return results;
   }
 
@@ -119,7 +118,7 @@ class Runner {
     return results;
   }
 
-  std::vector<int64_t> spare_words_;
+  Recorder::Room room_;
 };
 
 /// The plans for the backward passes of a function's results. They may outlive the function, and run on any thread.

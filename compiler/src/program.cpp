@@ -64,7 +64,8 @@ class Builder final : Tracer {
   void add_input(size_t i) {
     const Input& input = recording_.binding.inputs[i];
     const Device device = input.storage->device();
-    const std::optional<Layout>& gaps = recording_.uses[i].gaps;
+    const auto& layout = recording_.uses[i].gaps;
+    const std::optional<Layout> gaps = layout != nullptr ? std::optional(*layout) : std::nullopt;
     std::shared_ptr<Storage>& in_place = program_.in_place.emplace_back();
     if (!variables_.inputs[i]) {
       in_place = std::make_shared<Storage>(device, input.bytes);
@@ -99,7 +100,7 @@ class Builder final : Tracer {
     if (type == Recording::has_numbers) return add_call_with_numbers(op, std::move(inputs), outputs, count);
 
     const std::span bytes(reinterpret_cast<const std::byte*>(word_), count);
-    word_ += (count + sizeof(int64_t) - 1) / sizeof(int64_t);
+    word_ += Recording::words_for(count);
     Call call = CallAccess::infer(op, std::move(inputs),
                                   CallAccess::put_together(reinterpret_cast<const std::type_info*>(type), bytes));
     // A loaded input without its gaps can lead to other strides, and only an elementwise kernel takes any.

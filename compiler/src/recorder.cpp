@@ -16,9 +16,14 @@ constexpr int searched_spans = 8;
 
 }  // namespace
 
-Recorder::Recorder(std::shared_ptr<RuleCompiler> rule_compiler, std::vector<int64_t> words) {
+Recorder::Recorder(std::shared_ptr<RuleCompiler> rule_compiler, const Room& room) {
   rule_compiler_ = std::move(rule_compiler);
-  recording_.words = std::move(words);
+  recording_.words.reserve(room.words);
+  recording_.contexts.reserve(room.contexts);
+  recording_.made.reserve(room.made);
+  spans_.reserve(room.spans);
+  outsides_.reserve(room.spans);
+  outside_of_.reserve(room.spans);
 }
 
 bool Recorder::is_made_here(const Storage& storage) const {
@@ -93,7 +98,7 @@ void Recorder::add_attributes(const Call& call) {
   const auto [type, bytes] = CallAccess::take_apart(CallAccess::attrs(call));
   words.insert(words.end(), {reinterpret_cast<intptr_t>(type), std::ssize(bytes)});
   const size_t end = words.size();
-  words.resize(end + (bytes.size() + sizeof(int64_t) - 1) / sizeof(int64_t));
+  words.resize(end + Recording::words_for(bytes.size()));
   std::memcpy(words.data() + end, bytes.data(), bytes.size());
 }
 
@@ -116,7 +121,7 @@ size_t Recorder::span_of(const TensorImpl& tensor, bool is_written) {
     if (span.begin == begin && span.bytes == bytes && lies_alike) return i;
   }
   spans_.push_back({known->second, begin, bytes, outside.last_span,
-                    has_gaps ? std::make_unique<Layout>(tensor) : nullptr,
+                    has_gaps ? std::make_shared<const Layout>(tensor) : nullptr,
                     has_gaps ? 0 : fingerprint(*tensor.storage, begin, bytes)});
   outside.last_span = static_cast<int>(spans_.size()) - 1;
   return outside.last_span;

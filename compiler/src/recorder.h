@@ -12,8 +12,15 @@ namespace kiln::detail {
 /// tape; only the tensors that it makes have no memory yet.
 class Recorder : public Tracer {
  public:
-  /// `words` is an empty list whose room it may use.
-  Recorder(std::shared_ptr<RuleCompiler> rule_compiler, std::vector<int64_t> words);
+  /// How long a recording's lists grew. The next one will probably need as much.
+  struct Room {
+    size_t words = 0, contexts = 0, made = 0, spans = 0;
+  };
+
+  Recorder(std::shared_ptr<RuleCompiler> rule_compiler, const Room& room);
+  Room room() const {
+    return {recording_.words.size(), recording_.contexts.size(), recording_.made.size(), spans_.size()};
+  }
 
   /// Runs the host code, and ends the recording.
   TensorList record(const std::function<TensorList()>& step);
@@ -53,7 +60,7 @@ class Recorder : public Tracer {
   struct Span {
     size_t outside, begin, bytes;
     int previous;  // of the same storage
-    std::unique_ptr<Layout> gaps;
+    std::shared_ptr<const Layout> gaps;
     uint64_t fingerprint;
   };
   struct OldGradient {

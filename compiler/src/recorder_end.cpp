@@ -79,7 +79,7 @@ void Recorder::find_inputs() {
       input.bytes = end - begin;
       Recording::InputUse& use = recording_.uses.emplace_back();
       use.is_likely_to_move = outside.is_likely_to_move;
-      if (spans_[last].previous == stop && spans_[last].gaps != nullptr) use.gaps = *spans_[last].gaps;
+      if (spans_[last].previous == stop) use.gaps = spans_[last].gaps;
       last = stop;
     }
   }

@@ -48,8 +48,8 @@ struct Recording {
     size_t input = 0, begin = 0;
   };
   struct InputUse {
-    bool is_likely_to_move = false;   // to another address by the next call, as an argument is
-    std::optional<Layout> gaps = {};  // of its one operand, if that leaves out some of its bytes
+    bool is_likely_to_move = false;           // to another address by the next call, as an argument is
+    std::shared_ptr<const Layout> gaps = {};  // of its one operand, if that leaves out some of its bytes
   };
   /// What was in force from one call on.
   struct Context {
@@ -68,6 +68,7 @@ struct Recording {
   /// or the address of their type, their size, and their bytes.
   std::vector<int64_t> words;
   static constexpr int64_t has_numbers = -1;
+  static size_t words_for(size_t bytes) { return (bytes + sizeof(int64_t) - 1) / sizeof(int64_t); }
 
   size_t calls = 0;
   uint64_t hash_of_ops = 0;  // the same for other shapes

@@ -46,10 +46,7 @@ Call::Call(const Op& op, TensorList inputs, const Attrs& attrs) : op_(&op), inpu
   require(first != nullptr, "needs a tensor, but got none that is defined");
 }
 
-const Tensor& Call::input(size_t i) const {
-  require(has_input(i), "input ", i, " is missing or undefined");
-  return inputs_[i];
-}
+void Call::fail_input(size_t i) { fail("input ", i, " is missing or undefined"); }
 
 const Tensor& Call::output(size_t i) const {
   require(i < outputs_.size(), "there is no output ", i, ": inference declared ", outputs_.size());

@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "error_context.h"
-#include "kiln/detail/fail_in.h"
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/observer.h"
+#include "kiln/detail/recycling.h"
 #include "kiln/detail/registry.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/detail/trace.h"
@@ -197,6 +197,13 @@ void recycle(const ThreadState& thread, TensorList& list) {
   if (thread.spares != nullptr) thread.spares->keep_list(list);
 }
 
+TensorList list_of(std::initializer_list<detail::TensorRef> inputs) {
+  TensorList list = detail::take_list();
+  list.reserve(inputs.size());
+  for (const auto [tensor] : inputs) tensor != nullptr ? list.emplace_back(*tensor) : list.emplace_back();
+  return list;
+}
+
 /// Takes an inferred call the rest of the way: allocates its outputs, runs it, records it, and lets go of its inputs.
 void complete(ThreadState& thread, Call& call) {
   if (!CallAccess::is_view(call)) {
@@ -259,6 +266,14 @@ TensorList Op::call(TensorList inputs, const Attrs& attrs) const {
   Tensor output = std::move(outputs[0]);
   recycle(thread, outputs);
   return output;
+}
+
+Tensor Op::operator()(std::initializer_list<detail::TensorRef> inputs, const Attrs& attrs) const {
+  return (*this)(list_of(inputs), attrs);
+}
+
+TensorList Op::call(std::initializer_list<detail::TensorRef> inputs, const Attrs& attrs) const {
+  return call(list_of(inputs), attrs);
 }
 
 void Op::into(const Tensor& out, TensorList inputs, const Attrs& attrs) const {

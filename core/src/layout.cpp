@@ -24,7 +24,8 @@ bool is_packed(const Tensor& tensor, const Shape& order) {
 
 int wrap_dim(std::string_view function, int64_t dim, int rank) {
   const int count = std::max(rank, 1);
-  require_in(function, dim >= -count && dim < count, "dimension ", dim, " is outside [", -count, ", ", count - 1, "]");
+  if (dim < -count || dim >= count)
+    detail::fail_in(function, "dimension ", dim, " is outside [", -count, ", ", count - 1, "]");
   return static_cast<int>(dim < 0 ? dim + count : dim);
 }
 

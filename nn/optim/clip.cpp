@@ -1,5 +1,6 @@
 #include "kiln/optim/clip.h"
 
+#include <algorithm>
 #include <cmath>
 #include <unordered_set>
 #include <utility>

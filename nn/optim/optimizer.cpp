@@ -129,7 +129,7 @@ TensorList Optimizer::completed_state(const Slot& slot, TensorList state) const 
 void Optimizer::prepare_state(Slot& slot) const {
   const detail::TracerScope untraced(nullptr);
   if (slot.state.size() != state_size(slot)) slot.state = completed_state(slot, slot.state);
-  slot.state[0] = slot.state[0].to(slot.parameter.device());
+  if (slot.state[0].device() != slot.parameter.device()) slot.state[0] = slot.state[0].to(slot.parameter.device());
   for (auto moment = slot.state.begin() + 1; moment != slot.state.end(); ++moment) {
     if (!suits(*moment, slot.parameter)) *moment = empty_moment(slot.parameter).copy_(*moment);
   }
@@ -176,7 +176,7 @@ void Optimizer::step_unless(const Tensor& skip) {
     require_in(name_, !was_replaced(slot.parameter), "parameter ", &slot - slots_.data(), ' ', slot.parameter.shape(),
                " was replaced in its module by an assignment, and no optimizer holds the new weight. Make another "
                "optimizer, add a group, or write the values with copy_ instead");
-    const Tensor gradient = slot.parameter.grad();
+    Tensor gradient = slot.parameter.grad();
     if (!gradient.defined()) continue;
     if (skip.defined()) {
       require_in(name_, skip.device() == slot.parameter.device(), "a parameter is on ", slot.parameter.device(),
@@ -187,7 +187,8 @@ void Optimizer::step_unless(const Tensor& skip) {
       return other.group == slot.group && is_alike(other.inputs[1], slot.parameter);
     });
     if (call == updates.end()) call = updates.insert(call, {slot.group, {lr_for(slot)}});
-    call->inputs.insert(call->inputs.end(), {slot.parameter, gradient});
+    call->inputs.push_back(slot.parameter);
+    call->inputs.push_back(std::move(gradient));
     call->inputs.insert(call->inputs.end(), slot.state.begin(), slot.state.end());
   }
   run_whole_step(*this, [&] {

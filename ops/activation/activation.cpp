@@ -74,8 +74,8 @@ const Op& tanh_op = define_elementwise<functors::Tanh>({
 Tensor relu(const Tensor& x) { return relu_op({x}); }
 Tensor tanh(const Tensor& x) { return tanh_op({x}); }
 
-Tensor leaky_relu(const Tensor& x, double negative_slope) {
-  return apply_elementwise(leaky_relu_op, {x, x, negative_slope});
+Tensor leaky_relu(const Tensor& input, double negative_slope) {
+  return apply_elementwise(leaky_relu_op, {input, input, negative_slope});
 }
 
 }  // namespace kiln

@@ -91,10 +91,10 @@ const Op& gelu_tanh_op =
 
 Tensor sigmoid(const Tensor& x) { return sigmoid_op({x}); }
 
-Tensor silu(const Tensor& x) { return silu_op({x}); }
+Tensor silu(const Tensor& input) { return silu_op({input}); }
 
-Tensor gelu(const Tensor& x, const GeluOptions& options) {
-  return options.approximate == Approximation::tanh ? gelu_tanh_op({x}) : gelu_op({x});
+Tensor gelu(const Tensor& input, const GeluOptions& options) {
+  return options.approximate == Approximation::tanh ? gelu_tanh_op({input}) : gelu_op({input});
 }
 
 }  // namespace kiln

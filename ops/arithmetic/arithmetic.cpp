@@ -74,10 +74,10 @@ void update(const Op& op, const Tensor& a, const Operand& b) {
 
 }  // namespace
 
-Tensor add(const Operand& a, const Operand& b) { return detail::apply_binary(add_op, a, b); }
-Tensor sub(const Operand& a, const Operand& b) { return detail::apply_binary(sub_op, a, b); }
-Tensor mul(const Operand& a, const Operand& b) { return detail::apply_binary(mul_op, a, b); }
-Tensor div(const Operand& a, const Operand& b) { return detail::apply_binary(div_op, a, b); }
+Tensor add(const Operand& x, const Operand& other) { return detail::apply_binary(add_op, x, other); }
+Tensor sub(const Operand& x, const Operand& other) { return detail::apply_binary(sub_op, x, other); }
+Tensor mul(const Operand& x, const Operand& other) { return detail::apply_binary(mul_op, x, other); }
+Tensor div(const Operand& x, const Operand& other) { return detail::apply_binary(div_op, x, other); }
 Tensor neg(const Tensor& x) { return neg_op({x}); }
 
 void operator+=(const Tensor& a, const Operand& b) { update(add_op, a, b); }

@@ -108,8 +108,8 @@ bool holds_floats(const Operand& x) { return is_floating(x.is_tensor() ? x.tenso
 
 Tensor abs(const Tensor& x) { return abs_op({x}); }
 
-Tensor minimum(const Operand& a, const Operand& b) { return apply_elementwise(minimum_op, {a, b}); }
-Tensor maximum(const Operand& a, const Operand& b) { return apply_elementwise(maximum_op, {a, b}); }
+Tensor minimum(const Operand& x, const Operand& other) { return apply_elementwise(minimum_op, {x, other}); }
+Tensor maximum(const Operand& x, const Operand& other) { return apply_elementwise(maximum_op, {x, other}); }
 
 Tensor clamp(const Tensor& x, const std::optional<Operand>& min, const std::optional<Operand>& max) {
   require_in("clamp", min || max, "needs a lower or an upper bound, but got neither");

@@ -42,15 +42,15 @@ const Op& where_op = define_elementwise<functors::Where>({
 
 }  // namespace
 
-Tensor eq(const Operand& a, const Operand& b) { return apply_elementwise(eq_op, {a, b}); }
-Tensor ne(const Operand& a, const Operand& b) { return apply_elementwise(ne_op, {a, b}); }
-Tensor lt(const Operand& a, const Operand& b) { return apply_elementwise(lt_op, {a, b}); }
-Tensor le(const Operand& a, const Operand& b) { return apply_elementwise(le_op, {a, b}); }
-Tensor gt(const Operand& a, const Operand& b) { return lt(b, a); }
-Tensor ge(const Operand& a, const Operand& b) { return le(b, a); }
+Tensor eq(const Operand& x, const Operand& other) { return apply_elementwise(eq_op, {x, other}); }
+Tensor ne(const Operand& x, const Operand& other) { return apply_elementwise(ne_op, {x, other}); }
+Tensor lt(const Operand& x, const Operand& other) { return apply_elementwise(lt_op, {x, other}); }
+Tensor le(const Operand& x, const Operand& other) { return apply_elementwise(le_op, {x, other}); }
+Tensor gt(const Operand& x, const Operand& other) { return lt(other, x); }
+Tensor ge(const Operand& x, const Operand& other) { return le(other, x); }
 
-Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
-  return apply_elementwise(where_op, {condition, a, b});
+Tensor where(const Tensor& condition, const Operand& x, const Operand& other) {
+  return apply_elementwise(where_op, {condition, x, other});
 }
 
 }  // namespace kiln

@@ -178,11 +178,11 @@ TensorList weight_grad_rule(const Backward& back) {
 }  // namespace
 }  // namespace detail::conv
 
-Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {
-  const auto geometry = detail::conv::geometry_for(x.shape(), weight.shape(), options);
-  const detail::conv::ConvInputs in(x, weight, bias);
+Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {
+  const auto geometry = detail::conv::geometry_for(input.shape(), weight.shape(), options);
+  const detail::conv::ConvInputs in(input, weight, bias);
   const Tensor y = detail::conv::forward_op({in.x, in.weight, in.bias}, in.attrs(geometry));
-  return x.rank() == 3 ? y.squeeze(0) : y;
+  return input.rank() == 3 ? y.squeeze(0) : y;
 }
 
 Conv2dOptions conv2d_options(const Call& call) {

@@ -57,11 +57,11 @@ Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }
 
 Tensor Tensor::clone() const { return copy_op({*this}, CopyAttrs{.keeps_dtype = true, .contiguous = true}); }
 
-Tensor to_channels_last(const Tensor& x) {
-  require_in("to_channels_last", x.rank() == 4, "needs images [N, C, H, W] but got ", x.shape());
-  if (x.size(1) != 1 || x.stride(1) == 1) return detail::to_channels_last(x, x.dtype());
+Tensor to_channels_last(const Tensor& input) {
+  require_in("to_channels_last", input.rank() == 4, "needs images [N, C, H, W] but got ", input.shape());
+  if (input.size(1) != 1 || input.stride(1) == 1) return detail::to_channels_last(input, input.dtype());
   // One channel needs no copy, but its stride of 1 tells a convolution which layout to write.
-  return x.contiguous().view({x.size(0), x.size(2), x.size(3), 1}).permute({0, 3, 1, 2});
+  return input.contiguous().view({input.size(0), input.size(2), input.size(3), 1}).permute({0, 3, 1, 2});
 }
 
 const Tensor& Tensor::copy_(const Tensor& source) const {
@@ -86,6 +86,7 @@ void write_assigned(const Tensor& target, const Write& write) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-unhandled-self-assignment): copy_ takes its own target
 Tensor& Tensor::operator=(const Tensor& source) && {
   require(source.defined(), "an undefined tensor has no elements to assign. To drop a gradient, use set_grad({})");
   write_assigned(*this, [&](const Tensor& target) { target.copy_(source); });

@@ -160,11 +160,11 @@ TensorList grad_backward(const Backward& b) {
 }  // namespace
 }  // namespace entropy
 
-Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options) {
+Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options) {
   const entropy::Attributes attributes{
       {options.ignore_index, options.reduction}, options.label_smoothing, autocast_dtype().has_value()};
   // The kernels compute in f32 anyway, so under autocast the logits are copied only to match class weights.
-  const Tensor scores = options.weight.defined() ? autocast_up(logits) : logits;
+  const Tensor scores = options.weight.defined() ? autocast_up(input) : input;
   return entropy::cross_entropy_op.call({scores, target, autocast_up(options.weight)}, attributes)[0];
 }
 

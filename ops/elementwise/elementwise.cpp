@@ -6,9 +6,9 @@
 #include "elementwise/functor_call.h"
 #include "elementwise/functor_kernels.h"
 #include "kiln/detail/dispatch.h"
-#include "kiln/detail/fail_in.h"
 #include "kiln/detail/recycling.h"
 #include "kiln/kernel.h"
+#include "kiln/kernel/require.h"
 
 namespace kiln {
 namespace {

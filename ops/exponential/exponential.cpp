@@ -65,12 +65,12 @@ Tensor exp(const Tensor& x) { return exp_op({autocast_up(x)}); }
 
 Tensor log(const Tensor& x) { return log_op({autocast_up(x)}); }
 
-Tensor pow(const Operand& base, const Operand& exponent) {
-  const Operand x = cast_up(base);
+Tensor pow(const Operand& x, const Operand& exponent) {
+  const Operand base = cast_up(x);
   // Squaring is by far the commonest power, and a product is exact and many times faster.
   const bool squares = !exponent.is_tensor() && exponent.number().as<double>() == 2;
-  if (squares && x.tensor().defined() && is_floating(x.tensor().dtype())) return x * x;
-  return apply_elementwise(pow_op, {x, cast_up(exponent)});
+  if (squares && base.tensor().defined() && is_floating(base.tensor().dtype())) return base * base;
+  return apply_elementwise(pow_op, {base, cast_up(exponent)});
 }
 
 }  // namespace kiln

@@ -23,8 +23,8 @@ Tensor detail::from_host(const void* values, size_t count, DType dtype, const Sh
   return fixed_tracer() != nullptr ? result.clone() : result;
 }
 
-Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
-  return empty(shape, {options.dtype.value_or(is_floating(value.dtype()) ? DType::f32 : value.dtype()), options.device})
+Tensor full(const Shape& size, Scalar value, const TensorOptions& options) {
+  return empty(size, {options.dtype.value_or(is_floating(value.dtype()) ? DType::f32 : value.dtype()), options.device})
       .fill_(value);
 }
 
@@ -32,19 +32,19 @@ Tensor zeros(const Shape& shape, const TensorOptions& options) { return empty(sh
 
 Tensor ones(const Shape& shape, const TensorOptions& options) { return empty(shape, options).fill_(1); }
 
-Tensor empty_like(const Tensor& like, const LikeOptions& options) {
-  if (options.dtype || options.device) return empty(like.shape(), options.or_those_of(like));
-  return detail::empty_strided(like.shape(), strides_like(like.shape(), like), like.dtype(), like.device());
+Tensor empty_like(const Tensor& input, const LikeOptions& options) {
+  if (options.dtype || options.device) return empty(input.shape(), options.or_those_of(input));
+  return detail::empty_strided(input.shape(), strides_like(input.shape(), input), input.dtype(), input.device());
 }
 
-Tensor full_like(const Tensor& like, Scalar value, const LikeOptions& options) {
-  if (options.dtype || options.device) return full(like.shape(), value, options.or_those_of(like));
-  return empty_like(like).fill_(value);
+Tensor full_like(const Tensor& input, Scalar value, const LikeOptions& options) {
+  if (options.dtype || options.device) return full(input.shape(), value, options.or_those_of(input));
+  return empty_like(input).fill_(value);
 }
 
-Tensor zeros_like(const Tensor& like, const LikeOptions& options) { return full_like(like, 0, options); }
+Tensor zeros_like(const Tensor& input, const LikeOptions& options) { return full_like(input, 0, options); }
 
-Tensor ones_like(const Tensor& like, const LikeOptions& options) { return full_like(like, 1, options); }
+Tensor ones_like(const Tensor& input, const LikeOptions& options) { return full_like(input, 1, options); }
 
 Tensor eye(int64_t n, std::optional<int64_t> m, const TensorOptions& options) {
   return triu(tril(ones({n, m.value_or(n)}, options)));

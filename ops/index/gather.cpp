@@ -182,12 +182,12 @@ Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
   return gather_op({corner("gather", "input", x, index, place), index}, SelectAttrs{place, x.shape()[place]});
 }
 
-Tensor scatter_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
+Tensor scatter_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& src) {
   const int place = wrap_dim("scatter_add", dim, x.rank());
-  if (x.rank() == 0 || index.rank() == 0 || source.rank() == 0)
-    return scatter_add(with_a_dimension(x), place, with_a_dimension(index), with_a_dimension(source)).view(x.shape());
+  if (x.rank() == 0 || index.rank() == 0 || src.rank() == 0)
+    return scatter_add(with_a_dimension(x), place, with_a_dimension(index), with_a_dimension(src)).view(x.shape());
   const Tensor reached = corner("scatter_add", "input", x, index, place);
-  Tensor sums = scatter_add_op({corner("scatter_add", "source", source, index, -1), index, reached},
+  Tensor sums = scatter_add_op({corner("scatter_add", "source", src, index, -1), index, reached},
                                SelectAttrs{place, x.shape()[place]});
   // Puts back what a smaller index does not reach.
   Tensor rest = x;

@@ -167,9 +167,9 @@ Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index) {
   return index_select_op({x, index}, SelectAttrs{wrapped, size_along(x, wrapped)});
 }
 
-Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOptions& options) {
+Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptions& options) {
   require_in("embedding", weight.rank() == 2, "the weight must be [rows, width] but is ", weight.shape(),
-             ", for indices ", indices.shape());
+             ", for indices ", input.shape());
   const int64_t rows = weight.size(0);
   SelectAttrs attrs{0, rows};
   if (const auto row = options.padding_idx) {
@@ -177,9 +177,9 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOpt
                " rows of the weight");
     attrs.frozen_row = *row < 0 ? *row + rows : *row;
   }
-  Shape shape = indices.shape();
+  Shape shape = input.shape();
   shape.push_back(weight.size(1));
-  return embedding_op({weight, indices.flatten()}, attrs).view(shape);
+  return embedding_op({weight, input.flatten()}, attrs).view(shape);
 }
 
 }  // namespace kiln

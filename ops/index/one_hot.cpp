@@ -46,8 +46,8 @@ const Op& one_hot_op = define_op({
 
 }  // namespace
 
-Tensor one_hot(const Tensor& indices, int64_t num_classes) {
-  return one_hot_op({indices.dtype() == DType::i32 ? indices.to(DType::i64) : indices}, OneHotAttrs{num_classes});
+Tensor one_hot(const Tensor& input, int64_t num_classes) {
+  return one_hot_op({input.dtype() == DType::i32 ? input.to(DType::i64) : input}, OneHotAttrs{num_classes});
 }
 
 }  // namespace kiln

@@ -87,21 +87,21 @@ TensorList binary_backward(const Backward& b) {
 
 }  // namespace
 
-Tensor mse_loss(const Tensor& x, const Tensor& target, const LossOptions& options) {
-  const PairedLoss loss("mse_loss", x, target);
-  return loss.reduced(pow(loss.widened(x) - loss.widened(target), 2), options.reduction);
+Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
+  const PairedLoss loss("mse_loss", input, target);
+  return loss.reduced(pow(loss.widened(input) - loss.widened(target), 2), options.reduction);
 }
 
-Tensor l1_loss(const Tensor& x, const Tensor& target, const LossOptions& options) {
-  const PairedLoss loss("l1_loss", x, target);
-  return loss.reduced(abs(loss.widened(x) - loss.widened(target)), options.reduction);
+Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
+  const PairedLoss loss("l1_loss", input, target);
+  return loss.reduced(abs(loss.widened(input) - loss.widened(target)), options.reduction);
 }
 
-Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
+Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const BinaryCrossEntropyOptions& options) {
-  const PairedLoss loss("binary_cross_entropy_with_logits", logits, target);
+  const PairedLoss loss("binary_cross_entropy_with_logits", input, target);
   const Operand pos_weight = options.pos_weight.defined() ? Operand(loss.weight("pos_weight", options.pos_weight)) : 1;
-  const Tensor losses = apply_elementwise(binary_op, {loss.widened(logits), loss.widened(target), pos_weight});
+  const Tensor losses = apply_elementwise(binary_op, {loss.widened(input), loss.widened(target), pos_weight});
   return loss.reduced(options.weight.defined() ? weighted(loss.weight("weight", options.weight), losses) : losses,
                       options.reduction);
 }

@@ -141,25 +141,26 @@ const Op& linear_op = define_op({
 
 }  // namespace
 
-Tensor matmul(const Tensor& a, const Tensor& b) {
-  require_in("matmul", a.rank() >= 1 && b.rank() >= 1, "needs vectors or matrices but got ", a.shape(), " and ",
-             b.shape());
-  const int64_t rows = b.size(b.rank() == 1 ? 0 : -2);
-  require_in("matmul", a.size(-1) == rows, "cannot multiply ", a.shape(), " by ", b.shape(), ": ", a.size(-1),
+Tensor matmul(const Tensor& x, const Tensor& other) {
+  require_in("matmul", x.rank() >= 1 && other.rank() >= 1, "needs vectors or matrices but got ", x.shape(), " and ",
+             other.shape());
+  const int64_t rows = other.size(other.rank() == 1 ? 0 : -2);
+  require_in("matmul", x.size(-1) == rows, "cannot multiply ", x.shape(), " by ", other.shape(), ": ", x.size(-1),
              " columns against ", rows, " rows");
-  require_in("matmul", batches_broadcast(a, b), "the batches of ", a.shape(), " and ", b.shape(), " do not broadcast");
+  require_in("matmul", batches_broadcast(x, other), "the batches of ", x.shape(), " and ", other.shape(),
+             " do not broadcast");
 
-  if (b.rank() == 1) return matmul(a, b.unsqueeze(1)).squeeze(-1);
-  if (a.rank() == 1) return matmul(a.unsqueeze(0), b).squeeze(-2);
-  const Tensor left = autocast_down(a), right = autocast_down(b);
+  if (other.rank() == 1) return matmul(x, other.unsqueeze(1)).squeeze(-1);
+  if (x.rank() == 1) return matmul(x.unsqueeze(0), other).squeeze(-2);
+  const Tensor left = autocast_down(x), right = autocast_down(other);
   // One large product beats a batch of small ones, and b's gradient then needs no sum over the batch.
-  if (a.rank() > 2 && b.rank() == 2) return product(as_rows(left), right).view(with_last(a.shape(), b.size(1)));
-  const Shape batch = broadcast_shapes(batch_of(a), batch_of(b));
+  if (x.rank() > 2 && other.rank() == 2) return product(as_rows(left), right).view(with_last(x.shape(), other.size(1)));
+  const Shape batch = broadcast_shapes(batch_of(x), batch_of(other));
   return product(with_batch(left, batch), with_batch(right, batch));
 }
 
-Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  return linear_op({autocast_down(x), autocast_down(weight), autocast_down(bias)});
+Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
+  return linear_op({autocast_down(input), autocast_down(weight), autocast_down(bias)});
 }
 
 }  // namespace kiln

@@ -66,17 +66,15 @@ const Op& search_op = define_op({
 
 }  // namespace
 
-Tensor multinomial(const Tensor& weights, int64_t num_samples, const MultinomialOptions& options) {
-  require_in("multinomial",
-             is_floating(weights.dtype()) && (weights.rank() == 1 || weights.rank() == 2) && weights.size(-1) > 0,
-             "needs floating weights [C] or [N, C], with at least one class, but got ", weights.dtype(), ' ',
-             weights.shape());
+Tensor multinomial(const Tensor& x, int64_t num_samples, const MultinomialOptions& options) {
+  require_in("multinomial", is_floating(x.dtype()) && (x.rank() == 1 || x.rank() == 2) && x.size(-1) > 0,
+             "needs floating weights [C] or [N, C], with at least one class, but got ", x.dtype(), ' ', x.shape());
   require_in("multinomial", num_samples > 0, "num_samples must be positive but is ", num_samples);
-  require_in("multinomial", options.replacement || num_samples <= weights.size(-1), "cannot draw ", num_samples, " of ",
-             weights.size(-1), " classes without replacement");
-  const Draw draw = next_draw(weights.device());
+  require_in("multinomial", options.replacement || num_samples <= x.size(-1), "cannot draw ", num_samples, " of ",
+             x.size(-1), " classes without replacement");
+  const Draw draw = next_draw(x.device());
   const MultinomialAttrs attrs{draw.state, num_samples, !options.replacement && num_samples > 1};
-  const Tensor scores = scores_op({weights.detach(), draw.base}, attrs);
+  const Tensor scores = scores_op({x.detach(), draw.base}, attrs);
   return attrs.distinct ? topk(scores, num_samples).indices : search_op({cumsum(scores, -1), draw.base}, attrs);
 }
 

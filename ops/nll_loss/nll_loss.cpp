@@ -123,9 +123,9 @@ TensorList grad_backward(const Backward& b) {
 }  // namespace
 }  // namespace nll
 
-Tensor nll_loss(const Tensor& log_probs, const Tensor& target, const NllLossOptions& options) {
+Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions& options) {
   const nll::Attributes attributes{options.ignore_index, options.reduction};
-  return nll::nll_loss_op.call({autocast_up(log_probs), target, autocast_up(options.weight)}, attributes)[0];
+  return nll::nll_loss_op.call({autocast_up(input), target, autocast_up(options.weight)}, attributes)[0];
 }
 
 }  // namespace kiln

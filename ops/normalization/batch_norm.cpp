@@ -197,13 +197,13 @@ const Op& gradient_relu_op = define_op({
 }  // namespace
 }  // namespace normalization
 
-Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight,
+Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight,
                   const Tensor& bias, const BatchNormOptions& options) {
   for (const Tensor* running : {&running_mean, &running_var}) {
     require_in("batch_norm", !is_grad_enabled() || !running->defined() || !running->requires_grad(),
                "the running statistics have no gradient, but one of them requires one: detach it");
   }
-  return normalization::forward_op.call({x, weight, bias, running_mean, running_var}, options)[0];
+  return normalization::forward_op.call({input, weight, bias, running_mean, running_var}, options)[0];
 }
 
 }  // namespace kiln

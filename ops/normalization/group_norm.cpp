@@ -6,27 +6,27 @@
 
 namespace kiln {
 
-Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight, const Tensor& bias,
+Tensor group_norm(const Tensor& input, int64_t num_groups, const Tensor& weight, const Tensor& bias,
                   const GroupNormOptions& options) {
   constexpr std::string_view name = "group_norm";
-  normalization::check_input(name, x, options.eps);
-  require_in(name, x.rank() >= 2, "input must be [N, C, ...] but is ", x.shape());
-  const auto [batch, channels, pixels] = around_dim(x.shape(), 1);
+  normalization::check_input(name, input, options.eps);
+  require_in(name, input.rank() >= 2, "input must be [N, C, ...] but is ", input.shape());
+  const auto [batch, channels, pixels] = around_dim(input.shape(), 1);
   require_in(name, num_groups >= 1 && channels % num_groups == 0, "the ", channels, " channels of the input ",
-             x.shape(), " do not divide into ", num_groups, " groups");
-  normalization::check_parameter(name, "the weight", weight, {channels}, x);
-  normalization::check_parameter(name, "the bias", bias, {channels}, x);
+             input.shape(), " do not divide into ", num_groups, " groups");
+  normalization::check_parameter(name, "the weight", weight, {channels}, input);
+  normalization::check_parameter(name, "the bias", bias, {channels}, input);
 
   const int64_t size = channels / num_groups * pixels;
   const bool is_affine = weight.defined() || bias.defined();
-  const Tensor input = is_affine ? widened(x) : x;
+  const Tensor wide = is_affine ? widened(input) : input;
   Tensor normal =
-      layer_norm(input.reshape({batch, num_groups, size}), {size}, {}, {}, {.eps = options.eps}).view(x.shape());
-  if (x.stride(1) == 1 && !x.is_contiguous()) normal = detail::to_channels_last(normal);
+      layer_norm(wide.reshape({batch, num_groups, size}), {size}, {}, {}, {.eps = options.eps}).view(input.shape());
+  if (input.stride(1) == 1 && !input.is_contiguous()) normal = detail::to_channels_last(normal);
   if (!is_affine) return normal;
   // With mean 0 and variance 1, batch_norm only scales and shifts each channel, in one pass.
-  const Tensor mean = zeros({channels}, input.options()), variance = ones({channels}, input.options());
-  return batch_norm(normal, mean, variance, widened(weight), widened(bias), {.eps = 0}).to(x.dtype());
+  const Tensor mean = zeros({channels}, wide.options()), variance = ones({channels}, wide.options());
+  return batch_norm(normal, mean, variance, widened(weight), widened(bias), {.eps = 0}).to(input.dtype());
 }
 
 }  // namespace kiln

@@ -226,18 +226,19 @@ int checked_rank(const Op& op, const Tensor& x, const Shape& normalized_shape) {
 }  // namespace
 }  // namespace normalization
 
-Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,
+Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,
                   const LayerNormOptions& options) {
   using namespace normalization;
-  return layer_norm_op({x, weight, bias},
-                       RowAttrs{checked_rank(layer_norm_op, x, normalized_shape), options.eps, true});
+  return layer_norm_op({input, weight, bias},
+                       RowAttrs{checked_rank(layer_norm_op, input, normalized_shape), options.eps, true});
 }
 
-Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight, const RmsNormOptions& options) {
+Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight,
+                const RmsNormOptions& options) {
   using namespace normalization;
-  const double eps = options.eps.value_or(x.dtype() == DType::f64 ? std::numeric_limits<double>::epsilon()
-                                                                  : std::numeric_limits<float>::epsilon());
-  return rms_norm_op({x, weight}, RowAttrs{checked_rank(rms_norm_op, x, normalized_shape), eps, false});
+  const double eps = options.eps.value_or(input.dtype() == DType::f64 ? std::numeric_limits<double>::epsilon()
+                                                                      : std::numeric_limits<float>::epsilon());
+  return rms_norm_op({input, weight}, RowAttrs{checked_rank(rms_norm_op, input, normalized_shape), eps, false});
 }
 
 }  // namespace kiln

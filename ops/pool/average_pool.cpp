@@ -74,14 +74,14 @@ TensorList spread_back(const Backward& b) {
 
 }  // namespace
 
-Tensor avg_pool2d(const Tensor& x, Size2d kernel_size, const AvgPool2dOptions& options) {
-  return average_op({x}, plan_average(x, kernel_size, options));
+Tensor avg_pool2d(const Tensor& input, Size2d kernel_size, const AvgPool2dOptions& options) {
+  return average_op({input}, plan_average(input, kernel_size, options));
 }
 
-Tensor adaptive_avg_pool2d(const Tensor& x, Size2d output_size) {
-  const PoolAttrs attrs = plan_adaptive(x, output_size);
+Tensor adaptive_avg_pool2d(const Tensor& input, Size2d output_size) {
+  const PoolAttrs attrs = plan_adaptive(input, output_size);
   // A reduction shares one large window among many threads.
-  return output_size == Size2d(1) ? mean(x, {-2, -1}, {.keepdim = true}) : average_op({x}, attrs);
+  return output_size == Size2d(1) ? mean(input, {-2, -1}, {.keepdim = true}) : average_op({input}, attrs);
 }
 
 }  // namespace kiln

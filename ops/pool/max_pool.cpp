@@ -125,8 +125,8 @@ bool detail::has_same_windows(const Call& a, const Call& b) {
   return first.rows == second.rows && first.columns == second.columns;
 }
 
-Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPool2dOptions& options) {
-  return max_pool2d_op.call({x}, plan_pooling("max_pool2d", x, kernel_size, options))[0];
+Tensor max_pool2d(const Tensor& input, Size2d kernel_size, const MaxPool2dOptions& options) {
+  return max_pool2d_op.call({input}, plan_pooling("max_pool2d", input, kernel_size, options))[0];
 }
 
 }  // namespace kiln

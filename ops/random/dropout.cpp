@@ -77,11 +77,11 @@ void detail::drop_on_cpu(DType dtype, void* to, const void* from, int64_t first,
   });
 }
 
-Tensor dropout(const Tensor& x, double p, bool training) {
+Tensor dropout(const Tensor& input, double p, bool training) {
   require_in("dropout", p >= 0 && p <= 1, "p must lie in [0, 1] but is ", p);
-  if (!training || p == 0) return x;
-  const Draw draw = next_draw(x.device());
-  return dropout_op({x, draw.base}, DropoutAttrs{draw.state, p});
+  if (!training || p == 0) return input;
+  const Draw draw = next_draw(input.device());
+  return dropout_op({input, draw.base}, DropoutAttrs{draw.state, p});
 }
 
 }  // namespace kiln

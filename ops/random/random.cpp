@@ -159,12 +159,12 @@ Tensor rand(const Shape& shape, const TensorOptions& options) { return drawn(ran
 
 Tensor randn(const Shape& shape, const TensorOptions& options) { return drawn(randn_op, shape, options, DType::f32); }
 
-Tensor rand_like(const Tensor& like, const LikeOptions& options) {
-  return rand(like.shape(), options.or_those_of(like));
+Tensor rand_like(const Tensor& input, const LikeOptions& options) {
+  return rand(input.shape(), options.or_those_of(input));
 }
 
-Tensor randn_like(const Tensor& like, const LikeOptions& options) {
-  return randn(like.shape(), options.or_those_of(like));
+Tensor randn_like(const Tensor& input, const LikeOptions& options) {
+  return randn(input.shape(), options.or_those_of(input));
 }
 
 Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOptions& options) {

@@ -98,19 +98,19 @@ TensorList pad_backward(const Backward& b) {
 
 }  // namespace
 
-Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, const PadOptions& options) {
-  require_in("pad", amounts.size() % 2 == 0 && std::ssize(amounts) <= 2 * x.rank(),
-             "needs two amounts for each of up to ", x.rank(), " dimensions of ", x.shape(), " but got ",
+Tensor pad(const Tensor& input, const std::vector<int64_t>& amounts, const PadOptions& options) {
+  require_in("pad", amounts.size() % 2 == 0 && std::ssize(amounts) <= 2 * input.rank(),
+             "needs two amounts for each of up to ", input.rank(), " dimensions of ", input.shape(), " but got ",
              amounts.size());
   require_in("pad", options.mode == PadMode::constant || options.value.as<double>() == 0,
              "only the constant mode takes a value, but got ", options.value.as<double>());
   PadAttrs attrs{.options = options};
-  Tensor kept = x;
+  Tensor kept = input;
   for (size_t i = 0; i < amounts.size(); i += 2) {
-    const int dim = x.rank() - 1 - static_cast<int>(i / 2);
+    const int dim = input.rank() - 1 - static_cast<int>(i / 2);
     int64_t before = amounts[i], after = amounts[i + 1];
     // As in PyTorch, what is cut from one end does not come round at the other.
-    const int64_t least = std::min(before, after), size = x.shape()[dim];
+    const int64_t least = std::min(before, after), size = input.shape()[dim];
     if (options.mode == PadMode::circular && least < 0 && least >= -size && std::max(before, after) > 0) {
       kept = before < 0 ? kept.slice(dim, -before) : kept.slice(dim, 0, size + after);
       (before < 0 ? before : after) = 0;

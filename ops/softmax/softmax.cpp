@@ -59,7 +59,7 @@ TensorList softmax_grad_backward(const Backward& b) {
 
 /// Defines the op `name`, and the op `name`_grad of its result and dy.
 template <class IsLog>
-const Op& define_softmax(const std::string& name, decltype(OpRecord::reference) reference = {}) {
+const Op& define_softmax(const std::string& name, const decltype(OpRecord::reference)& reference = {}) {
   const Op& grad_op = define_op({
       .name = name + "_grad",
       .infer = infer_grad,
@@ -78,7 +78,7 @@ const Op& define_softmax(const std::string& name, decltype(OpRecord::reference) 
             return grad_op.call({b.output(), b.grad()}, b.raw_attrs());
           },
       .samples = samples,
-      .reference = std::move(reference),
+      .reference = reference,
   });
 }
 

@@ -8,7 +8,7 @@ import inspect
 import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast, overload
 
 from . import _kiln
 from ._tensor import Tensor
@@ -166,7 +166,7 @@ def _wrap(step: Callable[P, R], options: _Options) -> Compiled[P, R]:
     kind = type(step)
     module: Compiled[P, R] = object.__new__(types.new_class(kind.__name__, (_CompiledModule, kind)))
     module.__dict__ = vars(step)
-    Compiled.__init__(module, step, options)
+    cast(Any, Compiled).__init__(module, step, options)  # and not the module's own
     return module
 
 

@@ -80,7 +80,7 @@ TEST_P(CompileHostState, FollowsBranchesSchedulesAndNewModels) {
     std::unique_ptr<optim::Scheduler> scheduler;
     int calls = 0;
     auto step = wrap([&] {
-      const Tensor loss = mean(pow((*net)(x)-1, 2));
+      Tensor loss = mean(pow((*net)(x)-1, 2));
       loss.backward();
       if (++calls % 3 == 0) {
         optimizer->step();

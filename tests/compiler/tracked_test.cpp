@@ -53,7 +53,7 @@ TEST_P(CompileTracked, ItsBackwardPassIsFusedToo) {
   const Tensor y = chain(x);
   const KernelLog log;
   const Tensor gradient = grad(y, {x}, {.grad_outputs = {upstream}})[0];
-  EXPECT_EQ(log.entries().size() - log.count("fill"), 1U);  // making a plan may fill its counters
+  EXPECT_EQ(log.entries().size(), 1U);
   EXPECT_TRUE(is_close(gradient, grad(sum(tanh(sigmoid(x * 2) * 3)), {x})[0]));
 }
 

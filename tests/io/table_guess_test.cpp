@@ -31,7 +31,9 @@ TEST(TableGuess, PlainTextIsTextThoughSomeOfItIsNumbers) {
            {"36 months", "60 months"},
        }) {
     Texts quoted_commas = cells;
-    for (std::string& cell : quoted_commas) cell = cell.find(',') == std::string::npos ? cell : '"' + cell + '"';
+    for (std::string& cell : quoted_commas) {
+      if (cell.find(',') != std::string::npos) cell.insert(0, 1, '"').push_back('"');
+    }
     const std::string content = with_cells(quoted_commas, 3);
     const io::Table table = table_of(content);
     const io::Column& column = table.column("v");

@@ -23,7 +23,8 @@ size_t fail_nth_request_of(const detail::CachingAllocator& allocator, size_t nth
 
 bool must_fail(const detail::CachingAllocator& allocator) {
   const std::lock_guard lock(failure_mutex);
-  return &allocator == failing_allocator && requests_until_failure != 0 && --requests_until_failure == 0;
+  if (&allocator != failing_allocator || requests_until_failure == 0) return false;
+  return --requests_until_failure == 0;
 }
 
 }  // namespace

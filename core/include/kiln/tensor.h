@@ -35,6 +35,7 @@ class Tensor {
 
   /// Makes this variable name another tensor. If the variable is a module's parameter, that one is trained in its
   /// place.
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): it copies first
   Tensor& operator=(const Tensor& other) & { return name(std::shared_ptr(other.impl_)); }
   Tensor& operator=(Tensor&& other) & noexcept { return name(other.give_up()); }
   /// Assigning to the result of a call, as in `x[0] = y`, `x[0] = 1` or `w.grad() = g`, writes its elements.

@@ -13,7 +13,7 @@
 namespace kiln::detail::csv {
 namespace {
 
-const io::TableOptions& checked(const io::TableOptions& options) {
+io::TableOptions checked(const io::TableOptions& options) {
   require(options.decimal.value_or('.') == '.' || options.decimal == ',', "the option decimal must be '.' or ','");
   const char separator = options.separator.value_or('\t');
   require(separator == '\t' || (separator >= ' ' && separator <= '~' && separator != '"'),

@@ -70,7 +70,10 @@ class Call {
   /// Whether optional input `i` was given.
   bool has_input(size_t i) const { return i < inputs_.size() && inputs_[i].defined(); }
   /// Input `i`; an error if it was not given.
-  const Tensor& input(size_t i) const;
+  const Tensor& input(size_t i) const {
+    if (!has_input(i)) fail_input(i);
+    return inputs_[i];
+  }
   /// Output `i`.
   const Tensor& output(size_t i = 0) const;
   /// The attributes; an error if the caller gave another type, or none.
@@ -137,6 +140,7 @@ class Call {
  private:
   friend struct detail::CallAccess;
   Call(const Op& op, TensorList inputs, const Attrs& attrs);
+  [[noreturn]] static void fail_input(size_t i);
   const Tensor& written_input(size_t i) const;
 
   const Op* op_;

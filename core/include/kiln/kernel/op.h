@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 #include <list>
 #include <string>
 #include <string_view>
@@ -13,7 +14,15 @@ namespace kiln {
 class Backward;
 namespace detail {
 struct OpAccess;
-}
+
+/// An input in braces, where `{}` is one that is left out.
+struct TensorRef {
+  TensorRef() = default;
+  TensorRef(const Tensor& given) : tensor(&given) {}
+
+  const Tensor* tensor = nullptr;
+};
+}  // namespace detail
 
 /// One way to run an op on one type of device.
 struct Kernel {
@@ -120,6 +129,9 @@ class Op {
   Tensor operator()(TensorList inputs, const Attrs& attrs = {}) const;
   /// Runs an op with any number of outputs.
   TensorList call(TensorList inputs, const Attrs& attrs = {}) const;
+  /// The same for inputs in braces, which need no memory from the heap.
+  Tensor operator()(std::initializer_list<detail::TensorRef> inputs, const Attrs& attrs = {}) const;
+  TensorList call(std::initializer_list<detail::TensorRef> inputs, const Attrs& attrs = {}) const;
   /// Writes the one output into `out`, any view of the right shape, dtype and device. The tape records nothing.
   void into(const Tensor& out, TensorList inputs, const Attrs& attrs = {}) const;
   /// What a call would cost, without running it.

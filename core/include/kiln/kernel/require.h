@@ -33,6 +33,12 @@ class ErrorScope {
   const std::string* previous_;
 };
 
+/// What `require_in` throws. Called under an `if`, it spares code that runs on every call the cost of the parts.
+template <class... Parts>
+[[noreturn]] [[gnu::cold]] [[gnu::noinline]] void fail_in(std::string_view function, const Parts&... parts) {
+  throw Error(in_context(function, concat(parts...)));
+}
+
 }  // namespace detail
 
 /// Throws an Error made of the parts. Thrown from an op's inference or kernel, it gets the op's name in front.
@@ -50,7 +56,7 @@ void require(bool condition, const Parts&... parts) {
 /// As `require`, for a function that checks its arguments before it calls an op, and so must give its own name.
 template <class... Parts>
 void require_in(std::string_view function, bool condition, const Parts&... parts) {
-  if (!condition) throw Error(detail::in_context(function, detail::concat(parts...)));
+  if (!condition) detail::fail_in(function, parts...);
 }
 
 }  // namespace kiln
