@@ -22,8 +22,6 @@ class Row:
     us: float
     peer_us: float | None
     floor_us: float
-    bar: str
-    bar_met: bool | None
 
     @property
     def speedup(self) -> float | None:
@@ -41,7 +39,7 @@ def read_rows(path: Path) -> Iterator[Row]:
             print(f"left out, because it failed: {line['case']}", file=sys.stderr)
             continue
         numbers = line["us"], line["peer_us"], line["floor_us"]
-        yield Row(line["case"], line["device"], *numbers, line.get("bar", ""), line.get("bar_met"))
+        yield Row(line["case"], line["device"], *numbers)
 
 
 def microseconds(us: float) -> str:
@@ -53,10 +51,9 @@ def times(ratio: float) -> str:
 
 
 def markdown(rows: list[Row]) -> Iterator[str]:
-    yield "| Case | kiln, µs | PyTorch, µs | Speed-up | Floor, µs | Share of the floor | Bar |"
-    yield "|---|--:|--:|--:|--:|--:|---|"
+    yield "| Case | kiln, µs | PyTorch, µs | Speed-up | Floor, µs | Share of the floor |"
+    yield "|---|--:|--:|--:|--:|--:|"
     for row in rows:
-        verdict = {True: "met", False: "**missed**", None: "not judged"}[row.bar_met]
         cells = [
             f"`{row.case}`".replace("|", r"\|"),
             microseconds(row.us),
@@ -64,7 +61,6 @@ def markdown(rows: list[Row]) -> Iterator[str]:
             times(row.speedup) if row.speedup else "",
             microseconds(row.floor_us),
             f"{row.share:.0%}",
-            f"{row.bar}: {verdict}" if row.bar else "",
         ]
         yield f"| {' | '.join(cells)} |"
 
