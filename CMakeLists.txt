@@ -69,8 +69,8 @@ kiln_layer(core USES ${CMAKE_DL_LIBS})
 kiln_layer(autograd ABOVE core)
 kiln_layer(ops KERNELS ABOVE autograd USES Eigen3::Eigen)
 kiln_embed_device_headers(kiln_ops)
-if(KILN_QUICK_BUILD) # the compiler's one CPU kernel is optimised as those of ops are
-  set_source_files_properties(compiler/src/formula/blocks.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+if(KILN_QUICK_BUILD) # the compiler's CPU kernel is optimised as those of ops are
+  set_source_files_properties(compiler/src/formula/blocks.cpp compiler/src/formula/interpreter.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
     SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<IF:$<BOOL:${KILN_KERNEL_TESTS_ONLY}>,-O3,-O2>)
 endif()
 kiln_layer(compiler ABOVE ops)

@@ -67,7 +67,7 @@ std::vector<Sample> cat_samples() {
 const Op& cat_op = define_op({
     .name = "cat",
     .infer = infer_cat,
-    .kernels = {{.name = "pieces", .strided = true, .run = copy_pieces}},
+    .kernels = {{.name = "pieces", .strided = true, .run = copy_pieces, .may_fuse = true}},
     .backward = cat_backward,
     .samples = cat_samples,
 });

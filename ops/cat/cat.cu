@@ -131,8 +131,12 @@ void copy_pieces(const Call& call) {
   call.inputs().size() <= short_table ? copy_in_tables<short_table>(call) : copy_in_tables<long_table>(call);
 }
 
-const Kernel& cat_cuda = add_kernel(
-    "cat", {.name = "pieces", .device = DeviceType::cuda, .strided = true, .run = copy_pieces, .may_overlap = true});
+const Kernel& cat_cuda = add_kernel("cat", {.name = "pieces",
+                                            .device = DeviceType::cuda,
+                                            .strided = true,
+                                            .run = copy_pieces,
+                                            .may_overlap = true,
+                                            .may_fuse = true});
 
 }  // namespace
 }  // namespace kiln::detail

@@ -27,14 +27,14 @@ struct Channels {
 };
 
 /// Checks x and the weight, and declares the outputs, which are alike for all the ops.
-void infer_channels(Call& call) {
+void infer_channels(Call& call, bool gives_images = true) {
   const Tensor& x = call.input(0);
   check_input(call.op().name(), x, call.attrs<BatchNormOptions>().eps);
   require(x.rank() >= 2, "input must be [N, C, ...] but is ", x.shape());
   check_parameter(call.op().name(), "the weight", optional_input(call.inputs(), 1), {x.size(1)}, x);
   const bool channels_last = detail::has_channels_last(x) && !x.is_contiguous();
-  call.add_output(x.shape(), x.dtype(),
-                  channels_last ? detail::channels_last_strides(x.shape()) : strides_like(x.shape(), x));
+  const Strides strides = channels_last ? detail::channels_last_strides(x.shape()) : strides_like(x.shape(), x);
+  if (gives_images) call.add_output(x.shape(), x.dtype(), strides);
   for (int i = 0; i < 2; ++i) call.add_output({x.size(1)}, compute_dtype(x.dtype()));
 }
 
@@ -42,8 +42,10 @@ void check_vector(const Call& call, const char* name, const Tensor& vector) {
   check_parameter(call.op().name(), name, vector, {call.input(0).size(1)}, call.input(0));
 }
 
+template <bool gives_images>
 void infer_forward(Call& call) {
-  infer_channels(call);
+  require(gives_images || call.attrs<BatchNormOptions>().training, "finds statistics only in training");
+  infer_channels(call, gives_images);
   check_vector(call, "the bias", optional_input(call.inputs(), 2));
   check_vector(call, "running_mean", optional_input(call.inputs(), 3));
   check_vector(call, "running_var", optional_input(call.inputs(), 4));
@@ -65,8 +67,6 @@ void infer_gradient(Call& call) {
   check_upstream(call.input(2), call.input(0));
   check_vector(call, "mean", call.input(3));
   check_vector(call, "rstd", call.input(4));
-  require(has_relu(call) || !call.has_input(5), "takes no bias");
-  check_vector(call, "the bias", optional_input(call.inputs(), 5));
 }
 
 TensorList composed_forward(const TensorList& inputs, const Attrs& attrs) {
@@ -153,7 +153,7 @@ TensorList backward(const Backward& b) {
 
 const Op& forward_op = define_op({
     .name = "batch_norm",
-    .infer = infer_forward,
+    .infer = infer_forward<true>,
     .keeps = {keep_input(0), keep_input(1), keep_output(1), keep_output(2)},
     .backward = backward,
     .constant_inputs = {3, 4},
@@ -161,36 +161,20 @@ const Op& forward_op = define_op({
     .reference = composed_forward,
 });
 
-// Only `compile` calls the next two, after the tape has done its work, so they need no backward rule.
-
-const Op& forward_relu_op = define_op({
-    .name = "batch_norm_relu",
-    .infer = infer_forward,
-    .samples = forward_samples,
-    .reference =
-        [](const TensorList& inputs, const Attrs& attrs) {
-          TensorList outputs = composed_forward(inputs, attrs);
-          outputs[0] = relu(outputs[0]);
-          return outputs;
-        },
-});
-
-const Op& gradient_relu_op = define_op({
-    .name = "batch_norm_relu_grad",
-    .infer = infer_gradient,
+// Only `compile` calls it, after the tape has done its work, so it needs no backward rule.
+const Op& statistics_op = define_op({
+    .name = "batch_statistics",
+    .infer = infer_forward<false>,
     .samples =
         [] {
-          std::vector<Sample> all = gradient_samples();
-          for (auto& [inputs, attrs] : all) inputs.push_back(inputs[1].defined() ? inputs[1] - 1 : Tensor());
+          std::vector<Sample> all = forward_samples();
+          std::erase_if(all, [](const Sample& sample) { return !sample.attrs.as<BatchNormOptions>().training; });
           return all;
         },
     .reference =
-        [](TensorList inputs, const Attrs& attrs) {
-          const Channels channels(inputs[0].shape());
-          const Tensor normal = (inputs[0] - channels(inputs[3])) * channels(inputs[4]);
-          const Tensor y = shifted(scaled(normal, channels(inputs[1])), channels(optional_input(inputs, 5)));
-          inputs[2] = where(y <= 0, zeros_like(inputs[2]), inputs[2]);
-          return composed_gradient(inputs, attrs);
+        [](const TensorList& inputs, const Attrs& attrs) {
+          const TensorList outputs = composed_forward(inputs, attrs);
+          return TensorList{outputs[1], outputs[2]};
         },
 });
 

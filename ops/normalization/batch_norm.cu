@@ -53,15 +53,12 @@ __global__ void __launch_bounds__(block_threads, 1)
   const ChannelWalk<T, width> walk(plan);
   SumPair<C> own[width] = {};
   if (walk.has_channels()) {
-    ChannelGate<T> gates[width];
+    C means[width];
 #pragma unroll
-    for (int i = 0; i < width; ++i) gates[i] = gradient.gate(walk.channel(i));
+    for (int i = 0; i < width; ++i) means[i] = gradient.mean.get(walk.channel(i));
     walk.template for_each<true>({x, dy}, [&](int64_t /*offset*/, const Pack& values, const Pack& grad) {
 #pragma unroll
-      for (int i = 0; i < width; ++i) {
-        const C passed = gates[i](values[i], grad[i]);
-        own[i] = own[i] + SumPair<C>{passed, passed * (values[i] - gates[i].mean)};
-      }
+      for (int i = 0; i < width; ++i) own[i] = own[i] + SumPair<C>{grad[i], grad[i] * (values[i] - means[i])};
     });
   }
   sum_over_tile(own, plan, parts, tickets,
@@ -110,6 +107,7 @@ void normalize(const Call& call) {
     cuda::launch_early(call, statistics_kernel<T, width>, plan.shape(), x, forward, plan,
                        call.scratch<Moments<Compute<T>>>(), call.tickets());
   }
+  if (!gives_y(call)) return;
   cuda::launch_early(call, map_kernel<T, width, ChannelForward<T>, const T*>, plan.shape(), call.out<T>(), forward,
                      plan, x);
 }
@@ -146,8 +144,8 @@ Kernel kernel() {
   return {.name = {}, .device = DeviceType::cuda, .scratch = scratch, .run = run, .may_overlap = true};
 }
 
-const bool has_forward = add_channel_kernels("", {0}, kernel<false>());
-const bool has_gradient = add_channel_kernels("_grad", {0, 2}, kernel<true>());
+const bool has_forward = add_channel_kernels({"batch_norm", "batch_statistics"}, {0}, kernel<false>());
+const bool has_gradient = add_channel_kernels({"batch_norm_grad"}, {0, 2}, kernel<true>());
 
 }  // namespace
 }  // namespace kiln::normalization

@@ -1,21 +1,19 @@
 #pragma once
 
 #include <algorithm>
-#include <limits>
-#include <string>
 
 #include "copy/channels_last.h"
 #include "kiln/ops/normalization.h"
 #include "normalization/parameter.h"
 
-/// Batch normalisation is two ops, whose attributes are the `BatchNormOptions`:
+/// Batch normalisation is three ops, whose attributes are the `BatchNormOptions`:
 ///
 ///   op                inputs                                       outputs
 ///   batch_norm        x, weight, bias, running_mean, running_var   y, mean, rstd
+///   batch_statistics  the same, in training                        mean, rstd
 ///   batch_norm_grad   x, weight, dy, mean, rstd                    dx, dweight, dbias
 ///
-/// `compile` fuses a relu into each. batch_norm_relu rectifies y. batch_norm_relu_grad takes the bias as a last input,
-/// and finds from x again which elements of dy the relu lets through.
+/// `compile` calls the second, and leaves the rest of the work to generated code.
 ///
 /// mean and rstd = 1 / sqrt(variance + eps) are what the call normalised by. The outputs for each channel have the
 /// compute dtype. This file holds what is done once for a channel, on either device.
@@ -28,17 +26,14 @@ inline AroundDim channel_extent(const Call& call) {
   return x.is_contiguous() ? extent : AroundDim{extent.outer * extent.inner, extent.size, 1};
 }
 
-inline bool has_relu(const Call& call) { return call.op().name().starts_with("batch_norm_relu"); }
+inline bool gives_y(const Call& call) { return call.outputs().size() == 3; }
 
-/// Gives y from x. `floor` is 0 for a relu, and else -infinity.
+/// Gives y from x.
 template <class C>
 struct ChannelMap {
-  C mean, scale, shift, floor;
+  C mean, scale, shift;
 
-  KILN_HOST_DEVICE C operator()(C x) const {
-    const C y = (x - mean) * scale + shift;
-    return y < floor ? floor : y;
-  }
+  KILN_HOST_DEVICE C operator()(C x) const { return (x - mean) * scale + shift; }
 };
 
 template <class T>
@@ -48,7 +43,7 @@ struct ChannelForward {
   Parameter<T> weight, bias, running_mean, running_var;
   C *mean, *rstd;
   int64_t count;  ///< Of a channel's values.
-  C momentum, eps, floor;
+  C momentum, eps;
   bool training;
 
   explicit ChannelForward(const Call& call)
@@ -56,12 +51,11 @@ struct ChannelForward {
         bias(call, 2),
         running_mean(call, 3),
         running_var(call, 4),
-        mean(call.out<C>(1)),
-        rstd(call.out<C>(2)),
+        mean(call.out<C>(call.outputs().size() - 2)),
+        rstd(call.out<C>(call.outputs().size() - 1)),
         count(call.input(0).numel() / call.input(0).size(1)),
         momentum(static_cast<C>(call.attrs<BatchNormOptions>().momentum)),
         eps(static_cast<C>(call.attrs<BatchNormOptions>().eps)),
-        floor(has_relu(call) ? 0 : -math::infinity<C>()),
         training(call.attrs<BatchNormOptions>().training) {}
 
   /// In training: saves the batch's statistics and moves the running ones. `spread` is the sum of squared deviations.
@@ -81,21 +75,8 @@ struct ChannelForward {
       mean[channel] = center;
       rstd[channel] = scale;
     }
-    return {center, scale * weight.get(channel, 1), bias.get(channel), floor};
+    return {center, scale * weight.get(channel, 1), bias.get(channel)};
   }
-};
-
-/// Gives dy where a relu after the normalisation lets it through, and else 0. With no relu `shift` is NaN, which lets
-/// everything through, so that one kernel serves both ops.
-template <class T>
-struct ChannelGate {
-  using C = Compute<T>;
-  /// The largest y that is stored as 0: half of T's least positive value, where T is narrower than C.
-  static constexpr C cutoff = dtype_of<T> == DType::f16 ? 0x1p-25F : dtype_of<T> == DType::bf16 ? 0x1p-134F : 0;
-
-  C mean, scale, shift;
-
-  KILN_HOST_DEVICE C operator()(C x, C dy) const { return (x - mean) * scale + shift <= cutoff ? 0 : dy; }
 };
 
 /// Gives dx from x and dy. With fixed statistics dx does not depend on x, even an infinite one.
@@ -103,41 +84,27 @@ template <class T>
 struct ChannelGradientMap {
   using C = Compute<T>;
 
-  ChannelGate<T> gate;
-  C level, slope;
+  C mean, scale, level, slope;
 
-  KILN_HOST_DEVICE C operator()(C x, C dy) const {
-    return (gate(x, dy) - level - (slope == 0 ? 0 : x - gate.mean) * slope) * gate.scale;
-  }
+  KILN_HOST_DEVICE C operator()(C x, C dy) const { return (dy - level - (slope == 0 ? 0 : x - mean) * slope) * scale; }
 };
 
 template <class T>
 struct ChannelGradient {
   using C = Compute<T>;
 
-  Parameter<T> weight, mean, rstd, bias;
+  Parameter<T> weight, mean, rstd;
   C *dweight, *dbias;
   C share = 0;  ///< Of one value in the statistics: 0 if they are fixed.
-  C absent_shift;
 
   explicit ChannelGradient(const Call& call)
-      : weight(call, 1),
-        mean(call, 3),
-        rstd(call, 4),
-        bias(call, 5),
-        dweight(call.out<C>(1)),
-        dbias(call.out<C>(2)),
-        absent_shift(has_relu(call) ? 0 : std::numeric_limits<C>::quiet_NaN()) {
+      : weight(call, 1), mean(call, 3), rstd(call, 4), dweight(call.out<C>(1)), dbias(call.out<C>(2)) {
     const Tensor& x = call.input(0);
     if (call.attrs<BatchNormOptions>().training && x.numel() > 0)
       share = static_cast<C>(static_cast<double>(x.size(1)) / static_cast<double>(x.numel()));
   }
 
-  KILN_HOST_DEVICE ChannelGate<T> gate(int64_t channel) const {
-    return {mean.get(channel), rstd.get(channel) * weight.get(channel, 1), bias.get(channel, absent_shift)};
-  }
-
-  /// From the sums of the gated dy and of dy * (x - mean).
+  /// From the sums of dy and of dy * (x - mean).
   KILN_HOST_DEVICE void record(int64_t channel, C plain, C weighted) const {
     dweight[channel] = weighted * rstd.get(channel);
     dbias[channel] = plain;
@@ -147,15 +114,16 @@ struct ChannelGradient {
   KILN_HOST_DEVICE ChannelGradientMap<T> map(int64_t channel, bool /*saves*/) const {
     const C scale = rstd.get(channel);
     const C level = share == 0 ? 0 : dbias[channel] * share, slope = share == 0 ? 0 : dweight[channel] * share * scale;
-    return {gate(channel), level, slope};
+    return {mean.get(channel), scale * weight.get(channel, 1), level, slope};
   }
 };
 
-/// Adds a kernel that follows `channel_extent` to the op of this suffix, with and without a relu, once for each layout.
+/// Adds a kernel that follows `channel_extent` to these ops, once for each layout.
 /// `images` are the inputs like x.
-inline bool add_channel_kernels(const std::string& suffix, const std::vector<size_t>& images, Kernel kernel) {
+inline bool add_channel_kernels(std::initializer_list<const char*> ops, const std::vector<size_t>& images,
+                                Kernel kernel) {
   const auto add = [&] {
-    for (const char* stem : {"batch_norm", "batch_norm_relu"}) add_kernel(stem + suffix, kernel);
+    for (const char* op : ops) add_kernel(op, kernel);
   };
   kernel.name = "contiguous";
   add();

@@ -14,7 +14,7 @@ struct Sums {
   double plain, weighted;
 };
 
-/// Splits the work, and lays out the scratch: sums for each chunk of x, then five numbers for each channel.
+/// Splits the work, and lays out the scratch: sums for each chunk of x, then four numbers for each channel.
 template <class C>
 class Passes {
  public:
@@ -23,7 +23,7 @@ class Passes {
     chunks_ = std::clamp<int64_t>(std::min(extent_.outer / 8, call.input(0).numel() / parallel_grain), 1, 16);
   }
 
-  size_t scratch_bytes() const { return (2 * chunks_ + 5) * extent_.size * sizeof(double); }
+  size_t scratch_bytes() const { return (2 * chunks_ + 4) * extent_.size * sizeof(double); }
 
   int64_t channels() const { return extent_.size; }
   int64_t inner() const { return extent_.inner; }
@@ -148,13 +148,12 @@ void normalize(const Call& call) {
       forward.record(c, static_cast<C>(origin[c] + offset), static_cast<C>(spread));
     });
   }
+  if (!gives_y(call)) return;
   for (int64_t c = 0; c < passes.channels(); ++c) {
     const ChannelMap<C> map = forward.map(c, true);
     std::tie(mean[c], scale[c], shift[c]) = std::tie(map.mean, map.scale, map.shift);
   }
-  const auto map_of = [=, floor = forward.floor](int64_t c) {
-    return ChannelMap<C>{mean[c], scale[c], shift[c], floor};
-  };
+  const auto map_of = [=](int64_t c) { return ChannelMap<C>{mean[c], scale[c], shift[c]}; };
   passes.write(call.out<T>(), map_of, x);
 }
 
@@ -164,24 +163,20 @@ void differentiate(const Call& call) {
   const Passes<C> passes(call);
   const ChannelGradient<T> gradient(call);
   const T *x = call.in<T>(0), *dy = call.in<T>(2);
-  C *mean = passes.for_channels(0), *scale = passes.for_channels(1), *shift = passes.for_channels(2);
-  C *level = passes.for_channels(3), *slope = passes.for_channels(4);
-  for (int64_t c = 0; c < passes.channels(); ++c) {
-    const ChannelGate<T> gate = gradient.gate(c);
-    std::tie(mean[c], scale[c], shift[c]) = std::tie(gate.mean, gate.scale, gate.shift);
-  }
-  const auto gate_of = [=](int64_t c) { return ChannelGate<T>{mean[c], scale[c], shift[c]}; };
+  C *mean = passes.for_channels(0), *scale = passes.for_channels(1);
+  C *level = passes.for_channels(2), *slope = passes.for_channels(3);
+  for (int64_t c = 0; c < passes.channels(); ++c) mean[c] = gradient.mean.get(c);
   const auto add_terms = [=](int64_t i, int64_t c, double& plain, double& weighted) {
-    const C value = convert<C>(x[i]), passed = gate_of(c)(value, convert<C>(dy[i]));
-    plain += passed;
-    weighted += passed * (value - mean[c]);
+    const C value = convert<C>(x[i]), grad = convert<C>(dy[i]);
+    plain += grad;
+    weighted += grad * (value - mean[c]);
   };
   passes.sum(add_terms, [&](int64_t c, Sums sums) {
     gradient.record(c, static_cast<C>(sums.plain), static_cast<C>(sums.weighted));
     const ChannelGradientMap<T> map = gradient.map(c, true);
-    std::tie(level[c], slope[c]) = std::tie(map.level, map.slope);
+    std::tie(scale[c], level[c], slope[c]) = std::tie(map.scale, map.level, map.slope);
   });
-  const auto map_of = [=](int64_t c) { return ChannelGradientMap<T>{gate_of(c), level[c], slope[c]}; };
+  const auto map_of = [=](int64_t c) { return ChannelGradientMap<T>{mean[c], scale[c], level[c], slope[c]}; };
   passes.write(call.out<T>(), map_of, x, dy);
 }
 
@@ -195,9 +190,10 @@ void run_gradient(const Call& call) {
   with_floating(call.input(0).dtype(), [&]<class T>() { differentiate<T>(call); });
 }
 
-const bool has_forward = add_channel_kernels("", {0}, {.name = {}, .scratch = scratch_bytes, .run = run_forward});
+const bool has_forward = add_channel_kernels({"batch_norm", "batch_statistics"}, {0},
+                                             {.name = {}, .scratch = scratch_bytes, .run = run_forward});
 const bool has_gradient =
-    add_channel_kernels("_grad", {0, 2}, {.name = {}, .scratch = scratch_bytes, .run = run_gradient});
+    add_channel_kernels({"batch_norm_grad"}, {0, 2}, {.name = {}, .scratch = scratch_bytes, .run = run_gradient});
 
 }  // namespace
 }  // namespace kiln::normalization

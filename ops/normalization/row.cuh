@@ -1,6 +1,6 @@
 #pragma once
 
-#include "normalization/any_floats.cuh"
+#include "normalization/rows.h"
 #include "normalization/sums.cuh"
 
 namespace kiln::normalization {
@@ -74,59 +74,11 @@ class Row {
     return values;
   }
 
-  /// Converts to `T`, and so waits for its loads: read it last. A row that is not held is converted into `staging`.
-  __device__ __forceinline__ Values read(const AnyFloats& operand, T* staging) const {
-    Values values{staging + start_, {}};
-    with_elements<T, width>(operand, [&](auto* tensor) {
-      using From = std::remove_pointer_t<decltype(tensor)>;
-      if constexpr (std::is_same_v<From, T>) {
-        values = read(tensor);
-      } else if constexpr (is_held) {
-        uint2 words[slots] = {};
-        for_each(
-            [&](int slot, int column) { words[slot] = *reinterpret_cast<const uint2*>(tensor + start_ + column); });
-#pragma unroll
-        for (int slot = 0; slot < slots; ++slot)
-          hold(values, slot, detail::bit_cast<cuda::Pack<From, width>>(words[slot]));
-      } else {
-        for_each([&](int /*slot*/, Column column) {
-          cuda::store(staging + start_ + column, cuda::convert_pack<T>(cuda::load<width>(tensor + start_ + column)));
-        });
-        keep_order();
-      }
-    });
-    return values;
-  }
-
-  /// Writes a + b to `sum`, and gives it.
-  __device__ __forceinline__ Values add(const Values& a, const Values& b, T* sum) const {
-    Values values{sum + start_, {}};
-    for_each([&](int slot, Column column) {
-      const Pack pack = plus(a.at(slot, column), b.at(slot, column));
-      write(sum, column, pack);
-      if constexpr (is_held) hold(values, slot, pack);
-    });
-    if constexpr (!is_held) keep_order();
-    return values;
-  }
-
-  /// Adds them as if `a` had been stored as `T`.
-  __device__ __forceinline__ static Pack plus(const Pack& a, const Pack& b) {
-    Pack sum = cuda::convert_pack<C>(cuda::convert_pack<T>(a));
-#pragma unroll
-    for (int i = 0; i < width; ++i) sum[i] = rounded_sum(sum[i], b[i]);
-    return sum;
-  }
-
   /// The whole row's first element.
-  template <class From>
-  __device__ __forceinline__ C first_of(const From* tensor) const {
-    return size_ > 0 ? convert<C>(tensor[start_]) : C{0};
-  }
+  __device__ __forceinline__ C first_of(const T* tensor) const { return size_ > 0 ? convert<C>(tensor[start_]) : C{0}; }
 
   /// Starts this part of a tensor on its way to the L2 cache.
-  template <class From>
-  __device__ __forceinline__ void prefetch(const From* tensor) const {
+  __device__ __forceinline__ void prefetch(const T* tensor) const {
     for_each([&](int /*slot*/, Column column) {
       asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(tensor + start_ + column)));
     });
@@ -134,18 +86,6 @@ class Row {
 
   __device__ __forceinline__ void write(T* tensor, Column column, const Pack& pack) const {
     cuda::store(tensor + start_ + column, cuda::convert_pack<T>(pack));
-  }
-
-  /// Rounds to `T` on the way.
-  __device__ __forceinline__ void write(const AnyFloats& operand, Column column, const Pack& pack) const {
-    with_elements<T, width>(operand, [&](auto* tensor) {
-      using To = std::remove_pointer_t<decltype(tensor)>;
-      if constexpr (std::is_same_v<To, T>) {
-        write(tensor, column, pack);
-      } else {
-        cuda::store(tensor + start_ + column, cuda::convert_pack<To>(cuda::convert_pack<T>(pack)));
-      }
-    });
   }
 
   __device__ __forceinline__ static Pack parameter_at(const Parameter<T>& parameter, Column column, C if_absent) {
@@ -187,14 +127,6 @@ class Row {
   }
 
  private:
-  /// Stores and loads use different types, so the compiler must be told that a load may meet an earlier store.
-  __device__ __forceinline__ static void keep_order() { asm volatile("" ::: "memory"); }
-
-  template <class From>
-  __device__ __forceinline__ static void hold(Values& values, int slot, const cuda::Pack<From, width>& pack) {
-    values.words[slot] = detail::bit_cast<uint4>(cuda::convert_pack<T>(pack));
-  }
-
   template <class Term>
   __device__ __forceinline__ C sum_of(const Values& x, Term term) const {
     C sum = 0;

@@ -1,6 +1,5 @@
 // The forward pass is one launch. In the gradient a thread keeps its columns from row to row, and sums dweight and
-// dbias for them on the way; a second, small launch adds up those parts. The kernels also do a fused op's
-// `Extras`, except for one variant for held rows, which saves their registers.
+// dbias for them on the way; a second, small launch adds up those parts.
 #include <algorithm>
 #include <bit>
 
@@ -10,37 +9,31 @@
 namespace kiln::normalization {
 namespace {
 
-template <class T, int width, bool is_held, bool may_fuse>
+template <class T, int width, bool is_held>
 __global__ void __launch_bounds__(block_threads)
-    normalize_kernel(const T* input, Parameter<T> weight, Parameter<T> bias, T* y, T* sum, Extras extras,
-                     RowPlan<Compute<T>> plan) {
+    normalize_kernel(const T* input, Parameter<T> weight, Parameter<T> bias, T* y, RowPlan<Compute<T>> plan) {
   using Part = Row<T, width, is_held>;
   cuda::wait_for_earlier_kernels();
   const int64_t step = int64_t{gridDim.x} * plan.rows_per_block;
   for (int64_t first = int64_t{blockIdx.x} * plan.rows_per_block; first < plan.count; first += step) {
     const Part row(plan, first + threadIdx.x / plan.lanes);
-    auto x = row.read(input);
-    auto origin = row.first_of(input);
-    if (may_fuse && extras.addend.is_given()) {
-      const auto addend = row.read(extras.addend, sum);
-      with_elements<T, width>(extras.addend, [&](const auto* tensor) { origin += row.first_of(tensor); });
-      x = row.add(x, addend, sum);
-    }
-    const auto statistics = row.statistics_of(x, origin, plan);
+    const auto x = row.read(input);
+    const auto statistics = row.statistics_of(x, row.first_of(input), plan);
     row.for_each([&](int slot, auto column) {
       const auto scale = Part::parameter_at(weight, column, 1), shift = Part::parameter_at(bias, column, 0);
       auto pack = x.at(slot, column);
 #pragma unroll
       for (int i = 0; i < width; ++i) pack[i] = statistics.normalize(pack[i]) * scale[i] + shift[i];
-      if (!may_fuse || y != nullptr) row.write(y, column, pack);
-      if (may_fuse && extras.cast.is_given()) row.write(extras.cast, column, pack);
+      row.write(y, column, pack);
     });
   }
 }
 
-/// A thread's sums for dweight, dbias and, if `kinds` is 3, dx. They end up in `parts`, [parts, kinds, size], unless
-/// that is null. For held rows, two stay in registers and the third in shared memory, and the block adds them up into
-/// one part. Otherwise each group of lanes has a part, and sums in it.
+/// The sums for dweight, and those for dbias.
+constexpr int kinds = 2;
+
+/// A thread's sums. They end up in `parts`, [parts, kinds, size], unless that is null. For held rows they stay in
+/// registers, and the block adds them up into one part. Otherwise each group of lanes has a part, and sums in it.
 template <class T, int width, bool is_held>
 class ParameterSums {
   using Part = Row<T, width, is_held>;
@@ -48,20 +41,20 @@ class ParameterSums {
   using Pack = typename Part::Pack;
 
  public:
-  __device__ __forceinline__ ParameterSums(C* parts, int kinds, const RowPlan<C>& plan)
-      : size_(plan.size), kinds_(kinds), group_(static_cast<int>(threadIdx.x) / plan.lanes) {
+  __device__ __forceinline__ ParameterSums(C* parts, const RowPlan<C>& plan)
+      : size_(plan.size), group_(static_cast<int>(threadIdx.x) / plan.lanes) {
     if (parts == nullptr) return;
     own_ = parts + (is_held ? blockIdx.x : int64_t{blockIdx.x} * plan.rows_per_block + group_) * kinds * size_;
     any_row(plan).for_each([&](int /*slot*/, auto column) {
-      for (int which = is_held ? 2 : 0; which < kinds; ++which) cuda::store(in_memory(which, column), Pack{});
+      for (int which = 0; !is_held && which < kinds; ++which) cuda::store(in_memory(which, column), Pack{});
     });
   }
 
   __device__ __forceinline__ void add(int which, int slot, typename Part::Column column, const Pack& terms) {
-    if (is_held && which < 2) {
+    if constexpr (is_held) {
 #pragma unroll
       for (int i = 0; i < width; ++i) held_[which][slot][i] += terms[i];
-    } else if (which < kinds_) {
+    } else if (own_ != nullptr) {
       Pack sums = cuda::load<width>(in_memory(which, column));
 #pragma unroll
       for (int i = 0; i < width; ++i) sums[i] += terms[i];
@@ -73,9 +66,8 @@ class ParameterSums {
   __device__ __forceinline__ void finish(const RowPlan<C>& plan) const {
     if constexpr (is_held) {
       if (own_ == nullptr) return;
-      if (kinds_ == 3) add_up_table(2, plan);
 #pragma unroll
-      for (int which = 0; which < 2; ++which) {
+      for (int which = 0; which < kinds; ++which) {
         __syncthreads();
         any_row(plan).for_each(
             [&](int slot, int column) { cuda::store(in_memory(which, column), held_[which][slot]); });
@@ -113,36 +105,29 @@ class ParameterSums {
   }
 
   int64_t size_;
-  int kinds_, group_;
+  int group_;
   C* own_ = nullptr;
-  Pack held_[2][Part::slots] = {};
+  Pack held_[kinds][Part::slots] = {};
 };
 
-template <class T, int width, bool is_held, bool may_fuse>
+template <class T, int width, bool is_held>
 __global__ void __launch_bounds__(block_threads)
-    differentiate_kernel(const T* input, Parameter<T> weight, AnyFloats upstream, T* dx, Compute<T>* parts, int kinds,
-                         Extras extras, RowPlan<Compute<T>> plan) {
+    differentiate_kernel(const T* input, Parameter<T> weight, const T* upstream, T* dx, Compute<T>* parts,
+                         RowPlan<Compute<T>> plan) {
   using Part = Row<T, width, is_held>;
   using C = Compute<T>;
   cuda::wait_for_earlier_kernels();
-  ParameterSums<T, width, is_held> parameter_sums(parts, kinds, plan);
+  ParameterSums<T, width, is_held> parameter_sums(parts, plan);
   const int64_t step = int64_t{gridDim.x} * plan.rows_per_block;
   const int group = static_cast<int>(threadIdx.x) / plan.lanes;
-  const bool adds = may_fuse && extras.addend.is_given();
-  const auto* const residual = static_cast<const T*>(extras.addend.data);
   for (int64_t first = int64_t{blockIdx.x} * plan.rows_per_block; first < plan.count; first += step) {
     const Part row(plan, first + group);
     const auto x = row.read(input);
-    typename Part::Values dy{}, addend{};
-    if (adds) addend = row.read(residual);
-    if constexpr (!may_fuse) dy = row.read(static_cast<const T*>(upstream.data));
-    if constexpr (may_fuse) dy = row.read(upstream, dx);
+    const auto dy = row.read(upstream);
     if constexpr (is_held) {  // the sums' registers leave too few warps to keep memory busy
       const Part next(plan, first + step + group);
       next.prefetch(input);
-      if (adds) next.prefetch(residual);
-      if constexpr (!may_fuse) next.prefetch(static_cast<const T*>(upstream.data));
-      if constexpr (may_fuse) with_elements<T, width>(upstream, [&](const auto* tensor) { next.prefetch(tensor); });
+      next.prefetch(upstream);
     }
     const auto statistics = row.statistics_of(x, row.first_of(input), plan);
 
@@ -167,10 +152,7 @@ __global__ void __launch_bounds__(block_threads)
 #pragma unroll
       for (int i = 0; i < width; ++i)
         pack[i] = statistics.rstd * (grad[i] * scale[i] - level - statistics.normalize(pack[i]) * slope);
-      if (adds) pack = Part::plus(pack, addend.at(slot, column));
       row.write(dx, column, pack);
-      if constexpr (may_fuse) parameter_sums.add(2, slot, column, pack);
-      if (may_fuse && extras.cast.is_given()) row.write(extras.cast, column, pack);
     });
   }
   parameter_sums.finish(plan);
@@ -178,22 +160,17 @@ __global__ void __launch_bounds__(block_threads)
 
 constexpr int columns_per_block = 8;
 
-template <class C>
-struct Totals {
-  C *dweight, *dbias, *of_dx;
-};
-
 /// The grid's y is the kind of sum.
 template <class C>
 __global__ void __launch_bounds__(block_threads)
-    add_parts_kernel(const C* parts, int count, int64_t size, Totals<C> totals) {
+    add_parts_kernel(const C* parts, int count, int64_t size, C* dweight, C* dbias) {
   cuda::wait_for_earlier_kernels();
   const int64_t first = int64_t{blockIdx.x} * columns_per_block;
   const C sum = sum_columns(count, columns_per_block, [=](int part, int column) {
     return first + column < size ? parts[(int64_t{part} * gridDim.y + blockIdx.y) * size + first + column] : C{0};
   });
   if (threadIdx.x >= columns_per_block || first + threadIdx.x >= size) return;
-  (blockIdx.y == 0 ? totals.dweight : blockIdx.y == 1 ? totals.dbias : totals.of_dx)[first + threadIdx.x] = sum;
+  (blockIdx.y == 0 ? dweight : dbias)[first + threadIdx.x] = sum;
 }
 
 template <class T>
@@ -202,15 +179,10 @@ class RowLaunch {
   static constexpr int pack = cuda::pack_size<T>;
 
  public:
-  RowLaunch(const Call& call, bool is_gradient) : call_(call), rows_(row_extent(call)), attrs_(call.attrs<RowAttrs>()) {
-    const auto has_packs = [](const Tensor& tensor) { return !tensor.defined() || moves_in_packs<T>(tensor.dtype()); };
+  explicit RowLaunch(const Call& call) : call_(call), rows_(row_extent(call)), attrs_(call.attrs<RowAttrs>()) {
     const auto is_wide = [](const Tensor& tensor) { return !tensor.defined() || is_aligned(tensor, 16); };
-    const TensorList& inputs = call.inputs();
-    is_packed_ = rows_.size % pack == 0 && std::ranges::all_of(inputs, is_wide) &&
-                 std::ranges::all_of(call.outputs(), is_wide) && has_packs(optional_input(inputs, 3)) &&
-                 (!is_gradient || has_packs(call.input(2))) && (!attrs_.casts || has_packs(call.outputs().back()));
-    is_fused_ = call.has_input(3) || attrs_.casts || attrs_.sums_columns ||
-                (is_gradient && call.input(2).dtype() != dtype_of<T>);
+    is_packed_ = rows_.size % pack == 0 && std::ranges::all_of(call.inputs(), is_wide) &&
+                 std::ranges::all_of(call.outputs(), is_wide);
     const int64_t packs = is_packed_ ? rows_.size / pack : rows_.size;
     const int64_t needed = ceil_div(packs, held_packs<T>);
     is_held_ = is_packed_ && needed <= block_threads;
@@ -222,33 +194,28 @@ class RowLaunch {
 
   void normalize() const {
     const int threads = std::max(lanes_, 128);
-    const auto kernel = !is_packed_ ? normalize_kernel<T, 1, false, true>
-                        : !is_held_ ? normalize_kernel<T, pack, false, true>
-                        : is_fused_ ? normalize_kernel<T, pack, true, true>
-                                    : normalize_kernel<T, pack, true, false>;
-    const ForwardOutputs<T> out(call_);
+    const auto kernel = !is_packed_ ? normalize_kernel<T, 1, false>
+                        : !is_held_ ? normalize_kernel<T, pack, false>
+                                    : normalize_kernel<T, pack, true>;
     cuda::launch_early(call_, kernel, {cuda::blocks_for(rows_.count, threads / lanes_), static_cast<unsigned>(threads)},
-                       call_.in<T>(0), Parameter<T>(call_, 1), Parameter<T>(call_, 2), out.y, out.sum, Extras(call_),
-                       plan(threads));
+                       call_.in<T>(0), Parameter<T>(call_, 1), Parameter<T>(call_, 2), call_.out<T>(), plan(threads));
   }
 
   size_t gradient_scratch() const {
-    return size_t{1} * part_count() * attrs_.summed_outputs() * rows_.size * sizeof(C);
+    return !attrs_.wants_parameters ? 0 : size_t{kinds} * part_count() * rows_.size * sizeof(C);
   }
 
   void differentiate() const {
-    const auto kernel = !is_packed_ ? differentiate_kernel<T, 1, false, true>
-                        : !is_held_ ? differentiate_kernel<T, pack, false, true>
-                        : is_fused_ ? differentiate_kernel<T, pack, true, true>
-                                    : differentiate_kernel<T, pack, true, false>;
-    const int kinds = attrs_.summed_outputs();
-    C* parts = kinds > 0 ? call_.scratch<C>() : nullptr;
+    const auto kernel = !is_packed_ ? differentiate_kernel<T, 1, false>
+                        : !is_held_ ? differentiate_kernel<T, pack, false>
+                                    : differentiate_kernel<T, pack, true>;
+    C* parts = attrs_.wants_parameters ? call_.scratch<C>() : nullptr;
     cuda::launch_early(call_, kernel, {gradient_blocks(), block_threads}, call_.in<T>(0), Parameter<T>(call_, 1),
-                       AnyFloats::of(call_.input(2)), call_.out<T>(), parts, kinds, Extras(call_), plan(block_threads));
+                       call_.in<T>(2), call_.out<T>(), parts, plan(block_threads));
     if (parts == nullptr) return;
     const dim3 blocks(cuda::blocks_for(rows_.size, columns_per_block), kinds);
     cuda::launch_early(call_, add_parts_kernel<C>, {blocks, block_threads}, parts, part_count(), rows_.size,
-                       Totals<C>{call_.out<C>(1), call_.out<C>(2), kinds == 3 ? call_.out<C>(3) : nullptr});
+                       call_.out<C>(1), call_.out<C>(2));
   }
 
  private:
@@ -268,25 +235,25 @@ class RowLaunch {
   const Call& call_;
   RowExtent rows_;
   RowAttrs attrs_;
-  bool is_packed_, is_held_, is_fused_;
+  bool is_packed_, is_held_;
   int lanes_;
 };
 
 template <class Body>
-auto with_launch(const Call& call, bool is_gradient, const Body& body) {
-  return with_floating(call.input(0).dtype(), [&]<class T>() { return body(RowLaunch<T>(call, is_gradient)); });
+auto with_launch(const Call& call, const Body& body) {
+  return with_floating(call.input(0).dtype(), [&]<class T>() { return body(RowLaunch<T>(call)); });
 }
 
 void run_forward(const Call& call) {
-  with_launch(call, false, [](const auto& launch) { launch.normalize(); });
+  with_launch(call, [](const auto& launch) { launch.normalize(); });
 }
 
 size_t gradient_scratch(const Call& call) {
-  return with_launch(call, true, [](const auto& launch) { return launch.gradient_scratch(); });
+  return with_launch(call, [](const auto& launch) { return launch.gradient_scratch(); });
 }
 
 void run_gradient(const Call& call) {
-  with_launch(call, true, [](const auto& launch) { launch.differentiate(); });
+  with_launch(call, [](const auto& launch) { launch.differentiate(); });
 }
 
 const bool registered = add_row_kernels(

@@ -1,5 +1,5 @@
 // Rows are read from memory once, a group at a time; the later passes find them in the cache. Each pass takes all rows
-// of the group, so that one row's sums need not wait for another's. A fused op's `Extras` are passes too.
+// of the group, so that one row's sums need not wait for another's.
 #include <algorithm>
 #include <array>
 
@@ -91,40 +91,6 @@ size_t scratch_rows(const Call& call, int64_t rows) {
   return rows * row_extent(call).size * size_of(compute_dtype(call.input(0).dtype()));
 }
 
-/// Scratch memory after `rows` rows, for a tensor like x that the call does not have.
-size_t scratch_with_stand_in(const Call& call, int64_t rows, bool is_needed) {
-  return scratch_rows(call, rows) + (is_needed ? call.input(0).nbytes() : 0);
-}
-
-template <class T>
-T* stand_in(const Call& call) {
-  return reinterpret_cast<T*>(call.scratch() + call.scratch_bytes() - call.input(0).nbytes());
-}
-
-/// These take `count` elements from `start` on, of both sides.
-template <class T>
-void read_part(const AnyFloats& from, T* to, int64_t start, int64_t count) {
-  with_floating(from.dtype, [&]<class From>() {
-    detail::convert_row(to + start, static_cast<const From*>(from.data) + start, count);
-  });
-}
-
-template <class T>
-void write_part(const AnyFloats& to, const T* from, int64_t start, int64_t count) {
-  if (!to.is_given()) return;
-  with_floating(to.dtype,
-                [&]<class To>() { detail::convert_row(static_cast<To*>(to.data) + start, from + start, count); });
-}
-
-template <class T>
-void add_parts(T* sum, const T* a, const T* b, int64_t start, int64_t count) {
-  using C = Compute<T>;
-  detail::with_vectors_for<T>([=](auto /*bytes*/) {
-#pragma omp simd
-    for (int64_t i = start; i < start + count; ++i) sum[i] = convert<T>(convert<C>(a[i]) + convert<C>(b[i]));
-  });
-}
-
 template <class T>
 void normalize_group(const T* x, RowExtent group, const RowAttrs& attrs, const Compute<T>* weight,
                      const Compute<T>* bias, T* y) {
@@ -143,21 +109,13 @@ void normalize(const Call& call) {
   const int64_t size = row_extent(call).size;
   const C* weight = unpack<T>(call, 1, 1, size, call.scratch<C>());
   const C* bias = unpack<T>(call, 2, 0, size, call.scratch<C>() + size);
-  const Extras extras(call);
-  const ForwardOutputs<T> out(call);
-  const T *input = call.in<T>(0), *x = out.sum != nullptr ? out.sum : input;
-  T* y = attrs.wants_y ? out.y : stand_in<T>(call);
+  const T* x = call.in<T>(0);
+  T* y = call.out<T>();
   parallel_for(row_extent(call).count, grain_for(4 * size), [&](int64_t begin, int64_t end) {
     for_each_group(begin, end, size, [&](int64_t start, int64_t count) {
-      if (out.sum != nullptr) {
-        const bool converts = extras.addend.dtype != dtype_of<T>;
-        if (converts) read_part(extras.addend, out.sum, start, count * size);
-        add_parts(out.sum, converts ? out.sum : static_cast<const T*>(extras.addend.data), input, start, count * size);
-      }
       detail::with_vectors_for<T>([&](auto /*bytes*/) {
         normalize_group(x + start, {count, size}, attrs, weight, bias, y + start);
       });
-      write_part(extras.cast, y, start, count * size);
     });
   });
 }
@@ -167,8 +125,8 @@ int64_t chunk_count(const RowExtent& rows) {
   return std::clamp<int64_t>(std::min(rows.count, rows.count * rows.size / (parallel_grain / 4)), 1, 64);
 }
 
-/// Of the weight, of the bias, and of the input's gradient.
-constexpr int64_t kinds_of_sums = 3;
+/// Of the weight and of the bias.
+constexpr int64_t kinds_of_sums = 2;
 
 /// The rows of scratch for the totals of the chunks' sums, which follow those sums.
 int64_t total_rows(const RowExtent& rows) {
@@ -219,11 +177,7 @@ void differentiate(const Call& call) {
   const int64_t size = rows.size, chunks = chunk_count(rows), each = kinds_of_sums * size;
   const C* weight = unpack<T>(call, 1, 1, size, call.scratch<C>());
   C* sums = call.scratch<C>() + size;
-  const Extras extras(call);
-  const AnyFloats upstream = AnyFloats::of(call.input(2));
-  const bool converts = upstream.dtype != dtype_of<T>;
-  const T *x = call.in<T>(0), *dy = converts ? stand_in<T>(call) : call.in<T>(2);
-  const T* addend = call.has_input(3) ? call.in<T>(3) : nullptr;
+  const T *x = call.in<T>(0), *dy = call.in<T>(2);
   T* dx = call.out<T>();
   parallel_for(chunks, 1, [&](int64_t begin, int64_t end) {
     for (int64_t chunk = begin; chunk < end; ++chunk) {
@@ -232,13 +186,9 @@ void differentiate(const Call& call) {
       detail::LongSums<C> running{own, own + (total_rows(rows) > 0 ? chunks * each : 0), each};
       const int64_t first = chunk * rows.count / chunks, last = (chunk + 1) * rows.count / chunks;
       for_each_group(first, last, size, [&](int64_t start, int64_t count) {
-        if (converts) read_part(upstream, stand_in<T>(call), start, count * size);
         detail::with_vectors_for<T>([&](auto /*bytes*/) {
           differentiate_group(x + start, dy + start, {count, size}, attrs, weight, dx + start, own);
         });
-        if (addend != nullptr) add_parts(dx, dx, addend, start, count * size);
-        write_part(extras.cast, dx, start, count * size);
-        if (attrs.sums_columns) add_rows(dx + start, {count, size}, own + 2 * size);
         running.added(count);
       });
       running.finish();
@@ -246,19 +196,17 @@ void differentiate(const Call& call) {
   });
   if (!attrs.wants_parameters) return;
   add_rows(sums + each, {chunks - 1, each}, sums);
-  for (int64_t kind = 0; kind < (attrs.sums_columns ? kinds_of_sums : 2); ++kind)
-    std::copy_n(sums + kind * size, size, call.out<C>(1 + kind));
+  for (int64_t kind = 0; kind < kinds_of_sums; ++kind) std::copy_n(sums + kind * size, size, call.out<C>(1 + kind));
 }
 
 size_t gradient_scratch(const Call& call) {
   const RowExtent rows = row_extent(call);
-  return scratch_with_stand_in(call, 1 + kinds_of_sums * chunk_count(rows) + total_rows(rows),
-                               call.input(2).dtype() != call.input(0).dtype());
+  return scratch_rows(call, 1 + kinds_of_sums * chunk_count(rows) + total_rows(rows));
 }
 
 const bool registered = add_row_kernels(
     {.name = "rows",
-     .scratch = [](const Call& call) { return scratch_with_stand_in(call, 2, !call.attrs<RowAttrs>().wants_y); },
+     .scratch = [](const Call& call) { return scratch_rows(call, 2); },
      .run = [](const Call& call) { with_floating(call.input(0).dtype(), [&]<class T>() { normalize<T>(call); }); }},
     {.name = "rows", .scratch = gradient_scratch, .run = [](const Call& call) {
        with_floating(call.input(0).dtype(), [&]<class T>() { differentiate<T>(call); });

@@ -32,7 +32,7 @@ void run_dropout(const Call& call) {
     const int64_t first = begin * dropout_batch, last = std::min(end * dropout_batch, x.numel());
     const size_t skipped = first * size_of(x.dtype());
     detail::drop_on_cpu(x.dtype(), static_cast<std::byte*>(out.raw_data()) + skipped,
-                        static_cast<const std::byte*>(x.raw_data()) + skipped, first, last - first,
+                        static_cast<const std::byte*>(x.raw_data()) + skipped, first, 1, last - first,
                         call.attrs<DropoutAttrs>(), call.in<int64_t>(1));
   });
 }
@@ -62,14 +62,20 @@ const Op& dropout_op = define_op({
 
 }  // namespace
 
-void detail::drop_on_cpu(DType dtype, void* to, const void* from, int64_t first, int64_t count,
+void detail::drop_on_cpu(DType dtype, void* to, const void* from, int64_t first, int64_t stride, int64_t count,
                          const DropoutAttrs& attrs, const int64_t* base) {
   RandomState state = attrs.state;
   if (base != nullptr) state = {state.seed + base[0], state.draw + base[1]};
   with_floating(dtype, [&]<class T>() {
     const Drop<T> drop(attrs.p);
+    const Philox philox(state, nullptr);
+    const int64_t singly = stride != 1 || count < 16 ? count : -first & 3;  // a batch starts at a multiple of 4
+    for (int64_t i = 0; i < singly; ++i) {
+      const auto place = static_cast<uint64_t>(first + i * stride);
+      static_cast<T*>(to)[i] = convert<T>(drop(static_cast<const T*>(from)[i], philox(place / 4).word[place % 4]));
+    }
     BitsBatch batch;
-    for (int64_t done = 0; done < count; done += dropout_batch) {
+    for (int64_t done = singly; done < count; done += dropout_batch) {
       fill_batch(state, (first + done) / 4, batch);
       drop_batch(static_cast<T*>(to) + done, static_cast<const T*>(from) + done, std::min(dropout_batch, count - done),
                  drop, batch);

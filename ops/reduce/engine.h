@@ -16,7 +16,7 @@ Kernel reduction_kernel(const char* name, DeviceType device, Mode mode) {
     if (dtype == DType::i64) return typed.template operator()<int64_t>();
     return size_of(dtype) == 1 ? typed.template operator()<uint8_t>() : with_floating(dtype, typed);
   };
-  Kernel kernel{.name = name, .device = device, .strided = true, .may_overlap = true};
+  Kernel kernel{.name = name, .device = device, .strided = true, .may_overlap = true, .may_fuse = true};
   kernel.scratch = [=](const Call& call) {
     return with_engine(call, [](const auto& engine) { return engine.scratch_bytes(); });
   };

@@ -2,6 +2,7 @@
 #include "copy/fill.h"
 #include "elementwise/widened.h"
 #include "index/selection.h"
+#include "kiln/detail/op_attrs.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/kernel.h"
 #include "remap/remap.h"
@@ -9,10 +10,7 @@
 namespace kiln {
 namespace {
 
-struct PadAttrs {
-  int64_t before[max_rank] = {}, after[max_rank] = {};
-  PadOptions options = {};
-};
+using detail::PadAttrs;
 
 void infer_pad(Call& call) {
   const Tensor& x = call.input(0);

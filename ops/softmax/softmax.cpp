@@ -63,7 +63,7 @@ const Op& define_softmax(const std::string& name, const decltype(OpRecord::refer
   const Op& grad_op = define_op({
       .name = name + "_grad",
       .infer = infer_grad,
-      .kernels = {{.name = "rows", .run = run_on_cpu<SoftmaxGrad<IsLog>>}},
+      .kernels = {{.name = "rows", .run = run_on_cpu<SoftmaxGrad<IsLog>>, .may_fuse = true}},
       .keeps = {keep_input(0), keep_input(1, 0)},
       .backward = IsLog::value ? log_softmax_grad_backward : softmax_grad_backward,
       .samples = IsLog::value ? grad_samples<log_softmax> : grad_samples<softmax>,
@@ -71,7 +71,7 @@ const Op& define_softmax(const std::string& name, const decltype(OpRecord::refer
   return define_op({
       .name = name,
       .infer = infer,
-      .kernels = {{.name = "rows", .run = run_on_cpu<Softmax<IsLog>>}},
+      .kernels = {{.name = "rows", .run = run_on_cpu<Softmax<IsLog>>, .may_fuse = true}},
       .keeps = {keep_output()},
       .backward =
           [&grad_op](const Backward& b) {

@@ -9,7 +9,8 @@ Kernel kernel_of(RowOp op) {
   return {.name = "rows",
           .device = DeviceType::cuda,
           .run = [op](const Call& call) { run_on_cuda(call, op); },
-          .may_overlap = true};
+          .may_overlap = true,
+          .may_fuse = true};
 }
 
 const Kernel& softmax_kernel = add_kernel("softmax", kernel_of(Softmax<bool>{.is_log = false}));

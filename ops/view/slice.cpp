@@ -1,17 +1,14 @@
 #include <algorithm>
 
 #include "copy/elements.h"
+#include "kiln/detail/op_attrs.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
 namespace {
 
-/// `length` entries from `start` on, of the `size` that dimension `dim` has.
-struct Slice {
-  int dim;
-  int64_t size, start, length, step;
-};
+using Slice = detail::SliceAttrs;
 
 /// The part of `whole` that the slice takes.
 detail::Layout part_of(detail::Layout whole, const Slice& slice) {

@@ -46,8 +46,6 @@ Tensor whole_numbers(const Shape& shape, const TensorOptions& options) {
   return randint(-3, 3, shape).to(options.dtype.value()).to(options.device);
 }
 
-Tensor normalized(const TensorList& in) { return batch_norm(in[0], {}, {}, in[1], in[2], {.training = true}); }
-
 TEST_P(ConvPasses, ReluMovesAfterPoolingWithTiesAndNan) {
   constexpr double nan = std::numeric_limits<double>::quiet_NaN(), infinity = std::numeric_limits<double>::infinity();
   const MaxPool2dOptions cases[] = {{}, {.stride = 1}, {.stride = 2, .padding = 1, .dilation = 2, .ceil_mode = true}};
@@ -156,42 +154,6 @@ TEST_P(ConvPasses, SumsOfWholeImagesComeFromThePooledGradient) {
   }
 }
 
-TEST_P(ConvPasses, BatchNormTakesInTheRelu) {
-  const Net net = [](const TensorList& in) { return TensorList{relu(normalized(in))}; };
-  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
-    const Tensor x = randn({4, 16, 4, 6}, on_device(dtype));
-    for (const Tensor& input : {x, to_channels_last(x), randn({9, 16}, on_device(dtype))}) {
-      const std::string ops = compare(net, {input, randn({16}, on_device()), randn({16}, on_device())});
-      EXPECT_TRUE(has(ops, "batch_norm_relu") && has(ops, "batch_norm_relu_grad") && !has(ops, "relu")) << ops;
-    }
-  }
-}
-
-TEST_P(ConvPasses, BatchNormMasksWhatRoundsToZeroAndPassesNan) {
-  const Tensor weight = floats({0, 0, 0, 0, 1}), mean = zeros({5}, on_device()), variance = ones({5}, on_device());
-  const Tensor bias = floats({0, 0x1p-25, 0x1.1p-25, -1, std::numeric_limits<double>::quiet_NaN()});
-  const Net net = [&](const TensorList& in) {
-    return TensorList{relu(batch_norm(in[0], mean, variance, in[1], in[2]))};
-  };
-  EXPECT_TRUE(has(compare(net, {randn({7, 5}, on_device(DType::f16)), weight, bias}), "batch_norm_relu_grad"));
-}
-
-TEST_P(ConvPasses, BatchNormStaysApartWhereItsOutputIsNeededOrItsBiasChanges) {
-  const TensorList values = {randn({6, 4}, on_device()), randn({4}, on_device()), randn({4}, on_device())};
-  const Net shown = [](const TensorList& in) {
-    const Tensor y = normalized(in);
-    return TensorList{relu(y), y};
-  };
-  EXPECT_FALSE(has(compare(shown, values), "batch_norm_relu"));
-  const Net changed = [](const TensorList& in) {
-    const Tensor bias = in[2] * 2, y = relu(normalized({in[0], in[1], bias}));
-    const NoGrad no_grad;
-    bias += 5;
-    return TensorList{y, bias};
-  };
-  EXPECT_FALSE(has(compare(changed, values), "batch_norm_relu_grad"));
-}
-
 TEST_P(ConvPasses, AMixedPrecisionNetworkTrainsAsEager) {
   const Tensor x = to_channels_last(randn({4, 8, 4, 4}, on_device()));
   const auto train = [&](bool is_compiled) {
@@ -209,7 +171,7 @@ TEST_P(ConvPasses, AMixedPrecisionNetworkTrainsAsEager) {
     auto compiled = compile(step);
     for (int i = 0; i < 3; ++i) is_compiled ? compiled() : step();
     if (is_compiled) {
-      EXPECT_NE(compiled.explain().find("batch_norm_relu_grad"), std::string::npos) << compiled.explain();
+      EXPECT_NE(compiled.explain().find("batch_statistics"), std::string::npos) << compiled.explain();
     }
     net.eval();
     return net(x).detach();

@@ -1,9 +1,8 @@
 #include <kiln/kernel.h>
 
+#include "compiler/generated.h"
 #include "compiler/launches.h"
 #include "compiler/random_program.h"
-#include "compiler/src/formula/fusion.h"
-#include "support/nvrtc.h"
 
 namespace kiln::test {
 namespace {
@@ -62,7 +61,7 @@ TEST_P(Fusion, JoinsTreesPredicatesIntegersAndUsersFunctors) {
       randn({37}, on_device()) * 9);
 }
 
-TEST_P(Fusion, SeesThroughAReshapeButNotAShiftOrATranspose) {
+TEST_P(Fusion, SeesThroughAReshapeATransposeAndASlice) {
   const Tensor x = randn({4, 4}, on_device());
   expect_fused(
       "mul+add",
@@ -71,9 +70,9 @@ TEST_P(Fusion, SeesThroughAReshapeButNotAShiftOrATranspose) {
       },
       x);
   expect_fused(
-      "mul add", [](const Tensor& a) { return a + (a * 2).transpose(0, 1); }, x);
+      "mul+add", [](const Tensor& a) { return a + (a * 2).transpose(0, 1); }, x);
   expect_fused(
-      "mul add", [](const Tensor& a) { return (a * 2).slice(0, 1) + 1; }, x);
+      "mul+add", [](const Tensor& a) { return (a * 2).slice(0, 1) + 1; }, x);
 }
 
 TEST_P(Fusion, StoresOnlyTheIntermediatesThatAreNeeded) {
@@ -94,7 +93,7 @@ TEST_P(Fusion, MovesNoCallPastAWriteThatItWouldNotice) {
     a[0].fill_(9);
     return doubled + a;
   };
-  expect_fused("cumsum mul fill add", body, randn({8}, on_device()));
+  expect_fused("cumsum mul+fill+add", body, randn({8}, on_device()));
 }
 
 TEST_P(Fusion, UpdatesInPlace) {
@@ -123,7 +122,7 @@ TEST_P(Fusion, CutsALongChain) {
     return x;
   });
   EXPECT_TRUE(has_values(step(floats({1, 2})), {101, 102}));
-  EXPECT_EQ(step.stats().calls, 4);
+  EXPECT_EQ(step.stats().calls, 2);
 }
 
 TensorList cast_around(const TensorList& weights) {
@@ -157,7 +156,7 @@ TEST_P(Fusion, RaisesManyCountersInOneLaunch) {
       return x;
     });
     for (int run = 0; run < 2; ++run) step(zeros({2}, on_device()));
-    EXPECT_EQ(step.stats().calls, count + (count == 3 ? 1 : 3));
+    EXPECT_EQ(step.stats().calls, count + (count == 3 ? 1 : 2));
     for (int i = 0; i < count; ++i) EXPECT_EQ(counters[i].item<int64_t>(), 3 * i + 2);
   }
 }
@@ -180,33 +179,13 @@ TEST_P(Fusion, KeepsACastAfterWhatItReads) {
   expect_fused("copy cumsum copy cumsum", body, randn({8}, on_device()));
 }
 
-/// Compiles, for two generations of GPU, the kernel of each fused call that runs on the CPU.
-class KernelCompiler : detail::LaunchObserver {
- public:
-  KernelCompiler() : LaunchObserver(Interest::names) {}
-  int count = 0;
-
- private:
-  void observe(const detail::Launch& launch, const std::function<void()>& run) override {
-    run();
-    if (launch.call.op().name() != "fused") return;
-    const detail::FusedKernel kernel =
-        detail::generate_kernel(launch.call.attrs<detail::FusedAttrs>().fusion->formulas);
-    EXPECT_EQ(kernel.address_words.size(), launch.call.inputs().size());
-    EXPECT_LE(kernel.words.size() * sizeof(uint64_t), 4096);
-    for (const int capability : {75, 90})
-      EXPECT_NO_THROW(detail::rtc::compile(kernel.source, capability)) << kernel.source.text;
-    ++count;
-  }
-};
-
 class FusedSource : public WithNvrtc {};
 
 TEST_F(FusedSource, CompilesForEveryKindOfTerm) {
   const Tensor row = randn({16}), column = randn({6, 1}, {DType::f64}), wide = randn({6, 33}, {DType::f16});
   TensorList weights;
-  while (weights.size() < detail::Fusion::most_formulas) weights.push_back(randn({8 + std::ssize(weights) % 2}));
-  KernelCompiler compiler;
+  while (weights.size() < 120) weights.push_back(randn({8 + std::ssize(weights) % 2}));
+  KernelCompiler compiler({75, 90});
   compile([&](const Tensor& x) {
     const Tensor mixed = dropout(gelu(x + row), 0.5) * column + wide.slice(1, 1, 17);
     return where(mixed > 0, cube()({mixed.to(DType::i32)}), 2).to(DType::u8);
@@ -218,7 +197,7 @@ TEST_F(FusedSource, CompilesForEveryKindOfTerm) {
 }
 
 TEST_F(FusedSource, CompilesForRandomPrograms) {
-  KernelCompiler compiler;
+  KernelCompiler compiler({75, 90});
   for (int seed = 1; seed <= case_count(1, 30); ++seed) {
     RandomProgram program(seed, Device::cpu(), false);
     compile([&](const Tensor& x) { return program.step(x); })(program.make_argument());

@@ -2,7 +2,6 @@
 #include <kiln/kernel.h>
 
 #include <algorithm>
-#include <limits>
 
 #include "compiler/launches.h"
 
@@ -84,33 +83,6 @@ TEST_P(ImagePasses, TheFirstLayerLeavesWhatOthersNeed) {
   const std::string calls = calls_of(net, {integers({3, 2, 7, 6}), integers({16, 2, 3, 3}), integers({16})});
   EXPECT_TRUE(has(calls, "conv2d") && has(calls, "conv2d_parameter_grads")) << calls;
   EXPECT_NE(calls.find("relu_grad"), std::string::npos) << calls;  // the input's gradient reads it too
-}
-
-TEST_P(ImagePasses, DropoutChangesTheLayoutAndTakesInTheRelu) {
-  const Net net = [](const TensorList& in) { return TensorList{dropout(max_pool2d(relu(in[0]), 2), 0.3).flatten(1)}; };
-  for (const DType dtype : {DType::f32, DType::bf16, DType::f16, DType::f64}) {
-    const Tensor x = integers({3, 12, 8, 10}, dtype);
-    x.select(0, 1).select(0, 2).select(0, 3).fill_(std::numeric_limits<double>::quiet_NaN());
-    EXPECT_EQ(calls_of(net, {x}), " max_pool2d transposing_dropout transposing_dropout max_pool2d_grad ") << dtype;
-  }
-}
-
-TEST_P(ImagePasses, DropoutLeavesAReluThatOthersNeedAndImagesOfOddSizes) {
-  const Net shown = [](const TensorList& in) {
-    const Tensor active = relu(in[0]);
-    return TensorList{dropout(active, 0.5).flatten(1), active};
-  };
-  const std::string calls = calls_of(shown, {integers({2, 8, 2, 6})});
-  EXPECT_TRUE(has(calls, "relu") && has(calls, "transposing_dropout")) << calls;
-  EXPECT_FALSE(has(calls_of(shown, {integers({2, 8, 3, 3})}), "transposing_dropout"));
-
-  const Net changed = [](const TensorList& in) {
-    const Tensor before = in[0] * 2, out = dropout(relu(before), 0.5).flatten(1);
-    const NoGrad no_grad;
-    before -= 3;
-    return TensorList{out, before};
-  };
-  EXPECT_TRUE(has(calls_of(changed, {integers({2, 8, 2, 6})}), "transposing_dropout"));
 }
 
 TEST_P(ImagePasses, ASmallNetworkCopiesNoImages) {

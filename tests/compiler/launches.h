@@ -39,4 +39,12 @@ class Launches : detail::LaunchObserver {
   std::string text_;
 };
 
+/// While it lives, sums add in eager's order: a kernel that is forced is not fused.
+struct UnfusedSums {
+  explicit UnfusedSums(Device device) : sum("sum", name(device)), mean("mean", name(device)) {}
+  static const char* name(Device device) { return device.is_cuda() ? "teams" : "pairwise"; }
+
+  ForceKernel sum, mean;
+};
+
 }  // namespace kiln::test

@@ -1,5 +1,7 @@
 #include "compiler/random_program.h"
 
+#include "compiler/launches.h"
+
 namespace kiln::test {
 namespace {
 
@@ -14,6 +16,8 @@ struct Way {
 /// All that can be seen of some steps.
 TensorList run(unsigned seed, Device device, bool rounds, const Way& way) {
   RandomProgram program(seed, device, rounds);
+  std::optional<UnfusedSums> exact;
+  if (!rounds) exact.emplace(device);
   if (way.changes) program.start_changing();
   const auto eager = [&](const Tensor& x) { return way.learns_outside ? program.forward(x) : program.step(x); };
   auto compiled = compile(eager, way.options.value_or(CompileOptions()));

@@ -10,10 +10,10 @@ constexpr int64_t large = 8 << 20;  // elements
 /// Uses an activation early and late, with the peak of memory between. It returns a tensor that shows both uses.
 Tensor use_twice(const Tensor& x, bool overwrites_input) {
   const Tensor input = flip(x, {0}), activation = relu(input);
-  const Tensor early = sum(activation);
+  const Tensor early = argmax(activation);
   if (overwrites_input) input.slice(0, 0, 8).fill_(-3);
   const Tensor between = amax(flip(flip(x, {0}), {0}));
-  return stack({early, between, sum(activation), amax(input)});
+  return stack({early, between, argmin(activation), amax(input)});
 }
 
 TEST_P(Recompute, ALargeActivationIsMadeAgainUnlessItsInputChanges) {

@@ -59,7 +59,7 @@ Tensor chain(const Tensor& x) { return relu(x * 2 + 1); }
   const Tensor result = recorder.record([&] { return TensorList{body(x)}; })[0];
   const detail::Binding& binding = recorder.recording().binding;
   detail::Program program = detail::make_program(recorder.recording(), detail::Variables::none(binding));
-  detail::fuse_elementwise(program, loader);
+  detail::fuse(program, loader);
   detail::Arena arena;
   detail::KeptCopies copies;
   detail::Plan plan(std::move(program), {}, arena, copies);

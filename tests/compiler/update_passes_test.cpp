@@ -37,6 +37,7 @@ struct Model : nn::Module {
   }
 
   Tensor loss(const Tensor& x) const {
+    const UnfusedSums exact(x.device());
     Tensor total = sum(x);
     for (const Tensor& weight : parameters()) {
       const Tensor copy = weight.to(dtype).to(DType::f32);

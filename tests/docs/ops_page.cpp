@@ -48,19 +48,15 @@ const std::map<std::string, Origin> origins = {
     {"unscale", {Maker::function, "`GradScaler`"}},
     {"update_loss_scale", {Maker::function, "`GradScaler`"}},
     {"max_pool2d_pick", {Maker::rule}},
-    {"batch_norm_relu", {Maker::compiler}},
-    {"batch_norm_relu_grad", {Maker::compiler}},
+    {"batch_statistics", {Maker::compiler}},
     {"biased_max_pool2d", {Maker::compiler}},
     {"conv2d_input_relu_grad", {Maker::compiler}},
     {"conv2d_parameter_grads", {Maker::compiler}},
     {"conv2d_relu", {Maker::compiler}},
-    {"fused_row_norm", {Maker::compiler}},
-    {"fused_row_norm_grad", {Maker::compiler}},
     {"linear_relu", {Maker::compiler}},
     {"matmul_relu_grad", {Maker::compiler}},
     {"matmul_row_sums", {Maker::compiler}},
     {"matmul_wide", {Maker::compiler}},
-    {"transposing_dropout", {Maker::compiler}},
 };
 
 // Kernels that a build with CUDA may still lack.

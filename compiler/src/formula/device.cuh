@@ -2,17 +2,17 @@
 
 #include "kiln/detail/early_launch.cuh"
 #include "kiln/detail/elementwise_device.cuh"
+#include "kiln/kernel/math.h"
 #include "kiln/kernel/philox.h"
 
-// What the source of a fused kernel is made of; only NVRTC compiles it. A thread takes `Width` neighbouring positions,
-// and holds each node's values in a pack of the node's own dtype.
+// What the source of a fused kernel is made of; only NVRTC compiles it. tiling.h says how a formula is seen as a
+// matrix. A thread holds each node's values at a few positions of it, in the node's own dtype.
 namespace kiln::detail::fused {
 
 using cuda::Pack;
 using cuda::wait_for_earlier_kernels;
 
-/// How the positions of one thread lie in an array: side by side and aligned, all on one element, or anyhow.
-enum class Access { packed, repeated, scattered };
+inline constexpr int block_threads = 256, warp_threads = 32;
 
 template <class T>
 __device__ __forceinline__ T* address(uint64_t word) {
@@ -24,86 +24,275 @@ __device__ __forceinline__ T number(uint64_t word) {
   return bit_cast<T>(static_cast<std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>(word));
 }
 
-template <class T, int Width, Access How, class Index, class Walk>
-__device__ __forceinline__ Pack<T, Width> read(uint64_t word, Index first, const Walk& offset_of) {
-  const T* const data = address<T>(word);
-  if constexpr (How == Access::packed) {
-    return cuda::load<Width>(data + offset_of(first));
-  } else if constexpr (How == Access::repeated) {
-    return splat<Width>(data[offset_of(first)]);
-  } else {
-    Pack<T, Width> values;
-#pragma unroll
-    for (int lane = 0; lane < Width; ++lane) values[lane] = data[offset_of(first + lane)];
-    return values;
-  }
-}
+/// A node's values in one thread: `Slots` packs, each of `Width` neighbouring positions.
+template <class T, int Width, int Slots>
+struct Values {
+  Pack<T, Width> at[Slots];
+};
 
-template <class Functor, class T, class Out, int Width, class... In>
-__device__ __forceinline__ Pack<Out, Width> compute(const Pack<In, Width>&... operands) {
-  Pack<T, Width> result;
+template <int Width, int Slots, class T>
+__device__ __forceinline__ Values<T, Width, Slots> everywhere(T value) {
+  Values<T, Width, Slots> values;
 #pragma unroll
-  for (int lane = 0; lane < Width; ++lane) result[lane] = Functor::template apply<T>(convert<T>(operands[lane])...);
-  return cuda::convert_pack<Out>(result);
-}
-
-/// Adding -0 changes no value. The compiler cannot know that the word holds it, so it cannot merge a product that ends
-/// one op with a sum that begins the next, which would skip a rounding.
-template <class T, int Width>
-__device__ __forceinline__ Pack<T, Width> rounded(Pack<T, Width> values, uint64_t negative_zero) {
-#pragma unroll
-  for (int lane = 0; lane < Width; ++lane) values[lane] += number<T>(negative_zero);
+  for (int slot = 0; slot < Slots; ++slot) values.at[slot] = splat<Width>(value);
   return values;
 }
 
-/// The words are the draw's base, seed and number, then the threshold and the scale of ops/random/distributions.h.
-template <class T, int Width>
-__device__ __forceinline__ Pack<T, Width> drop(const Pack<T, Width>& values, const uint64_t* words, uint64_t first) {
-  const Philox philox({words[1], words[2]}, reinterpret_cast<const int64_t*>(words[0]));
-  Pack<Compute<T>, Width> result;
-  Philox::Bits bits;
+template <class Functor, class T, class Out, int Width, int Slots, class... In>
+__device__ __forceinline__ Values<Out, Width, Slots> compute(const Values<In, Width, Slots>&... operands) {
+  Values<Out, Width, Slots> values;
 #pragma unroll
-  for (int lane = 0; lane < Width; ++lane) {
-    if (lane % 4 == 0) bits = philox((first + lane) / 4);
-    const uint32_t word = bits.word[Width % 4 == 0 ? lane % 4 : first % 4];  // the width is 1 otherwise
-    const bool is_kept = word >> 1 >= static_cast<uint32_t>(words[3]);
-    result[lane] = convert<Compute<T>>(values[lane]) * (is_kept ? number<Compute<T>>(words[4]) : 0);
+  for (int slot = 0; slot < Slots; ++slot) {
+    Pack<T, Width> result;
+#pragma unroll
+    for (int i = 0; i < Width; ++i) result[i] = Functor::template apply<T>(convert<T>(operands.at[slot][i])...);
+    values.at[slot] = cuda::convert_pack<Out>(result);
   }
-  return cuda::convert_pack<T>(result);
+  return values;
 }
 
-/// Runs one block of a formula, whose first word is its count. The first few threads also take what fills no pack.
-template <class Formula, class Index, int Width, bool HasRest>
-__device__ __forceinline__ void run_block(const uint64_t* words, unsigned block) {
-  const Index thread = Index{block} * blockDim.x + threadIdx.x, count = static_cast<Index>(words[0]);
-  if (thread < count / Width) Formula::template run<Width>(words, thread * Width);
-  if constexpr (HasRest) {
-    if (thread < count % Width) Formula::template run<1>(words, count / Width * Width + thread);
+// The reducers, as functors. `Sum` also keeps a product apart from a later sum, with which the compiler would merge it
+// and skip a rounding: it adds a -0 that is not known to be one, which changes no value.
+struct Sum {
+  template <class T>
+  static __device__ __forceinline__ T apply(T a, T b) {
+    return a + b;
+  }
+};
+struct Max {
+  template <class T>
+  static __device__ __forceinline__ T apply(T a, T b) {
+    return math::max(a, b);
+  }
+};
+struct Min {
+  template <class T>
+  static __device__ __forceinline__ T apply(T a, T b) {
+    return math::min(a, b);
+  }
+};
+
+/// What is made of a reduction's result.
+struct Divide {
+  template <class T>
+  static __device__ __forceinline__ T apply(T total, T divisor) {
+    return total / divisor;
+  }
+};
+struct Keep {
+  template <class T>
+  static __device__ __forceinline__ T apply(T total) {
+    return total;
+  }
+};
+
+/// All of a kernel's reductions take turns at this.
+__device__ __forceinline__ void* shared_words() {
+  __shared__ uint64_t words[4 * block_threads];
+  return words;
+}
+
+/// Reduces each value over `Lanes` threads that are `Stride` apart, which all get the result. The whole block must call
+/// it.
+template <class Reducer, int Lanes, int Stride, class T, int Count>
+__device__ __forceinline__ void across_lanes(T (&values)[Count]) {
+  constexpr int span = Lanes * Stride, step = Stride > warp_threads ? Stride : warp_threads;
+#pragma unroll
+  for (int mask = Stride; mask < span && mask < warp_threads; mask *= 2) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) values[i] = Reducer::apply(values[i], __shfl_xor_sync(~0U, values[i], mask));
+  }
+  if constexpr (span > step) {
+    static_assert(sizeof(T) * Count <= 4 * sizeof(uint64_t));
+    T* const table = static_cast<T*>(shared_words());
+    __syncthreads();  // an earlier call may still be reading
+#pragma unroll
+    for (int i = 0; i < Count; ++i) table[i * block_threads + threadIdx.x] = values[i];
+    __syncthreads();
+    const unsigned first = threadIdx.x & ~(span - step);
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      values[i] = table[i * block_threads + first];
+#pragma unroll
+      for (int other = step; other < span; other += step)
+        values[i] = Reducer::apply(values[i], table[i * block_threads + first + other]);
+    }
   }
 }
 
-/// Runs one block of a formula with a fold, whose first words are its count, its parts' size and their address. The
-/// block owns a pack of the parts for each lane. Its warps take turns at the positions that go there, and then add up.
-template <class Formula, class Index, int Width, class C, int Warps>
-__device__ __forceinline__ void run_folding_block(const uint64_t* words, unsigned block) {
-  constexpr int lanes = 32, owned = lanes * Width;
-  const Index count = static_cast<Index>(words[0]), period = static_cast<Index>(words[1]), first = Index{block} * owned;
-  const unsigned warp = threadIdx.x / lanes, place = threadIdx.x % lanes * Width;
-  Pack<C, Width> sums = splat<Width>(C{0});
-  for (uint64_t i = first + place + uint64_t{warp} * period; first + place < period && i < count; i += Warps * period) {
-    const auto terms = Formula::template run<Width>(words, static_cast<Index>(i));
-#pragma unroll
-    for (int lane = 0; lane < Width; ++lane) sums[lane] += convert<C>(terms[lane]);
+/// A thread's positions in its block's chunk of the matrix: see `GpuTile`. Neighbouring threads take neighbouring
+/// elements. One that is past the end loads the first row or column in its place, and stores nothing, so that every
+/// thread can take part in a reduction. An array's `walk(row, column)` gives the offset of a pack's first element, and
+/// the others are `Stride` apart.
+template <class Index, Index Columns, bool IsTurned, bool HoldsRows, int Width, int Slots, int ColumnLanes>
+class Tile {
+  static constexpr int row_lanes = block_threads / ColumnLanes;
+  static constexpr int row_width = IsTurned ? Width : 1, column_width = IsTurned ? 1 : Width;
+  static constexpr int row_slots = HoldsRows ? 1 : Slots, column_slots = HoldsRows ? Slots : 1;
+  static constexpr Index chunk_rows = row_lanes * row_width * row_slots;
+  static constexpr Index tile_columns = ColumnLanes * column_width * column_slots;
+  static constexpr Index tiles = (Columns + tile_columns - 1) / tile_columns;
+
+  template <class T>
+  using Own = Values<T, Width, Slots>;
+
+ public:
+  /// The word is twice the number of rows, and one more to run backwards.
+  __device__ __forceinline__ Tile(uint64_t word, unsigned block)
+      : rows_(static_cast<Index>(word >> 1)), part_(block / tiles), chunk_(part_), runs_backwards_(word & 1) {
+    const unsigned lane = IsTurned ? threadIdx.x / row_lanes : threadIdx.x % ColumnLanes;
+    first_column_ = block % tiles * tile_columns + lane * column_width;
+    first_row_ = first_row_of(chunk_);
   }
-  __shared__ alignas(16) C of_warp[Warps][owned];
-  cuda::store(&of_warp[warp][place], sums);
-  __syncthreads();
-  if (threadIdx.x >= owned || first + threadIdx.x >= period) return;
-  C sum = 0;
+
+  /// A formula with totals has a block for each part of each tile, and those take turns at the chunks.
+  __device__ __forceinline__ bool next_chunk(uint64_t parts) {
+    chunk_ += static_cast<Index>(parts);
+    first_row_ = first_row_of(chunk_ < chunks() ? chunk_ : runs_backwards_ ? chunks() - 1 : 0);
+    return chunk_ < chunks();
+  }
+
+  template <class T, bool IsPacked, Index Stride, class Walk>
+  __device__ __forceinline__ Own<T> read(uint64_t word, const Walk& walk) const {
+    Own<T> values;
 #pragma unroll
-  for (int other = 0; other < Warps; ++other) sum += of_warp[other][threadIdx.x];
-  address<C>(words[2])[first + threadIdx.x] = sum;
-}
+    for (int slot = 0; slot < Slots; ++slot) {
+      const T* const first = address<T>(word) + offset(walk, slot);
+      if constexpr (IsPacked) {
+        values.at[slot] = cuda::load<Width>(first);
+      } else {
+#pragma unroll
+        for (int i = 0; i < Width; ++i) values.at[slot][i] = first[i * Stride];
+      }
+    }
+    return values;
+  }
+
+  /// Starts the block's next chunk of an array on its way to the L2 cache.
+  template <class T, class Walk>
+  __device__ __forceinline__ void prefetch(uint64_t word, uint64_t parts, const Walk& walk) const {
+    Tile next = *this;
+    if (!next.next_chunk(parts)) return;
+#pragma unroll
+    for (int slot = 0; slot < Slots; ++slot)
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(word + next.offset(walk, slot) * sizeof(T)));
+  }
+
+  /// An array that repeats from row to row is written by the first row, and likewise for columns.
+  template <bool IsPacked, Index Stride, bool HasRows, bool HasColumns, class T, class Walk>
+  __device__ __forceinline__ void write(uint64_t word, Index part_stride, const Own<T>& values,
+                                        const Walk& walk) const {
+#pragma unroll
+    for (int slot = 0; slot < Slots; ++slot) {
+      if (!(HasRows ? row(slot) < rows_ : row(slot) == 0) || !(HasColumns ? has_column(slot) : column(slot) == 0))
+        continue;
+      T* const first = address<T>(word) + (part_ * part_stride + walk(row(slot), column(slot)));
+      if constexpr (IsPacked) {
+        cuda::store(first, values.at[slot]);
+      } else {
+#pragma unroll
+        for (int i = 0; i < (Stride == 0 ? 1 : Width); ++i) first[i * Stride] = values.at[slot][i];
+      }
+    }
+  }
+
+  /// The words are the draw's base, seed and number, the threshold and the scale of ops/random/distributions.h, and the
+  /// first index. Where the indices are packed, one draw serves four.
+  template <bool IsPacked, Index Stride, class T, class Walk>
+  __device__ __forceinline__ Own<T> drop(const Own<T>& values, const uint64_t* words, const Walk& walk) const {
+    const Philox philox({words[1], words[2]}, reinterpret_cast<const int64_t*>(words[0]));
+    Own<T> results;
+#pragma unroll
+    for (int slot = 0; slot < Slots; ++slot) {
+      Pack<Compute<T>, Width> result;
+      Philox::Bits bits;
+#pragma unroll
+      for (int i = 0; i < Width; ++i) {
+        constexpr bool shares = IsPacked && Width % 4 == 0;
+        const Index index = static_cast<Index>(words[5]) + offset(walk, slot) + i * Stride;
+        if (!shares || i % 4 == 0) bits = philox(index / 4);
+        const unsigned place = shares ? i % 4 : index % 4;
+        const uint32_t word = place == 0   ? bits.word[0]
+                              : place == 1 ? bits.word[1]
+                              : place == 2 ? bits.word[2]
+                                           : bits.word[3];
+        const bool is_kept = word >> 1 >= static_cast<uint32_t>(words[3]);
+        result[i] = convert<Compute<T>>(values.at[slot][i]) * (is_kept ? number<Compute<T>>(words[4]) : 0);
+      }
+      results.at[slot] = cuda::convert_pack<T>(result);
+    }
+    return results;
+  }
+
+  /// Reduces each held row.
+  template <class Reducer, class T>
+  __device__ __forceinline__ Own<T> along_rows(Own<T> values, T identity) const {
+    T results[row_width];
+#pragma unroll
+    for (int slot = 0; slot < Slots; ++slot) {
+#pragma unroll
+      for (int i = 0; i < Width; ++i) {
+        const T term = has_column(slot) ? values.at[slot][i] : identity;
+        results[i % row_width] = slot == 0 && i < row_width ? term : Reducer::apply(results[i % row_width], term);
+      }
+    }
+    across_lanes<Reducer, ColumnLanes, IsTurned ? row_lanes : 1>(results);
+#pragma unroll
+    for (int i = 0; i < Slots * Width; ++i) values.at[i / Width][i % Width] = results[i % row_width];
+    return values;
+  }
+
+  /// Takes this chunk into the thread's share of a total.
+  template <class Reducer, class T>
+  __device__ __forceinline__ void gather(Own<T>& totals, const Own<T>& terms) const {
+#pragma unroll
+    for (int slot = 0; slot < Slots; ++slot) {
+      Pack<T, Width>& own = totals.at[slot % column_slots];
+#pragma unroll
+      for (int i = 0; i < Width; ++i) own[i] = row(slot) < rows_ ? Reducer::apply(own[i], terms.at[slot][i]) : own[i];
+    }
+  }
+
+  /// After the last chunk: the block's share of a total.
+  template <class Reducer, class T>
+  __device__ __forceinline__ Own<T> down_columns(Own<T> totals) const {
+#pragma unroll
+    for (int slot = 0; slot < column_slots; ++slot) {
+      T results[column_width];
+#pragma unroll
+      for (int i = 0; i < Width; ++i) {
+        const T term = totals.at[slot][i];
+        results[i % column_width] = i < column_width ? term : Reducer::apply(results[i % column_width], term);
+      }
+      across_lanes<Reducer, row_lanes, IsTurned ? 1 : ColumnLanes>(results);
+#pragma unroll
+      for (int i = 0; i < Width; ++i) totals.at[slot][i] = results[i % column_width];
+    }
+    return totals;
+  }
+
+ private:
+  __device__ __forceinline__ Index chunks() const { return (rows_ + chunk_rows - 1) / chunk_rows; }
+  __device__ __forceinline__ Index first_row_of(Index chunk) const {
+    const unsigned lane = IsTurned ? threadIdx.x % row_lanes : threadIdx.x / ColumnLanes;
+    return (runs_backwards_ ? chunks() - 1 - chunk : chunk) * chunk_rows + lane * row_width;
+  }
+  __device__ __forceinline__ Index row(int slot) const { return first_row_ + slot % row_slots * row_lanes * row_width; }
+  __device__ __forceinline__ Index column(int slot) const {
+    return tile_columns == 1 && Columns == 1 ? 0 : first_column_ + slot % column_slots * ColumnLanes * column_width;
+  }
+  __device__ __forceinline__ bool has_column(int slot) const {
+    const bool is_always_there = Columns % tile_columns == 0 || (HoldsRows && slot + 1 < Slots);
+    return is_always_there || column(slot) < Columns;
+  }
+  template <class Walk>
+  __device__ __forceinline__ Index offset(const Walk& walk, int slot) const {
+    return walk(row(slot) < rows_ ? row(slot) : 0, has_column(slot) ? column(slot) : 0);
+  }
+
+  Index rows_, part_, chunk_, first_row_, first_column_;
+  bool runs_backwards_;
+};
 
 /// Among several formulas, the one that a block works on.
 struct Share {

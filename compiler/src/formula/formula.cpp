@@ -1,11 +1,10 @@
 #include "formula.h"
 
 #include <algorithm>
+#include <numeric>
+#include <tuple>
 
-#include "../passes/slots.h"
-#include "kiln/detail/dispatch.h"
 #include "kiln/detail/tensor_access.h"
-#include "kiln/kernel/layout.h"
 
 namespace kiln::detail {
 namespace {
@@ -13,136 +12,223 @@ namespace {
 using Array = Formula::Array;
 using Node = Formula::Node;
 
-/// `tensor`, broadcast, as it is met by going through `out` in the order of its memory.
-Array array_along(const Tensor& tensor, const Tensor& out) {
-  std::vector<Formula::Axis> walk;
-  const Shape order = memory_order(out);
-  for (int place = order.rank() - 1; place >= 0; --place) {
-    const int64_t dim = order[place] - order.rank(), size = out.shape()[dim];
-    if (size == 1) continue;
-    const int64_t stride = -dim > tensor.rank() || tensor.shape()[dim] == 1 ? 0 : tensor.strides()[dim];
-    if (!walk.empty() && stride == walk.back().size * walk.back().stride) {
-      walk.back().size *= size;
-    } else {
-      walk.push_back({size, stride});
+bool has_same_value(const Node& a, const Node& b) {
+  const auto key = [](const Node& node) {
+    return std::tie(node.kind, node.dtype, node.op, node.operands, node.compute, node.must_round, node.reducer,
+                    node.reduced, node.divisor, node.dropout.p, node.dropout.state.seed, node.dropout.state.draw);
+  };
+  const auto is_same_number = [](Scalar x, Scalar y) {
+    return x.as<int64_t>() == y.as<int64_t>() &&
+           bit_cast<uint64_t>(x.as<double>()) == bit_cast<uint64_t>(y.as<double>());
+  };
+  return key(a) == key(b) && a.array == b.array && std::ranges::equal(a.numbers, b.numbers, is_same_number);
+}
+
+/// Makes axis i of the formula out of its axis `sources[i]`, and leaves out the others.
+void rearrange(Formula& formula, const Shape& sources) {
+  const auto picked = [&](const Shape& entries) {
+    Shape result = sources;
+    for (int64_t& entry : result) entry = entries[entry];
+    return result;
+  };
+  formula.sizes = picked(formula.sizes);
+  Formula::for_each_array(formula, [&](Array& array) { array.strides = picked(array.strides); });
+  for (Node& node : formula.nodes) {
+    Axes reduced = 0;
+    for (int axis = 0; axis < sources.rank(); ++axis) reduced |= (node.reduced >> sources[axis] & 1U) << axis;
+    node.reduced = reduced;
+  }
+}
+
+Shape axes_in_order(int rank) {
+  Shape axes = Shape::filled(rank, 0);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+void drop_unused_nodes(Formula& formula) {
+  std::vector<int> places(formula.nodes.size(), -1);
+  for (const Formula::Store& store : formula.stores) places[store.node] = 0;
+  for (size_t i = places.size(); i-- > 0;) {
+    for (const int operand : formula.nodes[i].operands) {
+      if (places[i] == 0 && operand != Node::number) places[operand] = 0;
     }
   }
-  if (walk.empty()) walk.push_back({1, 1});
-  return {tensor, walk};
-}
-
-/// The formula that applies `node` to `operands`, of which the undefined are its numbers, and stores it in `out`.
-Formula applying(Node node, const TensorList& operands, const Tensor& out) {
-  Formula formula;
-  formula.count = out.numel();
-  for (const Tensor& operand : operands) {
-    node.operands.push_back(operand.defined() ? static_cast<int>(formula.nodes.size()) : Node::number);
-    if (operand.defined()) formula.nodes.push_back({Node::Kind::load, operand.dtype(), array_along(operand, out)});
+  int kept = 0;
+  for (int i = 0; i < std::ssize(places); ++i) {
+    if (places[i] < 0) continue;
+    for (int& operand : formula.nodes[i].operands) operand = operand == Node::number ? operand : places[operand];
+    if (kept != i) formula.nodes[kept] = std::move(formula.nodes[i]);
+    places[i] = kept++;
   }
-  formula.stores.push_back({array_along(out, out), static_cast<int>(formula.nodes.size())});
-  formula.nodes.push_back(std::move(node));
-  return formula;
+  formula.nodes.erase(formula.nodes.begin() + kept, formula.nodes.end());
+  for (Formula::Store& store : formula.stores) store.node = places[store.node];
 }
 
-Formula functor_formula(const Call& call, Domain domain) {
-  Node node{.kind = Node::Kind::functor,
-            .dtype = call.output().dtype(),
-            .op = &call.op(),
-            .compute = compute_dtype(operand_dtype(call, domain))};
-  std::ranges::copy(numbers_of(call, domain).values, node.numbers);
-  return applying(node, call.inputs(), call.output());
+/// The axis along which the array's elements lie closest; -1 if it has none.
+int closest_axis(const Array& array) {
+  int closest = -1;
+  for (int axis = 0; axis < array.strides.rank(); ++axis) {
+    if (array.strides[axis] != 0 && (closest < 0 || array.strides[axis] < array.strides[closest])) closest = axis;
+  }
+  return closest;
 }
 
-std::optional<Formula> copy_formula(const Tensor& from, const Tensor& to) {
-  if (from.dtype() == to.dtype() && array_along(from, to).walk[0].stride > 1) return {};  // tiles transpose faster
-  return applying({.kind = Node::Kind::functor, .dtype = to.dtype(), .compute = compute_dtype(from.dtype())}, {from},
-                  to);
+/// The strides that the axes are to follow: those of the heaviest array among the ones that lie closest along the axis
+/// with the most traffic. It is worse to scatter stores than loads, and worst to scatter dropout's indices.
+Strides leading_strides(const Formula& formula) {
+  int64_t traffic[max_rank] = {}, heaviest[max_rank] = {};
+  const Array* leaders[max_rank] = {};
+  const auto weigh = [&](const Array& array, size_t bytes) {
+    const int axis = closest_axis(array);
+    if (axis < 0) return;
+    const int64_t weight = formula.count(array.axes()) * static_cast<int64_t>(bytes);
+    traffic[axis] += weight;
+    if (weight > heaviest[axis]) std::tie(heaviest[axis], leaders[axis]) = std::pair(weight, &array);
+  };
+  for (const Formula::Store& store : formula.stores) weigh(store.array, 2 * size_of(store.array.tensor.dtype()));
+  for (const Node& node : formula.nodes) {
+    if (node.has_array()) weigh(node.array, node.kind == Node::Kind::dropout ? 16 : size_of(node.dtype));
+  }
+  const Array* const leader = leaders[std::ranges::max_element(traffic) - traffic];
+  return leader != nullptr ? leader->strides : Strides::filled(formula.sizes.rank(), 0);
 }
 
-Formula fill_formula(const Tensor& out, Scalar value) {
-  return applying({.kind = Node::Kind::functor,
-                   .dtype = out.dtype(),
-                   .compute = compute_dtype(out.dtype()),
-                   .numbers = {out.dtype() == DType::boolean ? Scalar(value.as<bool>()) : value}},
-                  {Tensor()}, out);
-}
-
-// Its output is contiguous, so a position is the index that decides the element's fate.
-Formula dropout_formula(const Call& call) {
-  return applying(
-      {.kind = Node::Kind::dropout,
-       .dtype = call.output().dtype(),
-       .array = {call.has_input(slot::Dropout::draw_base) ? call.input(slot::Dropout::draw_base) : Tensor(), {}},
-       .compute = compute_dtype(call.output().dtype()),
-       .dropout = call.attrs<DropoutAttrs>()},
-      {call.input(slot::Dropout::x)}, call.output());
-}
-
-bool shares_storage(const Array& a, const Array& b) { return &storage_of(a.tensor) == &storage_of(b.tensor); }
-
-bool is_same(const Array& a, const Array& b) {
-  return shares_storage(a, b) && a.walk == b.walk && a.tensor.dtype() == b.tensor.dtype() &&
-         impl_of(a.tensor).offset == impl_of(b.tensor).offset;
-}
-
-/// Whether `user` reaches a storage that `writer` stores to in any other way than that store does.
-bool clashes(const Formula& writer, const Formula& user) {
-  return std::ranges::any_of(writer.stores, [&](const Formula::Store& store) {
-    const auto differs = [&](const auto& use) {
-      return use.array.tensor.defined() && shares_storage(use.array, store.array) && !is_same(use.array, store.array);
-    };
-    return std::ranges::any_of(user.nodes, differs) || std::ranges::any_of(user.stores, differs);
+/// Whether one longer axis can stand for this one and the next.
+bool continues(const Formula& formula, int axis) {
+  bool can = std::ranges::all_of(
+      formula.nodes, [&](const Node& node) { return has_dim(node.reduced, axis) == has_dim(node.reduced, axis + 1); });
+  Formula::for_each_array(formula, [&](const Array& array) {
+    can = can && array.strides[axis] == array.strides[axis + 1] * formula.sizes[axis + 1];
   });
+  return can;
 }
 
-/// The node that has the array's value once the formula has run.
-std::optional<int> node_holding(const Formula& formula, const Array& array) {
-  for (const Formula::Store& store : formula.stores) {
-    if (is_same(store.array, array)) return store.node;
-  }
-  for (size_t i = 0; i < formula.nodes.size(); ++i) {
-    const Node& node = formula.nodes[i];
-    if (node.kind == Node::Kind::load && is_same(node.array, array)) return static_cast<int>(i);
-  }
-  return {};
+/// Where a large array lies closest along another axis than the innermost, that axis comes next.
+void pair_transposed_axes(Formula& formula) {
+  int closest = -1;
+  Formula::for_each_array(formula, [&](const Array& array) {
+    if (array.axes() == formula.all_axes() && array.strides[-1] > 1) closest = closest_axis(array);
+  });
+  const int rank = formula.sizes.rank();
+  if (closest < 0 || closest >= rank - 2) return;
+  Shape order = axes_in_order(rank);
+  order.erase(closest);
+  order.insert(rank - 2, closest);
+  rearrange(formula, order);
 }
 
 }  // namespace
 
-std::optional<Formula> formula_of(const Call& call) {
-  if (!CallAccess::kernel(call).may_fuse) return {};
-  const std::string& op = call.op().name();
-  if (op == "copy") return copy_formula(call.input(0), call.output());
-  if (op == "fill") return fill_formula(call.input(0), call.attrs<FillAttrs>().value);
-  if (op == "dropout") return dropout_formula(call);
-  const FunctorText* const functor = functor_of(call.op());
-  if (functor == nullptr) return {};
-  return functor_formula(call, functor->domain);
+bool operator==(const Array& a, const Array& b) {
+  if (a.offset != b.offset || a.strides != b.strides || a.tensor.defined() != b.tensor.defined()) return false;
+  return !a.tensor.defined() ||
+         (&storage_of(a.tensor) == &storage_of(b.tensor) && a.tensor.dtype() == b.tensor.dtype());
 }
 
-std::optional<int> node_stored_in(const Formula& formula, const Tensor& tensor) {
-  const Array array = array_along(tensor, tensor);
-  for (const Formula::Store& store : formula.stores) {
-    if (tensor.is_contiguous() && is_same(store.array, array)) return store.node;
-  }
-  return {};
+Axes Array::axes() const {
+  Axes axes = 0;
+  for (int axis = 0; axis < strides.rank(); ++axis) axes |= strides[axis] != 0 ? 1U << axis : 0;
+  return axes;
 }
 
-std::optional<Formula> join(Formula first, const Formula& second) {
-  if (first.count != second.count || first.device() != second.device() || first.fold || second.fold) return {};
-  if (clashes(first, second) || clashes(second, first)) return {};
-  std::vector<int> places;  // of the second's nodes
-  for (Node node : second.nodes) {
-    const std::optional<int> known = node.kind == Node::Kind::load ? node_holding(first, node.array) : std::nullopt;
-    for (int& operand : node.operands) operand = operand == Node::number ? operand : places[operand];
-    places.push_back(known.value_or(static_cast<int>(first.nodes.size())));
-    if (!known) first.nodes.push_back(std::move(node));
+int64_t Formula::count(Axes axes) const {
+  int64_t product = 1;
+  for (int axis = 0; axis < sizes.rank(); ++axis) product *= has_dim(axes, axis) ? sizes[axis] : 1;
+  return product;
+}
+
+std::vector<Axes> Formula::axes_of_nodes() const {
+  std::vector<Axes> all;
+  all.reserve(nodes.size());
+  for (const Node& node : nodes) {
+    Axes axes = node.array.axes();
+    for (const int operand : node.operands) axes |= operand == Node::number ? 0 : all[operand];
+    all.push_back(axes & ~node.reduced);
   }
-  for (const Formula::Store& store : second.stores) {
-    std::erase_if(first.stores, [&](const Formula::Store& earlier) { return is_same(earlier.array, store.array); });
-    first.stores.push_back({store.array, places[store.node]});
+  return all;
+}
+
+Tensor Formula::view_of(const Array& array) const {
+  Layout layout{sizes, array.strides, array.offset, array.tensor.dtype(), device};
+  for (int axis = 0; axis < sizes.rank(); ++axis) {
+    if (array.strides[axis] == 0) layout.shape[axis] = layout.strides[axis] = 1;
   }
-  return first;
+  return make_tensor(layout, impl_of(array.tensor).storage);
+}
+
+Array Formula::array_of(const Tensor& tensor) const {
+  Array array{tensor, impl_of(tensor).offset, Strides::filled(sizes.rank(), 0)};
+  for (int dim = -tensor.rank(); dim < 0; ++dim) {
+    if (tensor.shape()[dim] != 1) array.strides[dim] = tensor.strides()[dim];
+  }
+  return array;
+}
+
+int Formula::add(Node node) {
+  if (node.kind == Node::Kind::functor && node.op == nullptr && node.operands[0] != Node::number &&
+      nodes[node.operands[0]].dtype == node.dtype) {
+    return node.operands[0];
+  }
+  const auto same = std::ranges::find_if(nodes, [&](const Node& other) { return has_same_value(node, other); });
+  const auto place = static_cast<int>(same - nodes.begin());
+  if (same == nodes.end()) nodes.push_back(std::move(node));
+  return place;
+}
+
+void Formula::split_axis(int axis, int64_t inner) {
+  Shape sources = axes_in_order(sizes.rank());
+  sources.insert(axis, axis);
+  rearrange(*this, sources);
+  sizes[axis] /= inner;
+  sizes[axis + 1] = inner;
+  for_each_array(*this, [&](Array& array) { array.strides[axis] *= inner; });
+}
+
+void Formula::add_axis(int64_t size) {
+  sizes.insert(0, size);
+  for_each_array(*this, [](Array& array) { array.strides.insert(0, 0); });
+  for (Node& node : nodes) node.reduced <<= 1;
+}
+
+Formula Formula::part(int axis, int64_t begin, int64_t end) const {
+  Formula result = *this;
+  result.sizes[axis] = end - begin;
+  for_each_array(result, [&](Array& array) {
+    array.offset += begin * array.strides[axis];
+    if (end - begin == 1) array.strides[axis] = 0;
+  });
+  return result;
+}
+
+void Formula::simplify() {
+  drop_unused_nodes(*this);
+  const Strides leading = leading_strides(*this);
+  Axes used = 0;
+  for (const Node& node : nodes) used |= node.reduced;
+  const bool reduces = used != 0;
+  for_each_array(*this, [&](const Array& array) { used |= array.axes(); });
+  Shape order;
+  for (int axis = 0; axis < sizes.rank(); ++axis) {
+    if (sizes[axis] > 1 && has_dim(used, axis)) order.push_back(axis);
+  }
+  if (order.empty()) {
+    order.push_back(0);
+    sizes[0] = 1;
+  }
+  // As an unsigned number, one less than a stride of 0 is the largest: those axes go outermost.
+  std::ranges::sort(order, [&](int64_t a, int64_t b) {
+    return std::pair(static_cast<uint64_t>(leading[a] - 1), b) > std::pair(static_cast<uint64_t>(leading[b] - 1), a);
+  });
+  rearrange(*this, order);
+  for (int axis = sizes.rank() - 2; axis >= 0; --axis) {
+    if (!continues(*this, axis)) continue;
+    sizes[axis + 1] *= sizes[axis];
+    Shape others = axes_in_order(sizes.rank());
+    others.erase(axis);
+    rearrange(*this, others);
+  }
+  if (!reduces) pair_transposed_axes(*this);
 }
 
 }  // namespace kiln::detail

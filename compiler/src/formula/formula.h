@@ -7,74 +7,108 @@
 
 namespace kiln::detail {
 
-/// What one or more elementwise calls do for each of `count` positions. Every array has a walk of its own from a
-/// position to an element, so calls on differently shaped views of the same elements have formulas that join.
+/// A set of a formula's axes, a bit for each.
+using Axes = uint32_t;
+
+/// What one or more calls do at each position of a box of `sizes`. Every array has a stride of its own for each axis,
+/// so a permutation, a slice or a repeat is only a way to load or to store.
 struct Formula {
-  struct Axis {
-    int64_t size, stride;
-    friend bool operator==(const Axis&, const Axis&) = default;
-  };
-
+  /// The element `offset + Σ position[axis] * strides[axis]` of a storage.
   struct Array {
-    Tensor tensor;
-    std::vector<Axis> walk;  // from the innermost; there is at least one, and no two could be merged
+    Tensor tensor;  // any view of that storage, in the array's dtype
+    int64_t offset = 0;
+    Strides strides = {};
 
-    bool is_flat() const { return walk.size() == 1 && walk[0].stride == 1; }
+    /// Those along which it does not repeat one element.
+    Axes axes() const;
   };
+
+  enum class Reducer { sum, max, min };
 
   /// A value at each position, rounded to `dtype` as the tensor that it stands for would be.
   struct Node {
-    enum class Kind { load, functor, dropout };
+    enum class Kind { load, functor, dropout, reduction };
     static constexpr int number = -1;
 
     Kind kind;
     DType dtype;
-    Array array = {};  // what a load reads; for dropout, the tensor is its `Draw::base`
+    /// What a load reads. For dropout, the offset is the index that decides an element's fate, and the tensor is the
+    /// `Draw::base`.
+    Array array = {};
 
     const Op* op = nullptr;  // whose functor it applies; null for the identity of casts and fills
     DType compute = DType::f32;
     std::vector<int> operands = {};  // earlier nodes, or `number`
     Scalar numbers[max_operands] = {};
+    bool is_costly = false;   // it divides, or calls a function such as exp
+    bool must_round = false;  // it ends an op, perhaps with a product, which must not merge with a later sum
 
     DropoutAttrs dropout = {};
+
+    /// A reduction has one value all along the axes that it reduces. Its operand is of the compute dtype.
+    Reducer reducer = Reducer::sum;
+    Axes reduced = 0;
+    int64_t divisor = 1;
+
+    bool has_array() const { return kind == Kind::load || kind == Kind::dropout; }
   };
 
   /// Stores follow all loads, so an array may be both.
   struct Store {
     Array array;
     int node;
+    int64_t part_stride = 0;  // unless 0, each of the `parts` stores its share of a reduction, this far apart
   };
 
-  /// Adds up a node: position i goes to element i % numel of `parts`, which is contiguous and of the compute dtype.
-  /// Where its rows are as long as those of the node's tensor, its columns have the same sums, in far fewer bytes.
-  struct Fold {
-    static constexpr int64_t most_terms = 32;  // in one element
-    static constexpr int64_t multiple = 8;     // of the count and of the parts' size
+  Device device;
+  Shape sizes;  // from the outermost; there is at least one, and none is 0
+  std::vector<Node> nodes = {};
+  std::vector<Store> stores = {};
+  int64_t parts = 1;           // see `split_totals`
+  bool runs_backwards = true;  // on a GPU, from the end, which is what the kernel before has left in the cache
 
-    Tensor parts;
-    int node;
-  };
+  Axes all_axes() const { return (1U << sizes.rank()) - 1; }
+  /// The number of positions along these axes.
+  int64_t count(Axes axes = ~0U) const;
+  /// For each node, the axes along which its value may change.
+  std::vector<Axes> axes_of_nodes() const;
+  /// An array as a tensor, with size 1 where it repeats.
+  Tensor view_of(const Array& array) const;
+  /// A tensor that broadcasts to `sizes`, as an array.
+  Array array_of(const Tensor& tensor) const;
 
-  int64_t count = 0;
-  std::vector<Node> nodes;
-  std::vector<Store> stores;
-  std::optional<Fold> fold = {};
+  /// Appends a node, unless one has its value already, and gives its place.
+  int add(Node node);
+  /// Makes two axes of one, of which the inner has this size.
+  void split_axis(int axis, int64_t inner);
+  /// Adds an outermost axis, along which nothing changes.
+  void add_axis(int64_t size);
+  /// The same work for these entries of one axis.
+  Formula part(int axis, int64_t begin, int64_t end) const;
+  /// Drops the nodes that no store needs, puts the axes in the order of the memory that matters most, and merges those
+  /// that can be.
+  void simplify();
 
-  Device device() const { return stores.front().array.tensor.device(); }
+  /// Calls `visit` with the array of each load and dropout, and then with that of each store.
+  template <class Self, class Visit>
+  static void for_each_array(Self& formula, const Visit& visit) {
+    for (auto& node : formula.nodes) {
+      if (node.has_array()) visit(node.array);
+    }
+    for (auto& store : formula.stores) visit(store.array);
+  }
 };
+
+/// Formulas that run in one launch. None may touch what another writes.
+using FormulaList = std::vector<Formula>;
+
+/// Whether both are the same elements at each position.
+bool operator==(const Formula::Array& a, const Formula::Array& b);
 
 /// The functor of a node whose `op` this is.
 inline DefinedFunctor functor_for(const Op* op) { return op != nullptr ? defined_functor(*op) : identity_functor(); }
 
-/// The formula of a call to a functor's op, a copy, a fill or dropout. None for other ops, nor unless the call's kernel
-/// declares `may_fuse`.
-std::optional<Formula> formula_of(const Call& call);
-
-/// The node whose values the formula stores in a contiguous tensor, position by position.
-std::optional<int> node_stored_in(const Formula& formula, const Tensor& tensor);
-
-/// The formula that does `first` and then `second`, which takes straight from `first` whatever that stores. None if
-/// their counts differ, if either has a fold, or if one position could touch an element that another writes.
-std::optional<Formula> join(Formula first, const Formula& second);
+/// What a call does, or nothing if that cannot be said as formulas or its kernel does not declare `may_fuse`.
+FormulaList formulas_of(const Call& call);
 
 }  // namespace kiln::detail

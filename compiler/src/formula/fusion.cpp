@@ -8,24 +8,12 @@
 namespace kiln::detail {
 namespace {
 
-/// Calls `visit(tensor, is_written)` for each input of the op.
-template <class Visit>
-void for_each_input(const Fusion& fusion, const Visit& visit) {
-  for (const Formula& formula : fusion.formulas) {
-    for (const Formula::Node& node : formula.nodes) {
-      if (node.kind != Formula::Node::Kind::functor) visit(node.array.tensor, false);
-    }
-    for (const Formula::Store& store : formula.stores) visit(store.array.tensor, true);
-    if (formula.fold) visit(formula.fold->parts, true);
-  }
-}
-
 void infer_fused(Call& call) {
   size_t index = 0;
-  for_each_input(*call.attrs<FusedAttrs>().fusion, [&](const Tensor& /*tensor*/, bool is_written) {
-    if (is_written) call.will_write(index);
-    ++index;
-  });
+  for (const Formula& formula : call.attrs<FusedAttrs>().fusion->formulas) {
+    index += std::ranges::count_if(formula.nodes, &Formula::Node::has_array);
+    for (size_t i = 0; i < formula.stores.size(); ++i) call.will_write(index++);
+  }
 }
 
 Cost fused_cost(const Call& call) {
@@ -33,7 +21,7 @@ Cost fused_cost(const Call& call) {
   for (const Tensor& input : call.inputs()) cost.bytes += input.defined() ? static_cast<double>(input.nbytes()) : 0;
   for (const Formula& formula : call.attrs<FusedAttrs>().fusion->formulas) {
     const auto computes = [](const Formula::Node& node) { return node.kind != Formula::Node::Kind::load; };
-    cost.operations += static_cast<double>(formula.count * std::ranges::count_if(formula.nodes, computes));
+    cost.operations += static_cast<double>(formula.count() * std::ranges::count_if(formula.nodes, computes));
   }
   return cost;
 }
@@ -58,8 +46,19 @@ const Op& fused_op() {
 
 void call_fused(const Fusion& fusion) {
   TensorList inputs;
-  for_each_input(fusion, [&](const Tensor& tensor, bool /*is_written*/) { inputs.push_back(tensor); });
+  for (const Formula& formula : fusion.formulas) {
+    for (const Formula::Node& node : formula.nodes) {
+      if (node.kind == Formula::Node::Kind::load) inputs.push_back(formula.view_of(node.array));
+      if (node.kind == Formula::Node::Kind::dropout) inputs.push_back(node.array.tensor);
+    }
+    for (const Formula::Store& store : formula.stores)  // a buffer of parts is written whole
+      inputs.push_back(store.part_stride != 0 ? store.array.tensor : formula.view_of(store.array));
+  }
   fused_op().call(std::move(inputs), FusedAttrs{&fusion});
+}
+
+const Fusion* fusion_of(const Call& call) {
+  return &call.op() == &fused_op() ? call.attrs<FusedAttrs>().fusion : nullptr;
 }
 
 std::string KernelLoader::why_unavailable(Device device) const {

@@ -10,9 +10,9 @@
 namespace kiln::detail {
 
 /// The CUDA kernel "fused" for some formulas. Its one argument is an array of words, so that its source depends on
-/// dtypes, functors and inner strides, but not on numbers, addresses or the outermost size.
+/// dtypes, functors, strides and inner sizes, but not on numbers, addresses or the number of rows.
 struct FusedKernel {
-  static constexpr unsigned threads = 256;
+  static constexpr size_t most_words = 4096 / sizeof(uint64_t);
 
   rtc::Source source;
   unsigned blocks = 0;
@@ -20,21 +20,25 @@ struct FusedKernel {
   std::vector<size_t> address_words;  // for each input of the call, the word that takes its address
 };
 
-FusedKernel generate_kernel(const std::vector<Formula>& formulas);
+FusedKernel generate_kernel(const FormulaList& formulas);
 
-/// Formulas that run in one launch. None may touch what another writes.
+/// The most words that a formula takes.
+size_t count_words(const Formula& formula);
+
+/// One launch of formulas.
 struct Fusion {
-  /// As many casts as the 4 KB of a kernel's arguments can describe.
-  static constexpr size_t most_formulas = 120;
-
-  std::vector<Formula> formulas;
+  FormulaList formulas;
   FusedKernel kernel = {};  // these two are set by `KernelLoader::load`
   rtc::Function function = {};
 };
 
-/// Calls the op "fused". Its inputs are, formula by formula, the tensor of each load and dropout and then that of each
-/// store and of the fold. The fusion must outlive the call, and on a GPU be loaded before that is launched.
+/// Calls the op "fused". Its inputs are, formula by formula, a view of the array of each load, the base of each
+/// dropout, and then a view of each store's array. The fusion must outlive the call, and on a GPU be loaded before that
+/// is launched.
 void call_fused(const Fusion& fusion);
+
+/// The fusion of such a call; null for a call of any other op.
+const Fusion* fusion_of(const Call& call);
 
 /// Its attributes, and its kernels. The second exists only in a build with CUDA.
 struct FusedAttrs {

@@ -8,6 +8,7 @@
 #include "fusion.h"
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/launch.cuh"
+#include "tiling.h"
 
 namespace kiln::detail {
 namespace {
@@ -23,7 +24,7 @@ Errors compile_side_by_side(const std::vector<Fusion*>& fusions) {
   std::vector<std::pair<const rtc::Source*, int>> jobs;
   for (const Fusion* fusion : fusions) {
     if (seen.insert(fusion->kernel.source.text).second)
-      jobs.emplace_back(&fusion->kernel.source, capability_of(fusion->formulas.front().device()));
+      jobs.emplace_back(&fusion->kernel.source, capability_of(fusion->formulas.front().device));
   }
   std::atomic<size_t> next = 0;
   const auto work = [&] {
@@ -50,7 +51,7 @@ Errors compile_side_by_side(const std::vector<Fusion*>& fusions) {
 std::vector<FusionFailure> KernelLoader::load(const std::vector<std::shared_ptr<Fusion>>& fusions) const {
   std::vector<Fusion*> on_gpu;
   for (const std::shared_ptr<Fusion>& fusion : fusions) {
-    if (fusion->formulas.front().device().is_cuda()) on_gpu.push_back(fusion.get());
+    if (fusion->formulas.front().device.is_cuda()) on_gpu.push_back(fusion.get());
   }
   for (Fusion* fusion : on_gpu) fusion->kernel = generate_kernel(fusion->formulas);
   const Errors errors = compile_side_by_side(on_gpu);
@@ -62,7 +63,7 @@ std::vector<FusionFailure> KernelLoader::load(const std::vector<std::shared_ptr<
       continue;
     }
     try {
-      fusion->function = rtc::load(source, fusion->formulas.front().device(), "fused");
+      fusion->function = rtc::load(source, fusion->formulas.front().device, "fused");
     } catch (const Error& error) {  // as where the driver is too old for what NVRTC made
       failed.push_back({fusion, error.what()});
     }
@@ -78,7 +79,7 @@ void run_fused_on_cuda(const Call& call) {
       words[fusion.kernel.address_words[i]] = reinterpret_cast<uintptr_t>(call.input(i).raw_data());
   }
   const cudaLaunchConfig_t config =
-      launch_config(call, fusion.kernel.blocks, FusedKernel::threads, 0, can_start_early(capability_of(call.device())));
+      launch_config(call, fusion.kernel.blocks, GpuTile::threads, 0, can_start_early(capability_of(call.device())));
   void* arguments[] = {words.data()};
   check_launch(cudaLaunchKernelExC(&config, fusion.function.handle, arguments), config);
 }

@@ -4,6 +4,7 @@
 #include "fusion.h"
 #include "kiln/kernel/layout.h"
 #include "kiln/kernel/require.h"
+#include "tiling.h"
 
 namespace kiln::detail {
 namespace {
@@ -35,93 +36,87 @@ uint64_t word_of(Scalar number, DType compute) {
   return compute == DType::f64 ? bit_cast<uint64_t>(number.as<double>()) : number.as<uint64_t>();
 }
 
-bool has_whole_rows(const Array& array, int width) { return array.walk.size() == 1 || array.walk[0].size % width == 0; }
-
-bool is_packed(const Array& array, int width) {
-  const auto keeps_alignment = [&](const Formula::Axis& axis) { return axis.stride % width == 0; };
-  return width == 1 || (array.walk[0].stride == 1 && has_whole_rows(array, width) &&
-                        std::all_of(array.walk.begin() + 1, array.walk.end(), keeps_alignment) &&
-                        is_aligned(array.tensor, std::min<size_t>(16, width * size_of(array.tensor.dtype()))));
-}
-
-const char* access_to(const Array& array, int width) {
-  if (is_packed(array, width)) return "packed";
-  return array.walk[0].stride == 0 && has_whole_rows(array, width) ? "repeated" : "scattered";
-}
-
-/// The offset of position `i`. The compiler turns division by these constants into multiplication.
-std::string offset_in(const Array& array) {
+/// The part of an array's offset that a row's or a column's number gives. The compiler turns division by these
+/// constants into multiplication.
+std::string offset_along(const Formula& formula, const Array& array, Axes axes, const char* index) {
   std::string sum;
   int64_t inner = 1;
-  for (const Formula::Axis& axis : array.walk) {
-    const std::string wrap = &axis == &array.walk.back() ? "" : concat(" % ", axis.size, 'U');
-    if (axis.stride != 0) sum += concat(sum.empty() ? "" : " + ", "i / ", inner, 'U', wrap, " * ", axis.stride, 'U');
-    inner *= axis.size;
+  for (const Run& run : runs_of(formula, array, axes)) {
+    const std::string wrap = inner * run.size == formula.count(axes) ? "" : concat(" % ", run.size, 'U');
+    if (run.stride != 0) sum += concat(" + ", index, " / ", inner, 'U', wrap, " * ", run.stride, 'U');
+    inner *= run.size;
   }
-  return sum.empty() ? "0" : sum;
+  return sum;
+}
+
+const char* index_type(const Formula& formula) {
+  int64_t most = formula.count();
+  Formula::for_each_array(formula, [&](const Array& array) {
+    int64_t last = array.offset;
+    for (int axis = 0; axis < formula.sizes.rank(); ++axis) last += (formula.sizes[axis] - 1) * array.strides[axis];
+    most = std::max(most, last);
+  });
+  return most > INT32_MAX ? "uint64_t" : "uint32_t";
+}
+
+const char* name_of(Formula::Reducer reducer) {
+  return reducer == Formula::Reducer::sum ? "Sum" : reducer == Formula::Reducer::max ? "Max" : "Min";
+}
+
+std::string identity_of(const Node& node) {
+  const char* const type = type_in_source(node.compute);
+  if (node.reducer == Formula::Reducer::sum) return concat(type, "{0}");
+  const bool is_max = node.reducer == Formula::Reducer::max;
+  if (node.compute == DType::i64) return concat(type, is_max ? "{~" : "{", INT64_MAX, "L}");
+  return concat(is_max ? "-" : "", "math::infinity<", type, ">()");
 }
 
 /// One formula's source, and its words.
 class FormulaWriter {
  public:
   FormulaWriter(const Formula& formula, std::vector<const Op*>& functors, FusedKernel& kernel)
-      : formula_(formula), functors_(functors), kernel_(kernel), first_word_(kernel.words.size()) {
-    std::vector<const Array*> arrays;
-    for (const Node& node : formula.nodes) {
-      if (node.kind == Node::Kind::load) arrays.push_back(&node.array);
-    }
-    for (const Formula::Store& store : formula.stores) arrays.push_back(&store.array);
-    bool is_large = formula.count > INT32_MAX;
-    for (const Array* array : arrays) {
-      if (size_of(array->tensor.dtype()) <= 2) width_ = 8;
-      int64_t last = 0;
-      for (const Formula::Axis& axis : array->walk) last += (axis.size - 1) * axis.stride;
-      is_large = is_large || last > INT32_MAX;
-    }
-    index_ = is_large ? "uint64_t" : "uint32_t";
-    const auto packs = [&](const Formula::Store& store) { return is_packed(store.array, width_); };
-    if (formula.count < width_ || !std::ranges::all_of(formula.stores, packs)) width_ = 1;
-  }
+      : formula_(formula),
+        matrix_(matrix_of(formula)),
+        tile_(gpu_tile(formula, matrix_)),
+        has_totals_(has_totals(formula, matrix_)),
+        index_(index_type(formula)),
+        functors_(functors),
+        kernel_(kernel),
+        first_word_(kernel.words.size()) {}
 
-  unsigned blocks() const {
-    return static_cast<unsigned>(formula_.fold ? ceil_div(formula_.fold->parts.numel() / width_, lanes)
-                                               : ceil_div(formula_.count / width_, FusedKernel::threads));
-  }
+  int64_t blocks() const { return tile_.column_tiles * (has_totals_ ? formula_.parts : tile_.chunks); }
+  /// Such blocks must all run at once, two on each multiprocessor.
+  bool needs_registers() const { return has_totals_ && matrix_.holds_rows; }
 
-  /// The members of a struct whose `block(words, block)` runs the formula. All loads are issued first.
+  /// The members of a struct whose `block(words, block)` runs the formula. Loads are issued first, but for those that
+  /// are the same for all rows, which wait in the cache and need hold no registers.
   std::string write() {
-    word(formula_.count);
-    if (formula_.fold)
-      kernel_.words.insert(kernel_.words.end(), {static_cast<uint64_t>(formula_.fold->parts.numel()), 0});
-    std::string loads, rest;
-    for (size_t i = 0; i < formula_.nodes.size(); ++i) {
-      (formula_.nodes[i].kind == Node::Kind::load ? loads : rest) +=
-          concat("    const auto v", i, " = ", value(static_cast<int>(i)), ";\n");
+    word(formula_.count(matrix_.rows) * 2 + (formula_.runs_backwards ? 1 : 0));
+    if (has_totals_) parts_ = word(formula_.parts);
+    std::string before, loads, rest, after;
+    for (int i = 0; i < std::ssize(formula_.nodes); ++i) {
+      const Node& node = formula_.nodes[i];
+      if (matrix_.is_total(node)) {
+        before += concat("    auto t", i, " = everywhere<W, S>(", identity_of(node), ");\n");
+        rest += concat("      tile.gather<", name_of(node.reducer), ">(t", i, ", v", node.operands[0], ");\n");
+        const std::string total = concat("tile.down_columns<", name_of(node.reducer), ">(t", i, ')');
+        after += concat("    const auto v", i, " = ", finished(node, total), ";\n");
+        continue;
+      }
+      const bool is_early =
+          node.kind == Node::Kind::load && (matrix_.rows == 0 || node.array.axes() != matrix_.columns);
+      (is_early ? loads : rest) += concat("      const auto v", i, " = ", value(node), ";\n");
     }
-    for (const Formula::Store& store : formula_.stores) {
-      rest += concat("    cuda::store(address<", type_in_source(store.array.tensor.dtype()), ">(", address_word(),
-                     ") + (", offset_in(store.array), "), v", store.node, ");\n");
-    }
-    if (formula_.fold) {
-      kernel_.address_words.push_back(first_word_ + 2);
-      rest += concat("    return v", formula_.fold->node, ";\n");
-    }
-    return concat("  template <int W>\n  static __forceinline__ auto run(const uint64_t* w, ", index_, " i) {\n", loads,
-                  rest, "  }\n  template <class Self>\n",
-                  "  static __forceinline__ void block(const uint64_t* w, unsigned b) { ", block_runner(),
-                  "(w, b); }\n");
+    for (const Formula::Store& store : formula_.stores)
+      (matrix_.is_total(formula_.nodes[store.node]) ? after : rest) += stored(store);
+    return concat("  static constexpr int W = ", tile_.width, ", S = ", tile_.slots, ";\n  using I = ", index_, ";\n",
+                  "  static __forceinline__ void block(const uint64_t* w, unsigned block) {\n    Tile<I, ",
+                  matrix_.column_count, ", ", matrix_.is_turned, ", ", matrix_.holds_rows, ", W, S, ",
+                  tile_.column_lanes, "> tile(w[0], block);\n", before, "    do {\n", loads, prefetches_, rest,
+                  "    } while (", has_totals_ ? "tile.next_chunk(" + parts_ + ')' : "false", ");\n", after, "  }\n");
   }
 
  private:
-  static constexpr int lanes = 32;
-
-  std::string block_runner() const {
-    const std::string common = concat("block<Self, ", index_, ", ", width_, ", ");
-    if (!formula_.fold) return concat("run_", common, formula_.count % width_ != 0 ? "true>" : "false>");
-    return concat("run_folding_", common, type_in_source(formula_.fold->parts.dtype()), ", ",
-                  FusedKernel::threads / lanes, '>');
-  }
-
   std::string word(uint64_t contents) {
     kernel_.words.push_back(contents);
     return concat("w[", kernel_.words.size() - 1 - first_word_, ']');
@@ -132,30 +127,59 @@ class FormulaWriter {
     return word(0);
   }
 
-  std::string value(int index) {
-    const Node& node = formula_.nodes[index];
-    if (node.kind == Node::Kind::load) {
-      return concat("read<", type_in_source(node.dtype), ", W, Access::", access_to(node.array, width_), ">(",
-                    address_word(), ", i, [](", index_, " i) { return ", offset_in(node.array), "; })");
+  std::string number(Scalar value, DType compute) {
+    return concat("everywhere<W, S>(number<", type_in_source(compute), ">(", word(word_of(value, compute)), "))");
+  }
+
+  std::string access(const Array& array) const {
+    return concat(is_packed(array, tile_.width), ", ", array.strides[-1]);
+  }
+
+  std::string walk(const Array& array) const {
+    return concat("[](I r, I c) -> I { return 0", offset_along(formula_, array, matrix_.rows, "r"),
+                  offset_along(formula_, array, matrix_.columns, "c"), "; }");
+  }
+
+  static std::string call(std::string_view functor, DType compute, DType result, std::string_view operands) {
+    return concat("compute<", functor, ", ", type_in_source(compute), ", ", type_in_source(result), ">(", operands,
+                  ')');
+  }
+
+  std::string finished(const Node& node, const std::string& result) {
+    if (node.divisor == 1) return call("Keep", node.compute, node.dtype, result);
+    return call("Divide", node.compute, node.dtype, concat(result, ", ", number(node.divisor, node.compute)));
+  }
+
+  std::string value(const Node& node) {
+    if (node.kind == Node::Kind::load) return loaded(node);
+    if (node.kind == Node::Kind::reduction) {
+      return finished(node, concat("tile.along_rows<", name_of(node.reducer), ">(v", node.operands[0], ", ",
+                                   identity_of(node), ')'));
     }
     std::string text = node.kind == Node::Kind::dropout ? dropped(node) : computed(node);
-    const auto uses_it = [&](const Node& other) { return std::ranges::count(other.operands, index) > 0; };
-    const bool is_wide = node.dtype == DType::f32 || node.dtype == DType::f64;
-    if (!is_wide || std::ranges::none_of(formula_.nodes, uses_it)) return text;
-    return concat("rounded(", text, ", ", word(word_of(-0.0, node.dtype)), ')');
+    if (!node.must_round || (node.dtype != DType::f32 && node.dtype != DType::f64)) return text;
+    if (negative_zero_.empty()) negative_zero_ = word(word_of(-0.0, DType::f64));  // its high half is that of f32
+    const std::string zero =
+        concat("number<", type_in_source(node.dtype), ">(", negative_zero_, node.dtype == DType::f32 ? " >> 32)" : ")");
+    return call("Sum", node.dtype, node.dtype, concat(text, ", everywhere<W, S>(", zero, ')'));
+  }
+
+  std::string loaded(const Node& node) {
+    const std::string type = type_in_source(node.dtype), address = address_word();
+    // The totals' registers leave too few warps to keep memory busy.
+    if (needs_registers() && node.array.axes() == formula_.all_axes())
+      prefetches_ += concat("      tile.prefetch<", type, ">(", address, ", ", parts_, ", ", walk(node.array), ");\n");
+    return concat("tile.read<", type, ", ", access(node.array), ">(", address, ", ", walk(node.array), ')');
   }
 
   std::string computed(const Node& node) {
-    const char* const compute = type_in_source(node.compute);
-    std::string text = concat("compute<Functor", place_in(functors_, node.op), ", ", compute, ", ",
-                              type_in_source(node.dtype), ", W>(");
+    std::string operands;
     for (size_t i = 0; i < node.operands.size(); ++i) {
-      text += i > 0 ? ", " : "";
-      text += node.operands[i] != Node::number
-                  ? concat('v', node.operands[i])
-                  : concat("splat<W>(number<", compute, ">(", word(word_of(node.numbers[i], node.compute)), "))");
+      operands += i > 0 ? ", " : "";
+      operands +=
+          node.operands[i] != Node::number ? concat('v', node.operands[i]) : number(node.numbers[i], node.compute);
     }
-    return text + ')';
+    return call(concat("Functor", place_in(functors_, node.op)), node.compute, node.dtype, operands);
   }
 
   std::string dropped(const Node& node) {
@@ -164,50 +188,75 @@ class FormulaWriter {
     word(node.dropout.state.draw);
     word(static_cast<uint32_t>(node.dropout.p * 0x1p31));
     word(word_of(node.dropout.p < 1 ? 1 / (1 - node.dropout.p) : 0, node.compute));
-    return concat("drop(v", node.operands[0], ", &", base, ", i)");
+    word(node.array.offset);
+    return concat("tile.drop<", access(node.array), ">(v", node.operands[0], ", &", base, ", ", walk(node.array), ')');
+  }
+
+  std::string stored(const Formula::Store& store) {
+    const Axes axes = store.array.axes();
+    return concat("      tile.write<", access(store.array), ", ", (axes & matrix_.rows) != 0, ", ",
+                  (axes & matrix_.columns) != 0, ">(", address_word(), ", ", store.part_stride, ", v", store.node, ", ",
+                  walk(store.array), ");\n");
   }
 
   const Formula& formula_;
+  Matrix matrix_;
+  GpuTile tile_;
+  bool has_totals_;
+  const char* index_;
   std::vector<const Op*>& functors_;
   FusedKernel& kernel_;
   size_t first_word_;
-  int width_ = 4;
-  const char* index_ = nullptr;
+  std::string parts_, negative_zero_, prefetches_;
 };
 
 std::string kernel_body(size_t formulas, size_t kinds) {
-  if (formulas == 1) return "  Formula0::block<Formula0>(words.at + 1, blockIdx.x);\n";
+  if (formulas == 1) return "  Formula0::block(words.at + 1, blockIdx.x);\n";
   std::string text = concat("  const Share share = find_share(words.at, ", formulas, ");\n");
   for (size_t kind = 0; kind < kinds; ++kind) {
-    text += concat("  if (share.kind == ", kind, ") Formula", kind, "::block<Formula", kind,
-                   ">(words.at + share.first_word, share.block);\n");
+    text +=
+        concat("  if (share.kind == ", kind, ") Formula", kind, "::block(words.at + share.first_word, share.block);\n");
   }
   return text;
 }
 
 }  // namespace
 
+size_t count_words(const Formula& formula) {
+  constexpr size_t of_dropout = 6;
+  const bool reduces = std::ranges::any_of(formula.nodes, &Node::reduced);
+  const bool rounds = std::ranges::any_of(formula.nodes, &Node::must_round);
+  size_t words = 2 + (reduces ? 1 : 0) + (rounds ? 1 : 0) + formula.stores.size();  // with its entry in the directory
+  for (const Node& node : formula.nodes) {
+    words += node.kind == Node::Kind::dropout ? of_dropout : node.has_array() || node.divisor != 1 ? 1 : 0;
+    words += std::ranges::count(node.operands, Node::number);
+  }
+  return words;
+}
+
 // The words begin with a directory, as `find_share` reads it. Formulas with the same text share their code.
-FusedKernel generate_kernel(const std::vector<Formula>& formulas) {
+FusedKernel generate_kernel(const FormulaList& formulas) {
   FusedKernel kernel;
   kernel.words.resize(formulas.size());
   std::vector<const Op*> functors;
   std::vector<std::string> kinds;
+  bool needs_registers = false;
   for (size_t i = 0; i < formulas.size(); ++i) {
     const uint64_t first_word = kernel.words.size();
     FormulaWriter writer(formulas[i], functors, kernel);
     const uint64_t kind = place_in(kinds, writer.write());
     kernel.words[i] = kernel.blocks | kind << 32 | first_word << 48;
-    kernel.blocks += writer.blocks();
+    kernel.blocks += static_cast<unsigned>(writer.blocks());
+    needs_registers = needs_registers || writer.needs_registers();
   }
 
-  std::string text = "#include \"src/formula/device.cuh\"\n#include \"kiln/kernel/math.h\"\nusing namespace kiln;\n";
+  std::string text = "#include \"src/formula/device.cuh\"\nusing namespace kiln;\n";
   for (size_t i = 0; i < functors.size(); ++i)
     text += functor_definition(concat("Functor", i), functor_for(functors[i]).text);
   text += "namespace kiln::detail::fused {\n";
   for (size_t i = 0; i < kinds.size(); ++i) text += concat("struct Formula", i, " {\n", kinds[i], "};\n");
   text += concat("struct Words { uint64_t at[", kernel.words.size(), "]; };\n",
-                 "extern \"C\" __global__ void __launch_bounds__(", FusedKernel::threads,
+                 "extern \"C\" __global__ void __launch_bounds__(block_threads", needs_registers ? ", 2" : "",
                  ") fused(const __grid_constant__ Words words) {\n  wait_for_earlier_kernels();\n",
                  kernel_body(formulas.size(), kinds.size()), "}\n}\n");
   kernel.source = {.text = std::move(text), .headers = fusion_headers()};

@@ -1,59 +1,74 @@
 #include "formulas.h"
 
+#include <algorithm>
+
+#include "../formula/tiling.h"
+
 namespace kiln::detail {
 
-Formulas::Formulas(Rewriter& rewriter, const std::set<const Op*>& refused, const KernelLoader& loader)
-    : rewriter_(rewriter) {
-  std::map<DeviceType, std::string> obstacles;  // asked once, since looking for a missing NVRTC is slow
-  for (int step = 0; step < rewriter.size(); ++step) {
-    const Call* const call = rewriter.call(step);
-    if (call == nullptr || refused.contains(&call->op())) continue;
-    std::optional<Formula> formula = formula_of(*call);
-    if (!formula) continue;
-    const auto [obstacle, is_new] = obstacles.try_emplace(call->device().type());
-    if (is_new) obstacle->second = loader.why_unavailable(call->device());
-    if (obstacle->second.empty()) {
-      traced_.emplace(step, std::move(*formula));
-    } else if (is_new) {
-      why_unavailable_ = obstacle->second;
-    }
+bool Formulas::is_available(const Call& call) {
+  const auto [obstacle, is_new] = obstacles_.try_emplace(call.device().type());
+  if (is_new) obstacle->second = loader_.why_unavailable(call.device());
+  if (!obstacle->second.empty()) why_unavailable_ = obstacle->second;
+  return obstacle->second.empty();
+}
+
+FormulaList Formulas::at(const Rewriter& rewriter, int step) {
+  const Call* const call = rewriter.call(step);
+  if (call == nullptr || refused_.contains(&call->op())) return {};
+  if (const Fusion* const fusion = fusion_of(*call)) {
+    const auto is_split = [](const Formula& formula) {
+      return std::ranges::any_of(formula.stores, &Formula::Store::part_stride);
+    };
+    return std::ranges::any_of(fusion->formulas, is_split) ? FormulaList() : fusion->formulas;
   }
+  FormulaList formulas = formulas_of(*call);
+  const auto can_run = [](const Formula& formula) { return find_matrix(formula).has_value(); };
+  return !formulas.empty() && std::ranges::all_of(formulas, can_run) && is_available(*call) ? formulas : FormulaList();
 }
 
-const Formula* Formulas::at(int step) const {
-  if (const auto traced = traced_.find(step); traced != traced_.end()) return &traced->second;
-  const auto fused = fused_.find(step);
-  if (fused == fused_.end()) return nullptr;
-  const std::vector<Formula>& formulas = fused->second->formulas;
-  return formulas.size() == 1 && !formulas[0].fold ? formulas.data() : nullptr;
-}
-
-std::optional<int> Formulas::fuse(const std::vector<int>& steps, std::vector<Formula> formulas) {
-  return fuse(steps, {}, [&](Fusion& fusion) {
-    fusion.formulas = std::move(formulas);
-    call_fused(fusion);
+std::optional<int> Formulas::fuse(Rewriter& rewriter, const std::vector<int>& steps, FormulaList formulas) {
+  const std::optional<int> place = rewriter.meeting_place(steps);
+  std::vector<const Fusion*> replaced;
+  replaced.reserve(steps.size());
+  for (const int step : steps) replaced.push_back(fusion_of(*rewriter.call(step)));
+  const auto body = [&] {
+    call(std::move(formulas));
     return TensorList();
-  });
-}
-
-std::optional<int> Formulas::fuse(const std::vector<int>& steps, const TensorList& old,
-                                  const std::function<TensorList(Fusion&)>& body) {
-  const std::optional<int> place = rewriter_.meeting_place(steps);
-  const auto fusion = std::make_shared<Fusion>();
-  if (!place || !rewriter_.replace(steps, old, [&] { return body(*fusion); })) return {};
-  for (const int step : steps) {
-    traced_.erase(step);
-    fused_.erase(step);
-  }
-  fused_.emplace(*place, fusion);
+  };
+  if (!place || !rewriter.replace(steps, {}, body)) return {};
+  for (const Fusion* fusion : replaced) fusions_.erase(fusion);
   return place;
 }
 
-std::vector<std::shared_ptr<Fusion>> Formulas::fusions() const {
+void Formulas::call(FormulaList formulas) {
+  const auto fusion = std::make_shared<Fusion>(Fusion{std::move(formulas)});
+  fusions_.emplace(fusion.get(), fusion);
+  call_fused(*fusion);
+}
+
+std::vector<std::shared_ptr<Fusion>> Formulas::fusions_in(const Program& program) const {
   std::vector<std::shared_ptr<Fusion>> all;
-  all.reserve(fused_.size());
-  for (const auto& [step, fusion] : fused_) all.push_back(fusion);
+  for (const Call& call : program.calls) {
+    if (const Fusion* const fusion = fusion_of(call)) all.push_back(fusions_.at(fusion));
+  }
   return all;
+}
+
+// With more nodes or more large arrays, a kernel runs short of registers and is slow to compile.
+bool settle(FormulaList& formulas) {
+  constexpr size_t most_nodes = 80, most_large_arrays = 20;
+  std::erase_if(formulas, [](const Formula& formula) { return formula.stores.empty(); });
+  size_t words = 0, nodes = 0;
+  for (Formula& formula : formulas) {
+    formula.simplify();
+    size_t large = 0;
+    Formula::for_each_array(formula, [&](const Formula::Array& array) { large += array.axes() == formula.all_axes(); });
+    words += count_words(formula);
+    nodes += formula.nodes.size();
+    if (formula.nodes.size() > most_nodes || large > most_large_arrays || !find_matrix(formula)) return false;
+  }
+  return words <= FusedKernel::most_words && nodes <= 2 * most_nodes;
 }
 
 }  // namespace kiln::detail

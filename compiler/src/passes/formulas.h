@@ -12,46 +12,52 @@ namespace kiln::detail {
 /// The steps of a program as formulas, while they are being fused.
 class Formulas {
  public:
-  /// Calls of the `refused` ops have no formula, nor those on a device for which the loader can make no kernel.
-  Formulas(Rewriter& rewriter, const std::set<const Op*>& refused, const KernelLoader& loader);
+  /// Calls of the `refused` ops have no formulas, nor those on a device for which the loader can make no kernel.
+  Formulas(const std::set<const Op*>& refused, const KernelLoader& loader) : refused_(refused), loader_(loader) {}
 
-  /// The loader's reason, if that has cost a call its formula.
+  /// Whether kernels can be generated for a call's device.
+  bool is_available(const Call& call);
+  /// The loader's reason, if that has cost a call its formulas.
   const std::string& why_unavailable() const { return why_unavailable_; }
 
-  /// Null unless the step is one formula, which can be fused on its device.
-  const Formula* at(int step) const;
+  /// None unless the step can be fused.
+  FormulaList at(const Rewriter& rewriter, int step);
   /// Replaces the steps, given in rising order, by one launch of `formulas`. Returns its step, if they can meet.
-  std::optional<int> fuse(const std::vector<int>& steps, std::vector<Formula> formulas);
-  /// The same, where `body` calls the fusion among other ops and gives tensors for `old`, as in `Rewriter::replace`.
-  std::optional<int> fuse(const std::vector<int>& steps, const TensorList& old,
-                          const std::function<TensorList(Fusion&)>& body);
+  std::optional<int> fuse(Rewriter& rewriter, const std::vector<int>& steps, FormulaList formulas);
+  /// Calls the op that runs these, as the body of `Rewriter::replace` may.
+  void call(FormulaList formulas);
   /// Those that the program calls.
-  std::vector<std::shared_ptr<Fusion>> fusions() const;
+  std::vector<std::shared_ptr<Fusion>> fusions_in(const Program& program) const;
 
  private:
-  Rewriter& rewriter_;
+  const std::set<const Op*>& refused_;
+  const KernelLoader& loader_;
+  std::map<DeviceType, std::string> obstacles_;  // asked once, since looking for a missing NVRTC is slow
   std::string why_unavailable_;
-  std::map<int, Formula> traced_;
-  std::map<int, std::shared_ptr<Fusion>> fused_;
+  std::map<const Fusion*, std::shared_ptr<Fusion>> fusions_;
 };
 
-/// Joins each formula with those that wrote what it reads, and drops the stores that nothing else needs.
-void fuse_chains(const Rewriter& rewriter, Formulas& formulas);
+/// Simplifies the formulas, drops those that store nothing, and tells whether one kernel can run the rest.
+bool settle(FormulaList& formulas);
 
-/// Joins formulas that stand close together and read the same large array, so that it is read once.
-void fuse_siblings(const Rewriter& rewriter, Formulas& formulas);
+// channel_norms.cpp
+/// Writes `batch_norm`, `group_norm` and their gradients in ops that fuse, apart from the pass that finds the
+/// statistics.
+void expand_channel_norms(Rewriter& rewriter, Formulas& formulas);
 
-/// Has a formula add up most of a sum down the columns of its large result, such as a bias's gradient.
-void fold_column_sums(const Rewriter& rewriter, Formulas& formulas);
+// join_formulas.cpp: each of these makes a change only where `estimate_seconds` says that it pays.
+/// Joins each launch with those that wrote what it reads: first where nothing else needs that, then where something
+/// does. It also joins launches that stand close together and read the same array.
+void join_formulas(Rewriter& rewriter, Formulas& formulas);
+/// Has readers compute a value again, in place of loading it, and drops the stores that nothing then needs.
+void recompute_values(Rewriter& rewriter, Formulas& formulas);
 
-/// Gathers small casts that do not depend on each other.
-void batch_casts(const Rewriter& rewriter, Formulas& formulas);
-
-/// Gathers the increments of counters, such as those of batch norms.
-void batch_counters(const Rewriter& rewriter, Formulas& formulas);
+// batch_formulas.cpp
+/// Gathers small launches that do not depend on each other: casts, counters, and the sums of a total's parts.
+void batch_formulas(Rewriter& rewriter, Formulas& formulas);
 
 /// Runs all those, and loads their kernels. It comes last, since no pattern matches a fused call. What has no kernel
 /// stays unfused, with a note in the program.
-void fuse_elementwise(Program& program, const KernelLoader& loader);
+void fuse(Program& program, const KernelLoader& loader);
 
 }  // namespace kiln::detail

@@ -1,110 +1,179 @@
-// Which formulas become one.
+// Which launches become one, and which values are computed again in place of being stored.
+#include <algorithm>
 
+#include "../formula/join.h"
+#include "../formula/tiling.h"
 #include "formulas.h"
-#include "kiln/kernel/convert.h"
-#include "kiln/ops/factory.h"
-#include "kiln/ops/reduce.h"
-#include "links.h"
 
 namespace kiln::detail {
 namespace {
 
-/// With more loads, computations and stores, a kernel runs short of registers and is slow to compile.
-bool fits_one_kernel(const Formula& formula) { return formula.nodes.size() + formula.stores.size() <= 32; }
+/// Steps that are further apart than this lie in different layers, or passes, and what one keeps for the other adds to
+/// the peak of memory. Less than `much_memory` does not count.
+constexpr int far_apart = 48;
+constexpr size_t much_memory = size_t{1} << 20;
 
-std::optional<int> try_to_fuse(const Rewriter& rewriter, Formulas& formulas, int writer, int reader) {
-  if (formulas.at(writer) == nullptr) return {};
-  std::optional<Formula> joined = join(*formulas.at(writer), *formulas.at(reader));
-  if (!joined) return {};
-  std::erase_if(joined->stores, [&](const Formula::Store& store) {
-    const Tensor& tensor = store.array.tensor;
-    const int next = rewriter.next_user(writer, tensor);
-    const bool reader_stores = rewriter.last_writer(reader + 1, tensor) == reader;
-    return !reader_stores && !rewriter.is_needed(next == reader ? reader : writer, tensor);
-  });
-  if (!fits_one_kernel(*joined)) return {};
-  return formulas.fuse({writer, reader}, {std::move(*joined)});
+/// A tensor for each storage that the formulas load, or store.
+TensorList storages_of(const FormulaList& formulas, bool are_stored) {
+  TensorList tensors;
+  const auto add = [&](const Tensor& tensor) {
+    if (std::ranges::none_of(tensors, [&](const Tensor& other) { return shares_storage(tensor, other); }))
+      tensors.push_back(tensor);
+  };
+  for (const Formula& formula : formulas) {
+    for (const Formula::Node& node : formula.nodes) {
+      if (!are_stored && node.kind == Formula::Node::Kind::load) add(node.array.tensor);
+    }
+    for (const Formula::Store& store : formula.stores) {
+      if (are_stored) add(store.array.tensor);
+    }
+  }
+  return tensors;
+}
+TensorList loaded_by(const FormulaList& formulas) { return storages_of(formulas, false); }
+TensorList stored_by(const FormulaList& formulas) { return storages_of(formulas, true); }
+
+template <class Condition>
+void drop_stores_if(FormulaList& formulas, const Condition& is_needless) {
+  for (Formula& formula : formulas)
+    std::erase_if(formula.stores, [&](const Formula::Store& store) { return is_needless(store.array.tensor); });
 }
 
-/// Fuses the step with one that it reads from, and returns where the two then stand.
-std::optional<int> fuse_with_a_writer(const Rewriter& rewriter, Formulas& formulas, int step) {
-  if (formulas.at(step) == nullptr) return {};
-  for (const Formula::Node& node : formulas.at(step)->nodes) {
-    if (node.kind != Formula::Node::Kind::load) continue;
-    const int writer = rewriter.last_writer(step, node.array.tensor);
-    if (const std::optional<int> place = try_to_fuse(rewriter, formulas, writer, step)) return place;
+double seconds_at(const Rewriter& rewriter, int step, const FormulaList& formulas) {
+  return estimate_seconds(formulas, fusion_of(*rewriter.call(step)) == nullptr);
+}
+
+/// Returns where the two then stand.
+std::optional<int> try_to_join(Rewriter& rewriter, Formulas& formulas, int first, int second) {
+  if (rewriter.call(first) == nullptr || !rewriter.meeting_place({first, second})) return {};
+  const FormulaList earlier = formulas.at(rewriter, first);
+  const FormulaList later = earlier.empty() ? FormulaList() : formulas.at(rewriter, second);
+  if (later.empty() || earlier.front().device != later.front().device) return {};
+  std::optional<FormulaList> joined = join(earlier, later);
+  if (!joined) return {};
+  drop_stores_if(*joined, [&](const Tensor& tensor) {
+    return !rewriter.is_needed(rewriter.next_user(first, tensor) < second ? first : second, tensor);
+  });
+  if (!settle(*joined) || joined->empty()) return {};
+  if (estimate_seconds(*joined) >= seconds_at(rewriter, first, earlier) + seconds_at(rewriter, second, later))
+    return {};
+  return formulas.fuse(rewriter, {first, second}, std::move(*joined));
+}
+
+size_t bytes_of(const TensorList& tensors) {
+  size_t bytes = 0;
+  for (const Tensor& tensor : tensors) bytes += storage_of(tensor).bytes();
+  return bytes;
+}
+
+/// Joins the step with one that it reads from, which `must_be_private` to it or not.
+std::optional<int> join_a_writer(Rewriter& rewriter, Formulas& formulas, int step, bool must_be_private) {
+  const FormulaList own = formulas.at(rewriter, step);
+  for (const Tensor& tensor : loaded_by(own)) {
+    const int writer = rewriter.last_writer(step, tensor);
+    if (writer < 0) continue;
+    if (rewriter.only_reader(writer, tensor) != step) {
+      if (must_be_private) continue;
+      const bool moves_far_up = step - writer > far_apart && rewriter.meeting_place({writer, step}) == writer;
+      if (moves_far_up && bytes_of(stored_by(own)) >= much_memory) continue;
+    }
+    if (const std::optional<int> place = try_to_join(rewriter, formulas, writer, step)) return place;
   }
   return {};
 }
 
-/// A smaller array is read from the cache the second time.
-constexpr size_t uncached_bytes = size_t{4} << 20;
-/// One of the two moves to the other, and its results then hold memory for longer.
-constexpr int most_steps_apart = 3;
-
-bool fuse_with_next_reader(const Rewriter& rewriter, Formulas& formulas, int step, const Tensor& tensor) {
-  const int next = rewriter.next_user(step, tensor);
-  if (next - step > most_steps_apart || formulas.at(next) == nullptr) return false;
-  const Formula &first = *formulas.at(step), &second = *formulas.at(next);
-  std::optional<Formula> joined = join(first, second);
-  if (!joined || joined->nodes.size() == first.nodes.size() + second.nodes.size()) return false;  // no load is saved
-  if (!fits_one_kernel(*joined)) return false;
-  return formulas.fuse({step, next}, {std::move(*joined)}).has_value();
+/// Joins the step with the next to read one of its largest arrays, if few calls stand between them.
+bool join_a_sibling(Rewriter& rewriter, Formulas& formulas, int step) {
+  constexpr int most_between = 3;
+  const FormulaList own = formulas.at(rewriter, step);
+  if (own.size() != 1) return false;
+  int last = step;
+  for (int calls = 0; calls <= most_between && last + 1 < rewriter.size();)
+    calls += rewriter.call(++last) != nullptr ? 1 : 0;
+  return std::ranges::any_of(own.front().nodes, [&](const Formula::Node& node) {
+    if (node.kind != Formula::Node::Kind::load || node.array.axes() != own.front().all_axes()) return false;
+    const int next = rewriter.next_user(step, node.array.tensor);
+    return next <= last && try_to_join(rewriter, formulas, step, next);
+  });
 }
 
-using Fold = Formula::Fold;
+/// A reader of a stored value, as it would be if it computed that itself.
+struct Recomputation {
+  int step;
+  FormulaList formulas;
+  double seconds_saved;
+  size_t bytes_kept;  // of tensors that would live far longer
+};
 
-/// A small matrix is summed out of the cache, beside the critical path.
-bool is_worth_folding(const Tensor& matrix) {
-  return matrix.nbytes() >= uncached_bytes && matrix.size(0) >= Fold::most_terms &&
-         matrix.size(1) % Fold::multiple == 0;
+std::optional<Recomputation> plan_recomputation(const Rewriter& rewriter, Formulas& formulas, int writer,
+                                                const FormulaList& writing, const Tensor& tensor, int reader) {
+  if (rewriter.next_writer(writer, tensor) <= reader || !rewriter.share_ranges(writer, reader)) return {};
+  const FormulaList reading = formulas.at(rewriter, reader);
+  std::optional<FormulaList> changed = reading.empty() ? std::nullopt : recompute(writing, tensor, reading);
+  if (!changed || !settle(*changed)) return {};
+  size_t kept = 0;
+  for (const Tensor& loaded : loaded_by(*changed)) {
+    if (!uses_storage(*rewriter.call(writer), loaded)) continue;
+    if (!rewriter.is_unchanged(loaded, writer, reader)) return {};
+    if (reader - writer > far_apart && !rewriter.is_needed(reader - 1, loaded)) kept += storage_of(loaded).bytes();
+  }
+  const double saved = seconds_at(rewriter, reader, reading) - estimate_seconds(*changed);
+  return Recomputation{reader, std::move(*changed), saved, kept};
 }
 
-bool fold_sum_of(const Rewriter& rewriter, Formulas& formulas, int step, const Tensor& stored) {
-  const std::optional<SumDownColumns> found = find_column_sum(rewriter, step, stored);
-  if (!found || !is_worth_folding(found->matrix)) return false;
-  const Tensor& matrix = found->matrix;
-  Formula formula = *formulas.at(step);
-  const std::optional<int> node = node_stored_in(formula, matrix);
-  if (!node) return false;
-  std::vector<int> steps = found->steps;
-  steps.insert(steps.begin(), step);
-  const auto body = [&](Fusion& fusion) -> TensorList {
-    const Tensor parts = empty({ceil_div(matrix.size(0), Fold::most_terms), matrix.size(1)},
-                               {compute_dtype(matrix.dtype()), matrix.device()});
-    formula.fold = {parts, *node};
-    fusion.formulas = {formula};
-    call_fused(fusion);
-    return {sum(parts, 0).view(found->result.shape())};
-  };
-  return formulas.fuse(steps, {found->result}, body).has_value();
+/// Either all readers compute the value, so that it need not be stored, or those that gain by it on their own.
+void recompute_value(Rewriter& rewriter, Formulas& formulas, int writer, const Tensor& tensor) {
+  constexpr size_t most_readers = 8;
+  const std::vector<int> readers = rewriter.readers(writer, tensor);
+  FormulaList writing = formulas.at(rewriter, writer);
+  if (writing.empty() || readers.size() > most_readers) return;
+  const double before = seconds_at(rewriter, writer, writing);
+  drop_stores_if(writing, [&](const Tensor& stored) { return !rewriter.is_needed(writer, stored); });
+  std::vector<Recomputation> plans;
+  double saved = 0, saved_alone = 0;
+  size_t kept = 0;
+  for (const int reader : readers) {
+    std::optional<Recomputation> plan = plan_recomputation(rewriter, formulas, writer, writing, tensor, reader);
+    if (!plan) continue;
+    saved += plan->seconds_saved;
+    saved_alone += std::max(plan->seconds_saved, 0.0);
+    kept += plan->bytes_kept;
+    plans.push_back(std::move(*plan));
+  }
+  FormulaList rest = writing;
+  drop_stores_if(rest, [&](const Tensor& stored) { return shares_storage(stored, tensor); });
+  const bool drops = plans.size() == readers.size() && !rewriter.is_visible(tensor) &&
+                     kept < storage_of(tensor).bytes() + much_memory && settle(rest) &&
+                     saved + before - estimate_seconds(rest) > saved_alone;
+  for (Recomputation& plan : plans) {
+    if (!drops && (plan.seconds_saved <= 0 || plan.bytes_kept >= much_memory)) continue;
+    const bool is_done = formulas.fuse(rewriter, {plan.step}, std::move(plan.formulas)).has_value();
+    if (is_done && drops && rest.empty()) rewriter.credit(plan.step, writer);
+  }
+  if (!drops || rewriter.is_needed(writer, tensor)) return;
+  if (rest.empty()) return rewriter.remove(writer);
+  formulas.fuse(rewriter, {writer}, std::move(rest));
 }
 
 }  // namespace
 
-void fuse_chains(const Rewriter& rewriter, Formulas& formulas) {
-  for (int step = 0; step < rewriter.size(); ++step) {
-    for (std::optional<int> place = step; place;) place = fuse_with_a_writer(rewriter, formulas, *place);
+void join_formulas(Rewriter& rewriter, Formulas& formulas) {
+  for (const bool must_be_private : {true, false}) {
+    for (int step = 0; step < rewriter.size(); ++step) {
+      for (std::optional<int> place = step; place;) place = join_a_writer(rewriter, formulas, *place, must_be_private);
+    }
   }
-}
-
-// An activation that is made again for the backward pass, and its gradient, both read its input.
-void fuse_siblings(const Rewriter& rewriter, Formulas& formulas) {
   for (int step = 0; step < rewriter.size(); ++step) {
-    if (formulas.at(step) == nullptr) continue;
-    for (const Formula::Node& node : std::vector(formulas.at(step)->nodes)) {
-      if (node.kind != Formula::Node::Kind::load || node.array.tensor.nbytes() < uncached_bytes) continue;
-      if (fuse_with_next_reader(rewriter, formulas, step, node.array.tensor)) break;
+    while (join_a_sibling(rewriter, formulas, step)) {
     }
   }
 }
 
-void fold_column_sums(const Rewriter& rewriter, Formulas& formulas) {
+// A later store's value may be computed from an earlier store's, which then has one more reader.
+void recompute_values(Rewriter& rewriter, Formulas& formulas) {
   for (int step = 0; step < rewriter.size(); ++step) {
-    if (formulas.at(step) == nullptr) continue;
-    for (const Formula::Store& store : std::vector(formulas.at(step)->stores)) {
-      if (fold_sum_of(rewriter, formulas, step, store.array.tensor)) break;
-    }
+    const TensorList stored = stored_by(formulas.at(rewriter, step));
+    for (size_t i = stored.size(); i-- > 0;) recompute_value(rewriter, formulas, step, stored[i]);
   }
 }
 

@@ -23,9 +23,6 @@ struct Link {
 /// The call at `step`, if it is of this op.
 Link link_at(const Rewriter& rewriter, int step, std::string_view op);
 
-/// The same, if its inputs are contiguous and have the shape and the device of its output, which is whole.
-Link plain_link_at(const Rewriter& rewriter, int step, std::string_view op);
-
 /// The call of `op` whose output `output` is, element for element, what `reader` gets as input `input`.
 Link source_of(const Rewriter& rewriter, const Link& reader, size_t input, std::string_view op, size_t output = 0);
 
@@ -37,14 +34,5 @@ Link private_whole_source_of(const Rewriter& rewriter, const Link& reader, size_
 
 /// Whether a call of `sum` takes a tensor of this rank, and reduces just these dimensions.
 bool sums_over(const Link& sum, int rank, std::initializer_list<int> dims);
-
-/// A sum down the columns of a matrix, as a bias's gradient is.
-struct SumDownColumns {
-  std::vector<int> steps;  // the sum and, if its bf16 result is only cast to f32, that cast
-  Tensor matrix, result;
-};
-
-/// The first such sum over all of `tensor`, in any shape, as `step` leaves it.
-std::optional<SumDownColumns> find_column_sum(const Rewriter& rewriter, int step, const Tensor& tensor);
 
 }  // namespace kiln::detail

@@ -14,30 +14,39 @@ constexpr size_t most_constant_bytes = size_t{1} << 14;
 
 using Key = std::vector<int64_t>;
 
-void add_walk(Key& key, const Formula::Array& array) {
-  key.push_back(std::ssize(array.walk));
-  for (const Formula::Axis& axis : array.walk) key.insert(key.end(), {axis.size, axis.stride});
+void add_array(Key& key, const Formula::Array& array) {
+  key.push_back(array.offset);
+  key.insert(key.end(), array.strides.begin(), array.strides.end());
 }
 
-/// Equal for two steps only if they write the same bytes, from the start of their outputs on.
+/// Equal for two steps only if they write the same bytes.
 Key key_of(const Rewriter& rewriter, int step, const Formula& formula) {
-  Key key;
-  add_walk(key, formula.stores.front().array);
+  Key key = {formula.sizes.rank()};
+  key.insert(key.end(), formula.sizes.begin(), formula.sizes.end());
+  add_array(key, formula.stores.front().array);
   for (const Formula::Node& node : formula.nodes) {
     key.insert(key.end(), {static_cast<int64_t>(node.kind), static_cast<int64_t>(node.dtype)});
     if (node.kind == Formula::Node::Kind::load) {
       const Tensor& tensor = node.array.tensor;
-      key.insert(key.end(), {reinterpret_cast<intptr_t>(&storage_of(tensor)), impl_of(tensor).offset,
-                             rewriter.last_writer(step, tensor)});
-      add_walk(key, node.array);
+      key.insert(key.end(), {reinterpret_cast<intptr_t>(&storage_of(tensor)), rewriter.last_writer(step, tensor)});
+      add_array(key, node.array);
     }
-    key.insert(key.end(), {reinterpret_cast<intptr_t>(node.op), static_cast<int64_t>(node.compute)});
+    key.insert(key.end(), {reinterpret_cast<intptr_t>(node.op), static_cast<int64_t>(node.compute),
+                           static_cast<int64_t>(node.reducer), node.reduced, node.divisor});
     for (size_t i = 0; i < node.operands.size(); ++i) {
       key.insert(key.end(), {node.operands[i], node.numbers[i].as<int64_t>(),
                              std::bit_cast<int64_t>(node.numbers[i].as<double>())});
     }
   }
   return key;
+}
+
+/// The call's formula, if it has just one, with one store and no dropout.
+std::optional<Formula> plain_formula_of(const Call* call) {
+  FormulaList formulas = call != nullptr && call->outputs().size() <= 1 ? formulas_of(*call) : FormulaList();
+  if (formulas.size() != 1 || formulas.front().stores.size() != 1) return {};
+  if (std::ranges::count(formulas.front().nodes, Formula::Node::Kind::dropout, &Formula::Node::kind) > 0) return {};
+  return std::move(formulas.front());
 }
 
 /// The other operand of a sum of `zeros` and a tensor that is like the result; undefined for any other sum.
@@ -83,14 +92,14 @@ void drop_dead_calls(Rewriter& rewriter) {
   }
 }
 
-// Only functors and copies are merged: they are known to depend on nothing but their operands.
+// Only calls that have a formula are merged: they are known to depend on nothing but their operands.
 void merge_repeated_calls(Rewriter& rewriter) {
   std::map<Key, std::pair<int, Tensor>> seen;  // the last step that was kept, and its output
   for (int step = 0; step < rewriter.size(); ++step) {
     const Call* const call = rewriter.call(step);
     if (call == nullptr || call->outputs().size() != 1 || !covers_storage(call->output())) continue;
-    const std::optional<Formula> formula = formula_of(*call);
-    if (!formula || formula->nodes.back().kind != Formula::Node::Kind::functor) continue;
+    const std::optional<Formula> formula = plain_formula_of(call);
+    if (!formula) continue;
     const Tensor output = call->output();
     const auto [earlier, is_first] = seen.try_emplace(key_of(rewriter, step, *formula), step, output);
     if (is_first) continue;
@@ -124,18 +133,17 @@ void drop_copy(Rewriter& rewriter, const Link& copy) {
 void fold_constants(Rewriter& rewriter) {
   std::unordered_set<const Storage*> constants;
   const auto is_constant = [&](const Formula::Node& node) {
-    return node.kind == Formula::Node::Kind::functor ||
-           (node.kind == Formula::Node::Kind::load && constants.contains(&storage_of(node.array.tensor)));
+    return node.kind != Formula::Node::Kind::load || constants.contains(&storage_of(node.array.tensor));
   };
   for (int step = 0; step < rewriter.size(); ++step) {
-    const std::optional<Formula> formula =
-        rewriter.call(step) != nullptr ? formula_of(*rewriter.call(step)) : std::nullopt;
+    const std::optional<Formula> formula = plain_formula_of(rewriter.call(step));
     if (!formula || !std::ranges::all_of(formula->nodes, is_constant)) continue;
     const Tensor& out = formula->stores.front().array.tensor;
     if (out.nbytes() > most_constant_bytes || !covers_storage(out) || rewriter.is_visible(out)) continue;
     if (rewriter.next_user(-1, out) != step || rewriter.next_writer(step, out) != rewriter.size()) continue;
 
     Call call = *rewriter.call(step);
+    if (call.scratch_bytes() > 0 || std::ranges::any_of(formula->nodes, &Formula::Node::reduced)) continue;
     if (call.device().is_cuda()) gpu::activate(call.device());
     rewriter.make_permanent(out);
     CallAccess::launch(call, Stream::current(call.device()));

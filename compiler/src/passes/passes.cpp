@@ -30,20 +30,14 @@ constexpr Pass passes[] = {
     {.whole = drop_dead_calls},
     {.whole = merge_repeated_calls},
     // Patterns of particular ops.
-    {{"layer_norm", fuse_row_norm}, {"rms_norm", fuse_row_norm}},
-    {{"layer_norm_grad", fuse_row_norm_grad}, {"rms_norm_grad", fuse_row_norm_grad}},
     {{"cat", join_attention_grads}},
-    {{"batch_norm_grad", fuse_batch_norm_relu_grad}},
-    {{"relu", fuse_batch_norm_relu}},
     {{"max_pool2d", pool_before_relu}},
     {{"max_pool2d", add_bias_in_pooling}},
     {{"sum", sum_before_unpooling}},
     {{"relu_grad", fold_relu_grad_into_conv}},
     {{"relu", fold_relu_into_linear}, {"relu_grad", fold_relu_grad_into_matmul}},
     {{"matmul", fold_bias_grad_into_matmul}},
-    {{"copy", widen_product}},
     {{"relu", fold_relu_into_conv}, {"conv2d_weight_grad", fold_into_conv_weight_grad}},
-    {{"dropout", fold_copy_before_dropout}, {"copy", fold_copy_after_dropout}},
     // What they leave.
     {.whole = drop_dead_calls},
     {{"fill", drop_zeroing}},
@@ -58,13 +52,8 @@ constexpr Pass passes[] = {
 
 void rewrite(Program& program) {
   if (are_values_observed()) return;
-  // Most passes change nothing, and making the index costs more than they do.
-  for (const auto* pass = std::begin(passes); pass != std::end(passes);) {
-    Rewriter rewriter(program);
-    while (pass != std::end(passes) && !rewriter.has_changed()) (pass++)->run(rewriter);
-    std::move(rewriter).finish();
-  }
-  fuse_elementwise(program, KernelLoader());
+  run_in_turn(program, passes, [](const Pass& pass, Rewriter& rewriter) { pass.run(rewriter); });
+  fuse(program, KernelLoader());
 }
 
 }  // namespace kiln::detail

@@ -23,18 +23,8 @@ void drop_copy(Rewriter& rewriter, const Link& copy);
 /// Runs once, while compiling, what makes small constants, such as the 1 that a backward pass starts from.
 void fold_constants(Rewriter& rewriter);
 
-// row_norms.cpp
-/// Joins `layer_norm` or `rms_norm` with the add before it and the cast to 16 bits after it.
-void fuse_row_norm(Rewriter& rewriter, const Link& norm);
-/// Joins their gradient with the cast before it, and with the add, the cast and the sum down its columns after it.
-void fuse_row_norm_grad(Rewriter& rewriter, const Link& gradient);
-
 // attention.cpp: has attention write its gradients where `cat` would copy them.
 void join_attention_grads(Rewriter& rewriter, const Link& cat);
-
-// batch_norm.cpp: makes one op of a batch_norm and the relu after it, and one of their gradients.
-void fuse_batch_norm_relu(Rewriter& rewriter, const Link& activation);
-void fuse_batch_norm_relu_grad(Rewriter& rewriter, const Link& gradient);
 
 // pooling.cpp
 /// Moves a relu, and its gradient, to the small side of the max pooling that follows it.
@@ -58,11 +48,6 @@ void fold_relu_into_conv(Rewriter& rewriter, const Link& relu);
 void fold_relu_grad_into_conv(Rewriter& rewriter, const Link& mask);
 /// Has a weight's gradient whose kernel declares that apply the relu's gradient before it, and sum the bias's.
 void fold_into_conv_weight_grad(Rewriter& rewriter, const Link& weight_grad);
-
-// dropout.cpp: joins a dropout with the copy from or to channels-last beside it, and with a relu or its gradient
-// beyond.
-void fold_copy_before_dropout(Rewriter& rewriter, const Link& dropout);
-void fold_copy_after_dropout(Rewriter& rewriter, const Link& copy);
 
 // updates.cpp
 /// Has the optimizer's calls scale the gradients that `clip_grad_norm_` would scale just before them.

@@ -104,6 +104,8 @@ Origin Rewriter::merged_origin(const std::vector<int>& steps) const {
   return origin;
 }
 
+void Rewriter::credit(int step, int earlier) { steps_[step].origin.fused = merged_origin({earlier, step}).fused; }
+
 // `old` is a copy, since the pass may have taken it from a call that ends here.
 // NOLINTNEXTLINE(performance-unnecessary-value-param)
 bool Rewriter::replace(std::vector<int> steps, TensorList old, const std::function<TensorList()>& body) {

@@ -87,6 +87,8 @@ class Rewriter {
   void keep(const WeightCopy& copy);
   /// Notes, for `explain`, that a replaced step also does the work of a call of `op`.
   void credit(int step, const Op& op) { steps_[step].origin.fused.push_back(&op); }
+  /// The same for the work of an earlier step.
+  void credit(int step, int earlier);
   /// Runs a step again just before `reader`, into new storage, which that and later steps read instead. No later step
   /// may write its output.
   void repeat(int step, int reader);
@@ -117,5 +119,15 @@ class Rewriter {
   std::pmr::unordered_set<const Storage*> hidden_{&memory_};  // temporaries that only calls reach
   std::unordered_set<const Storage*> permanent_;
 };
+
+/// Calls `run(pass, rewriter)` for each pass. Most change nothing, and making the index costs more than they do.
+template <class Pass, size_t count, class Run>
+void run_in_turn(Program& program, const Pass (&passes)[count], const Run& run) {
+  for (const Pass* pass = passes; pass != passes + count;) {
+    Rewriter rewriter(program);
+    while (pass != passes + count && !rewriter.has_changed()) run(*pass++, rewriter);
+    std::move(rewriter).finish();
+  }
+}
 
 }  // namespace kiln::detail

@@ -35,20 +35,17 @@ struct MaxPool {
 struct MaxPoolGrad {
   static constexpr size_t dy = 0, positions = 1;
 };
-struct BatchNorm {
-  static constexpr size_t x = 0, weight = 1, bias = 2;
-  static constexpr size_t y = 0, mean = 1, rstd = 2;  // outputs
+/// `batch_norm`, `group_norm` and their gradients. The forward `batch_norm` takes the running mean and variance.
+struct ChannelNorm {
+  static constexpr size_t x = 0, weight = 1, bias = 2, dy = 2, mean = 3, rstd = 4, variance = 4;
 };
-struct BatchNormGrad {
-  static constexpr size_t x = 0, weight = 1, dy = 2, mean = 3, rstd = 4, bias = 5;  // the last only with a relu
-};
-/// These two are laid out in <kiln/detail/row_norm.h>.
+/// `layer_norm`, `rms_norm` and their gradients.
 struct RowNorm {
-  static constexpr size_t x = 0, addend = 3;
+  static constexpr size_t x = 0, weight = 1, bias = 2, dy = 2;
+  static constexpr size_t dx = 0, dweight = 1, dbias = 2;  // outputs
 };
-struct RowNormGrad {
-  static constexpr size_t x = 0, dy = 2, addend = 3;
-  static constexpr size_t dx = 0, dweight = 1, after_parameters = 3;  // outputs
+struct SoftmaxGrad {
+  static constexpr size_t y = 0, dy = 1;
 };
 struct ClipNorm {
   static constexpr size_t norm = 0, first_gradient = 1;

@@ -25,10 +25,10 @@ DefinedFunctor identity_functor();
 /// The operands of a functor's call that are numbers, as its kernels take them.
 Numbers numbers_of(const Call& call, Domain domain);
 
-/// Dropout on the CPU of `count` elements of a floating dtype. They are those from place `first` of their tensor on,
-/// which must be a multiple of 4. `base` is the draw's, or null. `to` is `from` or apart from it.
-void drop_on_cpu(DType dtype, void* to, const void* from, int64_t first, int64_t count, const DropoutAttrs& attrs,
-                 const int64_t* base);
+/// Dropout on the CPU of `count` elements of a floating dtype. They are those at every `stride`-th place of their
+/// tensor, from `first` on. `base` is the draw's, or null. `to` is `from` or apart from it.
+void drop_on_cpu(DType dtype, void* to, const void* from, int64_t first, int64_t stride, int64_t count,
+                 const DropoutAttrs& attrs, const int64_t* base);
 
 /// The text of kiln's device headers, under the names by which they are included. cmake/embed.cmake lists them.
 std::span<const rtc::Header> device_headers();

@@ -1,0 +1,322 @@
+#include "tiling.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "../passes/views.h"
+#include "kiln/detail/gpu.h"
+#include "kiln/kernel/require.h"
+#include "kiln/ops/factory.h"
+
+namespace kiln::detail {
+namespace {
+
+using Array = Formula::Array;
+using Node = Formula::Node;
+using Store = Formula::Store;
+
+constexpr int threads = GpuTile::threads;
+/// A thread holds so many values of each node at ease, and twice as many where it keeps no totals.
+constexpr int easy_values = 16;
+/// Fewer neighbours than this waste most of each 32 bytes that a GPU fetches.
+constexpr int least_run = 8;
+
+int power_of_two_from(int64_t count, int most) {
+  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(count, 1, most))));
+}
+
+bool is_reduction(const Node& node) { return node.kind == Node::Kind::reduction; }
+
+Matrix with_columns(const Formula& formula, Axes columns, bool holds_rows) {
+  const Axes rows = formula.all_axes() & ~columns;
+  return {
+      columns, rows, formula.count(columns), formula.count(rows), holds_rows, has_dim(rows, formula.sizes.rank() - 1)};
+}
+
+/// A turned matrix holds several rows side by side, which are then shorter.
+bool fits_a_block(const Formula& formula, const Matrix& matrix) {
+  const int64_t most = threads * easy_values * (has_totals(formula, matrix) ? 1 : 2);
+  if (!matrix.is_turned) return matrix.column_count <= most;
+  const bool is_small = formula.count() <= int64_t{1} << 19;
+  return matrix.column_count * least_run * (is_small ? 1 : 4) <= most;
+}
+
+/// A store may repeat its element along whole rows or columns, where the first position writes it. It must then not be
+/// loaded too, unless a reduction along the row comes between.
+bool can_store(const Formula& formula, const Matrix& matrix, const Store& store) {
+  const Node& node = formula.nodes[store.node];
+  const Axes axes = store.array.axes();
+  if (matrix.is_total(node) ? (axes & node.reduced) != 0 : store.part_stride != 0) return false;
+  if (formula.count(axes) == formula.count()) return true;
+  if (std::ranges::none_of(formula.nodes, is_reduction)) return false;
+  const auto loads_it = [&](const Node& other) {
+    return other.kind == Node::Kind::load && shares_storage(other.array.tensor, store.array.tensor);
+  };
+  if (matrix.holds_rows && axes == matrix.rows) return true;
+  return (axes == matrix.rows || axes == matrix.columns || axes == 0) && std::ranges::none_of(formula.nodes, loads_it);
+}
+
+bool suits(const Formula& formula, const Matrix& matrix) {
+  for (const Node& node : formula.nodes) {
+    if (matrix.is_total(node) && node.reduced != matrix.rows && node.reduced != formula.all_axes()) return false;
+    for (const int operand : node.operands) {
+      if (operand != Node::number && matrix.is_total(formula.nodes[operand])) return false;
+    }
+  }
+  return (!matrix.holds_rows || fits_a_block(formula, matrix)) &&
+         std::ranges::all_of(formula.stores, [&](const Store& store) { return can_store(formula, matrix, store); });
+}
+
+/// With no reduction, all axes count rows, but for two cases. A tile of both sides of a transpose uses all that it
+/// fetches. And a thread that keeps to its columns loads only once what repeats from row to row, such as a bias.
+Matrix elementwise_matrix(const Formula& formula) {
+  const int inner = formula.sizes.rank() - 1;
+  bool transposes = false;
+  Axes repeats = formula.all_axes();
+  Formula::for_each_array(formula, [&](const Array& array) {
+    const bool is_large = formula.count(array.axes()) == formula.count();
+    if (is_large && array.strides[inner] > 1) transposes |= std::ranges::count(array.strides, 1) > 0;
+    if (!is_large && array.strides[inner] != 0) repeats &= ~array.axes();
+  });
+  if (transposes && formula.sizes[inner] >= least_run) {
+    Matrix matrix = with_columns(formula, 1U << inner, false);
+    matrix.transposes = true;
+    return matrix;
+  }
+  const Axes inside = ~(std::bit_ceil(repeats + 1) - 1);
+  const bool keeps_columns = formula.count(inside) >= 4 * least_run && formula.count(repeats) >= 16;
+  return with_columns(formula, keeps_columns ? formula.all_axes() & ~repeats : 0, false);
+}
+
+/// Accesses of 16 bytes for the widest of the large arrays.
+int widest_pack(const Formula& formula) {
+  size_t bytes = 2;
+  for (const Node& node : formula.nodes) {
+    if (node.kind == Node::Kind::load && formula.count(node.array.axes()) == formula.count())
+      bytes = std::max(bytes, size_of(node.dtype));
+    if (is_reduction(node)) bytes = std::max(bytes, size_of(node.compute) / 2);
+  }
+  for (const Store& store : formula.stores) {
+    if (store.array.axes() == formula.all_axes()) bytes = std::max(bytes, size_of(store.array.tensor.dtype()));
+  }
+  int width = static_cast<int>(16 / bytes);
+  const auto is_broken = [&](const Store& store) {
+    return store.array.strides[-1] == 1 && !is_packed(store.array, width);
+  };
+  while (formula.sizes[-1] % width != 0 || std::ranges::any_of(formula.stores, is_broken)) width /= 2;
+  return width;
+}
+
+/// Enough that each thread has 32 bytes on their way, or 64 where it has more to do than to load and store them.
+int slots_for(const Formula& formula, const Matrix& matrix, int width) {
+  int bytes = 0;
+  for (const Node& node : formula.nodes) {
+    if (node.kind == Node::Kind::load && (node.array.axes() & matrix.rows) != 0 && node.array.strides[-1] != 0)
+      bytes += static_cast<int>(size_of(node.dtype)) * width;
+  }
+  const int wanted = matrix.columns != 0 || has_totals(formula, matrix) ? 64 : 32;
+  return static_cast<int>(std::bit_floor<unsigned>(std::clamp(wanted / std::max(bytes, 1), 1, width == 1 ? 8 : 4)));
+}
+
+int64_t count_parts(const Formula& formula, const Matrix& matrix) {
+  if (!formula.device.is_cuda()) {  // the cut depends on the shape alone, not on the threads
+    const CpuTile tile = cpu_tile(matrix);
+    const int64_t wanted = std::min(formula.count() >> 16, 32 / ceil_div(matrix.column_count, tile.columns));
+    return std::clamp<int64_t>(wanted, 1, ceil_div(matrix.row_count, tile.rows));
+  }
+  const GpuTile tile = gpu_tile(formula, matrix);
+  if (tile.chunks <= 2) return 1;  // a second launch takes as long as two chunks
+  // Blocks that hold rows leave long parts, so there are only as many as run at once. Others take four chunks or more.
+  const int64_t at_once = int64_t{2} * gpu::properties(formula.device).multiprocessors;
+  const int64_t wanted = matrix.holds_rows
+                             ? at_once
+                             : std::clamp(tile.chunks / 4, at_once / tile.column_tiles,
+                                          std::min<int64_t>(8 * at_once, 1024 * tile.column_tiles) / tile.column_tiles);
+  return ceil_div(tile.chunks, ceil_div(tile.chunks, std::max<int64_t>(wanted, 1)));
+}
+
+/// Picoseconds: of a launch, for each byte of memory, for each cheap functor at a position, and for each access.
+struct Prices {
+  double launch, byte, functor, access;
+};
+constexpr Prices gpu_prices{1.5e6, 0.33, 0.05, 0.3}, cpu_prices{1e6, 50, 80, 5000};
+
+}  // namespace
+
+std::optional<Matrix> find_matrix(const Formula& formula) {
+  const auto checked = [&](const Matrix& matrix) {
+    return suits(formula, matrix) ? std::optional(matrix) : std::nullopt;
+  };
+  if (std::ranges::none_of(formula.nodes, is_reduction)) return checked(elementwise_matrix(formula));
+  for (const bool holds_rows : {true, false}) {
+    for (const Node& node : formula.nodes) {
+      if (!is_reduction(node)) continue;
+      const Axes columns = holds_rows ? node.reduced : formula.all_axes() & ~node.reduced;
+      if (const std::optional<Matrix> matrix = checked(with_columns(formula, columns, holds_rows))) return matrix;
+    }
+  }
+  return {};
+}
+
+Matrix matrix_of(const Formula& formula) {
+  const std::optional<Matrix> matrix = find_matrix(formula);
+  if (!matrix) fail("a formula over ", formula.sizes, " has reductions that cannot run together");
+  return *matrix;
+}
+
+bool has_totals(const Formula& formula, const Matrix& matrix) {
+  return std::ranges::any_of(formula.nodes, [&](const Node& node) { return matrix.is_total(node); });
+}
+
+std::vector<Run> runs_of(const Formula& formula, const Array& array, Axes axes) {
+  std::vector<Run> runs;
+  for (int axis = formula.sizes.rank() - 1; axis >= 0; --axis) {
+    if (!has_dim(axes, axis)) continue;
+    if (!runs.empty() && array.strides[axis] == runs.back().size * runs.back().stride) {
+      runs.back().size *= formula.sizes[axis];
+    } else {
+      runs.push_back({formula.sizes[axis], array.strides[axis]});
+    }
+  }
+  if (runs.empty()) runs.push_back({1, 0});
+  return runs;
+}
+
+bool is_packed(const Array& array, int width) {
+  const auto keeps_alignment = [&](int64_t stride) { return stride % width == 0; };
+  if (array.strides[-1] != 1 || !std::all_of(array.strides.begin(), array.strides.end() - 1, keeps_alignment))
+    return false;
+  if (!array.tensor.defined()) return keeps_alignment(array.offset);
+  const size_t bytes = size_of(array.tensor.dtype());
+  const auto base = reinterpret_cast<uintptr_t>(storage_of(array.tensor).data());  // null now means aligned later
+  return (base + array.offset * bytes) % std::min<size_t>(16, width * bytes) == 0;
+}
+
+GpuTile gpu_tile(const Formula& formula, const Matrix& matrix) {
+  constexpr int64_t few_threads = 1 << 15;  // a smaller launch waits for latency alone, so its threads do little each
+  const bool has_reductions = std::ranges::any_of(formula.nodes, is_reduction);
+  const int width = formula.count() <= few_threads && !has_reductions ? 1 : widest_pack(formula);
+  const int64_t row_packs = matrix.row_count / (matrix.is_turned ? width : 1);
+  const int64_t column_packs = matrix.column_count / (matrix.is_turned ? 1 : width);
+  if (matrix.holds_rows) {
+    const int most =
+        matrix.is_turned ? threads / power_of_two_from(row_packs, std::max(least_run / width, 1)) : threads;
+    int lanes = power_of_two_from(ceil_div(column_packs, easy_values / width), most);
+    const int64_t most_spread =
+        has_totals(formula, matrix) ? 1 : std::min<int64_t>(column_packs, matrix.is_turned ? most : 32);
+    while (lanes < most_spread && row_packs * lanes < few_threads) lanes *= 2;
+    return {width, static_cast<int>(ceil_div(column_packs, lanes)), lanes, 1, ceil_div(row_packs, threads / lanes)};
+  }
+  int slots = slots_for(formula, matrix, width);
+  while (slots > 1 && (slots > row_packs || (!has_reductions && formula.count() / width / slots < 2 * few_threads)))
+    slots /= 2;
+  int lanes = threads / power_of_two_from(ceil_div(row_packs, slots), threads);
+  if (!matrix.is_turned) {
+    const int most = std::min((matrix.transposes ? 4 : has_reductions ? 8 : 32) * std::max(4 / width, 1), 32);
+    int side_by_side = power_of_two_from(column_packs, most);
+    while (side_by_side > 4 && (side_by_side - column_packs % side_by_side) % side_by_side * 8 > column_packs)
+      side_by_side /= 2;  // until the last tile idles an eighth at most
+    lanes = std::max(lanes, side_by_side);
+  }
+  return {width, slots, lanes, ceil_div(column_packs, lanes), ceil_div(row_packs, threads / lanes * slots)};
+}
+
+CpuTile cpu_tile(const Matrix& matrix) {
+  constexpr int64_t positions = 1024;  // a few nodes' values stay in the L1 cache
+  if (matrix.is_turned) {
+    const int64_t rows = std::min(
+        matrix.row_count, matrix.holds_rows ? std::max<int64_t>(positions / matrix.column_count, 16) : positions);
+    return {rows, matrix.holds_rows ? matrix.column_count : std::min(positions / rows, matrix.column_count)};
+  }
+  const int64_t most = matrix.holds_rows ? matrix.column_count : matrix.transposes ? 64 : 2 * positions;
+  const int64_t columns = std::min(matrix.column_count, most);
+  return {std::min(ceil_div(positions, columns), matrix.row_count), columns};
+}
+
+bool needs_splitting(const Formula& formula) {
+  const Matrix matrix = matrix_of(formula);
+  const auto is_split = [](const Store& store) { return store.part_stride != 0; };
+  const auto spans_columns = [&](const Node& node) { return matrix.is_total(node) && node.reduced != matrix.rows; };
+  return has_totals(formula, matrix) && std::ranges::none_of(formula.stores, is_split) &&
+         (std::ranges::any_of(formula.nodes, spans_columns) || count_parts(formula, matrix) > 1);
+}
+
+// In the later formulas, one of the axes that counted rows counts the parts.
+FormulaList split_totals(Formula& formula) {
+  if (!needs_splitting(formula)) return {};
+  const Matrix matrix = matrix_of(formula);
+  const int64_t parts = formula.parts = count_parts(formula, matrix);
+  const int parts_axis = std::countr_zero(matrix.rows);
+  const std::vector<Node> whole = formula.nodes;
+  FormulaList later;
+  for (Store& store : formula.stores) {
+    Node total = whole[store.node];
+    if (!matrix.is_total(total)) continue;
+    const Axes kept = (store.array.axes() | total.reduced) & matrix.columns;
+    const Tensor buffer = empty({parts, formula.count(kept)}, {total.compute, formula.device});
+    Array array{buffer, 0, Strides::filled(formula.sizes.rank(), 0)};
+    Shape sizes = Shape::filled(formula.sizes.rank(), 1);
+    for (int axis = sizes.rank() - 1; axis >= 0; --axis) {
+      if (!has_dim(kept, axis)) continue;
+      array.strides[axis] = sizes.numel();
+      sizes[axis] = formula.sizes[axis];
+    }
+    const Array result = std::exchange(store.array, array);
+    store.part_stride = sizes.numel();
+    Node& first = formula.nodes[store.node];
+    std::tie(first.dtype, first.reduced, first.divisor) = std::tuple(total.compute, matrix.rows, 1);
+
+    sizes[parts_axis] = parts;
+    array.strides[parts_axis] = parts > 1 ? store.part_stride : 0;
+    auto second = std::ranges::find_if(later, [&](const Formula& other) {
+      return other.sizes == sizes && other.nodes.back().reduced == total.reduced;
+    });
+    if (second == later.end()) second = later.insert(later.end(), {formula.device, sizes});
+    total.operands = {second->add({Node::Kind::load, total.compute, array})};
+    second->stores.push_back({result, second->add(total)});
+  }
+  for (Formula& second : later) second.simplify();
+  return later;
+}
+
+double estimate_seconds(const FormulaList& formulas, bool is_handwritten) {
+  if (formulas.empty()) return 0;
+  const bool is_gpu = formulas.front().device.is_cuda();
+  const Prices& prices = is_gpu ? gpu_prices : cpu_prices;
+  double total = prices.launch;
+  for (const Formula& formula : formulas) {
+    const Matrix matrix = matrix_of(formula);
+    // What changes only from row to row, or from column to column, is found once for many positions.
+    const auto positions = [&](Axes axes) {
+      const int64_t own =
+          ((axes & matrix.rows) != 0 ? matrix.row_count : 1) * ((axes & matrix.columns) != 0 ? matrix.column_count : 1);
+      return static_cast<double>(std::max(own, formula.count() / (is_gpu ? 8 : 256)));
+    };
+    const int width = is_gpu ? widest_pack(formula) : 0;
+    // How many positions one access serves.
+    const auto run_of = [&](const Array& array) -> int64_t {
+      if (array.strides[-1] > 1) return is_gpu ? 1 : 8;
+      return is_gpu ? width : std::min<int64_t>(runs_of(formula, array, formula.all_axes()).front().size, 1024);
+    };
+    const auto move = [&](const Array& array) {
+      total += prices.byte * static_cast<double>(formula.count(array.axes()) * size_of(array.tensor.dtype()));
+      total += prices.access * positions(array.axes()) / static_cast<double>(run_of(array));
+    };
+    const std::vector<Axes> axes = formula.axes_of_nodes();
+    double work = 0;
+    for (size_t i = 0; i < axes.size(); ++i) {
+      const Node& node = formula.nodes[i];
+      if (node.kind == Node::Kind::load) move(node.array);
+      if (node.kind == Node::Kind::functor) work += positions(axes[i]) * (node.is_costly ? 8 : 1);
+      if (node.kind == Node::Kind::reduction) work += positions(formula.all_axes());
+      // One draw serves four neighbours. A CPU makes many at once, for a long run of them.
+      const bool draws_together = node.kind == Node::Kind::dropout && run_of(node.array) >= (is_gpu ? 4 : 64);
+      if (node.kind == Node::Kind::dropout) work += positions(axes[i]) * (draws_together ? 10 : is_gpu ? 40 : 120);
+    }
+    for (const Store& store : formula.stores) move(store.array);
+    total += prices.functor * work * (is_handwritten && std::ranges::any_of(formula.nodes, is_reduction) ? 0.4 : 1);
+  }
+  return total * 1e-12;
+}
+
+}  // namespace kiln::detail
