@@ -39,7 +39,7 @@ void Boundary::for_each_store(const Binding& binding, const Visit& visit) const 
   size_t next = load_count_;
   for (const Program::Load& load : program_.loads) {
     const Input& input = binding.inputs[load.input];
-    if (load.is_written) visit(next++, load.tensor, load.gaps ? &*load.gaps : nullptr, input.storage, input.begin);
+    if (load.is_written) visit(next++, load.tensor, load.gaps.get(), input.storage, input.begin);
   }
   for (size_t i = 0; i < program_.outputs.size(); ++i) {
     if (!program_.outputs[i].is_lent) visit(next++, program_.outputs[i].bytes, nullptr, binding.outputs[i], 0);

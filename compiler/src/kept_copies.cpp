@@ -7,8 +7,8 @@ KeptCopy::KeptCopy(const WeightCopy& like)
       copy_(empty_strided(like.copy.shape(), like.copy.strides(), like.copy.dtype(), like.copy.device())) {}
 
 void KeptCopy::refresh(const Input& weight) const {
-  const bool is_another = source_.owner_before(weight.storage) || weight.storage.owner_before(source_);
-  if (is_another || version_ != weight.version || weight.storage->is_shared()) copy_.copy_(weight_);
+  const bool is_fresh = names_storage(source_, weight.storage) && version_ == weight.version;
+  if (!is_fresh || weight.storage->is_shared()) copy_.copy_(weight_);
 }
 
 void KeptCopy::mark_fresh(const Input& weight) {

@@ -46,7 +46,7 @@ void Plan::replay(const Binding& binding) {
     storage->record_use(stream);
     if (program_.in_place[i] == nullptr) continue;
     auto& [last, address] = inputs[i];
-    if (last.owner_before(storage) || storage.owner_before(last)) last = storage;  // assigning costs two atomics
+    if (!names_storage(last, storage)) last = storage;  // assigning costs two atomics
     address = storage->data();
   }
   boundary_.load(binding, program_.draws > 0 ? take_draws(program_.draws) : RandomState(),

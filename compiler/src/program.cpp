@@ -64,8 +64,7 @@ class Builder final : Tracer {
   void add_input(size_t i) {
     const Input& input = recording_.binding.inputs[i];
     const Device device = input.storage->device();
-    const auto& layout = recording_.uses[i].gaps;
-    const std::optional<Layout> gaps = layout != nullptr ? std::optional(*layout) : std::nullopt;
+    const std::shared_ptr<const Layout>& gaps = recording_.uses[i].gaps;
     std::shared_ptr<Storage>& in_place = program_.in_place.emplace_back();
     if (!variables_.inputs[i]) {
       in_place = std::make_shared<Storage>(device, input.bytes);

@@ -33,7 +33,7 @@ struct Program {
     size_t input;
     Tensor tensor;
     bool is_written;
-    std::optional<Layout> gaps;
+    std::shared_ptr<const Layout> gaps;
   };
   struct Output {
     Tensor bytes;
@@ -72,6 +72,11 @@ struct Program {
 };
 
 Program make_program(const Recording& recording, const Variables& variables);
+
+/// Whether `seen` names this storage. Unlike `lock`, it costs no atomic operation.
+inline bool names_storage(const std::weak_ptr<Storage>& seen, const std::shared_ptr<Storage>& storage) {
+  return !seen.owner_before(storage) && !storage.owner_before(seen);
+}
 
 /// Sets one of a program's words, outside any graph.
 void write_word(const Tensor& word, uint64_t value);

@@ -6,6 +6,7 @@
 
 #include "kiln/detail/dispatch.h"
 #include "kiln/detail/gpu.h"
+#include "kiln/detail/lane_graph.h"
 #include "kiln/detail/tensor_access.h"
 
 namespace kiln::timing {
@@ -66,10 +67,11 @@ double seconds_per_call(const Op& op, const Kernel& kernel, const std::function<
   const auto launch_all = [&](const Stream& on) {
     for (size_t i = 0; i < passes * calls.size(); ++i) CallAccess::launch(calls[i % calls.size()], on);
   };
-  const auto graph = as_graph ? detail::gpu::capture(stream.device(), launch_all) : nullptr;
+  const auto capture = [&](detail::gpu::LaneCapture& lanes) { launch_all(lanes.stream(0)); };
+  const auto graph = as_graph ? detail::gpu::capture_lanes(stream.device(), 1, capture) : nullptr;
   const auto time_rounds = [&](int rounds) {
     return seconds_of([&] {
-      for (int i = 0; i < rounds; ++i) as_graph ? graph->launch(stream) : launch_all(stream);
+      for (int i = 0; i < rounds; ++i) as_graph ? graph->launch(stream, {}) : launch_all(stream);
       stream.synchronize();
     });
   };

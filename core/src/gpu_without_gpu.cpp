@@ -36,7 +36,6 @@ void copy_to_host(void*, const void*, size_t, const Stream&) { fail_without_gpu(
 void copy_on_device(void*, const void*, size_t, const Stream&) { fail_without_gpu(); }
 IndexErrorRecord* index_error_record() { fail_without_gpu(); }
 unsigned* tickets(const Stream&) { fail_without_gpu(); }
-std::unique_ptr<Graph> capture(Device, const std::function<void(const Stream&)>&) { fail_without_gpu(); }
 std::unique_ptr<LaneGraph> capture_lanes(Device, int, const std::function<void(LaneCapture&)>&) { fail_without_gpu(); }
 std::unique_ptr<Timestamp> make_timestamp(Device) { fail_without_gpu(); }
 

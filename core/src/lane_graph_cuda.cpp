@@ -101,9 +101,12 @@ class StreamLanes final : public LaneCapture {
 class CudaLaneGraph final : public LaneGraph {
  public:
   CudaLaneGraph(RecordedGraph recorded, std::vector<TransferNode> nodes, bool has_branches)
-      : recorded_(std::move(recorded)),
-        executable_(instantiate(recorded_, has_branches ? cudaGraphInstantiateFlagUseNodePriority : 0)),
-        nodes_(std::move(nodes)) {}
+      : recorded_(std::move(recorded)), nodes_(std::move(nodes)) {
+    cudaGraphExec_t made = nullptr;
+    const unsigned flags = has_branches ? cudaGraphInstantiateFlagUseNodePriority : 0;
+    check(cudaGraphInstantiateWithFlags(&made, recorded_.get(), flags), "instantiating a graph");
+    executable_.reset(made);
+  }
 
   void launch(const Stream& stream, std::span<const Transfer> transfers) override {
     activate(stream.device());
@@ -128,7 +131,7 @@ class CudaLaneGraph final : public LaneGraph {
   }
 
   RecordedGraph recorded_;  // it owns the nodes, by which those of the executable are named
-  ExecutableGraph executable_;
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
   std::vector<TransferNode> nodes_;
 };
 

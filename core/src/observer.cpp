@@ -16,6 +16,12 @@ struct OriginState {
 
 constinit thread_local OriginState state;
 
+bool has_observer_of(LaunchObserver::Interest interest) {
+  const LaunchObserver* observer = this_thread().first_observer;
+  while (observer != nullptr && observer->interest() != interest) observer = observer->next();
+  return observer != nullptr;
+}
+
 void observe_from(LaunchObserver* observer, const Launch& launch, const std::function<void()>& run) {
   if (observer == nullptr) return run();
   observer->observe(launch, [&] { observe_from(observer->next(), launch, run); });
@@ -58,21 +64,9 @@ bool is_observed() { return this_thread().is_observed(); }
 
 bool is_observing() { return this_thread().is_observing; }
 
-bool needs_single_launches() {
-  for (const LaunchObserver* observer = this_thread().first_observer; observer != nullptr;
-       observer = observer->next()) {
-    if (observer->interest() != LaunchObserver::Interest::names) return true;
-  }
-  return false;
-}
+bool needs_single_launches() { return are_values_observed() || has_observer_of(LaunchObserver::Interest::time); }
 
-bool are_values_observed() {
-  for (const LaunchObserver* observer = this_thread().first_observer; observer != nullptr;
-       observer = observer->next()) {
-    if (observer->interest() == LaunchObserver::Interest::values) return true;
-  }
-  return false;
-}
+bool are_values_observed() { return has_observer_of(LaunchObserver::Interest::values); }
 
 void observe(const Launch& launch, const std::function<void()>& run) {
   struct Observing {

@@ -32,7 +32,6 @@ template <class Handle, auto Destroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Destroy>>;
 using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 using RecordedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
-using ExecutableGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
 /// Held during a capture, which a wait for the whole device would invalidate.
 extern std::mutex capture_mutex;
@@ -44,7 +43,6 @@ cudaError_t wait_for_device();
 
 /// Hold `capture_mutex`. Captures what `queue_work` queues on `stream`. If it throws, capture ends cleanly.
 RecordedGraph record(const Stream& stream, const std::function<void(const Stream&)>& queue_work);
-ExecutableGraph instantiate(const RecordedGraph& recorded, unsigned flags);
 
 /// An event after what is queued on `stream`, which belongs to the active GPU.
 Event mark(cudaStream_t stream);

@@ -51,19 +51,6 @@ unsigned* make_tickets(Device device) {
   return static_cast<unsigned*>(counters);
 }
 
-class CudaGraph final : public Graph {
- public:
-  explicit CudaGraph(const RecordedGraph& recorded) : executable_(instantiate(recorded, 0)) {}
-
-  void launch(const Stream& stream) override {
-    activate(stream.device());
-    check(cudaGraphLaunch(executable_.get(), handle_of(stream)), "launching a graph");
-  }
-
- private:
-  ExecutableGraph executable_;
-};
-
 }  // namespace
 
 constinit std::mutex capture_mutex;
@@ -92,12 +79,6 @@ RecordedGraph record(const Stream& stream, const std::function<void(const Stream
   capturing = false;
   check(cudaStreamEndCapture(handle_of(stream), &graph), "ending a graph capture");
   return RecordedGraph(graph);
-}
-
-ExecutableGraph instantiate(const RecordedGraph& recorded, unsigned flags) {
-  cudaGraphExec_t executable = nullptr;
-  check(cudaGraphInstantiateWithFlags(&executable, recorded.get(), flags), "instantiating a graph");
-  return ExecutableGraph(executable);
 }
 
 Event mark(cudaStream_t stream) {
@@ -171,13 +152,15 @@ unsigned* tickets(const Stream& stream) {
   return counters;
 }
 
-std::unique_ptr<Graph> capture(Device device, const std::function<void(const Stream&)>& queue_work) {
-  static constinit std::array<void*, max_devices> capture_streams{};
-  const std::lock_guard lock(capture_mutex);
-  activate(device);
-  void*& handle = capture_streams[device.index()];
-  if (handle == nullptr) handle = create_stream(device);
-  return std::make_unique<CudaGraph>(record(wrap_stream(device, handle), queue_work));
-}
-
 }  // namespace kiln::detail::gpu
+
+void kiln::detail::wait_quietly(Device gpu) noexcept {
+  if (!gpu::is_in_use(gpu.index())) return;
+  try {
+    const gpu::DeviceScope scope(gpu);
+    gpu::ignore(gpu::wait_for_device());
+    gpu::count_synchronization();
+  } catch (const std::exception&) {
+    return;  // the driver has shut down, or this thread is capturing: neither can wait
+  }
+}

@@ -17,14 +17,20 @@ void fill(const Call& call, RandomState state, const Distribution& distribution)
   using T = typename Distribution::Value;
   constexpr int count = Distribution::count;
   T* out = call.input(0).data<T>();
-  const Philox philox(state, call.in<int64_t>(1));
-  const auto write = [&](const detail::BitsBatch& batch, int64_t first, int64_t elements) {
+  constexpr int64_t per_batch = count * std::tuple_size_v<detail::BitsBatch>;
+  const int64_t total = call.input(0).numel();
+  if (const auto* base = call.in<int64_t>(1)) state = {state.seed + base[0], state.draw + base[1]};
+  const Philox philox(state, nullptr);
+  parallel_for(ceil_div(total, per_batch), grain_for(4 * per_batch), [&](int64_t begin, int64_t end) {
+    detail::BitsBatch batch;
     // Always a whole batch: a scalar tail would round differently from the vector maths.
-    std::array<T, count * std::tuple_size_v<detail::BitsBatch>> values;
-    for (size_t i = 0; i < batch.size(); ++i) distribution({batch[i], philox, first / count + i}, &values[i * count]);
-    std::copy_n(values.begin(), elements, out + first);
-  };
-  detail::for_each_batch(state, call.in<int64_t>(1), call.input(0).numel(), count, write);
+    std::array<T, per_batch> values;
+    for (int64_t first = begin * per_batch; first < end * per_batch; first += per_batch) {
+      detail::fill_batch(state, first / count, batch);
+      for (size_t i = 0; i < batch.size(); ++i) distribution({batch[i], philox, first / count + i}, &values[i * count]);
+      std::copy_n(values.begin(), std::min(per_batch, total - first), out + first);
+    }
+  });
 }
 
 template <template <class> class Distribution>

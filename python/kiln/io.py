@@ -140,21 +140,8 @@ def load_table(
     comments: whether a line that starts with # is a comment, or cells.
     empty_rows: whether a row of only empty cells is kept, as missing values.
     """
-    options = _table_options(
-        "load_table",
-        separator=separator,
-        decimal=decimal,
-        skip_lines=skip_lines,
-        max_rows=max_rows,
-        header=header,
-        index_column=index_column,
-        missing=missing,
-        text_columns=text_columns,
-        skip_columns=skip_columns,
-        encoding=encoding,
-        comments=comments,
-        empty_rows=empty_rows,
-    )
+    given = {name: value for name, value in locals().items() if name != "path"}
+    options = _table_options("load_table", **given)
     return Table([Column(*fields) for fields in _kiln.load_table(encoded(path), options)])
 
 

@@ -3,6 +3,7 @@
 #include <set>
 #include <thread>
 
+#include "kiln/detail/lane_graph.h"
 #include "support/support.h"
 
 namespace kiln::test {
@@ -92,19 +93,20 @@ TEST_F(GpuStreams, ACaptureRunsOnlyWhenLaunchedAndSurvivesAnException) {
   namespace gpu = detail::gpu;
   const Tensor from = full({2}, 5.0, {.device = Device::cuda()});
   const Tensor to = zeros_like(from);
-  const auto queue_copy = [&](const Stream& stream) {
+  const auto queue_copy = [&](gpu::LaneCapture& lanes) {
+    const Stream& stream = lanes.stream(0);
     gpu::index_error_record();
     gpu::tickets(stream);
     gpu::copy_on_device(to.raw_data(), from.raw_data(), to.nbytes(), stream);
   };
-  const auto queue_and_throw = [&](const Stream& stream) {
-    queue_copy(stream);
+  const auto queue_and_throw = [&](gpu::LaneCapture& lanes) {
+    queue_copy(lanes);
     throw Error("stopped");
   };
-  EXPECT_TRUE(fails_with([&] { gpu::capture(Device::cuda(), queue_and_throw); }, {"stopped"}));
-  const auto graph = gpu::capture(Device::cuda(), queue_copy);
+  EXPECT_TRUE(fails_with([&] { gpu::capture_lanes(Device::cuda(), 1, queue_and_throw); }, {"stopped"}));
+  const auto graph = gpu::capture_lanes(Device::cuda(), 1, queue_copy);
   EXPECT_TRUE(has_values(to, {0, 0}));
-  graph->launch(Stream(Device::cuda()));
+  graph->launch(Stream(Device::cuda()), {});
   EXPECT_TRUE(has_values(to, {5, 5}));
 }
 

@@ -77,11 +77,8 @@ std::vector<Trial> make_trials(Checker& checker) {
 }
 
 bool gives_view(const Op& op, const Trial& trial) {
-  try {
-    return detail::CallAccess::is_view(detail::CallAccess::infer(op, trial.sample.inputs, trial.sample.attrs));
-  } catch (const Error&) {
-    return false;
-  }
+  const std::optional<Call> call = try_infer(op, trial.sample.inputs, trial.sample.attrs);
+  return call && detail::CallAccess::is_view(*call);
 }
 
 std::vector<Device> choose_devices(Checker& checker, const std::vector<Trial>& trials) {

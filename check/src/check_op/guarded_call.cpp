@@ -73,6 +73,14 @@ std::optional<std::string> find_unwritten(const Tensor& clean, const Tensor& poi
 
 }  // namespace
 
+std::optional<Call> try_infer(const Op& op, const TensorList& inputs, const Attrs& attrs) {
+  try {
+    return CallAccess::infer(op, inputs, attrs);
+  } catch (const Error&) {
+    return {};
+  }
+}
+
 bool has_work(const Call& call) {
   if (CallAccess::is_view(call)) return false;
   for (size_t i = 0; i < call.inputs().size(); ++i) {

@@ -22,6 +22,8 @@ struct Outcome {
   std::optional<Flaw> flaw;
 };
 
+/// The inferred call, unless inference refuses these inputs.
+std::optional<Call> try_infer(const Op& op, const TensorList& inputs, const Attrs& attrs);
 /// Whether the dispatcher would launch a kernel for this call.
 bool has_work(const Call& call);
 /// Whether this kernel would be launched, if it were forced.

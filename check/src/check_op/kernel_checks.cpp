@@ -77,13 +77,8 @@ class KernelCase {
 
   /// The call, unless inference or the kernel refuses this arrangement.
   std::optional<Call> accepted(const Arrangement& arrangement) const {
-    std::optional<Call> call;
-    try {
-      call = CallAccess::infer(op_, stand_ins(sample_.inputs, arrangement, device_), sample_.attrs);
-    } catch (const Error&) {
-      return {};
-    }
-    return would_run(kernel_, *call) ? call : std::nullopt;
+    const std::optional<Call> call = try_infer(op_, stand_ins(sample_.inputs, arrangement, device_), sample_.attrs);
+    return call && would_run(kernel_, *call) ? call : std::nullopt;
   }
 
   std::optional<GuardedCall> guarded(const Arrangement& arrangement, const TensorList& values) const {
@@ -316,12 +311,8 @@ class DeviceCheck {
   std::optional<Flaw> check_view(const Sample& sample, DType dtype, const std::optional<Reference>& reference) {
     for (const Arrangement arrangement : {Arrangement{}, Arrangement{Placement::strided}}) {
       const TensorList inputs = placed(sample.inputs, arrangement, device_);
-      std::optional<Call> call;
-      try {
-        call = CallAccess::infer(checker_.op, inputs, sample.attrs);
-      } catch (const Error&) {
-        continue;  // a view need not exist for every layout
-      }
+      const std::optional<Call> call = try_infer(checker_.op, inputs, sample.attrs);
+      if (!call) continue;  // a view need not exist for every layout
       ++checker_.report.view_cases;
       if (!reference) continue;
       const Effects effects = effects_of(*call, checker_.op.call(inputs, sample.attrs), inputs);

@@ -79,9 +79,8 @@ std::string describe(const Arrangement& arrangement) {
 
 size_t reach_of(const Layout& layout) {
   if (layout.shape.numel() == 0) return 0;
-  int64_t span = 1;
-  for (int dim = 0; dim < layout.shape.rank(); ++dim) span += (layout.shape[dim] - 1) * layout.strides[dim];
-  return (layout.offset + std::max(span, layout.shape.numel())) * size_of(layout.dtype);
+  const size_t size = size_of(layout.dtype);
+  return layout.offset * size + std::max<size_t>(detail::span_bytes(layout), layout.shape.numel() * size);
 }
 
 void write_bits(const Layout& to, std::byte* base, const Tensor& values) {

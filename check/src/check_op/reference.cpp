@@ -45,13 +45,8 @@ std::vector<const Kernel*> by_trust(const Checker& checker, Device device) {
 /// Nothing if the kernel does not take the sample, or shows a fault.
 std::optional<Effects> from_kernel(const Op& op, const Kernel& kernel, const Sample& sample, Device device,
                                    bool guarded) {
-  std::optional<Call> call;
-  try {
-    call = CallAccess::infer(op, stand_ins(sample.inputs, {}, device), sample.attrs);
-  } catch (const Error&) {
-    return {};
-  }
-  if (!would_run(kernel, *call)) return {};
+  const std::optional<Call> call = try_infer(op, stand_ins(sample.inputs, {}, device), sample.attrs);
+  if (!call || !would_run(kernel, *call)) return {};
   if (!guarded) return run_forced(op, kernel, copies_on(device, sample.inputs), sample.attrs);
   Outcome outcome = GuardedCall(*call, kernel, sample.inputs).examine();
   return outcome.flaw ? std::nullopt : std::optional(std::move(outcome.effects));

@@ -54,25 +54,11 @@ bool CheckOpReport::has(Fault fault) const { return std::ranges::count(findings,
 std::string CheckOpReport::text() const { return concat(*this); }
 
 std::string_view to_string(CheckOpReport::Fault fault) {
-  using enum CheckOpReport::Fault;
-  switch (fault) {
-    case wrong_values: return "wrong_values";
-    case wrong_layout: return "wrong_layout";
-    case unwritten_output: return "unwritten_output";
-    case reads_uninitialized: return "reads_uninitialized";
-    case reads_outside: return "reads_outside";
-    case writes_outside: return "writes_outside";
-    case modified_input: return "modified_input";
-    case tickets_left: return "tickets_left";
-    case not_repeatable: return "not_repeatable";
-    case wrong_replay: return "wrong_replay";
-    case wrong_gradient: return "wrong_gradient";
-    case wrong_second_gradient: return "wrong_second_gradient";
-    case kernel_threw: return "kernel_threw";
-    case unreached_kernel: return "unreached_kernel";
-    case faulty_record: break;
-  }
-  return "faulty_record";
+  constexpr std::string_view names[] = {
+      "wrong_values",   "wrong_layout",          "unwritten_output", "reads_uninitialized", "reads_outside",
+      "writes_outside", "modified_input",        "tickets_left",     "not_repeatable",      "wrong_replay",
+      "wrong_gradient", "wrong_second_gradient", "kernel_threw",     "unreached_kernel",    "faulty_record"};
+  return names[static_cast<int>(fault)];
 }
 
 std::ostream& operator<<(std::ostream& out, CheckOpReport::Fault fault) { return out << to_string(fault); }

@@ -54,8 +54,7 @@ Tensor copy_as(const Tensor& like, const Tensor& values) {
 Tensor copy_with_strides(const Tensor& tensor) {
   if (tensor.numel() == 0) return tensor.clone();
   Layout layout = impl_of(tensor);
-  int64_t span = 1;
-  for (int dim = 0; dim < tensor.rank(); ++dim) span += (tensor.shape()[dim] - 1) * tensor.strides()[dim];
+  const auto span = static_cast<int64_t>(span_bytes(layout) / size_of(layout.dtype));
   const Tensor flat =
       make_tensor({{span}, {1}, layout.offset, layout.dtype, layout.device}, impl_of(tensor).storage).clone();
   layout.offset = 0;

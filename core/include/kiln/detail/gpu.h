@@ -2,8 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <memory>
 #include <string>
 
 #include "kiln/stream.h"
@@ -57,14 +55,5 @@ void copy_on_device(void* to, const void* from, size_t bytes, const Stream& stre
 IndexErrorRecord* index_error_record();
 /// `Call::ticket_count` zeroed counters that belong to this stream.
 unsigned* tickets(const Stream& stream);
-
-/// Work captured once and launched many times.
-class Graph {
- public:
-  virtual ~Graph() = default;
-  virtual void launch(const Stream& stream) = 0;
-};
-/// Captures what `queue_work` queues on the stream that it is given. If it throws, capture ends cleanly.
-std::unique_ptr<Graph> capture(Device device, const std::function<void(const Stream&)>& queue_work);
 
 }  // namespace kiln::detail::gpu
