@@ -16,4 +16,20 @@ function(kiln_precompiled_headers name)
   endif()
 endfunction()
 
+# In a quick build, these unoptimised programs, or parts of programs, share one precompiled <kiln/kiln.h>.
+function(kiln_share_kiln_h)
+  if(NOT KILN_QUICK_BUILD)
+    return()
+  endif()
+  if(NOT TARGET kiln_h_pch)
+    kiln_precompiled_headers(kiln_h_pch FOR_PROGRAMS HEADERS <kiln/kiln.h> USES kiln::kiln kiln_warnings)
+    target_compile_options(kiln_h_pch PRIVATE -O0)
+  endif()
+  foreach(target IN LISTS ARGN)
+    set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+    target_compile_options(${target} PRIVATE -O0 ${CMAKE_CXX_COMPILE_OPTIONS_PIE})
+    target_precompile_headers(${target} REUSE_FROM kiln_h_pch)
+  endforeach()
+endfunction()
+
 unset(CMAKE_PCH_PROLOGUE) # it would mark kiln's headers as the system's, and so hide their warnings

@@ -24,7 +24,7 @@ CHECKS = Path(__file__).resolve().parent.parent / ".clang-tidy"
 LIBRARY_HEADERS = ["gtest/gtest.h", "pybind11/pybind11.h", "nlohmann/json.hpp", "CLI/CLI.hpp"]
 # A file takes the first of these that it includes.
 KILN_HEADERS = ["kiln/kiln.h", "kiln/detail/kernel_tools.h", "kiln/kernel/op.h", "kiln/tensor.h"]
-SMALLEST_GROUP = 5  # with fewer files, precompiling takes longer than it saves
+SMALLEST_GROUP = 3  # with fewer files, precompiling takes longer than it saves
 
 
 @dataclass

@@ -1,5 +1,6 @@
 # For each lesson N, the programs lesson_N, lesson_N_exercise and lesson_N_solution run in the simulator. A CUDA build
-# also has each of them with the suffix _gpu.
+# also has each of them with the suffix _gpu. But a quick build on a machine that could not run those only compiles
+# their kernels, apart from lesson_1_gpu.
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
   return() # the simulator takes a sanitizer's place, and there is room for only one
 endif()
@@ -15,6 +16,7 @@ file(GLOB harness_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/harness/*.
 kiln_join_sources(harness_sources lesson_harness)
 add_library(kiln_lesson_harness STATIC ${harness_sources})
 target_link_libraries(kiln_lesson_harness PUBLIC kiln_simulator)
+kiln_share_kiln_h(kiln_lesson_harness)
 
 # Makes the C++ compiler build `source` of `target` for the simulator. Unoptimised, each access in the source is one
 # access, whatever the compiler; and -fsanitize=thread announces each to simulator/hooks.cpp.
@@ -37,6 +39,28 @@ function(kiln_simulate target source)
   target_link_options(${target} PRIVATE LINKER:--wrap=memcpy,--undefined=__wrap_memcpy)
 endfunction()
 
+# An exercise leaves things unused until it is done.
+set(kiln_exercise_nvcc_flags "$<$<COMPILE_LANGUAGE:CUDA>:--diag-suppress=177,550;-Xcompiler=-Wno-unused>")
+
+# Has nvcc compile the sources as one file, since it takes seconds over the headers of even the shortest. Those come
+# first, and each source then gets a namespace of its own.
+function(kiln_compile_lessons_together name)
+  set(includes "")
+  set(bodies "")
+  foreach(source IN LISTS ARGN)
+    file(STRINGS ${source} lines REGEX "^#include")
+    list(APPEND includes ${lines})
+    string(REGEX REPLACE ".*/([1-9])_[^/]*/(.*)\\.cu$" "lesson_\\1_\\2" own ${source})
+    string(APPEND bodies "namespace ${own} {\nusing namespace lesson;\n}\n"
+      "#define lesson ${own}\n#include \"${source}\"\n#undef lesson\n")
+  endforeach()
+  list(JOIN includes "\n" includes)
+  file(CONFIGURE OUTPUT ${name}.cu CONTENT "@includes@\n@bodies@" @ONLY)
+  add_library(${name} OBJECT ${CMAKE_CURRENT_BINARY_DIR}/${name}.cu)
+  target_link_libraries(${name} PRIVATE kiln_simulator)
+  target_compile_definitions(${name} PRIVATE LESSON_IS_SIMULATED=false LESSON_IS_EXERCISE=false)
+endfunction()
+
 # A program of the steps in `source`, and the tables in the target `lesson`. `where` is SIMULATOR or GPU.
 function(kiln_lesson_program name lesson source where)
   set(leniency "")
@@ -47,8 +71,7 @@ function(kiln_lesson_program name lesson source where)
     target_compile_definitions(${name} PRIVATE LESSON_IS_EXERCISE=false)
   else()
     target_compile_definitions(${name} PRIVATE LESSON_IS_EXERCISE=true)
-    # An exercise leaves things unused until it is done.
-    target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--diag-suppress=177,550 -Xcompiler=-Wno-unused>)
+    target_compile_options(${name} PRIVATE "${kiln_exercise_nvcc_flags}")
     set(leniency -Wno-unused -Wno-unused-parameter)
   endif()
   if(where STREQUAL "GPU")
@@ -65,11 +88,19 @@ foreach(description IN LISTS lessons)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_library(${lesson}_tables OBJECT ${sources})
   target_link_libraries(${lesson}_tables PRIVATE kiln_simulator)
+  kiln_share_kiln_h(${lesson}_tables)
   foreach(file kernels exercise solution)
     string(REPLACE _kernels "" name ${lesson}_${file})
     kiln_lesson_program(${name} ${lesson}_tables ${folder}/${file}.cu SIMULATOR)
-    if(kiln_with_cuda)
+    if(kiln_with_cuda AND KILN_QUICK_BUILD AND NOT kiln_gpus AND NOT name STREQUAL "lesson_1")
+      list(APPEND only_compiled_${file} ${folder}/${file}.cu)
+    elseif(kiln_with_cuda)
       kiln_lesson_program(${name}_gpu ${lesson}_tables ${folder}/${file}.cu GPU)
     endif()
   endforeach()
 endforeach()
+if(only_compiled_kernels)
+  kiln_compile_lessons_together(lesson_kernels ${only_compiled_kernels})
+  kiln_compile_lessons_together(lesson_exercises ${only_compiled_exercise} ${only_compiled_solution})
+  target_compile_options(lesson_exercises PRIVATE "${kiln_exercise_nvcc_flags}")
+endif()

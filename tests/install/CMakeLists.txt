@@ -23,3 +23,4 @@ add_test(NAME install.subproject COMMAND ${CMAKE_COMMAND}
   -DWORK=${CMAKE_CURRENT_BINARY_DIR}/parent -DWITH_CUDA=${kiln_with_cuda}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/subproject.cmake)
 set_tests_properties(install.moved install.subproject PROPERTIES ENVIRONMENT "CMAKE_GENERATOR=${generator}")
+set_tests_properties(install.moved PROPERTIES COST 50) # a long test starts early, and so does not run alone at the end
