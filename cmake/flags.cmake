@@ -82,6 +82,9 @@ if(KILN_QUICK_BUILD)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU") # it takes a source file that is joined with others for a header
     kiln_add_flags(kiln_warnings CXX -Wno-subobject-linkage)
     kiln_add_flags(kiln_warnings CUDA -Xcompiler=-Wno-subobject-linkage)
+    # It collects its garbage only past a gigabyte, twice this many KiB, which few files reach.
+    kiln_add_flags(kiln_warnings CXX --param=ggc-min-heapsize=524288)
+    kiln_add_flags(kiln_warnings CUDA -Xcompiler=--param=ggc-min-heapsize=524288)
   endif()
   add_library(kiln_light_optimisation INTERFACE)
   kiln_add_flags(kiln_light_optimisation CXX -Og)
@@ -92,7 +95,7 @@ if(KILN_QUICK_BUILD)
     # nvcc takes one -O, and it is for the host's code.
     string(REGEX REPLACE "-O[0-3]" "-O0" CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
     if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.9)
-      kiln_add_flags(kiln_options CUDA --Ofast-compile=max)
+      kiln_add_flags(kiln_warnings CUDA --Ofast-compile=max)
     endif()
   endif()
 endif()

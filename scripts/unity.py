@@ -1,8 +1,9 @@
 """Joins source files into fewer, larger ones, so that a quick build reads and instantiates their headers once.
 
 Files are joined only where none can tell: no name that one file declares, or takes from a header of its own, appears
-in a later one. So local names may repeat from file to file, and a missing include of kiln's is still an error. It reads
-no more of C++ than this needs: clang-format starts each declaration of a namespace in the first column.
+in a later one that can see its namespace. So local names may repeat from file to file, and a missing include of kiln's
+is still an error. It reads no more of C++ than this needs: clang-format starts each declaration of a namespace in the
+first column, and ends the namespace with a comment.
 
 It prints the files to compile, as a CMake list.
 """
@@ -18,14 +19,20 @@ MOST_LINES = 2000  # in one joined file, so that a change to one of its parts st
 
 COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 DECORATION = re.compile(r"\[\[.*?\]\]|(?:__launch_bounds__|alignas|decltype)\([^()]*\)|<[^<>()]*>")
+NAMESPACE_START = re.compile(r"^namespace ?([\w:]*) \{\s*$")
+NAMESPACE_END = re.compile(r"^\}  // namespace.*|(^namespace.* \{\n(?!namespace).*\n)\}$", re.MULTILINE)
+QUALIFIER = re.compile(r"\b\w+::|namespace (?:\w+ = )?[\w:]+;")
 DECLARATIONS = [
     re.compile(r"^(?:struct|class|enum class|enum|concept|#define) (\w+)"),
     re.compile(r"^(?:using|namespace) (\w+) ="),
-    re.compile(r"^using [\w:]+::(\w+);"),
     re.compile(r"^KILN_\w+\((\w+)"),
     re.compile(r"^\s+extern __shared__ .*?(\w+)\[\]"),
     re.compile(r"^(?!template|namespace|using|static_assert|requires)\w.*?[ &*](\w+)(?:\[\w*\])?(?:\(| =|\{|;)"),
 ]
+
+
+Namespace = tuple[str, ...]  # such as ("kiln", "detail"); one without a name counts as the one round it
+Name = tuple[Namespace, str]
 
 
 @dataclass(frozen=True)
@@ -33,11 +40,16 @@ class Text:
     """One source file or header, without those that it includes."""
 
     lines: int
-    declared: frozenset[str]
+    declared: frozenset[Name]
     used: frozenset[str]
     includes: tuple[Path, ...]
-    opened: frozenset[str]  # namespaces, by `using namespace`
+    usings: frozenset[Name]  # its lines that start with `using` and declare nothing new, so that they may repeat
+    inside: frozenset[Namespace]  # those that hold its code
+    qualifiers: frozenset[str]  # the namespaces that it names
     must_stand_alone: bool
+
+    def sees(self, namespace: Namespace) -> bool:
+        return namespace in self.inside or namespace[-1] in self.qualifiers
 
 
 @functools.cache
@@ -57,25 +69,47 @@ def find_header(name: str, includer: Path) -> list[Path]:
     return [path for path in headers_by_name().get(Path(name).name, []) if path.as_posix().endswith("/" + name)]
 
 
+def names_declared_by(line: str) -> set[str]:
+    plain = DECORATION.sub("", DECORATION.sub("", line)) if line[:1] != " " else line
+    names = set(next((match.groups() for rule in DECLARATIONS if (match := rule.match(plain))), ()))
+    if line.startswith(("const", "inline const")):  # as in `constexpr int rows = 4, columns = 8;`
+        names.update(re.findall(r", (\w+) =", plain))
+    return names - {"operator"}
+
+
 @functools.cache
 def read(path: Path) -> Text:
     text = path.read_text(encoding="utf-8")
     includes = [
         h for name in re.findall(r'^#include ["<](.+?)[">]', text, re.MULTILINE) for h in find_header(name, path)
     ]
-    code = re.sub(r"^#include.*", "", COMMENT_OR_STRING.sub("", text), flags=re.MULTILINE)
-    declared: set[str] = set()
+    code = NAMESPACE_END.sub(r"\1@", text)
+    code = re.sub(r"^#include.*", "", COMMENT_OR_STRING.sub("", code), flags=re.MULTILINE)
+    declared: set[Name] = set()
+    usings: set[Name] = set()
+    stack: list[Namespace] = [()]
+    inside = set(stack)
     for line in code.splitlines():
-        plain = DECORATION.sub("", DECORATION.sub("", line)) if line[:1] != " " else line
-        declared.update(next((match.groups() for rule in DECLARATIONS if (match := rule.match(plain))), ()))
-        if line.startswith(("const", "inline const")):  # as in `constexpr int rows = 4, columns = 8;`
-            declared.update(re.findall(r", (\w+) =", plain))
+        if start := NAMESPACE_START.match(line):
+            stack.append(stack[-1] + tuple(re.findall(r"\w+", start[1])))
+            inside.update(stack[-1][: depth + 1] for depth in range(len(stack[-1])))
+        elif line == "@":
+            stack = stack[:-1] or [()]
+        elif re.match(r"using (namespace )?[\w:]+;", line):
+            usings.add((stack[-1], line.partition(";")[0]))
+        else:
+            namespace = () if re.match(r"#define|\s", line) else stack[-1]  # a macro or shared memory knows none
+            declared.update((namespace, name) for name in names_declared_by(line))
+    if len(stack) > 1:  # the end of a namespace was missed, so a name may lie anywhere
+        declared = {((), name) for _, name in declared}
     return Text(
         lines=text.count("\n"),
-        declared=frozenset(declared - {"operator"}),
-        used=frozenset(re.findall(r"(?<![\w.])(?<!->)(?<!std::)[A-Za-z_]\w*", code)),
+        declared=frozenset(declared),
+        used=frozenset(re.findall(r"(?<![\w.])(?<!->)(?<!std::)(?!std::)[A-Za-z_]\w*", code)),
         includes=tuple(includes),
-        opened=frozenset(re.findall(r"^using namespace ([\w:]+);", code, re.MULTILINE)),
+        usings=frozenset(usings),
+        inside=frozenset(inside),
+        qualifiers=frozenset(re.findall(r"\w+", " ".join(QUALIFIER.findall(code)))),
         must_stand_alone=re.search(r"^#(define|undef|pragma (?!unroll|omp|GCC (unroll|ivdep)))", code, re.MULTILINE)
         is not None,
     )
@@ -97,26 +131,41 @@ class Group:
 
     def takes(self, source: Path, files: set[Path]) -> bool:
         first, text = read(self.sources[0]), read(source)
-        if source.suffix != self.sources[0].suffix or first.opened != text.opened:
+        if source.suffix != self.sources[0].suffix:
             return False
         if first.must_stand_alone or text.must_stand_alone:
             return False
         if sum(read(file).lines for file in self.sources) + text.lines > MOST_LINES:
             return False
-        used = set().union(*(read(file).used for file in files - self.files))
-        return all(used.isdisjoint(own_names(file)) for file in self.files - files)
+        hidden, new = self.files - files, files - self.files
+        for namespace, using in set().union(*(read(file).usings for file in hidden)) - text.usings:
+            is_for_all = using.startswith("using namespace")
+            if any(t.sees(namespace) and (is_for_all or using.split(":")[-1] in t.used) for t in map(read, new)):
+                return False
+        return not any(can_tell(later, earlier) for earlier in hidden for later in new)
 
 
 @functools.cache
-def own_names(path: Path) -> frozenset[str]:
+def can_tell(later: Path, earlier: Path) -> bool:
+    """Whether one file's code could mean something else after the declarations of another."""
+    text = read(later)
+    if any((*namespace, name) in read(earlier).inside for namespace, name in text.declared):
+        return True
+    return any(name in text.used and text.sees(namespace) for namespace, name in own_names(earlier))
+
+
+@functools.cache
+def own_names(path: Path) -> frozenset[Name]:
     """What a file declares, less the functions that a source file defines for its headers."""
     if path.suffix not in (".cpp", ".cu"):
         return read(path).declared
     code = path.read_text(encoding="utf-8")
     local = " ".join(re.findall(r"^namespace \{$.*?^\}  // namespace$", code, re.MULTILINE | re.DOTALL))
-    in_headers = set().union(*(read(header).declared for header in with_headers(path) - {path}))
+    in_headers = {name for header in with_headers(path) - {path} for _, name in read(header).declared}
     return frozenset(
-        n for n in read(path).declared if n not in in_headers or re.search(rf"^\S.*\b{n}\b", local, re.MULTILINE)
+        (namespace, name)
+        for namespace, name in read(path).declared
+        if name not in in_headers or re.search(rf"^\S.*\b{name}\b", local, re.MULTILINE)
     )
 
 
