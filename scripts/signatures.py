@@ -19,6 +19,7 @@ ANNOTATIONS = {
     "double": "float",
     "int64_t": "int",
     "bool": "bool",
+    "std::string": "str",
     "Shape": "Ints",
     "Dims": "Ints",
     "Size2d": "Ints",

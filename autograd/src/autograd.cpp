@@ -1,30 +1,15 @@
 #include "kiln/autograd.h"
 
 #include "backward_pass.h"
+#include "gradient_memory.h"
 #include "kiln/detail/observer.h"
 #include "kiln/detail/prepared_calls.h"
 #include "kiln/detail/tensor_access.h"
-#include "kiln/detail/trace.h"
 #include "kiln/kernel/layout.h"
 #include "kiln/kernel/require.h"
 
 namespace kiln {
 namespace {
-
-/// Whether nothing else can see this tensor's elements.
-bool is_sole_owner(const Tensor& tensor) {
-  const std::shared_ptr<detail::Storage>& storage = detail::impl_of(tensor).storage;
-  const detail::Tracer* tracer = detail::current_tracer();
-  return detail::TensorAccess::handle(tensor).use_count() == 1 &&
-         storage.use_count() - (tracer != nullptr ? tracer->references_to(*storage) : 0) == 1;
-}
-
-bool has_strides(const Tensor& tensor, const Strides& strides) {
-  for (int dim = 0; dim < tensor.rank(); ++dim) {
-    if (tensor.shape()[dim] > 1 && tensor.strides()[dim] != strides[dim]) return false;
-  }
-  return true;
-}
 
 bool is_added_in_place(const Tensor& existing) {
   return existing.defined() && !existing.requires_grad() && !is_grad_enabled();
@@ -36,7 +21,8 @@ Tensor next_grad(const Tensor& leaf, const Tensor& existing, const Tensor& gradi
   if (existing.defined()) return detail::add_op()({existing, gradient});
   if (is_grad_enabled()) return gradient.clone();
   const Strides strides = strides_like(leaf.shape(), leaf);
-  if (is_sole_owner(gradient) && !gradient.requires_grad() && has_strides(gradient, strides)) return gradient;
+  if (detail::is_sole_owner(gradient) && !gradient.requires_grad() && detail::has_strides(gradient, strides))
+    return gradient;
   return detail::empty_strided(leaf.shape(), strides, leaf.dtype(), leaf.device()).copy_(gradient);
 }
 

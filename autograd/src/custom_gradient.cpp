@@ -33,6 +33,11 @@ TensorList run_forward(const CustomGradient& function, const TensorList& inputs)
     require_in(name, !outputs[i].requires_grad() || !is_grad_enabled(), "output ", i,
                " depends on a tensor that requires a gradient and is not among its inputs. Pass it in, or detach it");
     outputs[i] = outputs[i].detach();  // a handle that nothing else holds, so the rule cannot own its own entry
+    const auto shares_memory = [&](const Tensor& input) {
+      return input.defined() && &detail::storage_of(input) == &detail::storage_of(outputs[i]);
+    };
+    if (const auto input = std::ranges::find_if(inputs, shares_memory); input != inputs.end())
+      detail::link_view(outputs[i], *input, true);
   }
   return outputs;
 }

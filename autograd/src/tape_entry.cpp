@@ -35,6 +35,16 @@ uint64_t fingerprint_of(const Tensor& tensor) {
   return bytes > tensor.nbytes() ? 0 : fingerprint(*impl.storage, impl.offset * size_of(impl.dtype), bytes);
 }
 
+/// A handle that keeps the tensor's present place on the tape. A recorded write may move the tensor itself behind the
+/// entry that keeps it, and the two would then own each other.
+Tensor as_it_is_now(const Tensor& tensor) {
+  const TensorImpl& impl = impl_of(tensor);
+  if (!is_floating(impl.dtype) || impl.is_parameter || (impl.requires_grad && impl.entry == nullptr)) return tensor;
+  Tensor now = make_tensor(impl, impl.storage);
+  if (impl.entry != nullptr) attach(now, impl.entry, impl.output_index);
+  return now;
+}
+
 }  // namespace
 
 Edge Edge::to(const Tensor& tensor) {
@@ -55,11 +65,7 @@ void TapeEntry::record_as(const Call& call, std::shared_ptr<const OpRecord> own_
 }
 
 TapeEntry::TapeEntry(const Call& call, std::shared_ptr<const OpRecord> own_rules)
-    : own_rules_(std::move(own_rules)),
-      op_(&call.op()),
-      attrs_(CallAccess::attrs(call)),
-      module_(current_module()),
-      number_(entries_made.fetch_add(1, std::memory_order_relaxed)) {
+    : own_rules_(std::move(own_rules)), op_(&call.op()), attrs_(CallAccess::attrs(call)), module_(current_module()) {
   if (const Tracer* tracer = current_tracer()) rule_compiler_ = tracer->rule_compiler();
   edges_.reserve(call.inputs().size());
   infos_.reserve(call.inputs().size() + call.outputs().size());
@@ -67,6 +73,7 @@ TapeEntry::TapeEntry(const Call& call, std::shared_ptr<const OpRecord> own_rules
     edges_.push_back(Edge::to(input));
     infos_.push_back(info_of(input));
   }
+  number_ = entries_made.fetch_add(1, std::memory_order_relaxed);  // only now, since a view may just have got an entry
   for (const Tensor& output : call.outputs()) infos_.push_back(info_of(output));
 
   for (const Keep& keep : rules().keeps) {
@@ -74,7 +81,7 @@ TapeEntry::TapeEntry(const Call& call, std::shared_ptr<const OpRecord> own_rules
     const int wanted_by = keep.for_gradient_of;
     if (wanted_by != Keep::any_input && !(call.has_input(wanted_by) && call.input(wanted_by).requires_grad())) continue;
     if (keep.is_output ? index >= call.outputs().size() : !call.has_input(index)) continue;
-    Tensor tensor = keep.is_output ? call.output(index).detach() : call.input(index);
+    Tensor tensor = keep.is_output ? call.output(index).detach() : as_it_is_now(call.input(index));
     const Storage& storage = storage_of(tensor);
     // In a compiled step, earlier ops may have yet to write it.
     const uint64_t print = storage.is_shared() && current_tracer() == nullptr ? fingerprint_of(tensor) : 0;

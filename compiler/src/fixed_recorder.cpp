@@ -21,7 +21,7 @@ FixedRecorder::Unchanged::Unchanged(const Tensor& tensor)
 bool FixedRecorder::Unchanged::operator()() const {
   const std::shared_ptr<TensorImpl> impl = impl_.lock();
   return impl != nullptr && impl->storage.get() == storage_ && storage_->data() == data_ &&
-         impl->requires_grad == requires_grad_ && layout_ == *impl && hook_ids(*impl) == hooks_;
+         TensorAccess::wrap(impl).requires_grad() == requires_grad_ && layout_ == *impl && hook_ids(*impl) == hooks_;
 }
 
 FixedRecorder::FixedRecorder(std::shared_ptr<RuleCompiler> rule_compiler, const TensorList& arguments)
@@ -61,6 +61,11 @@ void FixedRecorder::observe(const Tensor& tensor) {
   captured_.try_emplace(impl.storage.get(), TensorAccess::handle(tensor), impl.shape);
   const auto seen = observed_.find(&impl);
   if (seen == observed_.end() || seen->second.is_gone()) observed_.insert_or_assign(&impl, Unchanged(tensor));
+}
+
+void FixedRecorder::note_new_history(const Tensor& tensor) {
+  Recorder::note_new_history(tensor);
+  if (!is_made_here(storage_of(tensor))) rewritten_.emplace_back(TensorAccess::handle(tensor));
 }
 
 std::optional<size_t> FixedRecorder::use_of(const Tensor& leaf) {
@@ -108,6 +113,7 @@ Tensor FixedRecorder::with_own_storage(Tensor tensor, const char* what) {
   require_in("compile", !tensor.requires_grad(), "a fixed step cannot give ", what, " that the tape tracks, as its ",
              tensor.shape(),
              " is, since later calls record nothing. Detach it, use NoGrad, or compile without `fixed`");
+  if (impl_of(tensor).base.use_count() == 1) impl_of(tensor).leave_base();
   const std::shared_ptr<Storage>& storage = impl_of(tensor).storage;
   const bool is_alone =
       is_made_here(*storage) && storage.use_count() == 2 && TensorAccess::handle(tensor).use_count() == 1;
@@ -129,10 +135,15 @@ void FixedRecorder::settle(TensorList& results) {
     set_fate(gradient.after, Recording::Fate::lent);
   }
   for (const auto& [storage, first] : captured_) {
-    require_in("compile", !first.first.expired(), "a fixed step read a tensor ", first.second,
+    const std::shared_ptr<TensorImpl> tensor = first.first.lock();
+    const bool is_named = tensor != nullptr && tensor.use_count() > 1 + tensor->view_count;
+    require_in("compile", is_named, "a fixed step read a tensor ", first.second,
                " and then assigned another to its variable, which later calls would not see. Write it in place, with "
                "copy_ or +=, or compile without `fixed`");
   }
+  require_in("compile", std::ranges::all_of(rewritten_, &std::weak_ptr<TensorImpl>::expired),
+             "a fixed step wrote a value that the tape tracks into an argument or a captured tensor, which later calls "
+             "would not record. Detach the value, write into a clone, or compile without `fixed`");
 }
 
 std::unique_ptr<FixedStep> FixedRecorder::record(const PlanCache::Function& function) {

@@ -20,6 +20,7 @@ class FixedRecorder final : public Recorder {
   void write_grad(const Tensor& leaf, const Tensor& gradient) override;
   void add_constant(const Tensor& tensor) override;
   void observe(const Tensor& tensor) override;
+  void note_new_history(const Tensor& tensor) override;
   void guard(const std::function<bool()>& holds) override { step_->guards_.push_back(holds); }
 
  private:
@@ -59,6 +60,8 @@ class FixedRecorder final : public Recorder {
   std::unordered_map<const TensorImpl*, Unchanged> observed_;
   /// For each captured storage, the first tensor through which the step reached it.
   std::unordered_map<const Storage*, std::pair<std::weak_ptr<TensorImpl>, Shape>> captured_;
+  /// The tensors in memory from outside the step into which the tape recorded a write.
+  std::vector<std::weak_ptr<TensorImpl>> rewritten_;
 };
 
 }  // namespace kiln::detail

@@ -6,6 +6,7 @@
 
 #include "kiln/detail/lending.h"
 #include "kiln/detail/number_operands.h"
+#include "kiln/detail/tape_entry.h"
 #include "kiln/kernel/require.h"
 
 namespace kiln::detail {
@@ -145,6 +146,18 @@ void Recorder::write_grad(const Tensor& leaf, const Tensor& gradient) {
   const std::shared_ptr<TensorImpl>& old = impl_of(leaf).grad;
   if (old == nullptr || !is_made_here(*old->storage)) old_gradients_.push_back({TensorAccess::handle(leaf), old});
   Tracer::write_grad(leaf, gradient);
+}
+
+void Recorder::note_new_history(const Tensor& tensor) {
+  if (is_made_here(storage_of(tensor))) return;
+  on_failure([written = std::weak_ptr(TensorAccess::handle(tensor)), old = Edge::to(tensor)] {
+    const std::shared_ptr<TensorImpl> impl = written.lock();
+    if (impl == nullptr) return;
+    impl->entry = old.entry;
+    impl->output_index = old.output;
+    impl->requires_grad = old.entry != nullptr;
+    ++impl->recorded_writes;  // for its views to follow
+  });
 }
 
 void Recorder::drop_old_gradients() {

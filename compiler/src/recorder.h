@@ -44,6 +44,7 @@ class Recorder : public Tracer {
   void write_grad(const Tensor& leaf, const Tensor& gradient) override;
   void add_constant(const Tensor& tensor) override { expect_to_move(tensor); }
   void on_failure(const std::function<void()>& undo) override { undos_.push_back(undo); }
+  void note_new_history(const Tensor& tensor) override;
 
  protected:
   bool is_made_here(const Storage& storage) const;

@@ -37,6 +37,7 @@ void detach_spent(const TensorList& results, uint64_t first_entry) {
     seen.clear();  // it may hold entries that lead to a released one
     impl_of(result).entry.reset();
     impl_of(result).requires_grad = false;
+    impl_of(result).leave_base();
   }
 }
 

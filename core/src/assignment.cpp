@@ -14,6 +14,7 @@ void Tensor::replace_parameter(std::shared_ptr<detail::TensorImpl> other) noexce
     // One that is or was a parameter, as a tied weight is, stays as frozen as its owner left it.
     if (!other->is_parameter && !slot_->is_frozen && is_floating(other->dtype)) other->requires_grad = true;
     other->is_parameter = true;
+    other->leave_base();
   }
   impl_ = std::move(other);
 }

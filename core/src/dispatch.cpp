@@ -62,21 +62,17 @@ class InKernel {
 };
 
 [[gnu::noinline]] void check_writable(const Tensor& target) {
-  require(!is_grad_enabled() || !target.requires_grad(),
-          "cannot write in place into a tensor that requires a gradient. Make a new tensor, or write inside NoGrad");
+  require(
+      !is_grad_enabled() || !target.requires_grad(),
+      "the tape cannot record this write into a tensor that requires a gradient. Make a new tensor, or write inside "
+      "NoGrad");
   for (int dim = 0; dim < target.rank(); ++dim) {
     require(target.strides()[dim] != 0 || target.shape()[dim] <= 1 || target.numel() == 0,
             "cannot write into an expanded tensor: dimension ", dim, " of ", target.shape(), " repeats one element");
   }
-  if (!detail::storage_of(target).is_foreign() || target.numel() == 0) return;
-  const Shape order = detail::memory_order(target);
-  int64_t inner = 1;  // the elements that the dimensions inside this one span
-  for (int place = order.rank() - 1; place >= 0; --place) {
-    const int64_t size = target.shape()[order[place]], stride = target.strides()[order[place]];
-    require(size == 1 || stride >= inner, "cannot write into a tensor whose elements overlap: its shape is ",
-            target.shape(), " and its strides are ", target.strides());
-    inner += (size - 1) * stride;
-  }
+  require(!detail::storage_of(target).is_foreign() || !detail::repeats_elements(target),
+          "cannot write into a tensor whose elements overlap: its shape is ", target.shape(), " and its strides are ",
+          target.strides());
 }
 
 [[gnu::noinline]] void check_gradient_is_not_lost(const Call& call) {
@@ -206,7 +202,9 @@ TensorList list_of(std::initializer_list<detail::TensorRef> inputs) {
 
 /// Takes an inferred call the rest of the way: allocates its outputs, runs it, records it, and lets go of its inputs.
 void complete(ThreadState& thread, Call& call) {
-  if (!CallAccess::is_view(call)) {
+  if (CallAccess::is_view(call)) {
+    for (const Tensor& view : call.outputs()) detail::link_view(view, call.input(0), !call.op().record().is_plain_view);
+  } else {
     for (const Tensor& output : call.outputs()) {
       const std::shared_ptr<detail::Storage>& storage = impl_of(output).storage;
       thread.tracer != nullptr ? thread.tracer->adopt(storage) : storage->allocate();

@@ -74,4 +74,15 @@ AroundDim around_dim(const Shape& shape, int dim) {
   return {shape.slice(0, dim).numel(), shape[dim], shape.slice(dim + 1, shape.rank()).numel()};
 }
 
+bool detail::repeats_elements(const Tensor& tensor) {
+  const Shape order = memory_order(tensor);
+  int64_t inner = 1;  // the elements that the dimensions inside this one span
+  for (int place = order.rank() - 1; place >= 0 && tensor.numel() > 0; --place) {
+    const int64_t size = tensor.shape()[order[place]], stride = tensor.strides()[order[place]];
+    if (size > 1 && stride < inner) return true;
+    inner += (size - 1) * stride;
+  }
+  return false;
+}
+
 }  // namespace kiln

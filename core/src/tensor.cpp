@@ -44,6 +44,21 @@ Tensor make_tensor(const Layout& layout, std::shared_ptr<Storage> storage) {
   return make_handle(layout.shape, layout.strides, layout.offset, layout.dtype, layout.device, std::move(storage));
 }
 
+void link_view(const Tensor& view, const Tensor& source, bool is_opaque) {
+  TensorImpl& linked = impl_of(view);
+  const TensorImpl& from = impl_of(source);
+  if (!is_floating(linked.dtype)) return;
+  const std::shared_ptr<TensorImpl>& base = from.has_base() ? from.base : TensorAccess::handle(source);
+  if (!this_thread().grad_enabled) {
+    linked.cut_from = base->cut_from.expired() ? base : base->cut_from;
+    return;
+  }
+  linked.base = base;
+  linked.is_opaque = is_opaque || (from.has_base() && from.is_opaque);
+  linked.recorded_writes.store(base->recorded_writes, std::memory_order_relaxed);
+  ++base->view_count;
+}
+
 void check_shape(const Shape& shape) {
   int64_t most_bytes = 8;
   for (const int64_t size : shape) {
@@ -77,6 +92,8 @@ Tensor empty_strided(const Shape& shape, const Strides& strides, DType dtype, De
 void replace_contents(const Tensor& tensor, const Tensor& contents) {
   static_cast<Layout&>(impl_of(tensor)) = impl_of(contents);
   impl_of(tensor).storage = impl_of(contents).storage;
+  impl_of(tensor).leave_base();
+  impl_of(tensor).cut_from.reset();
 }
 
 }  // namespace detail
@@ -153,6 +170,7 @@ Tensor Tensor::requires_grad_(bool value) const {
              dtype());
   require_in("requires_grad_", value || is_leaf(),
              "this tensor is the result of an op: use detach() to stop tracking it");
+  if (is_leaf() && value) impl().leave_base();  // its gradient now ends here
   impl().requires_grad = value;
   return *this;
 }

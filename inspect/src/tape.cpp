@@ -46,7 +46,7 @@ class Listing {
   Listing(const char* caller, const TensorList& results, const std::vector<nn::NamedTensor>& names) {
     for (size_t i = 0; i < results.size(); ++i) {
       require_in(caller, results[i].defined(), "result ", i, " is undefined");
-      visit(impl_of(results[i]).entry.get());
+      visit(Edge::to(results[i]).entry.get());
     }
     for (size_t i = 0; i < entries_.size(); ++i) {  // NOLINT(modernize-loop-convert): the list grows
       for (const Edge& edge : entries_[i]->edges()) visit(edge.entry.get());

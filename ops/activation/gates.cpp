@@ -82,6 +82,20 @@ Tensor gelu_tanh_curvature(const Tensor& x) {
   return gate * (1 - gate) * (rise * 2 + cubic * 6 + x * rise * rise * (1 - gate * 2));
 }
 
+Tensor mish_gate(const Tensor& x) { return tanh(softplus(x)); }
+
+Tensor mish_curvature(const Tensor& x) {
+  const Tensor gate = mish_gate(x), rise = sigmoid(x);
+  return rise * (1 - gate * gate) * (2 + x * (1 - rise - gate * rise * 2));
+}
+
+Tensor hardswish_gate(const Tensor& x) { return clamp(x + 3, 0, 6) / 6; }
+
+Tensor hardswish_curvature(const Tensor& x) { return (abs(x) < 3).to(x.dtype()) / 3; }
+
+const Op& mish_op = define_gated<functors::Mish, functors::MishGrad>("mish", mish_gate, mish_curvature);
+const Op& hardswish_op =
+    define_gated<functors::Hardswish, functors::HardswishGrad>("hardswish", hardswish_gate, hardswish_curvature);
 const Op& silu_op = define_gated<functors::Silu, functors::SiluGrad>("silu", sigmoid, silu_curvature);
 const Op& gelu_op = define_gated<functors::Gelu, functors::GeluGrad>("gelu", gelu_gate, gelu_curvature);
 const Op& gelu_tanh_op =
@@ -95,6 +109,18 @@ Tensor silu(const Tensor& input) { return silu_op({input}); }
 
 Tensor gelu(const Tensor& input, const GeluOptions& options) {
   return options.approximate == Approximation::tanh ? gelu_tanh_op({input}) : gelu_op({input});
+}
+
+Tensor mish(const Tensor& input) { return mish_op({input}); }
+
+Tensor hardswish(const Tensor& input) { return hardswish_op({input}); }
+
+Tensor glu(const Tensor& input, int64_t dim) {
+  require_in("glu", input.rank() > 0 && input.shape()[wrap_dim("glu", dim, input.rank())] % 2 == 0, "dimension ", dim,
+             " of ", input.shape(), " cannot be cut in half");
+  require_in("glu", is_floating(input.dtype()), "needs a floating dtype but got ", input.dtype());
+  const TensorList halves = chunk(input, 2, dim);
+  return (halves[0] * sigmoid(widened(halves[1]))).to(input.dtype());
 }
 
 }  // namespace kiln

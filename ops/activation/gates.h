@@ -36,4 +36,25 @@ KILN_FUNCTOR(GeluTanhGrad, floating, (T x, T dy), {
   return dy * (gate + gate * (1 - gate) * x * (T(KILN_GELU_LINEAR) + T(3 * KILN_GELU_CUBIC) * square));
 });
 
+// With e = exp(x) and n = e (e + 2), tanh(softplus(x)) is n / (n + 2). From 20 on it is 1.
+KILN_FUNCTOR(Mish, floating, (T x), {
+  const T e = math::exp(x > 20 ? T(20) : x), n = e * (e + 2);
+  return x * (n / (n + 2));
+});
+KILN_FUNCTOR(MishGrad, floating, (T x, T dy), {
+  const T held = x > 20 ? T(20) : x;
+  const T e = math::exp(held), n = e * (e + 2), inverse = 1 / (n + 2);
+  return dy * inverse * (n + 4 * held * e * (e + 1) * inverse);
+});
+
+KILN_FUNCTOR(Hardswish, floating, (T x), {
+  const T raised = x < -3 ? T(0) : x + 3;
+  return x * ((raised > 6 ? T(6) : raised) / 6);
+});
+KILN_FUNCTOR(HardswishGrad, floating, (T x, T dy), {
+  const T between = dy * (x / 3 + T(0.5));
+  const T upper = x < 3 ? between : dy;
+  return x <= -3 ? T(0) : upper;
+});
+
 }  // namespace kiln::functors

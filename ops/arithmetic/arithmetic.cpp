@@ -1,6 +1,9 @@
 #include "arithmetic/functors.h"
 #include "elementwise/functor_call.h"
 #include "elementwise/widened.h"
+#include "kiln/detail/dispatch.h"
+#include "kiln/detail/tape_entry.h"
+#include "kiln/detail/writes.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
@@ -61,7 +64,7 @@ const Op& neg_op = define_elementwise<functors::Neg>({
 });
 
 /// a = op(a, b), in a's shape and dtype.
-void update(const Op& op, const Tensor& a, const Operand& b) {
+void write_result(const Op& op, const Tensor& a, const Operand& b) {
   const bool is_plain = !b.is_tensor() || b.tensor().dtype() == a.dtype();
   if (is_floating(a.dtype()) && is_plain) return op.into(a, {a, b.tensor()}, Numbers{{0, b.number()}});
   const Tensor result = apply_elementwise(op, {a, b});
@@ -70,6 +73,15 @@ void update(const Op& op, const Tensor& a, const Operand& b) {
   require_in(op.name(), fits && result.shape() == a.shape(), "the result is ", result.dtype(), ' ', result.shape(),
              " but the tensor to write is ", a.dtype(), ' ', a.shape());
   a.copy_(result);
+}
+
+/// The tape gets the call that would make a new tensor, which is inferred but not run.
+void update(const Op& op, const Tensor& a, const Operand& b) {
+  if (!detail::is_recorded_write(a, b.tensor())) return write_result(op, a, b);
+  const bool keeps_a = !op.record().keeps.empty() && b.is_tensor() && b.tensor().requires_grad();
+  const Call call = detail::CallAccess::infer(op, {keeps_a ? a.clone() : a, b.tensor()}, Numbers{{0, b.number()}});
+  detail::TapeEntry::record(call);
+  detail::record_write(op.name(), a, {call.output(), true}, [&] { write_result(op, a, b); });
 }
 
 }  // namespace

@@ -18,4 +18,9 @@ KILN_FUNCTOR(Clamp, numeric, (T x, T low, T high), {
 });
 KILN_FUNCTOR(ClampGrad, floating, (T x, T low, T high, T dy), { return ((x >= low) & (x <= high)) ? dy : T(0); });
 
+KILN_FUNCTOR(NanToNum, floating, (T x, T for_nan, T highest, T lowest), {
+  const T held = x == math::infinity<T>() ? highest : x == -math::infinity<T>() ? lowest : x;
+  return x != x ? for_nan : held;
+});
+
 }  // namespace kiln::functors

@@ -120,6 +120,7 @@ const Op& split_op = define_op({
       return {{{randn({2, 5}, {DType::f64}), size_marker(4, {}), size_marker(0, {}), size_marker(1, {})}, CatAttrs{1}},
               {{randn({2, 3, 4}, {DType::f64})}, CatAttrs{1, true}}};
     },
+    .is_plain_view = true,
 });
 
 /// Splits input 0. The joined gradient gets its layout, so that the views which made it are undone with no copy.

@@ -13,41 +13,15 @@ Operand truth_of(const Operand& x) {
   return x.is_tensor() ? Operand(truth_of(x.tensor())) : Operand(x.number().as<bool>());
 }
 
-/// On integers PyTorch's operators work on each bit, which kiln does not do.
-void require_bools(const char* symbol, const Tensor& a, const Operand& b) {
-  for (const DType dtype : {a.dtype(), b.is_tensor() ? b.tensor().dtype() : b.number().dtype()})
-    require_in(symbol, dtype == DType::boolean, "needs bool operands but got ", dtype);
-}
-
 }  // namespace
 
-Tensor logical_and(const Tensor& x, const Operand& other) { return where(truth_of(x), truth_of(other), false); }
+Tensor logical_and(const Tensor& x, const Operand& other) { return truth_of(x) & truth_of(other); }
 
-Tensor logical_or(const Tensor& x, const Operand& other) { return where(truth_of(x), true, truth_of(other)); }
+Tensor logical_or(const Tensor& x, const Operand& other) { return truth_of(x) | truth_of(other); }
 
 Tensor logical_xor(const Tensor& x, const Operand& other) { return truth_of(x) != truth_of(other); }
 
 Tensor logical_not(const Tensor& x) { return x == false; }
-
-Tensor operator&(const Tensor& a, const Operand& b) {
-  require_bools("operator&", a, b);
-  return logical_and(a, b);
-}
-
-Tensor operator|(const Tensor& a, const Operand& b) {
-  require_bools("operator|", a, b);
-  return logical_or(a, b);
-}
-
-Tensor operator^(const Tensor& a, const Operand& b) {
-  require_bools("operator^", a, b);
-  return logical_xor(a, b);
-}
-
-Tensor operator~(const Tensor& x) {
-  require_bools("operator~", x, false);
-  return logical_not(x);
-}
 
 bool equal(const Tensor& x, const Tensor& other) { return x.shape() == other.shape() && all(x == other).item<bool>(); }
 

@@ -2,6 +2,7 @@
 #include "copy/elements.h"
 #include "kiln/detail/expands_to.h"
 #include "kiln/detail/tensor_access.h"
+#include "kiln/detail/writes.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
@@ -48,6 +49,8 @@ const Op& copy_op = define_op({
 
 Tensor Tensor::to(DType dtype) const { return dtype == this->dtype() ? *this : copy_op({*this}, CopyAttrs{dtype}); }
 
+Tensor Tensor::to(const LikeOptions& options) const { return to(options.or_those_of(*this)); }
+
 Tensor detail::to_channels_last(const Tensor& x, DType dtype) {
   if (has_channels_last(x)) return x.to(dtype);
   return copy_op({x}, CopyAttrs{.dtype = dtype, .channels_last = true, .was_contiguous = x.is_contiguous()});
@@ -67,8 +70,10 @@ Tensor to_channels_last(const Tensor& input) {
 const Tensor& Tensor::copy_(const Tensor& source) const {
   require_in("copy_", detail::expands_to(source.shape(), shape()), "the source ", source.shape(),
              " does not broadcast to the destination ", shape());
-  const Tensor local = source.to(device());
-  copy_op.into(*this, {local.shape() == shape() ? local : local.expand(shape())}, CopyAttrs{dtype()});
+  const Tensor local = (is_floating(dtype()) || !source.requires_grad() ? source : source.detach()).to(device());
+  const Tensor value = local.shape() == shape() ? local : local.expand(shape());
+  const auto write = [&] { copy_op.into(*this, {value}, CopyAttrs{dtype()}); };
+  detail::is_recorded_write(*this, value) ? detail::record_write("copy_", *this, {value}, write) : write();
   return *this;
 }
 

@@ -38,6 +38,22 @@ void for_each_tile(const ElementwiseLoop& loop, int across, int64_t length, int6
   });
 }
 
+constexpr int64_t tile_side = 64;
+
+/// A tile is read into a buffer first, because rows a power of two apart would push each other out of the cache.
+template <class Bits>
+void transpose_tile(const Tile& tile, int64_t to_stride, int64_t from_stride) {
+  constexpr int64_t bytes = sizeof(Bits);
+  alignas(64) std::byte buffer[tile_side][tile_side * bytes];
+  const auto [to, from, length, lines] = tile;
+  for (int64_t i = 0; i < length; ++i) copy_row(buffer[i], from + i * from_stride * bytes, lines * bytes);
+  if (bytes == 4) return transpose_words(to, to_stride, buffer, tile_side, length, lines);
+  for (int64_t line = 0; line < lines; ++line) {
+    for (int64_t i = 0; i < length; ++i)
+      std::memcpy(to + (line * to_stride + i) * bytes, &buffer[i][line * bytes], bytes);
+  }
+}
+
 }  // namespace
 
 bool copy_by_tiles(const ElementwiseLoop& loop) {
@@ -53,14 +69,10 @@ bool copy_by_tiles(const ElementwiseLoop& loop) {
     return true;
   }
   const auto across = static_cast<int>(std::find(in.strides, in.strides + loop.rank, 1) - in.strides);
-  if (bytes != 4 || across == loop.rank || std::min(loop.sizes[0], loop.sizes[across]) < 4) return false;
-  // A tile is read into a buffer first, because rows a power of two apart would push each other out of the cache.
-  constexpr int64_t side = 64;
-  for_each_tile(loop, across, side, side, [&](const Tile tile) {
-    alignas(64) std::byte buffer[side][side * 4];
-    for (int64_t i = 0; i < tile.length; ++i) copy_row(buffer[i], tile.from + i * in.strides[0] * 4, tile.lines * 4);
-    transpose_words(tile.to, out.strides[across], buffer, side, tile.length, tile.lines);
-  });
+  if (across == loop.rank || std::min(loop.sizes[0], loop.sizes[across]) < 4) return false;
+  const auto transpose = with_bits(out.dtype, []<class Bits>() { return &transpose_tile<Bits>; });
+  for_each_tile(loop, across, tile_side, tile_side,
+                [&](const Tile tile) { transpose(tile, out.strides[across], in.strides[0]); });
   return true;
 }
 

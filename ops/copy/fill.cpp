@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "copy/elements.h"
+#include "kiln/detail/writes.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
@@ -42,7 +43,8 @@ void detail::require_fits(Scalar value, DType dtype) {
 }
 
 const Tensor& Tensor::fill_(Scalar value) const {
-  fill_op.call({*this}, FillAttrs{value});
+  const auto write = [&] { fill_op.call({*this}, FillAttrs{value}); };
+  detail::is_recorded_write(*this, {}) ? detail::record_write("fill_", *this, {}, write) : write();
   return *this;
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "elementwise/short_rows.h"
 #include "kiln/detail/cpu_rows.h"
 #include "kiln/detail/elementwise_loop.h"
 #include "kiln/kernel/dtypes.h"
@@ -9,8 +10,6 @@ namespace kiln::detail {
 namespace {
 
 using Array = ElementwiseLoop::Array;
-
-constexpr int64_t block_size = 512;  // five buffers of f64 stay inside the L1 cache
 
 template <class To, class From>
 void convert_run(To* to, int64_t to_stride, const From* from, int64_t from_stride, int64_t count) {
@@ -42,9 +41,10 @@ const T* fetch(const Array& array, int64_t offset, int64_t count, T* buffer) {
 
 template <class T>
 void run_range(const ElementwiseLoop& loop, BlockFunction apply, int64_t begin, int64_t end) {
-  alignas(64) T buffers[max_operands + 1][block_size];
+  alignas(64) T buffers[max_operands + 1][elementwise_block];
   for (int i = 0; i < loop.arity; ++i) {
-    if (loop.in[i].data == nullptr) std::fill_n(buffers[i], std::min(block_size, end - begin), loop.numbers[i].as<T>());
+    if (loop.in[i].data == nullptr)
+      std::fill_n(buffers[i], std::min(elementwise_block, end - begin), loop.numbers[i].as<T>());
   }
   int64_t place[max_rank] = {};
   for (int64_t dim = 0, rest = begin; rest > 0; rest /= loop.sizes[dim++]) place[dim] = rest % loop.sizes[dim];
@@ -55,7 +55,7 @@ void run_range(const ElementwiseLoop& loop, BlockFunction apply, int64_t begin, 
   };
 
   while (begin < end) {
-    const int64_t count = std::min({block_size, loop.sizes[0] - place[0], end - begin});
+    const int64_t count = std::min({elementwise_block, loop.sizes[0] - place[0], end - begin});
     const void* in[max_operands] = {};
     for (int i = 0; i < loop.arity; ++i) in[i] = fetch(loop.in[i], offset_in(loop.in[i]), count, buffers[i]);
     const int64_t offset = offset_in(loop.out);
@@ -94,6 +94,7 @@ bool run_in_place(const ElementwiseLoop& loop, BlockFunction apply) {
 
 void run_blocks(const ElementwiseLoop& loop, BlockFunction apply) {
   if (loop.count < parallel_grain && run_in_place(loop, apply)) return;
+  if (run_short_rows(loop, apply)) return;
   const auto run = loop.compute == DType::f32   ? run_range<float>
                    : loop.compute == DType::f64 ? run_range<double>
                                                 : run_range<int64_t>;

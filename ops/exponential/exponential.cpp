@@ -1,3 +1,6 @@
+#include <cmath>
+#include <numbers>
+
 #include "elementwise/widened.h"
 #include "exponential/functors.h"
 #include "kiln/autocast.h"
@@ -17,6 +20,20 @@ const Op& log_op = define_elementwise<functors::Log>({
     .name = "log",
     .keeps = {keep_input(0)},
     .backward = [](const Backward& b) -> TensorList { return {b.grad() / b.input(0)}; },
+    .samples = [] { return elementwise_samples(1, 0.5, 4); },
+});
+
+const Op& expm1_op = define_elementwise<functors::Expm1>({
+    .name = "expm1",
+    .keeps = {keep_input(0)},  // far below 0, the result plus 1 has no digits left
+    .backward = [](const Backward& b) -> TensorList { return {b.grad() * exp(widened(b.input(0)))}; },
+    .samples = [] { return elementwise_samples(1, -2, 2); },
+});
+
+const Op& log2_op = define_elementwise<functors::Log2>({
+    .name = "log2",
+    .keeps = {keep_input(0)},
+    .backward = [](const Backward& b) -> TensorList { return {b.grad() / (widened(b.input(0)) * std::numbers::ln2)}; },
     .samples = [] { return elementwise_samples(1, 0.5, 4); },
 });
 
@@ -57,6 +74,22 @@ const Op& pow_op = define_elementwise<functors::Pow>({
     .samples = [] { return elementwise_samples(2, 0.5, 2); },
 });
 
+std::vector<Sample> small_pow_samples() {
+  std::vector<Sample> samples;
+  for (const int exponent : {-4, -1, 1, 3, 4})
+    samples.push_back({{rand({9}, {DType::f64}) - 1.75, {}}, Numbers{{0, exponent}}});
+  return samples;
+}
+
+const Op& small_pow_op = define_elementwise<functors::SmallPow>({
+    .name = "small_pow",
+    .infer = [](Call& call) { require(!call.has_input(1), "the exponent must be a number"); },
+    .keeps = {keep_input(0)},
+    .backward = pow_backward,
+    .samples = small_pow_samples,
+    .reference = [](const TensorList& in, const Attrs& attrs) -> TensorList { return {pow_op(in, attrs)}; },
+});
+
 Operand cast_up(const Operand& x) { return x.is_tensor() ? autocast_up(x.tensor()) : x; }
 
 }  // namespace
@@ -67,10 +100,22 @@ Tensor log(const Tensor& x) { return log_op({autocast_up(x)}); }
 
 Tensor pow(const Operand& x, const Operand& exponent) {
   const Operand base = cast_up(x);
-  // Squaring is by far the commonest power, and a product is exact and many times faster.
-  const bool squares = !exponent.is_tensor() && exponent.number().as<double>() == 2;
-  if (squares && base.tensor().defined() && is_floating(base.tensor().dtype())) return base * base;
+  // The common powers are products and roots, which are many times faster.
+  if (!exponent.is_tensor() && base.tensor().defined() && is_floating(base.tensor().dtype())) {
+    const auto p = exponent.number().as<double>();
+    if (p == 2) return base * base;
+    if (std::abs(p) == 0.5) return p > 0 ? sqrt(base.tensor()) : rsqrt(base.tensor());
+    if (p != 0 && std::abs(p) <= 4 && p == std::floor(p)) return apply_elementwise(small_pow_op, {base, p});
+  }
   return apply_elementwise(pow_op, {base, cast_up(exponent)});
 }
+
+Tensor expm1(const Tensor& x) { return expm1_op({autocast_up(x)}); }
+
+Tensor log2(const Tensor& x) { return log2_op({autocast_up(x)}); }
+
+Tensor square(const Tensor& x) { return pow(x, 2); }
+
+Tensor reciprocal(const Tensor& x) { return 1 / autocast_up(x); }
 
 }  // namespace kiln

@@ -55,4 +55,14 @@ Tensor arange(Scalar start, Scalar stop, Scalar step, const TensorOptions& optio
   return out.to(dtype);
 }
 
+Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options) {
+  const DType dtype = options.dtype.value_or(DType::f32);
+  require_in("linspace", steps >= 0, "the number of steps cannot be ", steps);
+  require_in("linspace", dtype != DType::boolean, "cannot count in bool");
+  const Tensor out = empty({steps}, {is_floating(dtype) ? dtype : DType::f64, options.device});
+  detail::fill_ramp(out, start, steps > 1 ? (end - start) / static_cast<double>(steps - 1) : 0);
+  if (steps > 1) out[-1] = end;
+  return out.to(dtype);
+}
+
 }  // namespace kiln

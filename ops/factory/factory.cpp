@@ -23,6 +23,22 @@ Tensor detail::from_host(const void* values, size_t count, DType dtype, const Sh
   return fixed_tracer() != nullptr ? result.clone() : result;
 }
 
+Tensor tensor(std::initializer_list<Scalar> values, const TensorOptions& options) {
+  return tensor(values, Shape{std::ssize(values)}, options);
+}
+
+Tensor tensor(std::initializer_list<Scalar> values, const Shape& shape, const TensorOptions& options) {
+  DType common = values.size() == 0 ? DType::f64 : DType::boolean;
+  for (const Scalar value : values) common = promote_types(common, value.dtype());
+  const auto stored_as = [&]<class T>(DType usual) {
+    std::vector<T> elements;
+    elements.reserve(values.size());
+    for (const Scalar value : values) elements.push_back(value.as<T>());
+    return tensor(elements, shape, {options.dtype.value_or(usual), options.device});
+  };
+  return is_floating(common) ? stored_as.operator()<double>(DType::f32) : stored_as.operator()<int64_t>(common);
+}
+
 Tensor full(const Shape& size, Scalar value, const TensorOptions& options) {
   return empty(size, {options.dtype.value_or(is_floating(value.dtype()) ? DType::f32 : value.dtype()), options.device})
       .fill_(value);

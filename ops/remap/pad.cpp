@@ -1,7 +1,6 @@
 #include "copy/elements.h"
 #include "copy/fill.h"
 #include "elementwise/widened.h"
-#include "index/selection.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/kernel.h"
 #include "remap/remap.h"
@@ -46,21 +45,20 @@ void run_pad(const Call& call) {
   detail::run_remap(call, axes, attrs.options.value);
 }
 
-/// The other modes select entries, so their gradient is index_select's, for one dimension after another. The dimensions
-/// are put in the order of the gradient's memory meanwhile, which keeps its layout.
-Tensor add_up_borders(const Backward& b) {
-  static const Op& index_select_grad = find_op("index_select_grad");
-  const auto& attrs = b.attrs<PadAttrs>();
-  const Shape order = detail::memory_order(b.grad());
-  Tensor grad = widened(b.grad()).permute(order);
-  for (int place = 0; place < order.rank(); ++place) {
-    const int64_t dim = order[place], size = b.input_shape(0)[dim];
-    if (attrs.before[dim] == 0 && attrs.after[dim] == 0) continue;
-    const Tensor sources = pad(arange(size, {.device = grad.device()}), {attrs.before[dim], attrs.after[dim]},
-                               {.mode = attrs.options.mode});
-    grad = index_select_grad({grad, sources}, detail::SelectAttrs{place, size});
+/// Adds the gradient of one dimension's borders, which have `before` and `after` entries, to the entries that they
+/// show, and returns a view of the rest.
+Tensor fold_borders(const Tensor& grad, int dim, int64_t before, int64_t after, PadMode mode) {
+  const int64_t size = grad.size(dim) - before - after;
+  Tensor middle = narrow(grad, dim, before, size);
+  for (const bool is_first : {true, false}) {
+    const int64_t width = is_first ? before : after;
+    if (width == 0) continue;
+    const Tensor border = narrow(grad, dim, is_first ? 0 : before + size, width);
+    if (mode == PadMode::reflect) narrow(middle, dim, is_first ? 1 : size - 1 - width, width) += flip(border, dim);
+    if (mode == PadMode::circular) narrow(middle, dim, is_first ? size - width : 0, width) += border;
+    if (mode == PadMode::replicate) narrow(middle, dim, is_first ? 0 : size - 1, 1) += sum(border, dim, {true});
   }
-  return grad.permute(detail::inverse_of(order));
+  return middle;
 }
 
 TensorList pad_backward(const Backward& b);
@@ -87,13 +85,20 @@ const Op& pad_op = define_op({
 
 TensorList pad_backward(const Backward& b) {
   const auto& attrs = b.attrs<PadAttrs>();
-  if (attrs.options.mode != PadMode::constant) return {add_up_borders(b)};
+  const PadMode mode = attrs.options.mode;
+  // Zeros take the place of what was cut. Borders of a constant are cut in turn, and others folded in.
+  const int64_t least = mode == PadMode::constant ? INT64_MIN : 0;
   PadAttrs opposite;
   for (int dim = 0; dim < max_rank; ++dim) {
-    opposite.before[dim] = -attrs.before[dim];
-    opposite.after[dim] = -attrs.after[dim];
+    opposite.before[dim] = std::max(-attrs.before[dim], least);
+    opposite.after[dim] = std::max(-attrs.after[dim], least);
   }
-  return {pad_op({b.grad()}, opposite)};
+  if (mode == PadMode::constant) return {pad_op({b.grad()}, opposite)};
+  Tensor grad = pad_op({widened(b.grad())}, opposite);
+  for (int dim = 0; dim < grad.rank(); ++dim)
+    grad =
+        fold_borders(grad, dim, std::max<int64_t>(attrs.before[dim], 0), std::max<int64_t>(attrs.after[dim], 0), mode);
+  return {grad};
 }
 
 }  // namespace

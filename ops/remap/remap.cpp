@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kiln/detail/independent_iterations.h"
 #include "kiln/detail/tensor_access.h"
 
 namespace kiln::detail {
@@ -54,6 +55,12 @@ template <class Bytes>
 void write_row(const AxisMap axis, Bytes bytes, uint64_t fill, const std::byte* from, std::byte* to, int64_t first,
                int64_t last) {
   const bool has_runs = !axis.reversed && axis.input_stride == bytes;
+  if (axis.reversed && from != nullptr && axis.input_stride == bytes && last <= axis.input_size) {
+    const std::byte* const end = from + (axis.input_size - 1) * bytes;
+    KILN_INDEPENDENT_ITERATIONS
+    for (int64_t i = first; i < last; ++i) std::memcpy(to + i * bytes, end - i * bytes, bytes);
+    return;
+  }
   for (int64_t i = first; i < last; ++i) {
     const int64_t entry = from == nullptr ? -1 : axis.source(i);
     if (entry < 0) {

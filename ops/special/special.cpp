@@ -20,7 +20,7 @@ const Op& rsqrt_op = define_elementwise<functors::Rsqrt>({
     .keeps = {keep_output()},
     .backward = rsqrt_backward,
     .samples = [] { return elementwise_samples(1, 0.5, 4); },
-    .reference = [](const TensorList& in, const Attrs&) -> TensorList { return {pow(in[0], -0.5)}; },
+    .reference = [](const TensorList& in, const Attrs&) -> TensorList { return {1 / sqrt(in[0])}; },
 });
 
 const Op& sin_op = define_elementwise<functors::Sin>({

@@ -27,6 +27,7 @@ const Op& expand_op = define_op({
     .samples = []() -> std::vector<Sample> {
       return {{{randn({3, 1}, {DType::f64})}, Shape{2, -1, 4}}, {{randn({}, {DType::f64})}, Shape{0}}};
     },
+    .is_plain_view = true,
 });
 
 }  // namespace

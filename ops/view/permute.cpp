@@ -31,6 +31,7 @@ const Op& permute_op = define_op({
     .samples = []() -> std::vector<Sample> {
       return {{{randn({2, 3, 4}, {DType::f64})}, Shape{1, -1, 0}}};
     },
+    .is_plain_view = true,
 });
 
 }  // namespace
@@ -42,6 +43,11 @@ Tensor Tensor::transpose(int64_t a, int64_t b) const {
   std::iota(order.begin(), order.end(), 0);
   std::swap(order[wrap_dim("transpose", a, rank())], order[wrap_dim("transpose", b, rank())]);
   return permute(order);
+}
+
+Tensor Tensor::t() const {
+  require_in("t", rank() <= 2, "needs at most 2 dimensions but the input is ", shape(), "; use transpose");
+  return transpose(0, -1);
 }
 
 }  // namespace kiln

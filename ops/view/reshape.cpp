@@ -65,6 +65,7 @@ const Op& view_op = define_op({
     .infer = infer_view,
     .backward = [](const Backward& b) -> TensorList { return {b.grad().reshape(b.input_shape(0))}; },
     .samples = view_samples,
+    .is_plain_view = true,
 });
 
 }  // namespace
@@ -87,6 +88,8 @@ Tensor Tensor::flatten(int64_t first, int64_t last) const {
   }
   return reshape(flat);
 }
+
+Tensor Tensor::squeeze() const { return kiln::squeeze(*this); }
 
 Tensor Tensor::squeeze(int64_t dim) const {
   const int place = wrap_dim("squeeze", dim, rank());

@@ -54,6 +54,7 @@ const Op& slice_op = define_op({
     .samples = []() -> std::vector<Sample> {
       return {{{randn({2, 7}, {DType::f64})}, sample_slice}};
     },
+    .is_plain_view = true,
 });
 
 const Op& slice_grad_op = define_op({

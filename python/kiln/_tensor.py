@@ -135,6 +135,10 @@ class Tensor(Operators):
         """A copy with these dimensions reversed."""
         return _kiln.flip(self, _types.unpack(dims))
 
+    def repeat(self, *repeats: Ints) -> Tensor:
+        """Copies side by side, so many along each dimension. More numbers than dimensions add leading ones."""
+        return _kiln.repeat(self, _types.unpack(repeats))
+
     def split(self, split_size: Ints, dim: _int = 0) -> tuple[Tensor, ...]:
         """Views along `dim`: of one size, of which the last may be shorter, or of each of the sizes given."""
         return forms.split(self, split_size, dim)
@@ -306,7 +310,7 @@ class Tensor(Operators):
         """Calls `hook` with this tensor's gradient in each backward pass. A tensor that it returns is used instead."""
         return HookHandle(_kiln.register_hook(self, hook))
 
-    # Writing in place works on any view. Outside no_grad it is an error if either side requires a gradient.
+    # Writing in place works on any view. The tape records it, but a leaf that requires a gradient needs no_grad.
 
     def copy_(self, src: Tensor) -> Tensor:
         """Copies `src` in, broadcast to this shape, from any dtype and device."""
@@ -325,11 +329,6 @@ class Tensor(Operators):
 
     def __pos__(self) -> Tensor:
         return self
-
-    def __invert__(self) -> Tensor:
-        if self.dtype is not _types.dtype.bool:
-            raise TypeError(f"~ needs a bool operand, not {self.dtype.name}")
-        return _kiln.logical_not(self)
 
     def where(self, condition: Tensor, other: Tensor | _float) -> Tensor:
         """This tensor where `condition` holds, else `other`."""

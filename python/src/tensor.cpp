@@ -160,8 +160,8 @@ void bind_tensor(py::module_& module) {
   module.def("view", &Tensor::view, WithoutGil());
   module.def("expand", &Tensor::expand, WithoutGil());
 
-  module.def("to_dtype", py::overload_cast<DType>(&Tensor::to, py::const_), WithoutGil());
-  module.def("to_device", py::overload_cast<Device>(&Tensor::to, py::const_), WithoutGil());
+  module.def("to_dtype", static_cast<Tensor (Tensor::*)(DType) const>(&Tensor::to), WithoutGil());
+  module.def("to_device", static_cast<Tensor (Tensor::*)(Device) const>(&Tensor::to), WithoutGil());
   module.def("contiguous", &Tensor::contiguous, WithoutGil());
   module.def("copy_", &Tensor::copy_, WithoutGil());
   module.def("fill_", &Tensor::fill_, WithoutGil());

@@ -72,11 +72,11 @@ TEST_P(Tape, KeepsOnlyWhatARuleNeeds) {
   EXPECT_TRUE(has_values(x.grad(), {3, 4}));
 }
 
-TEST_P(Tape, WritingATrackedTensorNeedsNoGrad) {
+TEST_P(Tape, WritingATrackedLeafNeedsNoGrad) {
   const Tensor x = floats({1, 2}).requires_grad_(), buffer = floats({0, 0});
   EXPECT_TRUE(fails_with([&] { x += 1; }, {"add", "NoGrad"}));
   EXPECT_TRUE(fails_with([&] { x[0].fill_(1); }, {"fill", "NoGrad"}));
-  EXPECT_TRUE(fails_with([&] { buffer.copy_(x); }, {"copy", "lose the gradient"}));
+  EXPECT_TRUE(fails_with([&] { sqrt_grad_out(buffer, x, x); }, {"sqrt_grad", "lose the gradient"}));
   const NoGrad no_grad;
   x += 1;
   EXPECT_TRUE(has_values(x, {2, 3}));

@@ -15,7 +15,8 @@ TEST_P(Assignment, ToAViewWritesItsElements) {
   EXPECT_TRUE(has_values(x, {1, 2, 2, 7, 5, 5}));
   EXPECT_TRUE(fails_with([&] { x[0] = floats({1, 2, 3}); }, {"[3]", "broadcast"}));
   EXPECT_TRUE(fails_with([&] { x[0] = Tensor(); }, {"undefined"}));
-  EXPECT_TRUE(fails_with([&] { x[0] = floats({1, 2}).requires_grad_(); }, {"lose the gradient"}));
+  x[0] = floats({1, 2}).requires_grad_();
+  EXPECT_TRUE(x.requires_grad());
 }
 
 TEST_P(Assignment, ToAVariableOnlyNamesAnotherTensor) {

@@ -80,9 +80,9 @@ def test_assignment_never_cuts_a_gradient_silently(key):
     tracked, plain = kiln.ones(2, requires_grad=True), kiln.zeros(2)
     with pytest.raises(kiln.Error, match="grad"):
         tracked[key] = 2
-    with pytest.raises(kiln.Error, match="grad"):
-        plain[key] = tracked[0]
-    assert (tracked.tolist(), plain.tolist()) == ([1, 1], [0, 0])
+    plain[key] = tracked[1] * 3
+    assert (tracked.tolist(), plain.tolist()) == ([1, 1], [3, 0])
+    assert kiln.grad(plain.sum(), tracked)[0].tolist() == [0, 3]
 
 
 @pytest.mark.parametrize(

@@ -155,7 +155,7 @@ def test_other_operators(device):
     ]:
         assert_array_equal(formula(x).numpy(), formula(a), strict=True)
     assert (x == None) is False  # noqa: E711
-    for formula in [lambda: x + "a", lambda: x & x, lambda: ~x, lambda: x @ 2]:
+    for formula in [lambda: x + "a", lambda: x @ 2]:
         with pytest.raises(TypeError):
             formula()
 

@@ -18,6 +18,8 @@ struct TensorOptions {
   Device device = {};
 };
 
+struct LikeOptions;
+
 /// Options of `Tensor::backward` and `grad`.
 struct BackwardOptions {
   bool retain_graph = false;  ///< Keep the saved tensors, so that backward can run again.
@@ -75,6 +77,8 @@ class Tensor {
   Tensor reshape(const Shape& shape) const;
   /// Reshapes dimensions `first` to `last`, both included, into one.
   Tensor flatten(int64_t first = 0, int64_t last = -1) const;
+  /// Removes every dimension of size 1.
+  Tensor squeeze() const;
   /// Removes `dim` if its size is 1.
   Tensor squeeze(int64_t dim) const;
   /// Inserts a dimension of size 1 at `dim`.
@@ -83,6 +87,8 @@ class Tensor {
   Tensor permute(const Shape& order) const;
   /// Exchanges two dimensions.
   Tensor transpose(int64_t a, int64_t b) const;
+  /// The transpose of a matrix; a vector or a scalar as it is.
+  Tensor t() const;
   /// Repeats dimensions of size 1, and adds leading ones, with no copy. A size of -1 keeps a dimension as it is.
   Tensor expand(const Shape& shape) const;
   /// As Python's `start:stop:step` along `dim`, with a positive step.
@@ -97,15 +103,25 @@ class Tensor {
   Tensor to(DType dtype) const;
   Tensor to(Device device) const;
   Tensor contiguous() const;
+  /// In a dtype, on a device, or both, as in `to({.dtype = d, .device = gpu})`. What is left out stays.
+  Tensor to(const LikeOptions& options) const;
+  /// The same for another tensor's `options()`.
+  template <class T, class = std::enable_if_t<std::is_same_v<T, TensorOptions>>>  // so that braces mean the other
+  Tensor to(const T& options) const {
+    return to(options.device).to(options.dtype.value_or(dtype()));
+  }
   /// A contiguous copy, always.
   Tensor clone() const;
 
-  // Writing in place works on any view. Outside NoGrad it is an error if either side requires a gradient.
+  // Writing in place works on any view, and the tape records it if either side requires a gradient. A leaf that
+  // requires one, such as a weight, can be written only inside NoGrad.
 
   /// Copies `source` in, broadcast to this shape, from any dtype and device.
   const Tensor& copy_(const Tensor& source) const;
   /// Sets every element.
   const Tensor& fill_(Scalar value) const;
+  /// Sets every element to 0.
+  const Tensor& zero_() const { return fill_(0); }
 
   // Reading on the host waits for the GPU, and is an error inside a compiled step.
 
@@ -140,11 +156,11 @@ class Tensor {
   // Gradients
 
   /// Whether backward finds a gradient for this tensor.
-  bool requires_grad() const { return impl().requires_grad; }
+  bool requires_grad() const { return with_history().requires_grad; }
   /// Makes backward fill, or no longer fill, this floating leaf's `grad`.
   Tensor requires_grad_(bool value = true) const;
   /// Whether this tensor is not the recorded result of an op.
-  bool is_leaf() const { return impl().entry == nullptr; }
+  bool is_leaf() const { return with_history().entry == nullptr; }
   /// What backward has accumulated for this leaf; undefined if nothing.
   Tensor grad() const;
   /// Replaces the gradient by one of this shape, dtype and device, or with `{}` drops it.
@@ -165,6 +181,12 @@ class Tensor {
     if (impl_ == nullptr) detail::fail_undefined_tensor();
     return *impl_;
   }
+  /// The same, once a view's place on the tape follows the writes to its base.
+  detail::TensorImpl& with_history() const {
+    if (impl().is_behind()) catch_up();
+    return *impl_;
+  }
+  void catch_up() const;
   std::shared_ptr<detail::TensorImpl> give_up() noexcept { return slot_ == nullptr ? std::move(impl_) : impl_; }
   Tensor& name(std::shared_ptr<detail::TensorImpl>&& other) noexcept {
     if (slot_ == nullptr) {

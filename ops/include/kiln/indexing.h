@@ -38,8 +38,8 @@ class IndexingError : public Error {
 /// tensors, which broadcast together, and masks give a copy. A mask is read on the host.
 Tensor index(const Tensor& x, const std::vector<indexing::TensorIndex>& key);
 
-/// Writes `value`, broadcast, into the elements that `index` reads. Of repeated indices the last counts. Index tensors
-/// and masks are read on the host, except a lone mask of x's shape with a number.
+/// Writes `value`, broadcast, into the elements that `index` reads. Of repeated indices the last counts, and gets
+/// the gradient. A mask is read on the host, except a lone one of x's shape with a number.
 void index_put_(const Tensor& x, const std::vector<indexing::TensorIndex>& key, const Operand& value);
 
 }  // namespace kiln

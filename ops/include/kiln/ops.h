@@ -18,6 +18,7 @@
 #include "kiln/ops/normalization.h"
 #include "kiln/ops/pool.h"
 #include "kiln/ops/positional_encoding.h"
+#include "kiln/ops/products.h"
 #include "kiln/ops/random.h"
 #include "kiln/ops/reduce.h"
 #include "kiln/ops/softmax.h"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 from .. import _kiln, _types
 from .._types import DTypeLike, Ints
@@ -62,6 +62,29 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     A negative amount cuts. The mode is "constant", "reflect", "replicate" or "circular".
     """
     return _kiln.pad(input, pad, mode, 0 if value is None else value)
+
+
+def _listed(tensors: tuple[Tensor | Sequence[Tensor], ...]) -> list[Tensor]:
+    return [x for each in tensors for x in (each if isinstance(each, Sequence) else [each])]
+
+
+def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str = "ij") -> tuple[Tensor, ...]:
+    """Views of vectors as the coordinates of a grid. With "xy" its first two dimensions are exchanged, as in a plot."""
+    return tuple(_kiln.meshgrid(_listed(tensors), indexing))
+
+
+def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
+    """Sums of products in Einstein's notation, as "bij,bjk->bik". The operands are multiplied from left to right."""
+    return _kiln.einsum(equation, _listed(operands))
+
+
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
+    """The places of the elements that are not 0, as int64 [count, rank], or as a vector for each dimension."""
+    return _kiln.nonzero(input if input.ndim else input.view(1)).unbind(1) if as_tuple else _kiln.nonzero(input)
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:

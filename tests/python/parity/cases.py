@@ -98,7 +98,7 @@ def raise_in_place(d: Draw) -> Call:
     return Call(d.between(d.shape(), 0.1, 3, writable=True), d.number())
 
 
-@case(methods("and or xor rand ror rxor iand ior ixor", "__{}__"))
+@case(methods("rand ror rxor iand ior ixor", "__{}__"))
 def logical(d: Draw) -> Call:
     x = d.tensor(d.shape(), "bool", writable=True)
     return Call(x, d.one(d.tensor(d.within(x.shape), "bool"), d.chance()))
@@ -110,7 +110,6 @@ def truths(d: Draw) -> Call:
 
 
 TABLE["logical_not"] = unary
-TABLE["Tensor.__invert__"] = lambda d: Call(d.tensor(d.shape(), "bool"))
 TABLE["Tensor.zero_"] = lambda d: Call(anything(d, writable=True))
 
 

@@ -81,6 +81,7 @@ REFERENCES: dict[str, Function] = {
     "nll_loss": zero_where_no_target_counts(F.nll_loss),
     "norm": lambda x, p=2, **options: torch.norm(x, p, **options),  # its default refuses three dimensions
     "positional_encoding": positional_encoding,
+    "repeat": method("repeat"),
     "scaled_dot_product_attention": attention,
     "sqrt": sqrt,
     "sqrt_grad": lambda y, dy: 0.5 * dy / y,

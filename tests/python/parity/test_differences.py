@@ -33,9 +33,15 @@ class Library:
         return x.grad
 
 
-def write_tracked(t: Library) -> Any:
-    y = t([1.0]).requires_grad_() * 2
-    y += 1
+def write_twice(t: Library, values: Any) -> Any:
+    buffer = t([0.0])
+    buffer[t([0, 0])] = values
+    return buffer
+
+
+def write_through_a_piece(t: Library) -> Any:
+    y = t([1.0, 2.0]).requires_grad_() * 2
+    y.unbind()[0].add_(1)
     return y
 
 
@@ -64,7 +70,6 @@ DIFFERENCES: dict[str, tuple[Callable[[Library], Any], Any, Any]] = {
     "flattening a vector": (lambda t: (x := t([1.0])).flatten() is x, False, True),
     "max of NaN": (lambda t: t.gradient(lambda x: x.max(), [1, nan]), [nan, nan], [0, 1]),
     "bounds meet": (lambda t: t.gradient(lambda low: t([0.0]).clamp(low, t([1.0])), [1.0]), [1], [0]),
-    "root of -inf": (lambda t: t([-inf]) ** 0.5, [inf], [nan]),
     "integer out of range": (lambda t: t([253], "uint8") == -3, [False], [True]),
     "operand is not rounded": (lambda t: t([256], "bfloat16") == t([257]), [False], [True]),
     "any of uint8": (lambda t: dtype_name(t([2], "uint8").any()), "bool", "uint8"),
@@ -85,7 +90,9 @@ DIFFERENCES: dict[str, tuple[Callable[[Library], Any], Any, Any]] = {
     "reflecting a vector": (lambda t: t.pad(t([1.0, 2.0]), [1, 0], "reflect"), [2, 1, 2], REFUSED),
     "mask and is_causal": (masked_causal_attention, [[1], [3]], REFUSED),
     "clone's layout": (lambda t: t([[1, 2], [3, 4]]).t().clone().stride(), [2, 1], [1, 2]),
-    "writing to a tracked tensor": (write_tracked, REFUSED, [3]),
+    "a repeated index": (lambda t: t.gradient(lambda values: write_twice(t, values), [1.0, 2.0]), [0, 1], [1, 1]),
+    "writing through unbind": (write_through_a_piece, [3, 4], REFUSED),
+    "remainder by 0": (lambda t: t([5]) % t([0]), [0], REFUSED),
     "unscaling twice": (unscale_twice, [1], REFUSED),
 }
 

@@ -48,6 +48,9 @@ std::byte* address_of(const Tensor& tensor);
 /// The dimensions from the outermost in memory to the innermost.
 Shape memory_order(const Tensor& tensor);
 
+/// Whether the strides may lead two places of the tensor to one element.
+bool repeats_elements(const Tensor& tensor);
+
 /// The order of dimensions that undoes `permute(order)`.
 inline Shape inverse_of(const Shape& order) {
   Shape inverse = order;
@@ -57,6 +60,9 @@ inline Shape inverse_of(const Shape& order) {
 
 /// An untracked tensor over `storage`.
 Tensor make_tensor(const Layout& layout, std::shared_ptr<Storage> storage);
+
+/// Notes that a new tensor shows elements of `source`, for the tape to follow writes from one to the other.
+void link_view(const Tensor& view, const Tensor& source, bool is_opaque);
 
 /// An error if a size is negative, or their product too large to address.
 void check_shape(const Shape& shape);

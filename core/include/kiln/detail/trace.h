@@ -36,6 +36,8 @@ class Tracer {
   virtual void add_constant(const Tensor& /*tensor*/) {}
   /// Runs `undo` if the step fails, for host state that must stay in step with a tensor.
   virtual void on_failure(const std::function<void()>& /*undo*/) {}
+  /// A recorded write is about to give this tensor another place on the tape.
+  virtual void note_new_history(const Tensor& /*tensor*/) {}
   /// What the tape entries of this trace carry.
   const std::shared_ptr<RuleCompiler>& rule_compiler() const { return rule_compiler_; }
 

@@ -110,6 +110,9 @@ struct OpRecord {
   std::function<TensorList(const TensorList& inputs, const Attrs& attrs)> reference = {};
   /// Empty: every input is read once, every output written once, with one operation for each output element.
   std::function<Cost(const Call&)> cost = {};
+  /// Of an op that makes views: whether `backward` only carries each element's gradient back to its place, and no two
+  /// elements share one, except along a stride of 0. The tape can then record writes to a view or to its input.
+  bool is_plain_view = false;
 };
 
 /// A registered op. Calling it takes the one path: infer, allocate, choose a kernel, launch, record on the tape.

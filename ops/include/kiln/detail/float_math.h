@@ -3,8 +3,8 @@
 #include <bit>
 #include <cstdint>
 
-/// Functions of f32 for the CPU, within a few units in the last place. They have no branch, call or table, so any
-/// compiler can vectorise a loop over them. The polynomials are minimax fits on the ranges that their comments give.
+/// Functions for the CPU, within a few units in the last place. They have no branch, call or table, so any compiler can
+/// vectorise a loop over them. The polynomials of f32 are minimax fits on the ranges that their comments give.
 namespace kiln::detail::float_math {
 
 /// Made of bit masks: given `?:`, a compiler may move the operands' arithmetic into branches and then keep those.
@@ -80,6 +80,30 @@ struct Power {
                                            0.00989089627F, -0.00182616641F, 0.0001855749F));
   const float far = 1 - tail.fraction * two_to_the(tail.exponent);
   return __builtin_copysignf(select(size < 1, size + size * series, far), x);
+}
+
+/// Taylor's series of exp(x) from the term of this `Degree` to the 13th, over x to that power.
+template <int Degree>
+[[gnu::always_inline]] inline double exp_series(double x, double coefficient) {
+  if constexpr (Degree == 13)
+    return coefficient;
+  else
+    return coefficient + x * exp_series<Degree + 1>(x, coefficient / (Degree + 1));
+}
+
+/// The steps of `exp` and `power_of_e`, in f64.
+[[gnu::always_inline]] inline double exp_f64(double x) {
+  const auto unless = [](bool condition, double value) {
+    return std::bit_cast<double>(std::bit_cast<uint64_t>(value) & (static_cast<uint64_t>(condition) - 1));
+  };
+  constexpr double rounder = 0x1.8p52;
+  const bool vanishes = x<-746.0, overflows = x> 710.0;
+  const double held = unless(vanishes | overflows, x) + unless(!overflows, 710.0);
+  const double shifted = held * 1.4426950408889634 + rounder, n = shifted - rounder;
+  const double rest = held - n * 0x1.62e42fee00000p-1 - n * 0x1.a39ef35793c76p-33;
+  const uint64_t both = std::bit_cast<uint64_t>(shifted) - std::bit_cast<uint64_t>(rounder) + 2046;  // two biases
+  const auto first = std::bit_cast<double>(both / 2 << 52), second = std::bit_cast<double>((both - both / 2) << 52);
+  return unless(vanishes, exp_series<0>(rest, 1) * first * second);
 }
 
 }  // namespace kiln::detail::float_math

@@ -74,13 +74,27 @@ bool try_each_packed(const Call& call, const ElementwiseLoop& loop) {
 }
 
 template <class Functor>
-void run_on_cuda(const Call& call, const ElementwiseLoop& loop) {
-  if (try_each_packed<Functor, float, BFloat16, Half, double>(call, loop)) return;
+void run_general(const Call& call, const ElementwiseLoop& loop) {
   with_compute_type<Functor>(loop, [&]<class T>() {
     constexpr int arity = arity_of<Functor>;
     cuda::launch(call, elementwise_general<Functor, T, arity>,
                  {cuda::blocks_for(loop.count, elementwise_threads), elementwise_threads},
                  device_loop<T, arity>(loop, 1));
+  });
+}
+
+template <class Functor>
+void run_on_cuda(const Call& call, const ElementwiseLoop& loop) {
+  if (!try_each_packed<Functor, float, BFloat16, Half, double>(call, loop)) run_general<Functor>(call, loop);
+}
+
+/// `add_elementwise_cuda_kernel` for an op that is seldom used. Only the `Packed` types get kernels with 16-byte
+/// accesses, so that there is less to compile.
+template <class Functor, class... Packed>
+const Kernel& add_lean_cuda_kernel(std::string_view op) {
+  return add_precompiled_kernel(op, [](const Call& call) {
+    const ElementwiseLoop loop = loop_of(call, Functor::domain);
+    if (!(try_each_packed<Functor, Packed>(call, loop) || ...)) run_general<Functor>(call, loop);
   });
 }
 

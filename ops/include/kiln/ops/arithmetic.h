@@ -23,7 +23,7 @@ inline Tensor operator*(const Operand& a, const Operand& b) { return mul(a, b); 
 inline Tensor operator/(const Operand& a, const Operand& b) { return div(a, b); }
 inline Tensor operator-(const Tensor& x) { return neg(x); }
 
-/// These write into `a`, which may be any view. Outside NoGrad it is an error if either side requires a gradient.
+/// These write into `a`, which may be any view. The tape records the write, as it does `Tensor::copy_`.
 void operator+=(const Tensor& a, const Operand& b);
 void operator-=(const Tensor& a, const Operand& b);
 void operator*=(const Tensor& a, const Operand& b);

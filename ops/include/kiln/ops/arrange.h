@@ -1,8 +1,9 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
-#include "kiln/tensor.h"
+#include "kiln/ops/operand.h"
 
 namespace kiln {
 
@@ -36,6 +37,31 @@ Tensor pad(const Tensor& input, const std::vector<int64_t>& amounts, const PadOp
 
 /// A copy with these dimensions reversed.
 Tensor flip(const Tensor& x, const Dims& dims);
+
+/// A copy whose entries have moved `shifts` places up along `dims`, and come round at the other end. Without
+/// dimensions, the elements move in row-major order.
+Tensor roll(const Tensor& x, const Dims& shifts, const Dims& dims = {});
+
+/// Copies of `x` side by side, so many along each dimension. More numbers than dimensions add leading ones.
+Tensor repeat(const Tensor& x, const Shape& repeats);
+/// Each entry along `dim`, or of the flattened tensor, several times in a row. `repeats` is one count, or an integer
+/// tensor with a count for each entry, which is read on the host.
+Tensor repeat_interleave(const Tensor& x, const Operand& repeats, std::optional<int64_t> dim = {});
+
+/// Of a vector, a square matrix that has it on a diagonal: 0 is the main one, 1 the next above. Of a matrix, a copy
+/// of that diagonal.
+Tensor diag(const Tensor& x, int64_t diagonal = 0);
+
+/// The order of a grid's first two dimensions: that of the vectors, or exchanged, as in a plot.
+enum class GridIndexing : uint8_t { ij, xy };
+
+/// Options of `meshgrid`.
+struct MeshgridOptions {
+  GridIndexing indexing = GridIndexing::ij;
+};
+
+/// Views of vectors as the coordinates of a grid, which has a dimension for each.
+TensorList meshgrid(const TensorList& tensors, const MeshgridOptions& options = {});
 
 /// Images [N, C, H, W] with each pixel's channels next to one another in memory; `input` itself if they already are.
 Tensor to_channels_last(const Tensor& input);

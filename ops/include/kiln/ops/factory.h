@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <optional>
 #include <vector>
 
@@ -9,6 +10,11 @@ namespace kiln {
 namespace detail {
 Tensor from_host(const void* values, size_t count, DType dtype, const Shape& shape, const TensorOptions& options);
 }
+
+/// A vector of the numbers in braces. Without a dtype: f32 if any is floating, else i64, or bool.
+Tensor tensor(std::initializer_list<Scalar> values, const TensorOptions& options = {});
+/// The same numbers in this shape, in row-major order.
+Tensor tensor(std::initializer_list<Scalar> values, const Shape& shape, const TensorOptions& options = {});
 
 /// A tensor of these values in row-major order. Its dtype is `T`'s, unless the options give another.
 template <Element T>
@@ -61,5 +67,8 @@ Tensor ones_like(const Tensor& input, const LikeOptions& options = {});
 Tensor arange(Scalar stop, const TensorOptions& options = {});
 /// `start`, `start + step`, ... up to, and without, `stop`.
 Tensor arange(Scalar start, Scalar stop, Scalar step = 1, const TensorOptions& options = {});
+
+/// `steps` evenly spaced numbers from `start` to `end`, both included; f32 by default.
+Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options = {});
 
 }  // namespace kiln

@@ -30,6 +30,8 @@ inline Tensor transpose(const Tensor& x, int64_t dim0, int64_t dim1) { return x.
 inline Tensor select(const Tensor& x, int64_t dim, int64_t index) { return x.select(dim, index); }
 /// A view of `length` entries along `dim`, from `start` on.
 Tensor narrow(const Tensor& x, int64_t dim, int64_t start, int64_t length);
+/// A view of a diagonal of `dim1` and `dim2`, which becomes the last dimension. 0 is the main one, 1 the next above.
+Tensor diagonal(const Tensor& x, int64_t offset = 0, int64_t dim1 = 0, int64_t dim2 = 1);
 
 /// A contiguous copy, through which gradients flow.
 inline Tensor clone(const Tensor& x) { return x.clone(); }
