@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "bits/functors.h"
 #include "kiln/kernel.h"
 
@@ -11,17 +13,53 @@ void require_bits(const Call& call) {
 std::vector<Sample> bit_samples() {
   return {{{randint(-99, 99, {3, 7}), randint(-1, 66, {7})}},
           {{tensor<uint8_t>({0, 5, 255}), {}}, Numbers{{0, 3}}},
+          {{rand({37}) < 0.5, rand({37}) < 0.5}},
+          {{rand({37}) < 0.5, {}}, Numbers{{0, true}}},
           {{tensor<bool>({false, true}, {2, 1}), tensor<bool>({false, true})}}};
 }
 
-template <class Functor>
-const Op& define_bitwise(const char* name) {
-  return define_elementwise<Functor>({.name = name, .infer = require_bits, .samples = bit_samples});
+/// Whether a call is on contiguous masks of one shape, of which the second may be a number.
+bool is_on_masks(const Call& call) {
+  const auto is_mask = [&](const Tensor& x) {
+    return !x.defined() || (x.dtype() == DType::boolean && x.shape() == call.output().shape() && x.is_contiguous());
+  };
+  return call.has_input(0) && is_mask(call.output()) && std::ranges::all_of(call.inputs(), is_mask);
 }
 
-const Op& and_op = define_bitwise<functors::BitwiseAnd>("bitwise_and");
-const Op& or_op = define_bitwise<functors::BitwiseOr>("bitwise_or");
-const Op& xor_op = define_bitwise<functors::BitwiseXor>("bitwise_xor");
+/// The usual loop would widen each bool to 8 bytes.
+template <class Functor>
+void run_on_masks(const Call& call) {
+  const auto bytes_of = [](const Tensor& x) { return x.defined() ? static_cast<uint8_t*>(x.raw_data()) : nullptr; };
+  uint8_t *const a = bytes_of(call.input(0)), *const b = bytes_of(call.inputs()[1]),
+                 *const out = bytes_of(call.output());
+  const bool number = b == nullptr && call.attrs<Numbers>().values[1].as<bool>();
+  parallel_for(call.output().numel(), 8 * parallel_grain, [=](int64_t begin, int64_t end) {
+    const auto apply = [](uint8_t x, uint8_t y) {
+      return static_cast<uint8_t>(Functor::template apply<int64_t>(x, y));
+    };
+    if (b != nullptr) {
+      std::transform(a + begin, a + end, b + begin, out + begin, apply);
+    } else {
+      std::transform(a + begin, a + end, out + begin, [&](uint8_t x) { return apply(x, number); });
+    }
+  });
+}
+
+template <class Functor>
+const Op& define_bitwise(const char* name, std::vector<Kernel> kernels = {}) {
+  return define_elementwise<Functor>(
+      {.name = name, .infer = require_bits, .kernels = std::move(kernels), .samples = bit_samples});
+}
+
+template <class Functor>
+const Op& define_logical(const char* name) {
+  return define_bitwise<Functor>(
+      name, {{.name = "masks", .priority = 1, .accepts = is_on_masks, .run = run_on_masks<Functor>, .may_fuse = true}});
+}
+
+const Op& and_op = define_logical<functors::BitwiseAnd>("bitwise_and");
+const Op& or_op = define_logical<functors::BitwiseOr>("bitwise_or");
+const Op& xor_op = define_logical<functors::BitwiseXor>("bitwise_xor");
 const Op& left_shift_op = define_bitwise<functors::BitwiseLeftShift>("bitwise_left_shift");
 const Op& right_shift_op = define_bitwise<functors::BitwiseRightShift>("bitwise_right_shift");
 

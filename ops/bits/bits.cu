@@ -4,9 +4,9 @@
 namespace kiln {
 namespace {
 
-const Kernel& bitwise_and_kernel = detail::add_lean_cuda_kernel<functors::BitwiseAnd>("bitwise_and");
-const Kernel& bitwise_or_kernel = detail::add_lean_cuda_kernel<functors::BitwiseOr>("bitwise_or");
-const Kernel& bitwise_xor_kernel = detail::add_lean_cuda_kernel<functors::BitwiseXor>("bitwise_xor");
+const Kernel& bitwise_and_kernel = detail::add_lean_cuda_kernel<functors::BitwiseAnd, bool>("bitwise_and");
+const Kernel& bitwise_or_kernel = detail::add_lean_cuda_kernel<functors::BitwiseOr, bool>("bitwise_or");
+const Kernel& bitwise_xor_kernel = detail::add_lean_cuda_kernel<functors::BitwiseXor, bool>("bitwise_xor");
 const Kernel& bitwise_left_shift_kernel =
     detail::add_lean_cuda_kernel<functors::BitwiseLeftShift>("bitwise_left_shift");
 const Kernel& bitwise_right_shift_kernel =

@@ -21,7 +21,7 @@ Tensor logical_or(const Tensor& x, const Operand& other) { return truth_of(x) | 
 
 Tensor logical_xor(const Tensor& x, const Operand& other) { return truth_of(x) != truth_of(other); }
 
-Tensor logical_not(const Tensor& x) { return x == false; }
+Tensor logical_not(const Tensor& x) { return x.dtype() == DType::boolean ? ~x : x == 0; }
 
 bool equal(const Tensor& x, const Tensor& other) { return x.shape() == other.shape() && all(x == other).item<bool>(); }
 

@@ -116,6 +116,6 @@ Tensor log2(const Tensor& x) { return log2_op({autocast_up(x)}); }
 
 Tensor square(const Tensor& x) { return pow(x, 2); }
 
-Tensor reciprocal(const Tensor& x) { return 1 / autocast_up(x); }
+Tensor reciprocal(const Tensor& x) { return is_floating(x.dtype()) ? pow(x, -1) : 1 / x; }
 
 }  // namespace kiln

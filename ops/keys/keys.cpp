@@ -112,7 +112,7 @@ void write_picked(const KeyedView& keyed, const Tensor& value) {
   const Shape& whole = key.view.shape();
   const Shape rows{whole.slice(0, key.first_dim).numel(), key.indices[0].numel(),
                    whole.slice(key.first_dim + keyed.dims.rank(), whole.rank()).numel()};
-  const Tensor values = fitted_to(key.shape, value).reshape(rows);
+  const Tensor values = value.rank() == 0 ? value.expand(rows) : fitted_to(key.shape, value).reshape(rows);
   with_indexing_errors([&] { detail::write_keyed(key.view, key.first_dim, key.indices, values); });
 }
 
