@@ -32,23 +32,22 @@ void infer_gather(Call& call) {
 }
 
 template <class Bits>
-void gather_range(const detail::ElementwiseLoop& loop, const Selection& selection, int64_t stride, int64_t begin,
+void gather_range(const detail::ElementwiseLoop& loop, const Selection selection, int64_t stride, int64_t begin,
                   int64_t end) {
   const auto &index = loop.in[0], &lines = loop.in[1];
   const int64_t length = loop.sizes[0], index_step = index.strides[0], line_step = lines.strides[0];
-  auto* out = static_cast<std::byte*>(loop.out.data);
-  for (int64_t row = begin / length; row * length < end; ++row) {
-    int64_t index_start = 0, line_start = 0;
-    for (int64_t dim = 1, rest = row; rest > 0; rest /= loop.sizes[dim++]) {
-      index_start += rest % loop.sizes[dim] * index.strides[dim];
-      line_start += rest % loop.sizes[dim] * lines.strides[dim];
+  for (int64_t run = begin / length; run * length < end; ++run) {
+    const int64_t start = detail::start_of_run(loop, index, run), at = run * length;
+    const int64_t first = std::max<int64_t>(begin - at, 0), last = std::min(end - at, length);
+    const Bits* from = static_cast<const Bits*>(lines.data) + detail::start_of_run(loop, lines, run);
+    Bits* out = static_cast<Bits*>(loop.out.data) + at;
+    if (index_step == 0 && line_step == 1) {
+      std::memcpy(out + first, from + first + selection.checked(at, start) * stride, (last - first) * sizeof(Bits));
+      continue;
     }
-    const int64_t first = row * length, last = std::min(end - first, length);
-    for (int64_t i = std::max<int64_t>(begin - first, 0); i < last; ++i) {
-      const int64_t entry = selection.checked(first + i, index_start + i * index_step);
-      std::memcpy(out + (first + i) * sizeof(Bits),
-                  static_cast<const Bits*>(lines.data) + line_start + i * line_step + entry * stride, sizeof(Bits));
-    }
+    for (int64_t i = first; i < last; ++i)
+      std::memcpy(out + i, from + i * line_step + selection.checked(at + i, start + i * index_step) * stride,
+                  sizeof(Bits));
   }
 }
 
@@ -60,20 +59,6 @@ void gather_elements(const Call& call) {
     parallel_for(loop.count, grain_for(4),
                  [&](int64_t begin, int64_t end) { gather_range<Bits>(loop, selection, stride, begin, end); });
   });
-}
-
-void infer_scatter_add(Call& call) {
-  const Tensor &source = call.input(0), &index = call.input(1);
-  const Shape shape = indexed_shape(call);
-  require_shape(source, index.shape());
-  require(shape.numel() > 0 || index.numel() == 0, "the index ", index.shape(), " points into ", shape,
-          ", which is empty");
-  if (call.has_input(2)) {
-    require_shape(call.input(2), shape);
-    require(call.input(2).dtype() == source.dtype(), "the input is ", call.input(2).dtype(), " but the source is ",
-            source.dtype());
-  }
-  call.add_output(shape, source.dtype());
 }
 
 /// A task takes this many neighbouring lines together, so that it uses whole cache lines.
@@ -109,7 +94,7 @@ void add_band(const Selection selection, const T* source, T* out, int64_t task, 
 
 void add_elements(const Call& call) {
   const Selection selection = detail::scatter_selection(call);
-  detail::start_sums(call);
+  detail::start_from_input(call);
   with_dtype(call.output().dtype(), [&]<class T>() {
     const T* source = call.in<T>(0);
     T* out = call.out<T>();
@@ -117,7 +102,7 @@ void add_elements(const Call& call) {
   });
 }
 
-std::vector<Sample> samples(bool scatters) {
+std::vector<Sample> picking_samples(bool scatters) {
   const auto sample = [&](const Shape& shape, int dim, int64_t count, DType index_dtype) {
     Shape picked = shape;
     picked[dim] = count;
@@ -137,14 +122,14 @@ const Op& gather_op = define_op({
     .kernels = {{.name = "elements", .strided = true, .run = gather_elements}},
     .keeps = {keep_input(1)},
     .backward = gather_backward,
-    .samples = [] { return samples(false); },
+    .samples = [] { return picking_samples(false); },
     .cost =
         [](const Call& call) { return Cost{static_cast<double>(2 * call.output().nbytes() + call.input(1).nbytes())}; },
 });
 
 const Op& scatter_add_op = define_op({
     .name = "scatter_add",
-    .infer = infer_scatter_add,
+    .infer = [](Call& call) { call.add_output(detail::check_scatter(call), call.input(0).dtype()); },
     .kernels = {{.name = "bands",
                  .scratch = [](const Call& call) { return bands_of(call).scratch_bytes(); },
                  .run = add_elements}},
@@ -152,10 +137,33 @@ const Op& scatter_add_op = define_op({
     .backward = [](const Backward& b) -> TensorList {
       return {b.needs(0) ? gather_op({b.grad(), b.input(1)}, b.raw_attrs()) : Tensor(), {}, b.grad()};
     },
-    .samples = [] { return samples(true); },
+    .samples = detail::scatter_samples,
 });
 
-TensorList gather_backward(const Backward& b) { return {scatter_add_op({b.grad(), b.input(1), {}}, b.raw_attrs())}; }
+/// The index without the dimensions at either end along which it is expanded, and how many it lost at the front.
+std::pair<Tensor, int> without_expanded_ends(const Tensor& index, int dim) {
+  const Shape distinct = detail::distinct_shape(index, dim);
+  int first = 0, end = index.rank();
+  while (first < dim && distinct[first] == 1) ++first;
+  while (end > dim + 1 && distinct[end - 1] == 1) --end;
+  return {detail::restrided(index, index.shape().slice(first, end), index.strides().slice(first, end)), first};
+}
+
+/// The op `scatter_add` takes each element apart, and on a GPU its time grows with the square of a line's length. A
+/// sort takes a few launches there, but an expanded index costs it only what one copy does.
+Tensor add_by_index(const Tensor& source, const Tensor& index, const Tensor& x, const SelectAttrs& attrs) {
+  const auto [entries, first] = without_expanded_ends(index, attrs.dim);
+  const int64_t elements = index.numel(), count = index.size(attrs.dim);
+  const bool is_expanded = entries.numel() < elements;
+  const bool is_short = count <= 32 || (count <= 256 && elements * count <= 1 << 26);
+  const bool sorts = source.device().is_cuda() ? !is_short || (is_expanded && elements > 1 << 18) : is_expanded;
+  if (!sorts) return scatter_add_op({source, index, x}, attrs);
+  return detail::sort_and_add(source, entries, x, {attrs.dim, first, attrs.size});
+}
+
+TensorList gather_backward(const Backward& b) {
+  return {add_by_index(b.grad(), b.input(1), {}, b.attrs<SelectAttrs>())};
+}
 
 Tensor with_a_dimension(const Tensor& x) { return x.rank() == 0 ? x.view({1}) : x; }
 
@@ -175,20 +183,31 @@ Tensor corner(std::string_view function, const char* role, const Tensor& x, cons
 
 }  // namespace
 
-Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
-  const int place = wrap_dim("gather", dim, x.rank());
-  if (x.rank() == 0 || index.rank() == 0)
-    return gather(with_a_dimension(x), place, with_a_dimension(index)).view(index.shape());
-  return gather_op({corner("gather", "input", x, index, place), index}, SelectAttrs{place, x.shape()[place]});
+Shape detail::check_scatter(const Call& call) {
+  const Tensor &source = call.input(0), &index = call.input(1);
+  const Shape shape = indexed_shape(call);
+  require_shape(source, index.shape());
+  require(shape.numel() > 0 || index.numel() == 0, "the index ", index.shape(), " points into ", shape,
+          ", which is empty");
+  if (call.has_input(2)) {
+    require_shape(call.input(2), shape);
+    require(call.input(2).dtype() == source.dtype(), "the input is ", call.input(2).dtype(), " but the source is ",
+            source.dtype());
+  }
+  return shape;
 }
 
-Tensor scatter_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& src) {
-  const int place = wrap_dim("scatter_add", dim, x.rank());
-  if (x.rank() == 0 || index.rank() == 0 || src.rank() == 0)
-    return scatter_add(with_a_dimension(x), place, with_a_dimension(index), with_a_dimension(src)).view(x.shape());
-  const Tensor reached = corner("scatter_add", "input", x, index, place);
-  Tensor sums = scatter_add_op({corner("scatter_add", "source", src, index, -1), index, reached},
-                               SelectAttrs{place, x.shape()[place]});
+std::vector<Sample> detail::scatter_samples() { return picking_samples(true); }
+
+Tensor detail::scatter_within(std::string_view function, ScatterFunction scatter, const Tensor& x, int64_t dim,
+                              const Tensor& index, const Tensor& src) {
+  const int place = wrap_dim(function, dim, x.rank());
+  if (x.rank() == 0 || index.rank() == 0 || src.rank() == 0) {
+    return scatter_within(function, scatter, with_a_dimension(x), place, with_a_dimension(index), with_a_dimension(src))
+        .view(x.shape());
+  }
+  const Tensor reached = corner(function, "input", x, index, place);
+  Tensor result = scatter(corner(function, "source", src, index, -1), index, reached, {place, x.shape()[place]});
   // Puts back what a smaller index does not reach.
   Tensor rest = x;
   TensorList borders;
@@ -198,9 +217,25 @@ Tensor scatter_add(const Tensor& x, int64_t dim, const Tensor& index, const Tens
     if (borders.back().defined()) rest = rest.slice(other, 0, size);
   }
   for (int other = x.rank() - 1; other >= 0; --other) {
-    if (borders[other].defined()) sums = cat({sums, borders[other]}, other);
+    if (borders[other].defined()) result = cat({result, borders[other]}, other);
   }
-  return sums;
+  return result;
+}
+
+Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
+  const int place = wrap_dim("gather", dim, x.rank());
+  if (x.rank() == 0 || index.rank() == 0)
+    return gather(with_a_dimension(x), place, with_a_dimension(index)).view(index.shape());
+  const Tensor table = corner("gather", "input", x, index, place);
+  const int64_t count = index.shape()[place];
+  // An index that is one line, expanded, selects whole rows.
+  if (index.numel() > count && detail::distinct_shape(index, place).numel() == count && table.is_contiguous())
+    return index_select(table, place, without_expanded_ends(index, place).first);
+  return gather_op({table, index}, SelectAttrs{place, x.shape()[place]});
+}
+
+Tensor scatter_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& src) {
+  return detail::scatter_within("scatter_add", add_by_index, x, dim, index, src);
 }
 
 }  // namespace kiln

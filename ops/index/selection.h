@@ -1,37 +1,28 @@
 #pragma once
 
+#include "kiln/detail/index_ops.h"
 #include "kiln/detail/kernel_tools.h"
 
 namespace kiln::detail {
-
-struct SelectAttrs {
-  int dim;
-  int64_t size;             ///< Of the table along `dim`.
-  int64_t frozen_row = -1;  ///< For embedding: a row that gets no gradient.
-};
 
 inline void require_index_dtype(const Tensor& index) {
   require(index.dtype() == DType::i64 || index.dtype() == DType::i32, "index must be i64 or i32 but is ",
           index.dtype());
 }
 
-/// What the ops that take an index share: a table [outer, size, inner], its selected rows [outer, count, inner]
-/// and the index, which is input 1. Pass it to a kernel by value.
-class Selection {
+/// An input of i64 or i32 numbers that should lie in [0, size). Pass it to a kernel by value.
+class IndexReader {
  public:
-  int64_t outer = 1, size, inner = 1, count;
+  int64_t size;
 
-  explicit Selection(const Call& call)
-      : size(call.attrs<SelectAttrs>().size),
-        count(call.input(1).numel()),
-        index_(call.input(1).raw_data()),
-        wide_(call.input(1).dtype() == DType::i64),
-        error_(call, "index") {
-    if (call.input(0).rank() == 0) return;
-    const AroundDim around = around_dim(call.input(0).shape(), call.attrs<SelectAttrs>().dim);
-    outer = around.outer;
-    inner = around.inner;
-  }
+  /// The input may be absent.
+  IndexReader(const Call& call, size_t input, int64_t limit)
+      : size(limit),
+        index_(call.has_input(input) ? call.input(input).raw_data() : nullptr),
+        wide_(call.has_input(input) && call.input(input).dtype() == DType::i64),
+        error_(call, "index") {}
+
+  KILN_HOST_DEVICE bool is_given() const { return index_ != nullptr; }
 
   /// Entry `i` of the index, unchecked.
   KILN_HOST_DEVICE int64_t operator[](int64_t i) const {
@@ -52,6 +43,20 @@ class Selection {
   const void* index_;
   bool wide_;
   IndexError error_;
+};
+
+/// What the ops that pick by an index share: a table [outer, size, inner], its selected rows [outer, count, inner]
+/// and the index, which is input 1.
+struct Selection : IndexReader {
+  int64_t outer = 1, inner = 1, count;
+
+  explicit Selection(const Call& call)
+      : IndexReader(call, 1, call.attrs<SelectAttrs>().size), count(call.input(1).numel()) {
+    if (call.input(0).rank() == 0) return;
+    const AroundDim around = around_dim(call.input(0).shape(), call.attrs<SelectAttrs>().dim);
+    outer = around.outer;
+    inner = around.inner;
+  }
 };
 
 }  // namespace kiln::detail

@@ -155,4 +155,33 @@ Tensor group_norm(const Tensor& input, int64_t num_groups, const Tensor& weight,
   return normalization::group_norm_op({x, weight, bias, statistics[0], statistics[1]}, attrs);
 }
 
+Tensor instance_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight,
+                     const Tensor& bias, const InstanceNormOptions& options) {
+  constexpr std::string_view name = "instance_norm";
+  normalization::check_groups(name, input, {1, options.eps});
+  const auto [samples, channels, pixels] = around_dim(input.shape(), 1);
+  for (const auto& [role, vector] : {std::pair{"running_mean", running_mean},
+                                     {"running_var", running_var},
+                                     {"the weight", weight},
+                                     {"the bias", bias}})
+    normalization::check_parameter(name, role, vector, {channels}, input);
+  require_in(name, running_mean.defined() == running_var.defined(),
+             "needs both running_mean and running_var, or neither");
+  if (!options.use_input_stats) {
+    require_in(name, running_mean.defined(), "needs running_mean and running_var, or else use_input_stats");
+    return batch_norm(input, running_mean, running_var, weight, bias, {.eps = options.eps});
+  }
+
+  require_in(name, pixels != 1, "needs more than one value a channel in each sample, but the input is ", input.shape());
+  require_in(name, options.momentum >= 0 && options.momentum <= 1, "momentum must lie between 0 and 1 but is ",
+             options.momentum);
+  Tensor y = group_norm(input, std::max<int64_t>(channels, 1), weight, bias, {.eps = options.eps});
+  if (!running_mean.defined() || input.numel() == 0) return y;
+  const NoGrad no_grad;
+  const Tensor x = widened(input).reshape({samples, channels, pixels});
+  running_mean += options.momentum * (mean(x, {0, 2}) - running_mean);
+  running_var += options.momentum * (mean(var(x, 2), 0) - running_var);
+  return y;
+}
+
 }  // namespace kiln

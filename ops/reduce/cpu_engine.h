@@ -7,6 +7,7 @@
 
 #include "kiln/detail/cpu_rows.h"
 #include "kiln/detail/independent_iterations.h"
+#include "reduce/cpu_centred.h"
 #include "reduce/engine.h"
 #include "reduce/reducers.h"
 
@@ -44,10 +45,12 @@ class CpuReduction {
 
  public:
   CpuReduction(const Call& call, typename Reducer::Mode mode)
-      : plan_(plan_reduction(call, Reducer::uses_position)),
+      : plan_(plan_for(call)),
         reducer_(plan_.reduced.count, mode),
         width_(plan_.by_columns ? std::min(max_width, plan_.kept.axis[0].size) : 1) {
     if (plan_.kept.count == 0) return;
+    const bool is_matrix = plan_.by_columns && plan_.kept.axis[0].stride == 1 && plan_.reduced.axis[0].stride == width_;
+    if (is_matrix && width_ * narrow <= max_width && !Reducer::uses_position) fold_ = narrow;
     tiles_per_line_ = ceil_div(plan_.kept.axis[0].size, width_);
     tiles_ = plan_.kept.count / plan_.kept.axis[0].size * tiles_per_line_;
     parts_ = std::max<int64_t>(1, std::min(enough_tasks / tiles_, plan_.reduced.count * width_ / parallel_grain));
@@ -81,13 +84,23 @@ class CpuReduction {
   /// Independent accumulators along a contiguous row: enough vectors to hide the latency of an addition.
   static constexpr int64_t lanes = 32;
 
+  /// Fewer neighbours than this do not fill a vector.
+  static constexpr int64_t narrow = 16;
+
+  /// Short rows are taken many at a time, as columns are.
+  static ReducePlan plan_for(const Call& call) {
+    ReducePlan plan = plan_reduction(call, Reducer::uses_position);
+    if (plan.reduced.count < narrow && plan.kept.axis[0].size >= narrow) plan.by_columns = true;
+    return plan;
+  }
+
   struct Tile {
     int64_t first, width;
   };
 
   template <class Body>
   static void with_vectors(const Body& body) {
-    if constexpr (std::is_same_v<In, float> && std::is_same_v<Acc, float>)
+    if constexpr (std::is_same_v<In, float> && (std::is_same_v<Acc, float> || Centred<Reducer>))
       with_widest_vectors([&](auto /*bytes*/) { body(); });
     else
       body();
@@ -107,11 +120,11 @@ class CpuReduction {
   void reduce(const In* x, int64_t width, int64_t begin, int64_t end, Acc* totals) const {
     const bool has_lanes =
         !plan_.by_columns && plan_.reduced.axis[0].stride == 1 && plan_.reduced.axis[0].size >= lanes;
-    if (end - begin > leaf_rows * (has_lanes ? lanes : 1)) return reduce_halves(x, width, begin, end, totals);
+    if (end - begin > leaf_rows * (has_lanes ? lanes : fold_)) return reduce_halves(x, width, begin, end, totals);
     std::fill_n(totals, width, reducer_.identity());
     for_each_run(plan_.reduced, begin, end, [&](int64_t offset, int64_t first, int64_t count) {
       if (plan_.by_columns) {
-        with_vectors([&] { add_rows(x + offset, width, first, count, totals); });
+        with_vectors([&] { add_folded_rows(x + offset, width, first, count, totals); });
       } else {
         with_vectors([&] { totals[0] = reducer_.combine(totals[0], reduce_run(x + offset, first, count)); });
       }
@@ -128,6 +141,9 @@ class CpuReduction {
 
   Acc reduce_run(const In* x, int64_t first, int64_t count) const {
     const int64_t stride = plan_.reduced.axis[0].stride;
+    if constexpr (Centred<Reducer>) {
+      return stride == 1 ? sum_about_centre(reducer_, x, 1, count) : sum_about_centre(reducer_, x, stride, count);
+    }
     Acc total = reducer_.identity();
     int64_t done = 0;
     if constexpr (std::is_arithmetic_v<Acc>) {
@@ -159,8 +175,25 @@ class CpuReduction {
     return totals[0];
   }
 
-  void add_rows(const In* x, int64_t width, int64_t first, int64_t count, Acc* totals) const {
-    const int64_t row_stride = plan_.reduced.axis[0].stride, stride = plan_.kept.axis[0].stride;
+  /// The rows of a narrow matrix are taken `fold_` at a time, as one long row.
+  void add_folded_rows(const In* x, int64_t width, int64_t first, int64_t count, Acc* totals) const {
+    const int64_t row_stride = plan_.reduced.axis[0].stride,
+                  done = fold_ > 1 && count >= 4 * fold_ ? count / fold_ * fold_ : 0;
+    if (done > 0) {
+      std::array<Acc, max_width> folded;
+      std::fill_n(folded.data(), width * fold_, reducer_.identity());
+      add_rows(x, row_stride * fold_, width * fold_, 0, done / fold_, folded.data());
+      for (int64_t i = 0; i < fold_; ++i) combine_into(totals, folded.data() + i * width, width);
+    }
+    if (done < count) add_rows(x + done * row_stride, row_stride, width, first + done, count - done, totals);
+  }
+
+  void add_rows(const In* x, int64_t row_stride, int64_t width, int64_t first, int64_t count, Acc* totals) const {
+    const int64_t stride = plan_.kept.axis[0].stride;
+    if constexpr (Centred<Reducer>) {
+      return stride == 1 ? sum_about_centres<max_width>(reducer_, x, row_stride, count, 1, width, totals)
+                         : sum_about_centres<max_width>(reducer_, x, row_stride, count, stride, width, totals);
+    }
     int64_t row = 0;
     if constexpr (std::is_same_v<Reducer, Sum<float>>) {  // as a bias's gradient is
       constexpr int together = 8;  // rows for each load and store of a total, and streams from memory
@@ -209,6 +242,7 @@ class CpuReduction {
   ReducePlan plan_;
   Reducer reducer_;
   int64_t width_;
+  int64_t fold_ = 1;
   int64_t tiles_per_line_ = 0;
   int64_t tiles_ = 0;
   int64_t parts_ = 1;

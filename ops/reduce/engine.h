@@ -7,14 +7,23 @@
 namespace kiln::detail {
 
 /// The kernel that runs `Engine<Reducer<T>>`, where T is the element of input 0: floating, i64, or u8, as which bools
-/// are read too.
+/// are read too. `mode` is the reducer's, or a function that finds it from the call.
 template <template <class> class Engine, template <class> class Reducer, class Mode>
 Kernel reduction_kernel(const char* name, DeviceType device, Mode mode) {
   const auto with_engine = [mode](const Call& call, const auto& body) {
-    const auto typed = [&]<class T>() { return body(Engine<Reducer<T>>(call, mode)); };
+    const auto typed = [&]<class T>() {
+      if constexpr (std::is_invocable_v<Mode, const Call&>) {
+        return body(Engine<Reducer<T>>(call, mode(call)));
+      } else {
+        return body(Engine<Reducer<T>>(call, mode));
+      }
+    };
     const DType dtype = call.input(0).dtype();
-    if (dtype == DType::i64) return typed.template operator()<int64_t>();
-    return size_of(dtype) == 1 ? typed.template operator()<uint8_t>() : with_floating(dtype, typed);
+    if constexpr (!Centred<Reducer<float>>) {
+      if (dtype == DType::i64) return typed.template operator()<int64_t>();
+      if (size_of(dtype) == 1) return typed.template operator()<uint8_t>();
+    }
+    return with_floating(dtype, typed);
   };
   Kernel kernel{.name = name, .device = device, .strided = true, .may_overlap = true};
   kernel.scratch = [=](const Call& call) {

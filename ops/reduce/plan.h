@@ -17,7 +17,18 @@
 ///     Out finish(Acc total);
 ///
 /// A reducer is compiled for each dtype and layout, which is slow, so ops that differ little share one through `Mode`.
+///
+/// A centred reducer takes only floats, and sums terms that depend on a centre, as a variance does. Its `combine` is
+/// slow, so the CPU first finds the largest of some neighbours while they are in its cache, and then sums about that:
+///
+///     Term term(Compute<In> value, Compute<In> centre);
+///     Acc of_terms(int64_t count, Compute<In> centre, Term sum, Term sum_of_squares);
 namespace kiln::detail {
+
+template <class Reducer>
+concept Centred = requires {
+  typename Reducer::Term;
+};
 
 struct Axis {
   int64_t size = 1;

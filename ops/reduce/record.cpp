@@ -41,6 +41,12 @@ void add_reduced_output(Call& call, DType dtype) {
   call.add_output(reduced_shape(call.input(0).shape(), call.attrs<ReduceAttrs>()), dtype);
 }
 
+void infer_floating_reduction(Call& call) {
+  const DType dtype = call.input(0).dtype();
+  require(is_floating(dtype), "needs a floating dtype but got ", dtype, "; convert it with to(DType::f32)");
+  add_reduced_output(call, dtype);
+}
+
 Tensor lined_up(const Backward& b, const Tensor& result) {
   const auto& attrs = b.attrs<ReduceAttrs>();
   const bool only_leading_dropped = (attrs.dropped & (attrs.dropped + 1)) == 0;

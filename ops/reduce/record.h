@@ -18,6 +18,8 @@ Shape reduced_shape(const Shape& shape, const ReduceAttrs& attrs);
 /// How many elements go into each output.
 int64_t reduced_length(const Shape& shape, const ReduceAttrs& attrs);
 void add_reduced_output(Call& call, DType dtype);
+/// For an op that takes only floats, and keeps their dtype.
+void infer_floating_reduction(Call& call);
 
 /// A tensor of the output's shape, as a view that broadcasts to the input.
 Tensor lined_up(const Backward& b, const Tensor& result);

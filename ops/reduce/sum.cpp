@@ -31,15 +31,9 @@ const Op& sum_op = define_op({
     .cost = reduction_cost,
 });
 
-void infer_floating(Call& call) {
-  const DType dtype = call.input(0).dtype();
-  require(is_floating(dtype), "needs a floating dtype but got ", dtype, "; convert it with to(DType::f32)");
-  add_reduced_output(call, dtype);
-}
-
 const Op& mean_op = define_op({
     .name = "mean",
-    .infer = infer_floating,
+    .infer = infer_floating_reduction,
     .kernels = {cpu_reduction_kernel<Sum>(Total::mean)},
     .backward = [](const Backward& b) -> TensorList {
       const int64_t length = reduced_length(b.input_shape(0), b.attrs<ReduceAttrs>());
@@ -59,7 +53,7 @@ TensorList norm_backward(const Backward& b) {
 
 const Op& norm_op = define_op({
     .name = "norm",
-    .infer = infer_floating,
+    .infer = infer_floating_reduction,
     .kernels = {cpu_reduction_kernel<Sum>(Total::euclidean_norm)},
     .keeps = {keep_input(0), keep_output()},
     .backward = norm_backward,

@@ -49,7 +49,6 @@ void run_pad(const Call& call) {
 /// The other modes select entries, so their gradient is index_select's, for one dimension after another. The dimensions
 /// are put in the order of the gradient's memory meanwhile, which keeps its layout.
 Tensor add_up_borders(const Backward& b) {
-  static const Op& index_select_grad = find_op("index_select_grad");
   const auto& attrs = b.attrs<PadAttrs>();
   const Shape order = detail::memory_order(b.grad());
   Tensor grad = widened(b.grad()).permute(order);
@@ -58,7 +57,7 @@ Tensor add_up_borders(const Backward& b) {
     if (attrs.before[dim] == 0 && attrs.after[dim] == 0) continue;
     const Tensor sources = pad(arange(size, {.device = grad.device()}), {attrs.before[dim], attrs.after[dim]},
                                {.mode = attrs.options.mode});
-    grad = index_select_grad({grad, sources}, detail::SelectAttrs{place, size});
+    grad = detail::sort_and_add(grad, sources, {}, {place, place, size});
   }
   return grad.permute(detail::inverse_of(order));
 }

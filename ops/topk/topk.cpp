@@ -64,6 +64,10 @@ const Op& topk_op = define_op({
     },
 });
 
+Tensor best_indices(const Tensor& x, int dim, const TopkAttrs& attrs) {
+  return topk_op({x.detach().transpose(dim, -1)}, attrs).transpose(dim, -1).contiguous();
+}
+
 }  // namespace
 
 ValuesAndIndices topk(const Tensor& x, int64_t k, const TopkOptions& options) {
@@ -74,8 +78,19 @@ ValuesAndIndices topk(const Tensor& x, int64_t k, const TopkOptions& options) {
   }
   require_in("topk", k >= 0 && k <= x.shape()[dim], "k is ", k, " but dimension ", dim, " of ", x.shape(), " has ",
              x.shape()[dim], " entries");
-  const Tensor indices =
-      topk_op({x.detach().transpose(dim, -1)}, TopkAttrs{k, options.largest}).transpose(dim, -1).contiguous();
+  const Tensor indices = best_indices(x, dim, {k, options.largest});
+  return {gather(x, dim, indices), indices};
+}
+
+Tensor argsort(const Tensor& x, const SortOptions& options) {
+  const int dim = wrap_dim("argsort", options.dim, x.rank());
+  if (x.rank() == 0) return zeros({}, {DType::i64, x.device()});
+  return best_indices(x, dim, {x.shape()[dim], options.descending});
+}
+
+ValuesAndIndices sort(const Tensor& x, const SortOptions& options) {
+  const int dim = wrap_dim("sort", options.dim, x.rank());
+  const Tensor indices = argsort(x, options);
   return {gather(x, dim, indices), indices};
 }
 

@@ -18,16 +18,6 @@ std::vector<int64_t> targets_of(const Shape& shape, int64_t dim, const Tensor& i
   return targets;
 }
 
-/// Runs `body` with each kernel of scatter_add that the device has.
-void with_each_kernel(Device device, const std::function<void()>& body) {
-  if (device.is_cpu()) return body();
-  for (const char* kernel : {"search", "sorted"}) {
-    SCOPED_TRACE(kernel);
-    const ForceKernel force("scatter_add", kernel);
-    body();
-  }
-}
-
 void check_scatter_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
   SCOPED_TRACE(::testing::Message() << x.shape() << " along " << dim << " by " << index.shape());
   const auto targets = targets_of(x.shape(), dim, index);
@@ -37,7 +27,7 @@ void check_scatter_add(const Tensor& x, int64_t dim, const Tensor& index, const 
   for_each_place(index.shape(),
                  [&](const Shape& place) { sums[targets[i++]] += added[number_of(place, source.shape())]; });
   const Tensor wanted = tensor(sums, x.shape()).to(x.dtype());
-  with_each_kernel(x.device(), [&] { EXPECT_TRUE(has_same_bits(scatter_add(x, dim, index, source), wanted)); });
+  EXPECT_TRUE(has_same_bits(scatter_add(x, dim, index, source), wanted));
 }
 
 TEST_P(Gather, AndScatterAddAgreeWithLoops) {
@@ -77,9 +67,7 @@ TEST_P(Gather, ScatterAddSumsLongRunsInAWiderType) {
 }
 
 TEST_P(Gather, ScatterAddKeepsNanToItsPlaceAndDifferentiatesWithASmallIndex) {
-  with_each_kernel(device(), [&] {
-    EXPECT_TRUE(has_values(scatter_add(floats({1, 2, 3}), 0, indices({0, 2, 0}), floats({NAN, 4, 1})), {NAN, 2, 7}));
-  });
+  EXPECT_TRUE(has_values(scatter_add(floats({1, 2, 3}), 0, indices({0, 2, 0}), floats({NAN, 4, 1})), {NAN, 2, 7}));
   const Tensor index = indices({1, 1, 0}).view({1, 3, 1});
   const auto leaf = [&](const Shape& shape) { return randn(shape, on_device(DType::f64)).requires_grad_(); };
   EXPECT_TRUE(gradcheck([&](const Tensor& x, const Tensor& source) { return scatter_add(x, 1, index, source); },
@@ -95,9 +83,7 @@ TEST_P(Gather, TakesScalars) {
 TEST_P(Gather, ReportsBadIndicesAndShapes) {
   const Tensor x = zeros({2, 3}, on_device()), index = indices({0, 1, 3, 2}).view({2, 2});
   EXPECT_TRUE(fails_with([&] { gather(x, 1, index); }, {"gather: index 3 at position 2 is outside [0, 3)"}));
-  with_each_kernel(device(), [&] {
-    EXPECT_TRUE(fails_with([&] { scatter_add(x, 1, index - 1, x); }, {"scatter_add: index -1 at position 0"}));
-  });
+  EXPECT_TRUE(fails_with([&] { scatter_add(x, 1, index - 1, x); }, {"scatter_add: index -1 at position 0"}));
   EXPECT_TRUE(fails_with([&] { gather(x, 0, x); }, {"gather: ", "i64 or i32", "f32"}));
   EXPECT_TRUE(fails_with([&] { gather(x, 0, index.view({4})); }, {"gather: ", "[4]", "[2, 3]"}));
   EXPECT_TRUE(fails_with([&] { gather(x, 0, index.view({1, 4})); }, {"gather: ", "larger", "dimension 1"}));

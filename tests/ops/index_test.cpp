@@ -21,7 +21,7 @@ std::vector<int64_t> sources_of(const Shape& table, int dim, const Tensor& index
   return sources;
 }
 
-/// Checks the selection, and each gradient kernel with small integers, whose sums are exact in any order.
+/// Checks the selection, and its gradient with small integers, whose sums are exact in any order.
 void check_selection(const Tensor& table, int dim, const Tensor& index) {
   SCOPED_TRACE(::testing::Message() << table.shape() << " " << table.dtype() << " along " << dim << ", "
                                     << index.shape());
@@ -36,12 +36,9 @@ void check_selection(const Tensor& table, int dim, const Tensor& index) {
   const Tensor upstream = randint(-9, 10, result.shape(), result.options());
   const auto arriving = upstream.to_vector<double>();
   for (size_t i = 0; i < sources.size(); ++i) sums[sources[i]] += arriving[i];
-  for (const char* kernel : {"scan", "sorted"}) {
-    const ForceKernel force("index_select_grad", table.device() == Device::cpu() ? "sorted" : kernel);
-    const Tensor leaf = table.detach().requires_grad_();
-    index_select(leaf, dim, index).backward(upstream);
-    EXPECT_TRUE(is_close(leaf.grad(), tensor(sums, table.shape()).to(table.dtype()), 0)) << kernel;
-  }
+  const Tensor leaf = table.detach().requires_grad_();
+  index_select(leaf, dim, index).backward(upstream);
+  EXPECT_TRUE(is_close(leaf.grad(), tensor(sums, table.shape()).to(table.dtype()), 0));
 }
 
 TEST_P(IndexSelect, AgreesWithLoopsOnRandomShapes) {

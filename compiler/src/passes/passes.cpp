@@ -29,7 +29,10 @@ struct Pass {
 constexpr Pass passes[] = {
     {.whole = drop_dead_calls},
     {.whole = merge_repeated_calls},
+    {.whole = share_index_sorts},
     // Patterns of particular ops.
+    {{"index_add", choose_base_of_index_add}},
+    {{"index_add", fold_terms_into_index_add}},
     {{"layer_norm", fuse_row_norm}, {"rms_norm", fuse_row_norm}},
     {{"layer_norm_grad", fuse_row_norm_grad}, {"rms_norm_grad", fuse_row_norm_grad}},
     {{"cat", join_attention_grads}},
@@ -65,6 +68,7 @@ void rewrite(Program& program) {
     std::move(rewriter).finish();
   }
   fuse_elementwise(program, KernelLoader());
+  sort_indices_early(program);
 }
 
 }  // namespace kiln::detail

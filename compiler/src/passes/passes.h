@@ -23,6 +23,16 @@ void drop_copy(Rewriter& rewriter, const Link& copy);
 /// Runs once, while compiling, what makes small constants, such as the 1 that a backward pass starts from.
 void fold_constants(Rewriter& rewriter);
 
+// index_sums.cpp
+/// Sorts an index once for all the sums that use it.
+void share_index_sorts(Rewriter& rewriter);
+/// Has a sum by an index start from what would be added to it next, or from nothing in place of zeros.
+void choose_base_of_index_add(Rewriter& rewriter, const Link& sum);
+/// Has it select and scale its own terms.
+void fold_terms_into_index_add(Rewriter& rewriter, const Link& sum);
+/// Moves each sort on a GPU up to where its index is made, so that a side lane is done with it before it is needed.
+void sort_indices_early(Program& program);
+
 // row_norms.cpp
 /// Joins `layer_norm` or `rms_norm` with the add before it and the cast to 16 bits after it.
 void fuse_row_norm(Rewriter& rewriter, const Link& norm);

@@ -195,6 +195,16 @@ def cumsum(input: Tensor, dim: int, *, dtype: DTypeLike | None = None) -> Tensor
     return _cast(_kiln.cumsum(_cast(input, dtype), dim), dtype)
 
 
+def prod(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DTypeLike | None = None) -> Tensor:
+    """The product over `dim`. Without a dtype, integers and bools give int64."""
+    return _cast(_kiln.prod(_cast(input, dtype), dim, keepdim), dtype)
+
+
+def cumprod(input: Tensor, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
+    """The running product along `dim`. Without a dtype, integers and bools give int64."""
+    return _cast(_kiln.cumprod(_cast(input, dtype), dim), dtype)
+
+
 def softmax(input: Tensor, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
     """exp(input) / sum(exp(input)) along `dim`, with no overflow."""
     return _kiln.softmax(_cast(input, dtype), dim)

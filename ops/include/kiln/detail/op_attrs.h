@@ -22,7 +22,8 @@ struct DropoutAttrs {
 /// Of "sum" and the other reductions: sets of the input's dimensions, a bit for each.
 struct ReduceAttrs {
   uint32_t reduced = 0;
-  uint32_t dropped = 0;  ///< Those of `reduced` that the output lacks; the others stay, with size 1.
+  uint32_t dropped = 0;   ///< Those of `reduced` that the output lacks; the others stay, with size 1.
+  double correction = 0;  ///< Of "var" and "std".
 };
 
 constexpr bool has_dim(uint32_t set, int dim) { return (set >> dim & 1U) != 0; }

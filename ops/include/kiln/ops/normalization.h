@@ -47,4 +47,16 @@ struct GroupNormOptions {
 Tensor group_norm(const Tensor& input, int64_t num_groups, const Tensor& weight = {}, const Tensor& bias = {},
                   const GroupNormOptions& options = {});
 
+/// Options of `instance_norm`.
+struct InstanceNormOptions {
+  bool use_input_stats = true;  ///< Use each sample's own statistics, and move the running ones toward their mean.
+  double momentum = 0.1;        ///< The share of the way that they move.
+  double eps = 1e-5;            ///< Added to the variance.
+};
+
+/// Normalises each channel of each sample of input [N, C, ...]. The other tensors are [C]. Its own statistics need two
+/// values or more a channel, and without them it needs the running ones.
+Tensor instance_norm(const Tensor& input, const Tensor& running_mean = {}, const Tensor& running_var = {},
+                     const Tensor& weight = {}, const Tensor& bias = {}, const InstanceNormOptions& options = {});
+
 }  // namespace kiln

@@ -15,6 +15,8 @@ struct ReduceOptions {
 Tensor sum(const Tensor& x, const Dims& dim = {}, const ReduceOptions& options = {});
 /// The mean of a floating tensor over `dim`, by default all. Of no elements it is NaN.
 Tensor mean(const Tensor& x, const Dims& dim = {}, const ReduceOptions& options = {});
+/// The product over `dim`, by default all. Integers and bools give i64.
+Tensor prod(const Tensor& x, const Dims& dim = {}, const ReduceOptions& options = {});
 /// The i64 index of the first maximum along `dim`, or in the flattened tensor. NaN counts as the largest value.
 Tensor argmax(const Tensor& x, std::optional<int64_t> dim = {}, const ReduceOptions& options = {});
 
@@ -69,6 +71,8 @@ Tensor all(const Tensor& x, const Dims& dim = {}, const ReduceOptions& options =
 
 /// The running sum along `dim`. Integers and bools give i64.
 Tensor cumsum(const Tensor& x, int64_t dim);
+/// The running product along `dim`. Integers and bools give i64.
+Tensor cumprod(const Tensor& x, int64_t dim);
 
 /// Options of `topk`.
 struct TopkOptions {
@@ -79,5 +83,18 @@ struct TopkOptions {
 /// The `k` largest along a dimension, in order. Of equal ones the first comes first, and NaN counts as the largest.
 /// Python also takes `sorted=True`, and ignores it.
 ValuesAndIndices topk(const Tensor& x, int64_t k, const TopkOptions& options = {});
+
+/// Options of `sort` and `argsort`.
+struct SortOptions {
+  int64_t dim = -1;
+  bool descending = false;
+};
+
+/// The elements along a dimension in order. Equal ones keep their order, and NaN counts as the largest.
+/// Python also takes `stable=False`, and ignores it.
+ValuesAndIndices sort(const Tensor& x, const SortOptions& options = {});
+/// The indices that `sort` gives.
+/// Python also takes `stable=False`, and ignores it.
+Tensor argsort(const Tensor& x, const SortOptions& options = {});
 
 }  // namespace kiln

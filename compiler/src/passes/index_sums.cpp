@@ -1,0 +1,170 @@
+// Sums by an index, as in a graph network's `index_add(x, 0, targets, x[sources] * weights)` and in its gradient. Each
+// index is sorted once, and a sum reads the rows where they lie, so that no tensor has a row for each edge.
+#include <algorithm>
+
+#include "kiln/detail/index_ops.h"
+#include "kiln/detail/op_attrs.h"
+#include "passes.h"
+
+namespace kiln::detail {
+namespace {
+
+bool is_sort(const Call& call) { return call.op().name() == "sort_index"; }
+
+bool is_zeroed(const Rewriter& rewriter, int step, const Tensor& tensor) {
+  const Link fill = link_at(rewriter, rewriter.last_writer(step, tensor), "fill");
+  return fill && fill.kernel().may_fuse && covers_storage(fill->input(0)) &&
+         fill->attrs<FillAttrs>().value.as<double>() == 0;
+}
+
+/// The `index_select` or `embedding` that made an input of `reader`, if that has the sum's `rows`, and what it was
+/// selected from is still there at the sum.
+Link selection_of(const Rewriter& rewriter, const Link& reader, size_t input, const AroundDim& rows, int sum_step) {
+  const std::optional<Producer> producer = rewriter.producer(reader.step, reader->input(input));
+  if (!producer) return {};
+  Link selection = link_at(rewriter, producer->step, "index_select");
+  if (!selection) selection = link_at(rewriter, producer->step, "embedding");
+  if (!selection || selection->output().rank() == 0 || !is_same_whole(selection->output(), reader->input(input)))
+    return {};
+  const AroundDim own = around_dim(selection->output().shape(), selection->attrs<SelectAttrs>().dim);
+  const auto is_intact = [&](const Tensor& operand) {
+    return rewriter.is_unchanged(operand, selection.step, sum_step);
+  };
+  return own.outer == rows.outer && own.size == rows.size && std::ranges::all_of(selection->inputs(), is_intact)
+             ? selection
+             : Link();
+}
+
+/// Whether input `values` of a product is like its output, and the other is a factor [entries, heads] for `rows`.
+bool scales_rows(const Link& product, size_t values, const AroundDim& rows) {
+  if (!product->has_input(0) || !product->has_input(1)) return false;
+  const Tensor &scaled = product->input(values), &factor = product->input(1 - values);
+  const Shape& shape = product->output().shape();
+  if (scaled.shape() != shape || !is_whole(scaled) || !is_floating(scaled.dtype())) return false;
+  Shape sizes = factor.shape();
+  while (sizes.rank() < shape.rank()) sizes.insert(0, 1);
+  int first = 0, end = shape.rank();
+  while (first < end && sizes[first] == 1) ++first;
+  while (end > first && sizes[end - 1] == 1) --end;
+  return sizes.slice(first, end) == shape.slice(first, end) && shape.slice(0, first).numel() == rows.outer &&
+         factor.numel() % rows.size == 0 && (factor.is_contiguous() || factor.numel() == rows.size);
+}
+
+/// Follows a sum's source back, through calls that serve only that sum.
+struct TermsOfSum {
+  const Rewriter& rewriter;
+  Link reader;
+  size_t input = IndexAddInput::source;
+  std::vector<int> steps = {reader.step};
+  DType dtype = reader->output().dtype();  // the widest on the way
+
+  const Tensor& values() const { return reader->input(input); }
+  Link maker(std::string_view op) const { return private_whole_source_of(rewriter, reader, input, op); }
+
+  void follow(const Link& link, size_t its_input) {
+    reader = link;
+    input = its_input;
+    steps.push_back(link.step);
+    dtype = promote_types(dtype, values().dtype());
+  }
+
+  void follow_cast() {
+    const Link cast = plain_link_at(rewriter, maker("copy").step, "copy");
+    if (cast && is_floating(cast->input(0).dtype())) follow(cast, 0);
+  }
+};
+
+}  // namespace
+
+void share_index_sorts(Rewriter& rewriter) {
+  std::vector<int> kept;
+  for (int step = 0; step < rewriter.size(); ++step) {
+    const Link sort = link_at(rewriter, step, "sort_index");
+    if (!sort) continue;
+    const auto takes_its_place = [&](int earlier) {
+      const Call& other = *rewriter.call(earlier);
+      const auto &own = sort->attrs<SelectAttrs>(), &others = other.attrs<SelectAttrs>();
+      return own.dim == others.dim && own.size == others.size && is_same_view(sort->input(0), other.input(0)) &&
+             rewriter.is_unchanged(other.input(0), earlier, step) &&
+             rewriter.bypass(step, Tensor(sort->output()), other.output());
+    };
+    if (std::ranges::none_of(kept, takes_its_place)) kept.push_back(step);
+  }
+}
+
+void choose_base_of_index_add(Rewriter& rewriter, const Link& sum) {
+  const Tensor out = sum->output(), given = sum.optional_input(IndexAddInput::base);
+  if (given.defined() && !is_zeroed(rewriter, sum.step, given)) return;
+  TensorList inputs = sum->inputs();
+  const auto start_from = [&](const Tensor& base, const std::vector<int>& steps, const Tensor& result) {
+    inputs.resize(IndexAddInput::base);
+    inputs.push_back(base.defined() ? base.view(out.shape()) : base);
+    return rewriter.replace(steps, {result},
+                            [&] { return TensorList{sum->op()(inputs, sum.attrs()).view(result.shape())}; });
+  };
+  const Link add = plain_link_at(rewriter, rewriter.only_reader(sum.step, out).value_or(-1), "add");
+  for (size_t i = 0; add && i < 2; ++i) {
+    const Tensor other = add->input(1 - i), total = add->output();
+    if (!is_same_whole(add->input(i), out) || other.dtype() != out.dtype() || total.dtype() != out.dtype()) continue;
+    if (shares_storage(other, out) || shares_storage(other, total) || uses_storage(*sum.call, total)) continue;
+    if (start_from(other, {sum.step, add.step}, total)) return;
+  }
+  if (given.defined()) start_from({}, {sum.step}, out);
+}
+
+void fold_terms_into_index_add(Rewriter& rewriter, const Link& sum) {
+  const Tensor out = sum->output(), index = sum->input(IndexAddInput::index);
+  const IndexAddAttrs attrs = sum->attrs<IndexAddAttrs>();
+  const Tensor source = sum->input(IndexAddInput::source), base = sum.optional_input(IndexAddInput::base);
+  if (index.rank() != 1 || source.numel() == 0 || !is_floating(out.dtype())) return;
+  const AroundDim rows = around_dim(source.shape(), attrs.dim);
+
+  TermsOfSum terms{rewriter, sum};
+  terms.follow_cast();
+  Tensor factor;
+  if (const Link product = terms.maker("mul")) {
+    const bool takes_second = !scales_rows(product, 0, rows) ||
+                              (scales_rows(product, 1, rows) && selection_of(rewriter, product, 1, rows, sum.step));
+    const size_t values = takes_second ? 1 : 0;
+    if (!scales_rows(product, values, rows)) return;
+    factor = product->input(1 - values);
+    terms.follow(product, values);
+    terms.follow_cast();
+  }
+  // The selection stays, for `drop_dead_calls` or for its other readers. A table of another dtype is cast as a whole.
+  const Link selection = selection_of(rewriter, terms.reader, terms.input, rows, sum.step);
+  const Tensor table = selection ? selection->input(0) : terms.values();
+  if (!selection && !factor.defined()) return;
+  if (table.dtype() != terms.dtype && (!selection || table.numel() > source.numel())) return;
+
+  rewriter.replace(terms.steps, {out}, [&]() -> TensorList {
+    const auto as_rows = [&](const Tensor& x) { return x.view({rows.outer, -1, rows.inner}).to(terms.dtype); };
+    const Tensor sums = find_op("fused_index_add")(
+        {as_rows(table), index, sum->input(IndexAddInput::sorted), base.defined() ? as_rows(base) : base,
+         factor.defined() ? factor.reshape({rows.size, -1}).to(terms.dtype) : factor,
+         selection ? selection->input(1).view({rows.size}) : Tensor()},
+        IndexAddAttrs{1, 1, attrs.size});
+    return {sums.to(out.dtype()).view(out.shape())};
+  });
+}
+
+void sort_indices_early(Program& program) {
+  std::vector<Call>& calls = program.calls;
+  for (ptrdiff_t own = 0; own < std::ssize(calls); ++own) {
+    if (!is_sort(calls[own]) || !calls[own].device().is_cuda()) continue;
+    const auto must_follow = [&](ptrdiff_t other) {
+      bool writes_index = false;
+      for_each_use(calls[other], [&](const Tensor& tensor, bool is_written) {
+        writes_index = writes_index || (is_written && shares_storage(tensor, calls[own].input(0)));
+      });
+      return writes_index || program.origins[other].ranges != program.origins[own].ranges;
+    };
+    ptrdiff_t place = own;
+    while (place > 0 && !must_follow(place - 1)) --place;
+    while (place < own && is_sort(calls[place])) ++place;  // those are needed sooner
+    std::rotate(calls.begin() + place, calls.begin() + own, calls.begin() + own + 1);
+    std::rotate(program.origins.begin() + place, program.origins.begin() + own, program.origins.begin() + own + 1);
+  }
+}
+
+}  // namespace kiln::detail
