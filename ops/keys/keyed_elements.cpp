@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "index/selection.h"
+#include "kiln/detail/index_ops.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/detail/writes.h"
 #include "kiln/kernel.h"
@@ -113,9 +113,8 @@ std::pair<Tensor, Shape> flat_key(const Backward& b, int first_dim) {
 }
 
 TensorList read_backward(const Backward& b) {
-  static const Op& index_select_grad = find_op("index_select_grad");
   const auto [places, shape] = flat_key(b, b.attrs<KeyAttrs>().first_dim);
-  return {index_select_grad({b.grad(), places}, detail::SelectAttrs{1, shape[1]}).view(b.input_shape(0))};
+  return {detail::sort_and_add(b.grad(), places, {}, {1, 1, shape[1]}).view(b.input_shape(0))};
 }
 
 const Op& read_op = define_op({
