@@ -29,7 +29,10 @@ struct Pass {
 constexpr Pass passes[] = {
     {.whole = drop_dead_calls},
     {.whole = merge_repeated_calls},
+    {.whole = share_index_sorts},
     // Patterns of particular ops.
+    {{"index_add", choose_base_of_index_add}},
+    {{"index_add", fold_terms_into_index_add}},
     {{"cat", join_attention_grads}},
     {{"max_pool2d", pool_before_relu}},
     {{"max_pool2d", add_bias_in_pooling}},
@@ -54,6 +57,7 @@ void rewrite(Program& program) {
   if (are_values_observed()) return;
   run_in_turn(program, passes, [](const Pass& pass, Rewriter& rewriter) { pass.run(rewriter); });
   fuse(program, KernelLoader());
+  sort_indices_early(program);
 }
 
 }  // namespace kiln::detail

@@ -23,7 +23,8 @@ struct DropoutAttrs {
 /// Of "sum" and the other reductions: sets of the input's dimensions, a bit for each.
 struct ReduceAttrs {
   uint32_t reduced = 0;
-  uint32_t dropped = 0;  ///< Those of `reduced` that the output lacks; the others stay, with size 1.
+  uint32_t dropped = 0;   ///< Those of `reduced` that the output lacks; the others stay, with size 1.
+  double correction = 0;  ///< Of "var" and "std".
 };
 
 /// Of "pad": the entries that it adds to each dimension, or cuts.
