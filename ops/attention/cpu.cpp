@@ -1,6 +1,7 @@
 // Attention on the CPU. A thread takes whole heads, and of each a panel of queries at a time, whose scores,
 // [keys, width], stay in the cache.
 #include <algorithm>
+#include <bit>
 
 #include "attention/cpu_panel.h"
 #include "kiln/detail/long_sums.h"
@@ -8,33 +9,12 @@
 namespace kiln::attention {
 namespace {
 
+using panel::copy_matrix;
 using panel::height;
 using panel::multiply;
+using panel::transposed;
 
 constexpr int64_t round_up(int64_t count, int64_t step) { return ceil_div(count, step) * step; }
-
-template <class T>
-Matrix<T> transposed(const Matrix<T>& matrix) {
-  return {matrix.data, matrix.column_stride, matrix.row_stride};
-}
-
-template <class To, class From>
-[[gnu::noinline]] void copy_matrix(Matrix<To> to, Matrix<From> from, int64_t rows, int64_t columns) {
-  if (to.column_stride == 1 && from.column_stride == 1) {
-    for (int64_t i = 0; i < rows; ++i) detail::convert_row(&to(i, 0), &from(i, 0), columns);
-    return;
-  }
-  if constexpr (std::is_same_v<To, float> && std::is_same_v<From, float>) {
-    if (to.row_stride == 1 && from.column_stride == 1)
-      return detail::transpose_words(to.data, to.column_stride, from.data, from.row_stride, rows, columns);
-    if (to.column_stride == 1 && from.row_stride == 1)
-      return detail::transpose_words(to.data, to.row_stride, from.data, from.column_stride, columns, rows);
-  }
-  for (int64_t i = 0; i < rows; ++i) {
-#pragma GCC unroll 1
-    for (int64_t j = 0; j < columns; ++j) to(i, j) = convert<To>(from(i, j));
-  }
-}
 
 /// One thread's buffers, which are padded with zeros to whole vectors, and the work on them.
 template <class C>
@@ -44,6 +24,7 @@ class Worker {
   Worker(const Problem& p, bool is_grad, C* memory)
       : p_(p),
         scale_(static_cast<C>(p.scale)),
+        kept_scale_(static_cast<C>(p.kept_scale)),
         width_(panel::width<C>()),
         padded_keys_(round_up(p.keys, height)),
         head_columns_(round_up(p.head_size, width_)),
@@ -56,11 +37,11 @@ class Worker {
     key_ = take(padded_keys_, head_columns_);
     value_ = take(padded_keys_, value_columns_);
     scores_ = take(padded_keys_, width_);
+    slopes_ = take(padded_keys_, width_);
     panel_ = take(std::max(head_columns_, value_columns_), width_);
     if (is_grad) {
       dkey_ = take(padded_keys_, head_columns_);
       dvalue_ = take(padded_keys_, value_columns_);
-      slopes_ = take(padded_keys_, width_);
       query_ = take(width_, head_columns_);
       dout_ = take(width_, value_columns_);
       out_ = take(value_columns_, width_);
@@ -68,6 +49,8 @@ class Worker {
     if (memory != nullptr) std::fill_n(memory, size_, C{0});
     panel_totals_ = take(std::max(head_columns_, value_columns_), width_);
     if (is_grad) key_totals_ = take(padded_keys_, head_columns_ + value_columns_);
+    seen_bits_ = reinterpret_cast<BitsWord*>(take(words_for(p.keys), width_).data);
+    kept_bits_ = reinterpret_cast<BitsWord*>(take(words_for(p.keys), width_).data);
   }
 
   int64_t size() const { return size_; }
@@ -76,9 +59,15 @@ class Worker {
     begin(head);
     while (next_panel()) {
       find_scores();
-      Each factors, log_sums;
-      panel::exponentiate(scores_.data, seen_, factors, log_sums);
-      for (int64_t lane = 0; lane < count_; ++lane) p_.log_sum.of<C>(head)(first_ + lane, 0) = log_sums[lane];
+      Each factors;
+      panel::LogSums<C> log_sums;
+      panel::exponentiate(p_, scores_.data, seen_, factors, log_sums);
+      const Matrix<C> to = p_.log_sum.of<C>(head);
+      for (int64_t lane = 0; lane < count_; ++lane) {
+        to(first_ + lane, 0) = log_sums.rests[lane];
+        to(first_ + lane, 1) = log_sums.offsets[lane];
+      }
+      drop(scores_);
       sum_over_keys(value_, scores_, p_.value_size, 1);
       panel::scale_lanes(panel_.data, p_.value_size, factors);
       write(p_.out, first_, transposed(panel_), count_, p_.value_size);
@@ -93,7 +82,7 @@ class Worker {
       find_scores();
       find_slopes();
       read(query_, p_.query, first_, count_, p_.head_size);
-      add_over_panel(dvalue_, scores_, dout_, 1);
+      add_over_panel(dvalue_, scores_, dout_, kept_scale_);
       add_over_panel(dkey_, slopes_, query_, scale_);
       sum_over_keys(key_, slopes_, p_.head_size, scale_);
       write(p_.dquery, first_, transposed(panel_), count_, p_.head_size);
@@ -109,13 +98,11 @@ class Worker {
   using Sums = detail::LongSums<C>;
 
   void read(const Matrix<C>& to, const Heads& from, int64_t first, int64_t count, int64_t columns) const {
-    if (from.data == nullptr) return;  // an empty tensor has no address to step from
-    with_element([&]<class T>() { copy_matrix(to, rows_from(from.of<T>(head_), first), count, columns); });
+    with_element(from, [&]<class T>() { copy_matrix(to, rows_from(from.of<T>(head_), first), count, columns); });
   }
 
   void write(const Heads& to, int64_t first, const Matrix<C>& from, int64_t count, int64_t columns) const {
-    if (to.data == nullptr) return;
-    with_element([&]<class T>() { copy_matrix(rows_from(to.of<T>(head_), first), from, count, columns); });
+    with_element(to, [&]<class T>() { copy_matrix(rows_from(to.of<T>(head_), first), from, count, columns); });
   }
 
   template <class T>
@@ -123,50 +110,91 @@ class Worker {
     return {matrix.data + first * matrix.row_stride, matrix.row_stride, matrix.column_stride};
   }
 
+  /// A tensor that is absent or empty is skipped: it has no address to step from.
   template <class Body>
-  void with_element(const Body& body) const {
-    with_floating(p_.dtype, [&]<class T>() {
-      if constexpr (std::is_same_v<Compute<T>, C>) body.template operator()<T>();
+  static void with_element(const Heads& x, const Body& body) {
+    if (!x.exists()) return;
+    with_floating(x.dtype, [&]<class T>() {
+      if constexpr (std::is_same_v<Compute<T>, C> || std::is_same_v<T, float>) body.template operator()<T>();
     });
   }
 
   void begin(Head head) {
-    head_ = head;
-    first_ = count_ = 0;
+    head_ = p_.key_head(head);
     read(key_, p_.key, 0, p_.keys, p_.head_size);
     read(value_, p_.value, 0, p_.keys, p_.value_size);
+    head_ = head;
+    first_ = count_ = 0;
   }
 
   /// Lanes past the last query hold left-over values, which reach no other lane.
   bool next_panel() {
     first_ += count_;
     count_ = std::min(width_, p_.queries - first_);
-    seen_ = p_.key_end(first_ + count_ - 1);
-    return count_ > 0;
+    if (count_ == 0) return false;
+    seen_ = p_.dscores.exists() ? p_.keys : p_.key_end(first_ + count_ - 1);
+    if (p_.mask.exists()) read_mask();
+    if (p_.kept.exists()) {
+      const Matrix<const BitsWord> kept = p_.kept.of<const BitsWord>(head_);
+      gather_bits(kept_bits_, [&](int64_t query, int64_t key) { return kept(query, key / word_bits); });
+    }
+    return true;
+  }
+
+  /// Fills a panel of words with `word(query, its first key)`, and tells from which key on all bits are 0.
+  template <class Word>
+  int64_t gather_bits(BitsWord* to, const Word& word) const {
+    int64_t end = 0;
+    for (int64_t key = 0; key < seen_; key += word_bits, to += width_) {
+      BitsWord any = 0;
+      for (int64_t lane = 0; lane < width_; ++lane) any |= to[lane] = lane < count_ ? word(first_ + lane, key) : 0;
+      if (any != 0) end = key + std::bit_width(any);
+    }
+    return end;
+  }
+
+  /// The last keys are left out if the mask hides them from the whole panel, so a causal mask costs what `is_causal`
+  /// does.
+  void read_mask() {
+    const Matrix<const bool> mask = p_.mask.of<const bool>(head_);
+    const int64_t end = gather_bits(seen_bits_, [&](int64_t query, int64_t key) {
+      return packed(&mask(query, key), mask.column_stride, std::min<int64_t>(word_bits, seen_ - key));
+    });
+    if (std::isinf(p_.fill) && !p_.dscores.exists()) seen_ = end;
+  }
+
+  void drop(const Matrix<C>& weights) const {
+    if (p_.kept.exists()) panel::keep_where(weights.data, kept_bits_, seen_, C{0});
   }
 
   void find_scores() {
     read(transposed(panel_), p_.query, first_, count_, p_.head_size);
     multiply<false>(scores_, key_, panel_, round_up(seen_, height), p_.head_size, scale_);
-    if (p_.is_causal && first_ < seen_) panel::hide_later_keys(&scores_(first_, 0), seen_ - first_);
-    if (p_.mask.data == nullptr) return;
-    const Matrix<const bool> mask = p_.mask.of<const bool>(head_);
-    for (int64_t lane = 0; lane < count_; ++lane) {
-      for (int64_t key = 0; key < seen_; ++key)
-        scores_(key, lane) = mask(first_ + lane, key) ? scores_(key, lane) : -math::infinity<C>();
+    if (p_.mask.exists()) panel::keep_where(scores_.data, seen_bits_, seen_, static_cast<C>(p_.fill));
+    if (p_.bias.exists()) {
+      read(transposed(slopes_), p_.bias, first_, count_, seen_);
+      panel::add(scores_.data, slopes_.data, seen_);
     }
+    if (p_.is_causal && first_ < seen_) panel::hide_later_keys(&scores_(first_, 0), seen_ - first_);
   }
 
-  /// Turns the scores into weights, and finds the scores' gradient.
+  /// Turns the scores into weights after dropout, and finds the gradient of the scaled dot products.
   void find_slopes() {
     read(dout_, p_.dout, first_, count_, p_.value_size);
     read(transposed(out_), p_.out, first_, count_, p_.value_size);
     copy_matrix(transposed(panel_), dout_, count_, p_.value_size);
-    multiply<false>(slopes_, value_, panel_, round_up(seen_, height), p_.value_size);
-    Each log_sums{};
-    for (int64_t lane = 0; lane < count_; ++lane) log_sums[lane] = p_.log_sum_of<C>(head_, first_ + lane);
+    multiply<false>(slopes_, value_, panel_, round_up(seen_, height), p_.value_size, kept_scale_);
+    drop(slopes_);
+    panel::LogSums<C> log_sums{};
+    for (int64_t lane = 0; lane < count_; ++lane) {
+      log_sums.rests[lane] = p_.log_sum.read<C>(head_, first_ + lane, 0);
+      log_sums.offsets[lane] = p_.log_sum.read<C>(head_, first_ + lane, 1);
+    }
     panel::differentiate(scores_.data, slopes_.data, seen_, log_sums,
                          panel::dots(panel_.data, out_.data, p_.value_size));
+    drop(scores_);
+    write(p_.dscores, first_, transposed(slopes_), count_, p_.keys);
+    if (p_.mask.exists()) panel::keep_where(slopes_.data, seen_bits_, seen_, C{0});
     for (const Matrix<C>& matrix : {scores_, slopes_})
       std::fill(matrix.data + seen_ * width_, matrix.data + round_up(seen_, height) * width_, C{0});
   }
@@ -193,13 +221,14 @@ class Worker {
   }
 
   const Problem& p_;
-  C scale_;
+  C scale_, kept_scale_;
   int64_t width_, padded_keys_, head_columns_, value_columns_, size_ = 0;
-  Matrix<C> key_{}, value_{}, dkey_{}, dvalue_{};  // [keys, size]
-  Matrix<C> scores_{}, slopes_{};                  // [keys, width]
-  Matrix<C> query_{}, dout_{};                     // [width, size]
-  Matrix<C> panel_{}, out_{};                      // [size, width]
-  Matrix<C> panel_totals_{}, key_totals_{};        // for LongSums
+  Matrix<C> key_{}, value_{}, dkey_{}, dvalue_{};         // [keys, size]
+  Matrix<C> scores_{}, slopes_{};                         // [keys, width]; the bias passes through the second
+  Matrix<C> query_{}, dout_{};                            // [width, size]
+  Matrix<C> panel_{}, out_{};                             // [size, width]
+  Matrix<C> panel_totals_{}, key_totals_{};               // for LongSums
+  BitsWord *seen_bits_ = nullptr, *kept_bits_ = nullptr;  // [keys / 32, width]: of the mask, and of dropout
   Head head_{};
   int64_t first_ = 0, count_ = 0, seen_ = 0;  // the panel's queries, and the keys that any of them sees
 };

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "attention/attention.h"
+#include "attention/dropout_bits.h"
 #include "kiln/detail/cpu_rows.h"
 
 /// The inner loops of attention on the CPU. A panel is a matrix whose rows are two vectors wide, with a lane for each
@@ -28,6 +29,29 @@ template <class C, class Body>
 void with_width(const Body& body) {
   detail::with_vectors_for<C>(
       [&](auto bytes) { body.template operator()<2 * decltype(bytes)::value / int{sizeof(C)}>(); });
+}
+
+template <class T>
+Matrix<T> transposed(const Matrix<T>& matrix) {
+  return {matrix.data, matrix.column_stride, matrix.row_stride};
+}
+
+template <class To, class From>
+[[gnu::noinline]] void copy_matrix(Matrix<To> to, Matrix<From> from, int64_t rows, int64_t columns) {
+  if (to.column_stride == 1 && from.column_stride == 1) {
+    for (int64_t i = 0; i < rows; ++i) detail::convert_row(&to(i, 0), &from(i, 0), columns);
+    return;
+  }
+  if constexpr (std::is_same_v<To, float> && std::is_same_v<From, float>) {
+    if (to.row_stride == 1 && from.column_stride == 1)
+      return detail::transpose_words(to.data, to.column_stride, from.data, from.row_stride, rows, columns);
+    if (to.column_stride == 1 && from.row_stride == 1)
+      return detail::transpose_words(to.data, to.row_stride, from.data, from.column_stride, columns, rows);
+  }
+  for (int64_t i = 0; i < rows; ++i) {
+#pragma GCC unroll 1
+    for (int64_t j = 0; j < columns; ++j) to(i, j) = convert<To>(from(i, j));
+  }
 }
 
 /// Sets c [rows, width] to `factor` times a [rows, depth] times b [depth, width], or adds that. The rows of b and c
@@ -88,9 +112,34 @@ void hide_later_keys(C* scores, int64_t keys) {
   });
 }
 
+/// Sets each value whose bit is 0 to `otherwise`. `words` is a panel with a row for every 32 keys.
+template <class C>
+void keep_where(C* values, const BitsWord* words, int64_t keys, C otherwise) {
+  with_width<C>([=]<int Width>() {
+    for (int64_t key = 0; key < keys; ++key) {
+      C* const row = values + key * Width;
+      const BitsWord *const bits = words + key / word_bits * Width, bit = BitsWord{1} << key % word_bits;
+#pragma omp simd
+      for (int lane = 0; lane < Width; ++lane) row[lane] = (bits[lane] & bit) != 0 ? row[lane] : otherwise;
+    }
+  });
+}
+
+template <class C>
+void add(C* values, const C* addends, int64_t rows) {
+  with_width<C>(
+      [=]<int Width>() { for_each_lane<Width>(rows, [=](int64_t at, int /*lane*/) { values[at] += addends[at]; }); });
+}
+
+/// The two parts of each lane's `log_sum`.
+template <class C>
+struct LogSums {
+  Each<C> rests, offsets;
+};
+
 /// Turns scores into weights that are yet to be multiplied by `factors`.
 template <class C>
-void exponentiate(C* scores, int64_t keys, Each<C>& factors, Each<C>& log_sums) {
+void exponentiate(const Problem& p, C* scores, int64_t keys, Each<C>& factors, LogSums<C>& log_sums) {
   with_width<C>([&]<int Width>() {
     C* const to = scores;
     C top[Width], shift[Width], total[Width];
@@ -109,13 +158,17 @@ void exponentiate(C* scores, int64_t keys, Each<C>& factors, Each<C>& log_sums) 
     }
     std::copy_n(wide_total, Width, total);
     // As RowEnd, but without a branch round the logarithm. A query that sees no key has a shift of 0.
+    const auto kept_scale = static_cast<C>(p.kept_scale), blind_result = static_cast<C>(p.blind_result);
+    const bool has_offsets = p.has_mask_or_bias();
     for (int lane = 0; lane < Width; ++lane) {
-      const C is_blind = total[lane] == 0 ? 1 : 0;
-      factors[lane] = (1 - is_blind) / (total[lane] + is_blind);
-      total[lane] += is_blind;
+      const bool is_blind = total[lane] == 0;
+      total[lane] = is_blind ? 1 : total[lane];
+      factors[lane] = is_blind ? blind_result : kept_scale / total[lane];
+      log_sums.offsets[lane] = has_offsets ? offset_for(shift[lane]) : 0;
+      shift[lane] = is_blind ? blind_result : shift[lane] - log_sums.offsets[lane];
     }
 #pragma omp simd
-    for (int lane = 0; lane < Width; ++lane) log_sums[lane] = shift[lane] + math::log(total[lane]);
+    for (int lane = 0; lane < Width; ++lane) log_sums.rests[lane] = shift[lane] + math::log(total[lane]);
   });
 }
 
@@ -140,10 +193,10 @@ Each<C> dots(const C* a, const C* b, int64_t rows) {
 
 /// Turns scores into weights, and `slopes` from the weights' gradient into the scores'.
 template <class C>
-void differentiate(C* scores, C* slopes, int64_t keys, const Each<C>& log_sums, const Each<C>& out_dots) {
+void differentiate(C* scores, C* slopes, int64_t keys, const LogSums<C>& log_sums, const Each<C>& out_dots) {
   with_width<C>([&]<int Width>() {
     for_each_lane<Width>(keys, [&, weights = scores, to = slopes](int64_t at, int lane) {
-      const C weight = probability(weights[at] - log_sums[lane]);
+      const C weight = probability((weights[at] - log_sums.offsets[lane]) - log_sums.rests[lane]);
       weights[at] = weight;
       to[at] = weight * (to[at] - out_dots[lane]);
     });

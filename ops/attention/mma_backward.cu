@@ -15,128 +15,208 @@ __device__ __forceinline__ Halves row_dots(const typename Rows::Operand& dout, c
            __shfl_sync(0xFFFFFFFFU, row % 2 == 0 ? dots[6] : dots[7], holder)}};
 }
 
-/// For a lane's two of the 16 rows from `query` on.
-[[maybe_unused]] __device__ __forceinline__ Halves read_log_sums(const Problem& p, Head head, int query) {
+/// One part of `log_sum`, for a lane's two of the 16 rows from `query` on.
+[[maybe_unused]] __device__ __forceinline__ Halves read_log_sums(const Sight& sight, int query, int part) {
   Halves log_sums;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int row = query + row_in_half(half);
-    log_sums[half] = row < static_cast<int>(p.queries) ? p.log_sum.of<const float>(head)(row, 0) : 0.0F;
+    log_sums[half] = row < sight.queries ? sight.p.log_sum.of<const float>(sight.head)(row, part) : 0.0F;
   }
   return log_sums;
 }
 
-template <class T, int Size>
-__device__ __forceinline__ void sum_for_queries(const Problem& p, Head head, int first, float scale) {
-  using Rows = Strip<T, Size>;
-  auto& tiles = Tiles<T, Size>::get();
+/// Where a square lies: its first query and key, and its strips in the tiles of a stage.
+struct Place {
+  int query, key, stage, query_strip, key_strip;
+};
+
+/// The weights of a square after dropout, and the gradient of its scaled dot products. Both lack a constant factor.
+template <class V, bool Transposed>
+struct Slopes {
+  Square weights, slopes;
+
+  /// `of_query(e)` gives an element's `log_sum` and dout . out, `offset(e)` its offset, and `dweights()` the square of
+  /// dout . value. Returns false, with half of the work or less done, if all weights are 0.
+  template <class OfQuery, class Offset, class Dweights>
+  __device__ __forceinline__ bool find(const Sight& sight, const Place& at, const Square& scores,
+                                       const OfQuery& of_query, const Offset& offset, const Dweights& dweights) {
+    const Problem& p = sight.p;
+    weights = scores;
+    unsigned filled = 0;
+    if (V::is_general && p.has_mask_or_bias()) {
+      filled = sight.adjust<typename V::Element, Transposed>(weights, at.query, at.key);
+      bool are_negligible = !p.dscores.exists() || Transposed;
+#pragma unroll
+      for (int e = 0; e < 8; ++e) {
+        weights[e] -= offset(e);
+        are_negligible &= weights[e] - of_query(e).x < negligible_score;
+      }
+      if (__all_sync(0xFFFFFFFFU, are_negligible) != 0) return false;
+    }
+
+    slopes = dweights();
+    sight.hide<Transposed>(weights, at.query, at.key);
+    drop(sight, at, slopes);
+    const float kept_scale = V::is_general ? static_cast<float>(p.kept_scale) : 1.0F;
+#pragma unroll
+    for (int e = 0; e < 8; ++e) {
+      const float2 known = of_query(e);
+      weights[e] = probability(weights[e] - known.x);
+      slopes[e] = weights[e] * (kept_scale * slopes[e] - known.y);
+    }
+    if constexpr (Transposed) drop(sight, at, weights);
+    if constexpr (V::is_general && !Transposed) write_dscores(sight, at);
+    if (V::is_general && p.mask.exists()) {
+#pragma unroll
+      for (int e = 0; e < 8; ++e) slopes[e] = (filled >> e & 1U) != 0 ? 0.0F : slopes[e];
+    }
+    return true;
+  }
+
+ private:
+  __device__ __forceinline__ static void drop(const Sight& sight, const Place& at, Square& square) {
+    if (V::is_general && sight.p.kept.exists())
+      Tiles<V>::get().template drop<Transposed>(square, at.stage, at.query_strip, at.key_strip);
+  }
+
+  __device__ __forceinline__ void write_dscores(const Sight& sight, const Place& at) const {
+    if (!sight.p.dscores.exists()) return;
+    const Matrix<float> dscores = sight.p.dscores.of<float>(sight.head);
+    for_each_pair<false>(at.query, at.key, [&](int e, int i, int j) {
+      if (i < sight.queries && j < sight.keys) dscores(i, j) = slopes[e];
+    });
+  }
+};
+
+template <class V>
+__device__ __forceinline__ void sum_for_queries(const Sight& sight, int first, float scale) {
+  using Rows = typename V::Rows;
+  const Problem& p = sight.p;
+  auto& tiles = Tiles<V>::get();
   const int warp = find_warp(), query = first + warp * side;
-  const Sight sight(p, head);
   const auto fetch = [&](int stage, int key) {
-    tiles.fetch(stage, warp, p.key.of<const T>(head), p.value.of<const T>(head), key, sight.keys);
+    tiles.fetch_keys(stage, warp, sight, key);
+    tiles.fetch_kept(stage, warp, sight, first, key);
   };
 
   // The block's own rows pass through the stage that is not yet in use.
-  tiles.fetch(1, warp, p.query.of<const T>(head), p.dout.of<const T>(head), first, sight.queries);
-  tiles.own[warp].fetch(p.out.of<const T>(head), query, sight.queries);
+  tiles.fetch_queries(1, warp, sight, first);
   fetch(0, 0);
-  const Halves log_sums = read_log_sums(p, head, query);
+  const Halves log_sums = read_log_sums(sight, query, 0);
+  const Halves offsets = V::is_general ? read_log_sums(sight, query, 1) : Halves{};
   wait_for_fetches();
   const typename Rows::Operand queries = tiles.first[1][warp].operand(), douts = tiles.second[1][warp].operand();
   const Halves out_dots = row_dots(douts, tiles.own[warp]);
 
   typename Rows::Sums dquery{};
-  const int key_end = sight.key_end(query, side);
-  stream_tiles(0, sight.key_end(first, tile_rows), fetch, [&](int stage, int start) {
+  // `dscores` needs its zeros too.
+  const auto end_for = [&](int from, int count) {
+    return V::is_general && p.dscores.exists() ? sight.keys : sight.key_end(from, count);
+  };
+  const int key_end = end_for(query, side);
+  stream_tiles<V>(0, end_for(first, V::tile_rows), fetch, [&](int stage, int start) {
 #pragma unroll 1
-    for (int i = 0; i < warps && start + i * side < key_end; ++i) {
+    for (int i = 0; i < V::warps && start + i * side < key_end; ++i) {
       const Rows& keys = tiles.first[stage][i];
-      Square scores = scaled(keys.dots(queries), scale), slopes = tiles.second[stage][i].dots(douts);
-      sight.hide<false>(scores, query, start + i * side);
-#pragma unroll
-      for (int e = 0; e < 8; ++e)
-        slopes[e] = probability(scores[e] - log_sums[half_of(e)]) * (slopes[e] - out_dots[half_of(e)]);
-      keys.add_weighted(dquery, slopes);
+      Slopes<V, false> square;
+      const bool matters = square.find(
+          sight, {query, start + i * side, stage, warp, i}, scaled(keys.dots(queries), scale),
+          [&](int e) { return make_float2(log_sums[half_of(e)], out_dots[half_of(e)]); },
+          [&](int e) { return offsets[half_of(e)]; }, [&] { return tiles.second[stage][i].dots(douts); });
+      if (matters) keys.add_weighted(dquery, square.slopes);
     }
   });
-  tiles.own[warp].write(p.dquery.of<T>(head), query, sight.queries, dquery, {{scale, scale}});
+  tiles.own[warp].write(sight.query_rows<typename V::Element>(p.dquery, p.head_size), query, dquery, {{scale, scale}});
 }
 
 /// Here the squares are transposed, with a row for each key, so that they are left operands as they come.
-template <class T, int Size>
-__device__ __forceinline__ void sum_for_keys(const Problem& p, Head head, int first, float scale) {
-  using Rows = Strip<T, Size>;
-  auto& tiles = Tiles<T, Size>::get();
+template <class V>
+__device__ __forceinline__ void sum_for_keys(const Sight& sight, int first, float scale) {
+  using T = typename V::Element;
+  using Rows = typename V::Rows;
+  const Problem& p = sight.p;
+  auto& tiles = Tiles<V>::get();
   const int warp = find_warp(), key = first + warp * side;
-  const Sight sight(p, head);
-  Halves log_sums;
+  Halves log_sums, offsets;
   const auto fetch = [&](int stage, int start) {
-    tiles.fetch(stage, warp, p.query.of<const T>(head), p.dout.of<const T>(head), start, sight.queries);
-    tiles.own[warp].fetch(p.out.of<const T>(head), start + warp * side, sight.queries);
-    log_sums = read_log_sums(p, head, start + warp * side);
+    tiles.fetch_queries(stage, warp, sight, start);
+    tiles.fetch_kept(stage, warp, sight, start, first);
+    log_sums = read_log_sums(sight, start + warp * side, 0);
+    if constexpr (V::is_general) offsets = read_log_sums(sight, start + warp * side, 1);
   };
-  // Every warp needs two numbers of each query. The one that fetched it posts them, ahead of the barrier.
+  // Every warp needs these numbers of each query. The one that fetched it posts them, ahead of the barrier.
   const auto post = [&](int stage) {
     wait_for_fetches();
     const Halves out_dots = row_dots(tiles.second[stage][warp].operand(), tiles.own[warp]);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if (lane() % 4 == 0) tiles.of_query[stage][warp * side + row_in_half(half)] = {log_sums[half], out_dots[half]};
+      if (lane() % 4 != 0) continue;
+      const int row = warp * side + row_in_half(half);
+      tiles.of_query[stage][row] = {log_sums[half], out_dots[half]};
+      if constexpr (V::is_general) tiles.offsets[stage][row] = offsets[half];
     }
   };
 
-  const int begin = sight.is_causal ? first : 0;
-  tiles.fetch(1, warp, p.key.of<const T>(head), p.value.of<const T>(head), first, sight.keys);
+  const int begin = p.is_causal ? first : 0;
+  tiles.fetch_keys(1, warp, sight, first);
   fetch(0, begin);
   post(0);
   const typename Rows::Operand keys = tiles.first[1][warp].operand(), values = tiles.second[1][warp].operand();
 
   typename Rows::Sums dkey{}, dvalue{};
-  stream_tiles(begin, sight.queries, fetch, [&](int stage, int start) {
+  stream_tiles<V>(begin, sight.queries, fetch, [&](int stage, int start) {
 #pragma unroll 1
-    for (int i = 0; i < warps; ++i) {
+    for (int i = 0; i < V::warps; ++i) {
       const int query = start + i * side;
       if (key >= sight.key_end(query, side)) continue;
       const Rows &queries = tiles.first[stage][i], &douts = tiles.second[stage][i];
-      Square weights = scaled(queries.dots(keys), scale), slopes = douts.dots(values);
-      sight.hide<true>(weights, query, key);
-#pragma unroll
-      for (int e = 0; e < 8; ++e) {
-        const auto posted = cuda::load<2>(&tiles.of_query[stage][i * side + column_of(e - e % 2)]);
-        weights[e] = probability(weights[e] - posted[e % 2].x);
-        slopes[e] = weights[e] * (slopes[e] - posted[e % 2].y);
-      }
-      douts.add_weighted(dvalue, weights);
-      queries.add_weighted(dkey, slopes);
+      const auto posted = [&](const auto* numbers, int e) {
+        return cuda::load<2>(&numbers[i * side + column_of(e - e % 2)])[e % 2];
+      };
+      Slopes<V, true> square;
+      const bool matters = square.find(
+          sight, {query, key, stage, i, warp}, scaled(queries.dots(keys), scale),
+          [&](int e) { return posted(tiles.of_query[stage], e); },
+          [&](int e) { return posted(tiles.offsets[stage], e); }, [&] { return douts.dots(values); });
+      if (!matters) continue;
+      douts.add_weighted(dvalue, square.weights);
+      queries.add_weighted(dkey, square.slopes);
     }
-    if (start + tile_rows < sight.queries) post(stage ^ 1);
+    if (start + V::tile_rows < sight.queries) post(stage ^ 1);
   });
-  tiles.own[warp].write(p.dkey.of<T>(head), key, sight.keys, dkey, {{scale, scale}});
-  tiles.own[warp].write(p.dvalue.of<T>(head), key, sight.keys, dvalue, {{1, 1}});
+  const auto kept_scale = static_cast<float>(p.kept_scale);
+  tiles.own[warp].write(sight.key_rows<T>(p.dkey, p.head_size, sight.head), key, dkey, {{scale, scale}});
+  tiles.own[warp].write(sight.key_rows<T>(p.dvalue, p.value_size, sight.head), key, dvalue, {{kept_scale, kept_scale}});
 }
 
-template <class T, int Size>
-__global__ void __launch_bounds__(block_threads, Size == 32   ? 4
-                                                 : Size == 64 ? 3
-                                                              : 2)
-    attend_backward(const Problem p, float scale, unsigned blocks_of_head) {
+/// As many blocks as leave each thread registers for its rows and sums.
+template <class V>
+constexpr int backward_blocks = V::row_bytes <= 64    ? 4
+                                : V::row_bytes <= 128 ? 3
+                                                      : 2;
+
+template <class V>
+__global__ void __launch_bounds__(V::threads, backward_blocks<V>)
+    attend_backward(const __grid_constant__ Problem p, float scale, unsigned blocks_of_head) {
   if constexpr (is_compiled) {
-    const Head head = p.head(blockIdx.x / blocks_of_head);
+    const Sight sight(p, p.head(blockIdx.x / blocks_of_head));
     const auto block = static_cast<int>(blockIdx.x % blocks_of_head);
     cuda::wait_for_earlier_kernels();
     // Early keys and late queries have the most to do, so they start first.
-    if (block < ceil_div(static_cast<int>(p.keys), tile_rows)) {
-      sum_for_keys<T, Size>(p, head, block * tile_rows, scale);
+    if (block < ceil_div(sight.keys, V::tile_rows)) {
+      sum_for_keys<V>(sight, block * V::tile_rows, scale);
     } else {
-      sum_for_queries<T, Size>(p, head, (static_cast<int>(blocks_of_head) - 1 - block) * tile_rows, scale);
+      sum_for_queries<V>(sight, (static_cast<int>(blocks_of_head) - 1 - block) * V::tile_rows, scale);
     }
   }
 }
 
 void run(const Call& call) {
   const Problem p = problem_of(call);
-  launch_on_tiles(call, p, ceil_div(p.keys, tile_rows) + ceil_div(p.queries, tile_rows),
-                  [&]<class T, int Size>() { return attend_backward<T, Size>; });
+  with_variant(p, [&]<class V>(V) {
+    launch_on_tiles<V>(call, attend_backward<V>, p, ceil_div(p.keys, V::tile_rows) + ceil_div(p.queries, V::tile_rows));
+  });
 }
 
 const Kernel& kernel = add_kernel("attention_grad", {.name = "mma",

@@ -1,5 +1,7 @@
 // Attention on the matrix units, after FlashAttention-2 (Dao, 2023). A block owns 64 queries, and keys and values
 // stream past. Each row keeps its largest score so far, and fades its sums whenever that rises.
+#include <cfloat>
+
 #include "attention/tiles.cuh"
 
 namespace kiln::attention {
@@ -8,9 +10,10 @@ namespace {
 constexpr int row_lanes = 4;
 
 /// A warp's 16 queries, and what they have gathered.
-template <class T, int Size>
+template <class V>
 struct Gatherer {
-  using Rows = Strip<T, Size>;
+  using Rows = typename V::Rows;
+  static constexpr int warps = V::warps;
 
   typename Rows::Operand queries;
   typename Rows::Sums sums = {};
@@ -45,74 +48,97 @@ struct Gatherer {
     }
   }
 
+  /// Whether all the warp's scores would have weights of 0, as they do in the hidden part of a causal mask.
+  __device__ __forceinline__ bool are_negligible(const Square (&scores)[warps]) const {
+    bool are_all = true;
+#pragma unroll
+    for (const Square& square : scores) {
+#pragma unroll
+      for (int e = 0; e < 8; ++e) are_all &= square[e] - fmaxf(top[half_of(e)], -FLT_MAX) < negligible_score;
+    }
+    return __all_sync(0xFFFFFFFFU, are_all) != 0;
+  }
+
   /// Takes in a tile from `key` on. Unless all of it is seen, the squares past the last key in sight are skipped.
   template <bool SeesAll>
-  __device__ __forceinline__ void gather(const Rows* keys, const Rows* values, const Sight& sight, int query, int key,
-                                         float scale) {
-    const int in_sight = SeesAll ? tile_rows : sight.key_end(query, side) - key;
+  __device__ __forceinline__ void gather(int stage, int warp, const Sight& sight, int query, int key, float scale) {
+    const auto& tiles = Tiles<V>::get();
+    const int in_sight = SeesAll ? V::tile_rows : sight.key_end(query, side) - key;
+    if (in_sight <= 0) return;
     Square scores[warps];
 #pragma unroll
     for (int i = 0; i < warps; ++i) {
       if (i * side < in_sight) {
-        scores[i] = scaled(keys[i].dots(queries), scale);
+        scores[i] = scaled(tiles.first[stage][i].dots(queries), scale);
+        if constexpr (V::is_general) sight.adjust<typename V::Element, false>(scores[i], query, key + i * side);
         if constexpr (!SeesAll) sight.hide<false>(scores[i], query, key + i * side);
       } else {
 #pragma unroll
         for (float& score : scores[i].values) score = -math::infinity<float>();
       }
     }
+    if (V::is_general && sight.p.has_mask_or_bias() && are_negligible(scores)) return;
     weigh(scores);
 #pragma unroll
     for (int i = 0; i < warps; ++i) {
-      if (i * side < in_sight) values[i].add_weighted(sums, scores[i]);
+      if (i * side >= in_sight) continue;
+      if (V::is_general && sight.p.kept.exists()) tiles.template drop<false>(scores[i], stage, warp, i);
+      tiles.second[stage][i].add_weighted(sums, scores[i]);
     }
   }
 };
 
-template <class T, int Size>
-__global__ void __launch_bounds__(block_threads, Size <= 64 ? 4 : 2)
-    attend(const Problem p, float scale, unsigned blocks_of_head) {
+/// As many blocks as a multiprocessor has shared memory for.
+template <class V>
+constexpr int forward_blocks = V::row_bytes <= 128   ? 4
+                               : V::row_bytes <= 192 ? 3
+                                                     : 2;
+
+template <class V>
+__global__ void __launch_bounds__(V::threads, forward_blocks<V>)
+    attend(const __grid_constant__ Problem p, float scale, unsigned blocks_of_head) {
   if constexpr (is_compiled) {
-    auto& tiles = Tiles<T, Size>::get();
+    using T = typename V::Element;
+    auto& tiles = Tiles<V>::get();
     const int warp = find_warp();
-    Strip<T, Size>& own = tiles.own[warp];
-    const Head head = p.head(blockIdx.x / blocks_of_head);
-    const Sight sight(p, head);
+    typename V::Rows& own = tiles.own[warp];
+    const Sight sight(p, p.head(blockIdx.x / blocks_of_head));
     // Later queries see more keys, so they start first.
-    const auto first = static_cast<int>(blocks_of_head - 1 - blockIdx.x % blocks_of_head) * tile_rows;
+    const auto first = static_cast<int>(blocks_of_head - 1 - blockIdx.x % blocks_of_head) * V::tile_rows;
     const int query = first + warp * side;
     const auto fetch = [&](int stage, int key) {
-      tiles.fetch(stage, warp, p.key.of<const T>(head), p.value.of<const T>(head), key, sight.keys);
+      tiles.fetch_keys(stage, warp, sight, key);
+      tiles.fetch_kept(stage, warp, sight, first, key);
     };
 
     cuda::wait_for_earlier_kernels();
-    own.fetch(p.query.of<const T>(head), query, sight.queries);
+    own.fetch(sight.query_rows<T>(p.query, p.head_size), query);
     fetch(0, 0);
     wait_for_fetches();
-    Gatherer<T, Size> rows{own.operand()};
-    stream_tiles(0, sight.key_end(first, tile_rows), fetch, [&](int stage, int key) {
-      if (sight.sees_all(query, key, tile_rows)) {
-        rows.template gather<true>(tiles.first[stage], tiles.second[stage], sight, query, key, scale);
-      } else {
-        rows.template gather<false>(tiles.first[stage], tiles.second[stage], sight, query, key, scale);
+    Gatherer<V> rows{own.operand()};
+    stream_tiles<V>(0, sight.key_end(first, V::tile_rows), fetch, [&](int stage, int key) {
+      if constexpr (!V::is_general) {
+        if (sight.sees_all(query, key, V::tile_rows))
+          return rows.template gather<true>(stage, warp, sight, query, key, scale);
       }
+      rows.template gather<false>(stage, warp, sight, query, key, scale);
     });
 
     Halves factors;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const RowEnd end(rows.top[half], cuda::warp_reduce(rows.total[half], cuda::Plus{}, row_lanes));
+      const RowEnd end(p, rows.top[half], cuda::warp_reduce(rows.total[half], cuda::Plus{}, row_lanes));
       const int row = query + row_in_half(half);
-      if (row < sight.queries && lane() % row_lanes == 0) p.log_sum.of<float>(head)(row, 0) = end.log_sum;
+      if (row < sight.queries && lane() % row_lanes == 0) end.write(p.log_sum.of<float>(sight.head), row);
       factors[half] = end.factor;
     }
-    own.write(p.out.of<T>(head), query, sight.queries, rows.sums, factors);
+    own.write(sight.query_rows<T>(p.out, p.value_size), query, rows.sums, factors);
   }
 }
 
 void run(const Call& call) {
   const Problem p = problem_of(call);
-  launch_on_tiles(call, p, ceil_div(p.queries, tile_rows), [&]<class T, int Size>() { return attend<T, Size>; });
+  with_variant(p, [&]<class V>(V) { launch_on_tiles<V>(call, attend<V>, p, ceil_div(p.queries, V::tile_rows)); });
 }
 
 const Kernel& kernel = add_kernel("attention", {.name = "mma",
@@ -126,7 +152,7 @@ const Kernel& kernel = add_kernel("attention", {.name = "mma",
 }  // namespace
 
 bool has_matrix_units(Device device) {
-  return device.is_cuda() && detail::compiled_for(attend<BFloat16, 64>, device) >= 80;
+  return device.is_cuda() && detail::compiled_for(attend<Variant<BFloat16, 64, false>>, device) >= 80;
 }
 
 }  // namespace kiln::attention

@@ -34,6 +34,7 @@ const std::map<std::string, Origin> origins = {
     {"clip_norm", {Maker::function, "`clip_grad_norm_`"}},
     {"clip_value", {Maker::function, "`clip_grad_value_`"}},
     {"copy", {Maker::function, "`copy_`, `clone`, `contiguous`, `to(dtype)`"}},
+    {"dropout_bits", {Maker::function, "`scaled_dot_product_attention`"}},
     {"fill", {Maker::function, "`fill_`, `full`, `zeros`, `ones`"}},
     {"gelu_tanh", {Maker::function, "`gelu`"}},
     {"multinomial_scores", {Maker::function, "`multinomial`"}},

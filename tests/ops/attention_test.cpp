@@ -10,9 +10,9 @@ namespace {
 
 KILN_DEVICE_SUITE(Attention);
 
-/// The output, then the gradients of query, key and value.
-using Results = std::array<Tensor, 4>;
-constexpr std::array<const char*, 4> result_names = {"out", "dquery", "dkey", "dvalue"};
+/// The output, then the gradients of query, key and value, and of the mask if it requires one.
+using Results = TensorList;
+constexpr std::array result_names = {"out", "dquery", "dkey", "dvalue", "dmask"};
 
 struct Case {
   Tensor query, key, value, dout;
@@ -23,12 +23,16 @@ Tensor attend(const TensorList& x, const AttentionOptions& options = {}) {
   return scaled_dot_product_attention(x[0], x[1], x[2], options);
 }
 
+bool has_mask_grad(const Case& c) { return c.options.attn_mask.defined() && c.options.attn_mask.requires_grad(); }
+
 Results by_kiln(const Case& c) {
   TensorList x = {c.query, c.key, c.value};
   for (Tensor& operand : x) operand = operand.detach().requires_grad_();
   const Tensor out = attend(x, c.options);
-  const TensorList grads = grad(out, x, {.grad_outputs = {c.dout}});
-  return {out.detach(), grads[0], grads[1], grads[2]};
+  if (has_mask_grad(c)) x.push_back(c.options.attn_mask);
+  Results results = grad(out, x, {.grad_outputs = {c.dout}});
+  results.insert(results.begin(), out.detach());
+  return results;
 }
 
 Shape with_matrix(const Shape& like, int64_t rows, int64_t columns) {
@@ -46,7 +50,8 @@ void normalise(std::vector<double>& scores) {
   for (double& score : scores) score = total == 0 ? 0 : score / total;
 }
 
-/// Plain loops in f64, over the operands broadcast to the batch of `dout`.
+/// Plain loops in f64, over the operands broadcast to the batch of `dout`. The dropout is the next that `dropout`
+/// draws.
 class Loops {
  public:
   explicit Loops(const Case& c)
@@ -63,9 +68,11 @@ class Loops {
         out_(dout_.size()),
         dquery_(query_.size()),
         dkey_(key_.size()),
-        dvalue_(value_.size()) {
+        dvalue_(value_.size()),
+        dropout_(dropout(ones(scores_shape(), {DType::f64}), c.options.dropout_p).to_vector<double>()),
+        dscores_(dropout_.size()) {
     if (!c.options.attn_mask.defined()) return;
-    bias_ = c.options.attn_mask.expand(with_matrix(c.dout.shape(), queries_, keys_)).to_vector<double>();
+    bias_ = c.options.attn_mask.expand(scores_shape()).to_vector<double>();
     if (c.options.attn_mask.dtype() != DType::boolean) return;
     for (double& bias : bias_) bias = bias != 0 ? 0 : -HUGE_VAL;
   }
@@ -73,15 +80,32 @@ class Loops {
   Results run() {
     for (int64_t row = 0; row < with_matrix(case_.dout.shape(), queries_, 1).numel(); ++row) run_row(row);
     const auto result = [&](const std::vector<double>& all, const Tensor& like) {
-      return sum_to_size(tensor(all, full_shape(like)), like.shape());
+      return sum_to_size(tensor(all, by_groups(full_shape(like), like)), with_lone_group(like).shape())
+          .view(like.shape());
     };
-    return {result(out_, case_.dout), result(dquery_, case_.query), result(dkey_, case_.key),
-            result(dvalue_, case_.value)};
+    Results results{result(out_, case_.dout), result(dquery_, case_.query), result(dkey_, case_.key),
+                    result(dvalue_, case_.value)};
+    if (has_mask_grad(case_))
+      results.push_back(sum_to_size(tensor(dscores_, scores_shape()), case_.options.attn_mask.shape()));
+    return results;
   }
 
  private:
+  Shape scores_shape() const { return with_matrix(case_.dout.shape(), queries_, keys_); }
   Shape full_shape(const Tensor& x) const { return with_matrix(case_.dout.shape(), x.size(-2), x.size(-1)); }
-  std::vector<double> values(const Tensor& x) const { return x.expand(full_shape(x)).to_vector<double>(); }
+
+  // With grouped queries, the heads are split into those of an operand and the group of each.
+  Tensor with_lone_group(const Tensor& x) const { return case_.options.enable_gqa ? x.unsqueeze(-3) : x; }
+  Shape by_groups(Shape shape, const Tensor& x) const {
+    if (!case_.options.enable_gqa) return shape;
+    shape[-3] /= x.size(-3);
+    shape.insert(shape.rank() - 3, x.size(-3));
+    return shape;
+  }
+
+  std::vector<double> values(const Tensor& x) const {
+    return with_lone_group(x).expand(by_groups(full_shape(x), x)).to_vector<double>();
+  }
 
   std::vector<double> weights_of(int64_t row, int64_t first_key) const {
     std::vector<double> weights(keys_);
@@ -100,16 +124,18 @@ class Loops {
     std::vector<double> dweights(keys_);
     double mean = 0;
     for (int64_t j = 0; j < keys_; ++j) {
+      const double kept = dropout_[row * keys_ + j];
       for (int64_t c = 0; c < value_size_; ++c) {
         const int64_t here = row * value_size_ + c, there = (first_key + j) * value_size_ + c;
-        out_[here] += weights[j] * value_[there];
-        dvalue_[there] += weights[j] * dout_[here];
-        dweights[j] += dout_[here] * value_[there];
+        out_[here] += kept * weights[j] * value_[there];
+        dvalue_[there] += kept * weights[j] * dout_[here];
+        dweights[j] += kept * dout_[here] * value_[there];
       }
       mean += weights[j] * dweights[j];
     }
     for (int64_t j = 0; j < keys_; ++j) {
-      const double slope = scale_ * weights[j] * (dweights[j] - mean);
+      dscores_[row * keys_ + j] = weights[j] * (dweights[j] - mean);
+      const double slope = scale_ * dscores_[row * keys_ + j];
       for (int64_t c = 0; c < size_; ++c) {
         dquery_[row * size_ + c] += slope * key_[(first_key + j) * size_ + c];
         dkey_[(first_key + j) * size_ + c] += slope * query_[row * size_ + c];
@@ -120,21 +146,24 @@ class Loops {
   const Case& case_;
   int64_t queries_, keys_, size_, value_size_;
   double scale_;
-  std::vector<double> query_, key_, value_, dout_, bias_, out_, dquery_, dkey_, dvalue_;
+  std::vector<double> query_, key_, value_, dout_, bias_, out_, dquery_, dkey_, dvalue_, dropout_, dscores_;
 };
 
 void expect_matches_loops(const Case& c, double tolerance_scale = 2) {
   const Tensor& mask = c.options.attn_mask;
   const KernelLog log;
+  const RandomState draws = random_state();
   const Results found = by_kiln(c);
   ::testing::Message about;
   about << c.query.dtype() << " query " << c.query.shape() << " strides " << c.query.strides() << ", key "
         << c.key.shape() << " strides " << c.key.strides() << ", causal " << c.options.is_causal << ", fused "
         << log.count("attention") << ", by mma " << log.count("attention", "mma");
   if (mask.defined()) about << ", mask " << mask.dtype() << ' ' << mask.shape();
+  about << ", dropout " << c.options.dropout_p << ", value " << c.value.shape();
+  set_random_state(draws);
   const Results wanted = Loops(c).run();
   for (size_t i = 0; i < found.size(); ++i) {
-    EXPECT_EQ(found[i].dtype(), c.query.dtype());
+    EXPECT_EQ(found[i].dtype(), (i < 4 ? c.query : mask).dtype());
     EXPECT_TRUE(is_close(found[i], wanted[i], tolerance_scale * tolerance_of(c.query.dtype())))
         << result_names[i] << ", " << about;
   }
@@ -219,6 +248,69 @@ TEST_P(Attention, MatchesLoopsForAnyRankDtypeLayoutAndMask) {
       c.options.attn_mask = where(c.options.attn_mask, randn(c.options.attn_mask.shape(), options), -HUGE_VAL);
     expect_matches_loops(c, 3);
   }
+}
+
+/// Any mix of groups, masks and dropout, at any head size that the matrix units take.
+Case case_with_options(RandomCases& random, int i, const TensorOptions& options) {
+  const int64_t queries = 1 + random.below(i % 4 == 0 ? 140 : 40), keys = 1 + random.below(i % 4 < 2 ? 140 : 40);
+  const int64_t size = 8 + 8 * (i * 7 % 16), value_size = random.below(4) == 0 ? 8 + 8 * random.below(16) : size;
+  const int64_t batch = queries * keys < 500 ? 2 : 1, key_heads = batch, heads = key_heads * (1 + random.below(2));
+  Case c{randn({batch, queries, heads, size}, options).transpose(1, 2),
+         randn({batch, key_heads, keys, size}, options),
+         randn({batch, key_heads, keys, value_size}, options),
+         randn({batch, heads, queries, value_size}, options),
+         {.dropout_p = random.below(3) == 0 ? 0.2 : 0, .is_causal = random.below(2) == 0, .enable_gqa = true}};
+  const int64_t kind = random.below(5);
+  if (kind < 2) return c;
+  Tensor mask = random_mask(random, c);
+  if (kind > 2) mask = where(mask, randn(mask.shape(), options), -HUGE_VAL);
+  if (kind > 2 && random.below(2) == 0) mask = mask.to(DType::f32);
+  c.options.attn_mask = random.layout_of(mask).requires_grad_(kind == 4);
+  return c;
+}
+
+TEST_P(Attention, MatchesLoopsWithGroupsMasksAndDropout) {
+  RandomCases random(3);
+  constexpr DType dtypes[] = {DType::bf16, DType::f16, DType::f32};
+  for (int i = 0; i < case_count(device().is_cuda() ? 96 : 30, 1000); ++i)
+    expect_matches_loops(case_with_options(random, i, on_device(dtypes[i % 3])), i % 3 == 2 ? 4 : 3);
+}
+
+TEST_P(Attention, GroupsMayDifferAndLieInAnyRank) {
+  const TensorOptions options = on_device(DType::f16);
+  for (const int64_t queries : {2, 9}) {
+    const Tensor query = randn({2, 1, 6, queries, 8}, options);
+    expect_matches_loops({query,
+                          randn({3, 7, 8}, options),
+                          randn({2, 1, 2, 7, 8}, options),
+                          randn_like(query),
+                          {.attn_mask = randn({2, 1, 1, 1, 7}, options).requires_grad_(), .enable_gqa = true}});
+    expect_matches_loops({query[0][0],
+                          randn({2, 7, 8}, options),
+                          randn({2, 7, 8}, options),
+                          randn_like(query[0][0]),
+                          {.dropout_p = 0.5, .enable_gqa = true}});
+  }
+}
+
+// In f32 such a mask rounds the scores away, so a row that it covers weighs all keys alike.
+TEST_P(Attention, AHugeMaskOnAWholeRowKeepsTheGradientsDigits) {
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    for (const double huge : {-1e10, -3.4e38}) {
+      Case c = normal_case({1, 1, 4, 8}, 70, on_device(dtype));
+      c.options.attn_mask = full({4, 70}, huge, on_device());
+      const Results found = by_kiln(c);
+      const Tensor value = c.value.to(DType::f32), dout = c.dout.to(DType::f32);
+      EXPECT_TRUE(is_close(found[0], mean(value, 2, {.keepdim = true}).expand(c.dout.shape())));
+      EXPECT_TRUE(is_close(found[3], (sum(dout, 2, {.keepdim = true}) / 70).expand(c.value.shape())));
+    }
+  }
+}
+
+TEST_P(Attention, DroppingEverythingGivesZeros) {
+  Case c = normal_case({1, 2, 5, 8}, 5, on_device(DType::bf16));
+  c.options.dropout_p = 1;
+  for (const Tensor& result : by_kiln(c)) EXPECT_TRUE(has_values(result, std::vector<double>(80), 0));
 }
 
 TEST_P(Attention, AQueryThatSeesNoKeyGivesZerosAndFiniteGradients) {
@@ -312,6 +404,20 @@ TEST_P(Attention, AGradientThatIsRecordedIsTheSameIn16Bits) {
   EXPECT_TRUE(is_close(recorded, by_kiln(c)[1], 4e-3));
 }
 
+TEST_P(Attention, ARecordedGradientHasTheSameDropoutCompiledToo) {
+  const Case c = projected_case({1, 2, 37, 8}, on_device(DType::f16));
+  const Tensor query = c.query.detach().requires_grad_();
+  const auto both = [&] {
+    const Tensor out = attend({query, c.key, c.value}, {.dropout_p = 0.3});
+    const Tensor recorded = grad(out, {query}, {.grad_outputs = {c.dout}, .create_graph = true})[0];
+    return TensorList{recorded.detach(), grad(out, {query}, {.grad_outputs = {c.dout}})[0]};
+  };
+  auto step = compile(both);
+  const TensorList runs[] = {both(), step(), step()};
+  for (const TensorList& run : runs) EXPECT_TRUE(is_close(run[0], run[1], 4e-3));
+  EXPECT_FALSE(is_close(runs[1][1], runs[2][1], 0.1));
+}
+
 TEST_P(Attention, FollowsAutocast) {
   const Case c = normal_case({1, 2, 9, 32}, 9, on_device());
   const Tensor wanted = attend({c.query, c.key, c.value});
@@ -332,6 +438,8 @@ TEST_P(Attention, RefusesBadOperands) {
   EXPECT_TRUE(refuses({x, x.slice(2, 1), x}, {}, "key [2, 3, 3]"));
   EXPECT_TRUE(refuses({x, x, x.slice(1, 1)}, {}, "the same length"));
   EXPECT_TRUE(refuses({x, x, zeros({3, 3, 4}, on_device())}, {}, "must broadcast"));
+  EXPECT_TRUE(refuses({x, x, zeros({3, 3, 4}, on_device())}, {.enable_gqa = true}, "must divide"));
+  EXPECT_TRUE(refuses({x, x[0], x}, {.enable_gqa = true}, "[..., heads, length, size]"));
   EXPECT_TRUE(refuses({x, x.to(DType::f16), x}, {}, "f32, f16 and f32"));
   EXPECT_TRUE(refuses({x, x, x}, {.attn_mask = x}, "the scores' [2, 3, 3]"));
   EXPECT_TRUE(refuses({x, x, x}, {.attn_mask = indices({1})}, "is i64"));
@@ -350,7 +458,7 @@ class FusedAttention : public OnDevice {
 INSTANTIATE_TEST_SUITE_P(, FusedAttention, ::testing::Values(DeviceType::cpu, DeviceType::cuda), device_suffix);
 
 TEST_P(FusedAttention, TakesViewsAndGivesOneWithALaunchEachWay) {
-  for (const int64_t size : {32, 64, 128}) {
+  for (const int64_t size : {8, 32, 48, 64, 80, 128}) {
     const Case c = projected_case({2, 3, 20, size}, on_device(DType::bf16));
     const KernelLog log;
     const Tensor out = by_kiln(c)[0];
@@ -362,13 +470,23 @@ TEST_P(FusedAttention, TakesViewsAndGivesOneWithALaunchEachWay) {
   }
 }
 
+TEST_P(FusedAttention, TakesF32InTf32) {
+  set_allow_tf32(true);
+  RandomCases random(4);
+  for (int i = 0; i < case_count(device().is_cuda() ? 32 : 4, 300); ++i) {
+    const Case c = case_with_options(random, i, on_device());
+    const KernelLog log;
+    expect_matches_loops(c, 3 * tolerance_of(DType::f16) / tolerance_of(DType::f32));
+    if (!device().is_cuda()) continue;
+    EXPECT_EQ(log.count("attention", "mma"), 1);
+    EXPECT_EQ(log.count("attention_grad", "mma"), 1);
+  }
+}
+
 TEST_P(FusedAttention, RepeatsBitForBitCompiledToo) {
   const Case c = projected_case({device().is_cuda() ? 32 : 1, 6, 200, 64}, on_device(DType::bf16));
   const Results first = by_kiln(c);
-  auto step = compile([&] {
-    const Results results = by_kiln(c);
-    return TensorList(results.begin(), results.end());
-  });
+  auto step = compile([&] { return by_kiln(c); });
   for (int run = 0; run < 3; ++run) {
     const TensorList again = step();
     for (size_t i = 0; i < first.size(); ++i) EXPECT_TRUE(has_same_bits(again[i], first[i])) << result_names[i];

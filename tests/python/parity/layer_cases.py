@@ -49,11 +49,14 @@ TABLE["conv_transpose2d"] = lambda d: convolution(d, 2, transposed=True)
 @case("scaled_dot_product_attention")
 def attention(d: Draw) -> Call:
     batch = d.one(d.shape(0, 2, most=6), [2, 2])
-    queries, keys, width = d.size(), d.size(1), d.one(1, 5, 8, 32, 64)
+    queries, keys, width = d.size(), d.size(1), d.one(1, 5, 8, 32, 48, 64)
     options = d.some(scale=d.one(0.1, 0.25), dropout_p=0.0)
     mask = [*d.within(batch), d.one(queries, 1), keys]
     options |= d.one({}, {"is_causal": True}, {"attn_mask": d.tensor(mask, "bool")}, {"attn_mask": d.tensor(mask)})
     shared = d.one(batch, batch, d.within(batch))
+    if batch and batch[-1] in (2, 4, 6) and d.one(False, True):
+        shared = [*batch[:-1], batch[-1] // 2]
+        options["enable_gqa"] = True
     shapes = [*batch, queries, width], [*shared, keys, width], [*shared, keys, d.one(width, width, 3)]
     return Call(*map(d.tensor, shapes), **options)
 

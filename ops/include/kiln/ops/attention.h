@@ -13,6 +13,8 @@ struct AttentionOptions {
   double dropout_p = 0.0;            ///< Of the attention weights. Give 0 outside training.
   bool is_causal = false;            ///< Query i sees keys 0 to i only.
   std::optional<double> scale = {};  ///< Of the scores: by default 1 / sqrt(head size).
+  /// Grouped queries: key and value may have fewer heads (dimension -3) than query, each for a run of query's heads.
+  bool enable_gqa = false;
 };
 
 /// softmax(scale * query key^T) value, for query [..., queries, head size], key [..., keys, head size] and
