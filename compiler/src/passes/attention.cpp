@@ -1,6 +1,8 @@
-// Where query, key and value are parts of one tensor, `cat` joins their gradients. Attention's kernels follow strides,
-// so they can write each gradient straight to its place.
+// Attention's kernels follow strides, and take grouped queries. So most copies round them are needless.
+#include <algorithm>
 
+#include "attention_pattern.h"
+#include "kiln/detail/attention.h"
 #include "kiln/detail/cat_pieces.h"
 #include "kiln/detail/trace.h"
 #include "passes.h"
@@ -12,28 +14,126 @@ namespace {
 /// Nothing unless its rows stay whole and start at multiples of their length, which keeps them aligned.
 std::optional<Tensor> destination(const Tensor& gradient, const Tensor& piece, const Tensor& part) {
   if (!covers_storage(piece) || piece.dtype() != gradient.dtype()) return {};
-  Layout layout = impl_of(gradient);
-  layout.offset = impl_of(part).offset;
+  std::optional<Tensor> place = same_elements(gradient, piece, part);
   const int64_t row = gradient.size(-1);
-  for (int dim = 0; dim < gradient.rank(); ++dim) {
-    const int64_t size = gradient.size(dim), stride = gradient.stride(dim);
-    if (size == 1) continue;
-    const auto holds_dim = [&](int outer) {
-      return piece.size(outer) > 1 && stride % piece.stride(outer) == 0 &&
-             piece.stride(outer) * piece.size(outer) % (stride * size) == 0;
-    };
-    int outer = 0;
-    while (outer < piece.rank() && !holds_dim(outer)) ++outer;
-    if (outer == piece.rank()) return {};
-    layout.strides[dim] = stride / piece.stride(outer) * part.stride(outer);
-    if (dim + 1 == gradient.rank() ? layout.strides[dim] != 1 : layout.strides[dim] % row != 0) return {};
+  if (!place || impl_of(*place).offset % row != 0 || (row > 1 && place->stride(-1) != 1)) return {};
+  for (int dim = 0; dim + 1 < gradient.rank(); ++dim) {
+    if (gradient.size(dim) > 1 && place->stride(dim) % row != 0) return {};
   }
-  if (layout.offset % row != 0) return {};
-  return make_tensor(layout, impl_of(part).storage);
+  return place;
+}
+
+/// Puts a call with other inputs in place of the one at `step`, and chooses its kernel again.
+bool call_again(Rewriter& rewriter, int step, Call changed) {
+  return rewriter.replace({step}, {}, [&] {
+    CallAccess::execute(changed);
+    return TensorList();
+  });
+}
+
+/// A reader of the copy's output, made to read its input. Nothing unless that is a call that takes any strides as well.
+std::optional<Call> reading_past(const Link& copy, const Call* reader) {
+  if (reader == nullptr) return {};
+  const std::string& op = reader->op().name();
+  if (op != "copy" && op != "cat" && !reader->op().record().elementwise) return {};
+  Call changed = *reader;
+  for (Tensor& input : CallAccess::inputs(changed)) {
+    if (!input.defined() || !shares_storage(input, copy->output())) continue;
+    const auto source = covers_storage(input) ? same_elements(input, copy->output(), copy->input(0)) : std::nullopt;
+    if (!source) return {};
+    input = *source;
+  }
+  return changed;
+}
+
+/// Key or value with each head once, if a copy made it by repeating each. Undefined otherwise.
+Tensor unrepeated(const Rewriter& rewriter, const Link& attention, size_t slot) {
+  const Tensor& x = attention->input(slot);
+  const std::optional<Producer> producer = rewriter.producer(attention.step, x);
+  const Link copy = producer ? link_at(rewriter, producer->step, "copy") : Link();
+  if (!copy || !covers_storage(x)) return {};
+  const Tensor &from = copy->input(0), &to = copy->output();
+  if (from.dtype() != to.dtype() || from.shape() != to.shape() ||
+      !rewriter.is_unchanged(from, copy.step - 1, attention.step))
+    return {};
+  int64_t group = 1;
+  for (int dim = 0; dim < from.rank(); ++dim) group *= from.stride(dim) == 0 ? from.size(dim) : 1;
+  if (group <= 1 || x.size(1) % group != 0) return {};
+
+  Layout layout = impl_of(x);  // as [batch, heads / group, group, length, size]
+  layout.shape.insert(1, x.size(1) / group);
+  layout.strides.insert(1, x.stride(1) * group);
+  layout.shape[2] = group;
+  const std::optional<Tensor> source = same_elements(make_tensor(layout, impl_of(x).storage), to, from);
+  if (!source || source->stride(2) != 0) return {};
+  layout = impl_of(*source);
+  layout.shape.erase(2);
+  layout.strides.erase(2);
+  return make_tensor(layout, impl_of(from).storage);
 }
 
 }  // namespace
 
+std::optional<Tensor> same_elements(const Tensor& view, const Tensor& from, const Tensor& to) {
+  const auto end_of = [](const Tensor& x, int dim) { return x.stride(dim) * x.size(dim); };
+  // The dimension of `from` in which a step of this many elements moves.
+  const auto dim_for = [&](int64_t stride) {
+    int dim = 0;
+    while (stride < from.stride(dim) || stride >= end_of(from, dim)) ++dim;
+    return dim;
+  };
+  if (view.numel() == 0 || view.dtype() != from.dtype()) return {};
+  Layout layout = impl_of(view);
+  layout.offset = impl_of(to).offset;
+  layout.dtype = to.dtype();
+  for (int dim = 0; dim < view.rank(); ++dim) {
+    if (view.size(dim) == 1) continue;
+    int inner = dim_for(view.stride(dim));
+    if (view.stride(dim) % from.stride(inner) != 0) return {};
+    layout.strides[dim] = view.stride(dim) / from.stride(inner) * to.stride(inner);
+    // If it runs on through further dimensions, they must also follow one another in `to`.
+    while (end_of(view, dim) > end_of(from, inner)) {
+      const int outer = dim_for(end_of(from, inner));
+      if (to.stride(outer) != end_of(to, inner)) return {};
+      inner = outer;
+    }
+  }
+  return make_tensor(layout, impl_of(to).storage);
+}
+
+void drop_copy_after_attention(Rewriter& rewriter, const Link& copy) {
+  const Tensor from = copy->input(0), to = copy->output();
+  const int source = rewriter.last_writer(copy.step, from);
+  if (rewriter.call(source, "attention") == nullptr && rewriter.call(source, "attention_grad") == nullptr) return;
+  if (from.dtype() != to.dtype() || from.shape() != to.shape() || !covers_storage(from) || !covers_storage(to)) return;
+  if (is_same_layout(from, to)) {
+    rewriter.bypass(copy.step, to, from);
+    return;
+  }
+  const auto stays = [&](const Tensor& x) { return rewriter.is_unchanged(x, copy.step, rewriter.size()); };
+  if (rewriter.is_visible(to) || !stays(from) || !stays(to)) return;
+  std::vector<std::pair<int, Call>> readers;
+  for (const int step : rewriter.readers(copy.step, to)) {
+    std::optional<Call> changed = reading_past(copy, rewriter.call(step));
+    if (!changed) return;
+    readers.emplace_back(step, std::move(*changed));
+  }
+  for (auto& [step, changed] : readers) call_again(rewriter, step, std::move(changed));
+  if (!rewriter.is_needed(copy.step, to)) rewriter.remove(copy.step);
+}
+
+void share_repeated_heads(Rewriter& rewriter, const Link& attention) {
+  Call grouped = *attention.call;
+  TensorList& inputs = CallAccess::inputs(grouped);
+  Tensor &key = inputs[AttentionSlot::key], &value = inputs[AttentionSlot::value];
+  key = unrepeated(rewriter, attention, AttentionSlot::key);
+  value = unrepeated(rewriter, attention, AttentionSlot::value);
+  if (!key.defined() || !value.defined() || key.size(1) != value.size(1)) return;
+  const Kernel& kernel = attention.kernel();
+  if (kernel.accepts == nullptr || kernel.accepts(grouped)) call_again(rewriter, attention.step, std::move(grouped));
+}
+
+// Where query, key and value are parts of one tensor, `cat` joins their gradients.
 void join_attention_grads(Rewriter& rewriter, const Link& cat) {
   const int source = rewriter.last_writer(cat.step, cat->input(0));
   const Call* const gradient = rewriter.call(source, "attention_grad");

@@ -28,6 +28,10 @@ struct Pass {
 
 constexpr Pass passes[] = {
     {.whole = drop_dead_calls},
+    {{"softmax", fuse_written_attention}},
+    {.whole = drop_dead_calls},
+    {{"copy", drop_copy_after_attention}},
+    {{"attention", share_repeated_heads}, {"attention_grad", share_repeated_heads}},
     {.whole = merge_repeated_calls},
     // Patterns of particular ops.
     {{"layer_norm", fuse_row_norm}, {"rms_norm", fuse_row_norm}},

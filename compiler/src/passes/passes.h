@@ -29,7 +29,15 @@ void fuse_row_norm(Rewriter& rewriter, const Link& norm);
 /// Joins their gradient with the cast before it, and with the add, the cast and the sum down its columns after it.
 void fuse_row_norm_grad(Rewriter& rewriter, const Link& gradient);
 
-// attention.cpp: has attention write its gradients where `cat` would copy them.
+// attention_written_out.cpp: turns two products round a softmax, and their backward pass, into attention's two ops.
+void fuse_written_attention(Rewriter& rewriter, const Link& softmax);
+
+// attention.cpp
+/// Has the readers of a copy of attention's result, or of a gradient, read the original.
+void drop_copy_after_attention(Rewriter& rewriter, const Link& copy);
+/// Gives attention the key and value from before their heads were repeated for grouped queries.
+void share_repeated_heads(Rewriter& rewriter, const Link& attention);
+/// Has attention write its gradients where `cat` would copy them.
 void join_attention_grads(Rewriter& rewriter, const Link& cat);
 
 // batch_norm.cpp: makes one op of a batch_norm and the relu after it, and one of their gradients.
