@@ -28,6 +28,10 @@ struct Pass {
 
 constexpr Pass passes[] = {
     {.whole = drop_dead_calls},
+    {{"softmax", fuse_written_attention}},
+    {.whole = drop_dead_calls},
+    {{"copy", drop_copy_after_attention}},
+    {{"attention", share_repeated_heads}, {"attention_grad", share_repeated_heads}},
     {.whole = merge_repeated_calls},
     {.whole = share_index_sorts},
     // Patterns of particular ops.

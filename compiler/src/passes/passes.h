@@ -33,7 +33,15 @@ void fold_terms_into_index_add(Rewriter& rewriter, const Link& sum);
 /// Moves each sort on a GPU up to where its index is made, so that a side lane is done with it before it is needed.
 void sort_indices_early(Program& program);
 
-// attention.cpp: has attention write its gradients where `cat` would copy them.
+// attention_written_out.cpp: turns two products round a softmax, and their backward pass, into attention's two ops.
+void fuse_written_attention(Rewriter& rewriter, const Link& softmax);
+
+// attention.cpp
+/// Has the readers of a copy of attention's result, or of a gradient, read the original.
+void drop_copy_after_attention(Rewriter& rewriter, const Link& copy);
+/// Gives attention the key and value from before their heads were repeated for grouped queries.
+void share_repeated_heads(Rewriter& rewriter, const Link& attention);
+/// Has attention write its gradients where `cat` would copy them.
 void join_attention_grads(Rewriter& rewriter, const Link& cat);
 
 // pooling.cpp
