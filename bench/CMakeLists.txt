@@ -2,7 +2,7 @@
 add_compile_options($<$<CONFIG:Release>:-O$<IF:$<BOOL:${KILN_QUICK_BUILD}>,0,1>>)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/bench/(footprint|peer/libtorch)/[^/]+$")
+list(FILTER sources EXCLUDE REGEX "/bench/(convolutions|footprint|peer/libtorch)/[^/]+$")
 kiln_select_sources(sources)
 # The Python tests link these three too.
 set_source_files_properties(cases.cpp snake.cpp workloads.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -14,6 +14,7 @@ target_precompile_headers(bench PRIVATE <kiln/kiln.h> <algorithm> <cmath> <iostr
 if(kiln_with_cuda)
   target_link_libraries(bench PRIVATE CUDA::cudart_static)
 endif()
+add_subdirectory(convolutions)
 
 # footprint/footprint.py compiles its programs itself, as a user would. This target only gives the linter their flags.
 file(GLOB programs CONFIGURE_DEPENDS footprint/*.cpp)

@@ -12,6 +12,7 @@ Kernel few_channels_conv();  ///< A network's first layer.
 Kernel depthwise_conv();     ///< One filter for each channel.
 Kernel pointwise_conv();     ///< 1 by 1 filters, as one matrix product.
 Kernel mma_conv();           ///< 3 by 3 filters on the tensor cores.
+Kernel window_conv();        ///< Any filter on the tensor cores, for narrow layers.
 Kernel cudnn_conv();         ///< NVIDIA's library.
 Kernel matmul_conv();        ///< Anything, as matrix products of copied patches.
 Kernel plain_conv_on_cpu();  ///< The definition, for the ops of with_relu/.

@@ -79,6 +79,7 @@ bool add_conv_kernels() {
       {pointwise_conv, 25, pointwise_suits, {y, dx, dw}},
       {direct_conv, 20, direct_suits, {y, dx, dw}},
       {mma_conv, 15, mma_suits, {y, dx, dw, relu_dx}},
+      {window_conv, 7, nullptr, {y, dx, dw}},
 #ifdef KILN_WITH_CUDNN
       {cudnn_conv, 10, nullptr, {y, dx, dw}},
 #endif

@@ -6,22 +6,30 @@
 namespace kiln::detail::conv {
 namespace {
 
-/// A block adds up the parts of this many sums, in so many strands each.
-constexpr int sums_together = 4, strands = 64;
+constexpr int adding_threads = 256;
+
+/// The threads that share a sum: as many as there are parts, or as a GPU holds for all the sums at once.
+int strands_for(int64_t sums, int parts) {
+  int strands = 64;
+  while (strands > 1 && (strands >= 2 * parts || sums * strands > 1 << 18)) strands /= 2;
+  return strands;
+}
 
 struct PartLayout {
   PartOrder order;
-  int64_t sums, weights;  // in a part
+  int strands, sums_together;  // in a block
+  int64_t sums, weights;       // in a part
   cuda::Divider by_filters;
   Grid taps;
 };
 
 /// The parts are few and still in the L2 cache, so latency counts most: each thread has several loads in flight.
 template <class T>
-__global__ void __launch_bounds__(sums_together* strands)
+__global__ void __launch_bounds__(adding_threads)
     add_parts_kernel(const Compute<T>* parts, int count, Images<T> dweight, T* dbias, PartLayout layout) {
   constexpr int in_flight = 9;
-  __shared__ Compute<T> totals[strands][sums_together];
+  __shared__ Compute<T> totals[adding_threads];
+  const int strands = layout.strands, sums_together = layout.sums_together;
   const int strand = threadIdx.x / sums_together, place = threadIdx.x % sums_together;
   cuda::wait_for_earlier_kernels();
 
@@ -36,11 +44,11 @@ __global__ void __launch_bounds__(sums_together* strands)
         total += part < count ? parts[part * layout.sums + sum] : 0;
       }
     }
-    totals[strand][place] = total;
+    totals[threadIdx.x] = total;
     __syncthreads();
     if (strand == 0 && sum < layout.sums) {
-#pragma unroll
-      for (int other = 1; other < strands; ++other) total += totals[other][place];
+#pragma unroll 8
+      for (int other = 1; other < strands; ++other) total += totals[other * sums_together + place];
       const auto [tap, filter] = layout.by_filters(sum);
       const auto [channel, row, column] = layout.taps(tap);
       if (layout.order == PartOrder::as_output) {
@@ -60,12 +68,17 @@ __global__ void __launch_bounds__(sums_together* strands)
 void add_parts(const Call& call, int parts, PartOrder order) {
   const Tensor& dweight = call.output();
   const int64_t biases = order == PartOrder::by_tap_then_bias ? dweight.size(0) : 0;
-  const PartLayout layout{order, dweight.numel() + biases, dweight.numel(), cuda::Divider(dweight.size(0)),
+  const int strands = strands_for(dweight.numel() + biases, parts);
+  const PartLayout layout{order,
+                          strands,
+                          adding_threads / strands,
+                          dweight.numel() + biases,
+                          dweight.numel(),
+                          cuda::Divider(dweight.size(0)),
                           Grid(dweight.size(2), dweight.size(3))};
   with_floating(dweight.dtype(), [&]<class T>() {
     T* const dbias = call.outputs().size() > 1 ? call.out<T>(1) : nullptr;
-    cuda::launch_early(call, add_parts_kernel<T>,
-                       {cuda::blocks_for(layout.sums, sums_together), sums_together * strands},
+    cuda::launch_early(call, add_parts_kernel<T>, {cuda::blocks_for(layout.sums, layout.sums_together), adding_threads},
                        call.scratch<Compute<T>>(), parts, Images<T>(dweight), dbias, layout);
   });
 }

@@ -7,6 +7,7 @@
 #include "conv2d/common/scratch_layout.h"
 #include "conv2d/cudnn/plan.h"
 #include "conv2d/kernels.h"
+#include "kiln/kernel/cuda_error.h"
 #include "kiln/kernel/require.h"
 
 namespace kiln::detail::conv {
@@ -37,7 +38,7 @@ class CudnnConvolution {
 
   size_t scratch_bytes() const {
     require(has_plan(), plan_is_stale);
-    return layout_.bytes() + workspace_bytes(*plan_);
+    return layout_.bytes() + plan_->workspace_bytes;
   }
 
   void run() const {
@@ -51,7 +52,8 @@ class CudnnConvolution {
         repack(call_, tensors_[i]->shape(), packed(i), buffer_of(*tensors_[i]));
       }
     }
-    execute(call_, *plan_, {packed(0).data, packed(1).data, packed(2).data}, call_.scratch() + layout_.bytes());
+    execute(call_.device(), cuda::stream_of(call_), *plan_, {packed(0).data, packed(1).data, packed(2).data},
+            call_.scratch() + layout_.bytes());
     if (call_.has_input(2)) add_bias(call_, output.shape(), packed(written), call_.input(2));
     if (copies_[written]) repack(call_, output.shape(), buffer_of(output), packed(written));
   }

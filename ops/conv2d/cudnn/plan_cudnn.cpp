@@ -1,20 +1,14 @@
 // Plans from cuDNN's graph API, for a graph of one convolution.
-#include <cudnn.h>
-
 #include <map>
-#include <memory>
 #include <optional>
 #include <vector>
 
 #include "conv2d/common/images.h"
 #include "conv2d/cudnn/plan.h"
-#include "kiln/kernel/cuda_error.h"
 #include "kiln/kernel/dtypes.h"
 #include "matmul/library_state.h"
 
 namespace kiln::detail::conv::cudnn {
-
-using Attribute = cudnnBackendAttributeName_t;
 
 // Deprecated in favour of descriptions of a device, which serve planning without one.
 #pragma GCC diagnostic push
@@ -24,60 +18,6 @@ constexpr Attribute plan_handle = CUDNN_ATTR_EXECUTION_PLAN_HANDLE;
 #pragma GCC diagnostic pop
 
 constexpr std::array<int64_t, 3> tensor_ids = {'x', 'w', 'y'};
-
-void check(cudnnStatus_t status, const char* doing) {
-  if (status == CUDNN_STATUS_SUCCESS) return;
-  std::array<char, 512> detail{};
-  cudnnGetLastErrorString(detail.data(), detail.size());
-  fail("cuDNN failed while ", doing, ": ", cudnnGetErrorString(status), " ", detail.data());
-}
-
-/// A shared handle to one of cuDNN's descriptors, which keeps alive those that it was given.
-class Descriptor {
- public:
-  explicit Descriptor(cudnnBackendDescriptorType_t type) {
-    cudnnBackendDescriptor_t created = nullptr;
-    check(cudnnBackendCreateDescriptor(type, &created), "making a descriptor");
-    pointer_.reset(created, cudnnBackendDestroyDescriptor);
-  }
-
-  cudnnBackendDescriptor_t get() const { return pointer_.get(); }
-
-  template <class T, size_t N>
-  void set(Attribute name, cudnnBackendAttributeType_t type, const std::array<T, N>& values) {
-    check(cudnnBackendSetAttribute(get(), name, type, N, static_cast<const void*>(values.data())),
-          "describing a convolution");
-  }
-  template <class T>
-  void set(Attribute name, cudnnBackendAttributeType_t type, T value) {
-    set(name, type, std::array{value});
-  }
-  void set(Attribute name, const Descriptor& part) {
-    set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, part.get());
-    parts_.push_back(part);
-  }
-
-  /// Reads up to `room` values, and gives their number.
-  int64_t read(Attribute name, cudnnBackendAttributeType_t type, int64_t room, void* values) const {
-    int64_t count = 0;
-    check(cudnnBackendGetAttribute(get(), name, type, room, &count, values), "reading a descriptor");
-    return std::min(count, room);
-  }
-
-  void finish() const { check(cudnnBackendFinalize(get()), "describing a convolution"); }
-  /// For descriptors by which cuDNN may decline the problem.
-  bool try_finish() const { return cudnnBackendFinalize(get()) == CUDNN_STATUS_SUCCESS; }
-
- private:
-  std::vector<Descriptor> parts_;
-  std::shared_ptr<void> pointer_;
-};
-
-struct CudnnPlan {
-  Descriptor heuristics;  // holds the graph
-  Descriptor descriptor;
-  size_t workspace_bytes;
-};
 
 namespace {
 
@@ -176,101 +116,102 @@ std::vector<Descriptor> configurations_of(const Descriptor& heuristics) {
   return configurations;
 }
 
-bool is_acceptable(cudnnBackendNumericalNote_t note, const CudnnProblem& problem) {
-  switch (note) {
-    case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC:
-    case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
-    case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION: return false;
-    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE: return problem.dtype != DType::f32 || problem.tf32;
-    case CUDNN_NUMERICAL_NOTE_FFT:
-    case CUDNN_NUMERICAL_NOTE_WINOGRAD: return problem.tf32;  // their transforms lose a few bits
-    default: return true;
-  }
-}
-
-bool is_acceptable(const Descriptor& configuration, const CudnnProblem& problem) {
-  const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
-  cudnnBackendDescriptor_t pointer = engine.get();
-  configuration.read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, static_cast<void*>(&pointer));
-  std::array<cudnnBackendNumericalNote_t, CUDNN_NUMERICAL_NOTE_TYPE_COUNT> notes{};
-  const int64_t count =
-      engine.read(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, notes.size(), notes.data());
-  return std::all_of(notes.begin(), notes.begin() + count, [&](auto note) { return is_acceptable(note, problem); });
-}
-
 /// Enough for an engine that transposes and pads every operand, and too little for one that unfolds all patches.
-int64_t max_workspace_bytes(const CudnnProblem& problem) {
+size_t max_workspace_bytes(const CudnnProblem& problem) {
   int64_t elements = 0;
   for (const auto& sizes : problem.shapes) elements += shape_of(sizes).numel();
-  return (int64_t{128} << 20) + 3 * elements * static_cast<int64_t>(size_of(problem.dtype));
+  return (size_t{128} << 20) + 3 * elements * size_of(problem.dtype);
 }
 
-class Cudnn {
- public:
-  Cudnn() { check(cudnnCreate(&handle_), "starting"); }
+struct Cudnn {
+  cudnnHandle_t handle = nullptr;
+  std::map<CudnnProblem, std::optional<CudnnPlan>> plans;
 
-  cudnnHandle_t handle() const { return handle_; }
-
-  const CudnnPlan* plan_for(const CudnnProblem& problem) {
-    auto found = plans_.find(problem);
-    if (found == plans_.end()) found = plans_.emplace(problem, make_plan(problem)).first;
-    const std::optional<CudnnPlan>& plan = found->second;
-    return plan ? &*plan : nullptr;
-  }
-
- private:
-  std::optional<CudnnPlan> make_plan(const CudnnProblem& problem) const {
-    const Descriptor operation = describe_operation(problem);
-    if (!operation.try_finish()) return {};
-    Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
-    graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation);
-    graph.set(graph_handle, CUDNN_TYPE_HANDLE, handle_);
-    if (!graph.try_finish()) return {};
-
-    for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_INSTANT, CUDNN_HEUR_MODE_FALLBACK}) {
-      Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
-      heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph);
-      heuristics.set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
-      if (!heuristics.try_finish()) continue;
-      if (auto plan = first_plan(heuristics, problem)) return plan;
-    }
-    return {};
-  }
-
-  std::optional<CudnnPlan> first_plan(const Descriptor& heuristics, const CudnnProblem& problem) const {
-    for (const Descriptor& configuration : configurations_of(heuristics)) {
-      if (!is_acceptable(configuration, problem)) continue;
-      Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-      plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
-      plan.set(plan_handle, CUDNN_TYPE_HANDLE, handle_);
-      if (!plan.try_finish()) continue;
-      int64_t bytes = 0;
-      plan.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &bytes);
-      if (bytes <= max_workspace_bytes(problem)) return CudnnPlan{heuristics, plan, static_cast<size_t>(bytes)};
-    }
-    return {};
-  }
-
-  cudnnHandle_t handle_ = nullptr;
-  std::map<CudnnProblem, std::optional<CudnnPlan>> plans_;
+  Cudnn() { check(cudnnCreate(&handle), "starting"); }
 };
+
+std::optional<CudnnPlan> choose_plan(Device device, const CudnnProblem& problem) {
+  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_INSTANT, CUDNN_HEUR_MODE_FALLBACK}) {
+    for (const Suggestion& suggestion : suggestions(device, problem, mode)) {
+      if (!suggestion.is_acceptable(problem)) continue;
+      std::optional<CudnnPlan> plan = make_plan(device, suggestion);
+      if (plan && plan->workspace_bytes <= max_workspace_bytes(problem)) return plan;
+    }
+  }
+  return {};
+}
 
 }  // namespace
 
-const CudnnPlan* find_cudnn_plan(Device device, const CudnnProblem& problem) {
-  return library_state<Cudnn>(device).plan_for(problem);
+Descriptor Suggestion::engine() const {
+  Descriptor result(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+  cudnnBackendDescriptor_t pointer = result.get();
+  configuration.read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, static_cast<void*>(&pointer));
+  return result;
 }
 
-size_t workspace_bytes(const CudnnPlan& plan) { return plan.workspace_bytes; }
+bool Suggestion::has_note(cudnnBackendNumericalNote_t note) const {
+  std::array<cudnnBackendNumericalNote_t, CUDNN_NUMERICAL_NOTE_TYPE_COUNT> notes{};
+  const int64_t count =
+      engine().read(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, notes.size(), notes.data());
+  return std::count(notes.begin(), notes.begin() + count, note) > 0;
+}
 
-void execute(const Call& call, const CudnnPlan& plan, const std::array<void*, 3>& addresses, void* workspace) {
+bool Suggestion::keeps_dtype(const CudnnProblem& problem) const {
+  return !has_note(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) &&
+         (problem.dtype != DType::f32 || problem.tf32 || !has_note(CUDNN_NUMERICAL_NOTE_TENSOR_CORE));
+}
+
+bool Suggestion::is_acceptable(const CudnnProblem& problem) const {
+  // Their transforms lose a few bits.
+  const bool transforms = has_note(CUDNN_NUMERICAL_NOTE_FFT) || has_note(CUDNN_NUMERICAL_NOTE_WINOGRAD);
+  return keeps_dtype(problem) && (problem.tf32 || !transforms) && !has_note(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) &&
+         !has_note(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION);
+}
+
+std::vector<Suggestion> suggestions(Device device, const CudnnProblem& problem, cudnnBackendHeurMode_t mode) {
+  cudnnHandle_t handle = library_state<Cudnn>(device).handle;
+  const Descriptor operation = describe_operation(problem);
+  if (!operation.try_finish()) return {};
+  Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+  graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation);
+  graph.set(graph_handle, CUDNN_TYPE_HANDLE, handle);
+  if (!graph.try_finish()) return {};
+  Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+  heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph);
+  heuristics.set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
+  if (!heuristics.try_finish()) return {};
+  std::vector<Suggestion> found;
+  for (const Descriptor& configuration : configurations_of(heuristics)) found.push_back({heuristics, configuration});
+  return found;
+}
+
+std::optional<CudnnPlan> make_plan(Device device, const Suggestion& suggestion) {
+  Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+  plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, suggestion.configuration);
+  plan.set(plan_handle, CUDNN_TYPE_HANDLE, library_state<Cudnn>(device).handle);
+  if (!plan.try_finish()) return {};
+  int64_t bytes = 0;
+  plan.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &bytes);
+  return CudnnPlan{suggestion, plan, static_cast<size_t>(bytes)};
+}
+
+const CudnnPlan* find_cudnn_plan(Device device, const CudnnProblem& problem) {
+  auto& plans = library_state<Cudnn>(device).plans;
+  auto found = plans.find(problem);
+  if (found == plans.end()) found = plans.emplace(problem, choose_plan(device, problem)).first;
+  return found->second ? &*found->second : nullptr;
+}
+
+void execute(Device device, cudaStream_t stream, const CudnnPlan& plan, const std::array<void*, 3>& addresses,
+             void* workspace) {
   Descriptor arguments(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
   arguments.set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses);
   arguments.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, tensor_ids);
   arguments.set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace);
   arguments.finish();
-  cudnnHandle_t handle = library_state<Cudnn>(call.device()).handle();
-  check(cudnnSetStream(handle, cuda::stream_of(call)), "choosing a stream");
+  cudnnHandle_t handle = library_state<Cudnn>(device).handle;
+  check(cudnnSetStream(handle, stream), "choosing a stream");
   check(cudnnBackendExecute(handle, plan.descriptor.get(), arguments.get()), "convolving");
 }
 

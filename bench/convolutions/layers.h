@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "conv2d/geometry.h"
+
+namespace bench {
+
+/// A transposed convolution has the geometry of the convolution whose input gradient it is.
+struct Layer {
+  std::string name;
+  kiln::detail::conv::ConvGeometry geometry;
+};
+
+/// Layers of ordinary networks, at the sizes at which those are trained.
+std::vector<Layer> ordinary_layers();
+
+}  // namespace bench

@@ -1,0 +1,181 @@
+#pragma once
+
+#include "attention/mma.cuh"
+#include "conv2d/common/tiles.cuh"
+#include "conv2d/mma/mma.cuh"
+#include "conv2d/window/window.h"
+#include "copy/async_copy.cuh"
+
+namespace kiln::detail::conv::window {
+
+using attention::Fragment;
+using attention::load_fragment;
+using mma::Four;
+
+/// An offset into a window that lies beyond it, even when two are added. Addresses are cut off at a pack of constants
+/// behind the window, so what does not exist reads that pack, with no branch.
+inline constexpr int nowhere = 1 << 28;
+
+__device__ __forceinline__ int lane() { return static_cast<int>(threadIdx.x % cuda::warp_size); }
+__device__ __forceinline__ int warp() { return static_cast<int>(threadIdx.x / cuda::warp_size); }
+
+__device__ __forceinline__ Four* shared_packs() {
+  extern __shared__ uint4 shared_words[];
+  return reinterpret_cast<Four*>(shared_words);
+}
+
+/// Divides `number` by the extent, and gives the remainder.
+__device__ __forceinline__ int take(int& number, const Extent& extent) {
+  const auto [quotient, remainder] = extent.divide(static_cast<uint32_t>(number));
+  number = static_cast<int>(quotient);
+  return static_cast<int>(remainder);
+}
+
+struct Position {
+  int image, row, column;
+};
+
+__device__ __forceinline__ Position corner_of(const Tiling& t, int tile) {
+  const int column = take(tile, t.columns.tiles), row = take(tile, t.rows.tiles);
+  return {tile * t.tile_images, row * t.rows.tile.size, column * t.columns.tile.size};
+}
+
+/// One of a tile's outputs, with the offset of its first tap in the window. That is `nowhere` if it does not exist.
+struct Output : Position {
+  int in_window;
+};
+
+__device__ __forceinline__ Output output_of(const Tiling& t, Position corner, int pixel) {
+  const int column = take(pixel, t.columns.tile), row = take(pixel, t.rows.tile), image = pixel;
+  const Position at{corner.image + image, corner.row + row, corner.column + column};
+  const bool exists =
+      image < t.tile_images && at.image < t.batch && at.row < t.rows.positions && at.column < t.columns.positions;
+  return {at, exists ? ((image * t.rows.slots.size + row) * t.columns.slots.size + column) * t.pitch() : nowhere};
+}
+
+/// From an output's first tap to one of the packs under it, which are numbered by tap and then by channel.
+__device__ __forceinline__ int offset_in_patch(const Tiling& t, int index) {
+  if (index >= t.patch_packs()) return nowhere;
+  const int pack = take(index, t.chunk), column = take(index, t.columns.taps);
+  return (t.rows.slot_of_tap(index) * t.columns.slots.size + t.columns.slot_of_tap(column)) * t.pitch() + pack;
+}
+
+/// Where a pixel lies in a tensor, or -1 if it is zeros, and the pack of shared memory that it goes to.
+struct Move {
+  int from, to;
+};
+
+/// Reads `packs` packs of one pixel, whose channels lie `step` apart. Only 32-bit values can be copied asynchronously.
+template <class T>
+__device__ __forceinline__ void gather_pixel(Four* to, const T* from, int step, int channels, int packs) {
+  constexpr int pack = cuda::pack_size<T>, in_flight = 4;
+  if constexpr (std::is_same_v<T, float>) {
+#pragma unroll 4
+    for (int i = 0; i < packs * pack; ++i)
+      copy_async<1>(reinterpret_cast<float*>(to) + i, from + i * step, i < channels);
+  } else {
+#pragma unroll 1
+    for (int first = 0; first < packs; first += in_flight) {
+      cuda::Pack<uint16_t, pack> values[in_flight] = {};
+#pragma unroll
+      for (int i = 0; i < in_flight; ++i) {
+        if (first + i >= packs) break;
+#pragma unroll
+        for (int j = 0; j < pack; ++j) {
+          const int channel = (first + i) * pack + j;
+          if (channel < channels) values[i][j] = reinterpret_cast<const uint16_t*>(from)[channel * step];
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < in_flight; ++i) {
+        if (first + i < packs) cuda::store(reinterpret_cast<uint16_t*>(to + first + i), values[i]);
+      }
+    }
+  }
+}
+
+/// Has the block start to copy `packs` packs of each of `count` pixels, with zeros after the first `channels`. A lane
+/// finds a pixel. Then neighbouring lanes read neighbouring packs, or else the same channel of neighbouring pixels.
+template <class T, class Find>
+__device__ __forceinline__ void stage(Four* to, const T* from, const Steps& steps, int count, const Extent& packs,
+                                      int channels, const Find& find) {
+  constexpr int pack = cuda::pack_size<T>;
+#pragma unroll 1
+  for (int first = warp() * cuda::warp_size; first < count; first += threads) {
+    const bool has_pixel = first + lane() < count;
+    const Move move = has_pixel ? find(first + lane()) : Move{-1, 0};
+    if (!steps.is_packed) {
+      if (!has_pixel) continue;
+      gather_pixel(to + move.to, from + move.from, steps.channel, move.from < 0 ? 0 : channels, packs.size);
+      continue;
+    }
+#pragma unroll 2
+    for (int i = 0; i < packs.size; ++i) {
+      int finder = i * cuda::warp_size + lane();
+      const int index = take(finder, packs);
+      const int source = __shfl_sync(~0U, move.from, finder), target = __shfl_sync(~0U, move.to, finder);
+      if (first + finder < count) {
+        copy_async<4>(reinterpret_cast<float*>(to + target + index),
+                      reinterpret_cast<const float*>(from + source + index * pack),
+                      source >= 0 && index * pack < channels);
+      }
+    }
+  }
+}
+
+__device__ __forceinline__ int input_at(const TiledAxis& axis, int first_position, int slot) {
+  const int place = take(slot, axis.period), band = slot;
+  return axis.origin + (first_position + place) * axis.stride + band * (axis.has_band_for_each_tap ? axis.dilation : 1);
+}
+
+template <class T>
+__device__ __forceinline__ void stage_window(Four* to, const T* in, const Tiling& t, Position corner, int group,
+                                             int chunk) {
+  const int first = chunk * t.chunk.size * cuda::pack_size<T>;
+  stage(to, in + (group * t.in_channels + first) * t.in.channel, t.in, t.window_pixels, t.chunk, t.in_channels - first,
+        [&](int pixel) {
+          int rest = pixel;
+          const int column = input_at(t.columns, corner.column, take(rest, t.columns.slots));
+          const int row = input_at(t.rows, corner.row, take(rest, t.rows.slots)), image = corner.image + rest;
+          const bool exists = image < t.batch && is_below(row, t.rows.in) && is_below(column, t.columns.in);
+          return Move{exists ? image * t.in.outer + row * t.in.row + column * t.in.column : -1, pixel * t.pitch()};
+        });
+}
+
+/// Runs `count` steps, each of which fills one of two stages of shared memory while the step before it uses the other.
+template <class Fill, class Use>
+__device__ __forceinline__ void in_two_stages(Four* stages, int stage_packs, int count, const Fill& fill,
+                                              const Use& use) {
+#pragma unroll 1
+  for (int step = -1; step < count; ++step) {
+    if (step + 1 < count) fill(stages + (step + 1) % 2 * stage_packs, step + 1);
+    end_copy_group();
+    if (step < 0) continue;
+    wait_for_copy_groups<1>();
+    __syncthreads();
+    use(stages + step % 2 * stage_packs);
+    __syncthreads();
+  }
+}
+
+/// An operand as the tensor cores should get it: they would truncate an f32.
+template <class T>
+__device__ __forceinline__ Fragment rounded(Fragment fragment) {
+  if constexpr (std::is_same_v<T, float>) {
+#pragma unroll
+    for (uint32_t& word : fragment.values) word = __float_as_uint(mma::round_to_tf32(__uint_as_float(word)));
+  }
+  return fragment;
+}
+
+/// Adds the products of 16 rows with 8 columns, each two packs long.
+template <class T>
+__device__ __forceinline__ void multiply_add(Four& sums, const Fragment& a, uint32_t b0, uint32_t b1) {
+  if constexpr (std::is_same_v<T, float>) {
+    mma::multiply_add(sums, bit_cast<Four>(a), __uint_as_float(b0), __uint_as_float(b1));
+  } else {
+    attention::mma<T>(sums.values, a, b0, b1);
+  }
+}
+
+}  // namespace kiln::detail::conv::window

@@ -1,0 +1,219 @@
+// Which calls these kernels take, and how each is cut into tiles and chunks.
+#include <optional>
+
+#include "conv2d/kernels.h"
+#include "conv2d/window/window.h"
+#include "kiln/kernel/cuda.cuh"
+#include "view/greatest_offset.h"
+
+namespace kiln::detail::conv {
+namespace window {
+namespace {
+
+/// Offsets and coordinates are sums of a few such numbers, or products of a tile's size with a step, in 32 bits.
+constexpr int64_t max_offset = 1 << 29, max_step = 1 << 12;
+
+#ifdef KILN_TUNE
+int tune[4];
+#define TUNED(i, value) (tune[i] != 0 ? tune[i] : (value))
+#else
+#define TUNED(i, value) (value)
+#endif
+
+int pack_of(const Call& call) { return narrow(16 / size_of(call.output().dtype())); }
+
+/// `channels` are those of one group, along `channel_dim`.
+Steps steps_of(const Tensor& tensor, int64_t channels, int channel_dim = 1) {
+  const auto pack = static_cast<int64_t>(16 / size_of(tensor.dtype()));
+  const auto step = [&](int dim) { return tensor.size(dim) > 1 ? narrow(tensor.stride(dim)) : 0; };
+  Steps steps{step(1 - channel_dim), step(channel_dim), step(2), step(3), false};
+  steps.is_packed = steps.channel == 1 && is_aligned(tensor, 16) && channels % pack == 0 && steps.outer % pack == 0 &&
+                    steps.row % pack == 0 && steps.column % pack == 0;
+  return steps;
+}
+
+TiledAxis tiled(const Axis<int>& axis, int most_positions) {
+  TiledAxis t{};
+  t.in = axis.in;
+  t.out = axis.out;
+  t.stride = axis.stride;
+  t.dilation = axis.dilation;
+  t.filter_taps = axis.taps;
+  t.phases = axis.spread;
+  t.taps = ceil_div(axis.taps, axis.spread);
+  t.shift = (axis.pad % axis.spread + axis.spread) % axis.spread;
+  t.origin = (t.shift - axis.pad) / axis.spread;
+  t.positions = (axis.out - t.shift + 2 * axis.spread - 2) / axis.spread;
+  t.tile = even_piece(t.positions, most_positions);
+  t.tiles = ceil_div(t.positions, t.tile.size);
+
+  const int reach = (t.taps.size - 1) * t.dilation;
+  const int bands = std::min(t.stride, reach + 1), period = t.tile.size + reach / t.stride;
+  t.has_band_for_each_tap = t.taps.size * t.tile.size <= bands * period;
+  t.period = t.has_band_for_each_tap ? t.tile.size : period;
+  t.slots = t.period.size * (t.has_band_for_each_tap ? t.taps.size : bands);
+  return t;
+}
+
+/// Tiles of up to `pixels` positions, as wide as costs least in empty positions and in pixels that are read twice.
+Tiling tiling_of(const Call& call, int pixels) {
+  const Correlation<int> c = correlation_of<int>(call);
+  const auto [x, weight, y] = operands_of(call);
+  const bool is_reversed = pass_of(call) == ConvPass::input_grad;
+  Tiling t{};
+  t.groups = c.groups;
+  t.batch = c.slices / c.groups;
+  t.in_channels = c.in_channels;
+  t.out_channels = c.out_channels;
+  t.in = steps_of(is_reversed ? y : x, c.in_channels);
+  t.out = steps_of(is_reversed ? x : y, c.out_channels);
+  int64_t least = INT64_MAX;
+  for (int width = pixels; width >= 4; width /= 2) {
+    const TiledAxis columns = tiled(c.columns, width), rows = tiled(c.rows, pixels / columns.tile.size);
+    const int images = even_piece(t.batch, pixels / (columns.tile.size * rows.tile.size));
+    const int tiles = ceil_div(t.batch, images) * rows.tiles.size * columns.tiles.size;
+    const int64_t lines = int64_t{images} * rows.slots.size;
+    const int64_t line = columns.slots.size + (t.in.column == 1 ? 8 : 0);  // a short line wastes part of its sectors
+    const int64_t cost = tiles * (2 * pixels + lines * line);
+    if (cost >= least) continue;
+    least = cost;
+    t.rows = rows;
+    t.columns = columns;
+    t.tile_images = images;
+    t.tiles = tiles;
+    t.window_pixels = narrow(std::min<int64_t>(lines * columns.slots.size, 1 << 20));
+  }
+  t.taps = t.rows.taps.size * t.columns.taps.size;
+  return t;
+}
+
+void set_chunk(Tiling& t, int pack, int most_packs) {
+  const int packs = ceil_div(t.in_channels, pack);
+  t.chunk = even_piece(packs, most_packs);
+  t.chunks = ceil_div(packs, t.chunk.size);
+}
+
+int max_shared_bytes(const Call& call) { return narrow(gpu::properties(call.device()).max_shared_bytes); }
+
+std::optional<CorrelationTiling> correlation_tiling(const Call& call, int warp_tile) {
+  const int pack = pack_of(call);
+  const int pixels = warps * warp_tiles[warp_tile].pixels * side, channels = warp_tiles[warp_tile].channels * side;
+  CorrelationTiling t{};
+  static_cast<Tiling&>(t) = tiling_of(call, pixels);
+  t.warp_tile = warp_tile;
+  t.phase_channels = ceil_div(t.out_channels, pack) * pack;
+  t.channel_blocks = ceil_div(int64_t{t.phase_channels.size} * t.rows.phases.size * t.columns.phases.size, channels);
+  if (int64_t{t.tiles} * t.groups * t.channel_blocks.size > INT32_MAX) return {};
+  t.blocks = t.tiles * t.groups * t.channel_blocks.size;
+
+  const Tensor& weight = call.input(1);
+  const bool is_reversed = pass_of(call) == ConvPass::input_grad;
+  t.weight = steps_of(weight, t.in_channels, is_reversed ? 0 : 1);
+  t.group_step = t.groups > 1 ? narrow(weight.size(0) / t.groups * weight.stride(0)) : 0;
+  if (is_reversed) {
+    t.first_tap = (t.rows.filter_taps - 1) * t.weight.row + (t.columns.filter_taps - 1) * t.weight.column;
+    t.weight.row = -t.weight.row;
+    t.weight.column = -t.weight.column;
+  }
+
+  // A chunk of one pack would read half of each sector, so only the GPU's limit forces that.
+  const int wanted_bytes = TUNED(1, 72) * 1024;
+  for (int most = 16; most >= 1; most /= 2) {
+    set_chunk(t, pack, most);
+    t.stage_packs = t.window_pixels * t.pitch() + channels * t.filter_pitch();
+    const int packs = t.patch_packs() / 4 + 1 + std::min(t.chunks.size, 2) * t.stage_packs;
+    t.shared_bytes = std::max(packs * 16, pixels * sum_pitch(channels) * 4);
+    if (t.shared_bytes <= (most > 2 ? std::min(wanted_bytes, max_shared_bytes(call)) : max_shared_bytes(call)))
+      return t;
+  }
+  return {};
+}
+
+/// The largest tile of a warp that the channels fill, and that leaves two blocks for each multiprocessor.
+std::optional<CorrelationTiling> correlation_tiling(const Call& call) {
+#ifdef KILN_TUNE
+  if (tune[0] != 0) return correlation_tiling(call, tune[0] - 1);
+#endif
+  const Correlation<int> c = correlation_of<int>(call);
+  const int channels = ceil_div(c.out_channels, pack_of(call)) * pack_of(call) * c.rows.spread * c.columns.spread;
+  if (channels <= side) return correlation_tiling(call, 0);
+  for (const int warp_tile : {channels % (4 * side) == 0 ? 4 : 3, 2}) {
+    const auto t = correlation_tiling(call, warp_tile);
+    if (t && t->blocks >= 2 * cuda::multiprocessors(call) * 9 / 10) return t;
+  }
+  return correlation_tiling(call, 1);
+}
+
+std::optional<WeightGradTiling> weight_grad_tiling(const Call& call) {
+  const int pack = pack_of(call), strip_packs = side / pack, block_strips = warps * warp_strips;
+  const int resident = TUNED(3, 2);
+  for (int pixels = TUNED(2, 128); pixels >= 2 * side; pixels /= 2) {
+    WeightGradTiling t{};
+    static_cast<Tiling&>(t) = tiling_of(call, pixels);
+    set_chunk(t, pack, std::clamp((block_strips * strip_packs - 1) / t.taps.size, 2, 16));
+    const int strips = ceil_div(t.patch_packs() + 1, strip_packs);
+    t.strips = even_piece(strips, block_strips);
+    t.strip_warps = t.strips <= warp_strips ? 1 : t.strips <= 2 * warp_strips ? 2 : warps;
+    t.tile_pixels = ceil_div(t.tile_images * t.rows.tile.size * t.columns.tile.size, side) * side;
+    t.stage_packs = t.window_pixels * t.pitch() + 1 + t.tile_pixels * (block_filters / pack + 1) + t.tile_pixels / 4;
+    const int sums = warps / t.strip_warps * t.strips * side * sum_pitch(block_filters);
+    t.shared_bytes = std::max(2 * t.stage_packs * 16, sums * 4);
+    if (t.shared_bytes > max_shared_bytes(call) / (pixels > 2 * side ? resident : 1)) continue;
+
+    t.filter_blocks = ceil_div(t.out_channels, block_filters);
+    t.strip_blocks = ceil_div(strips, t.strips);
+    t.group_blocks = t.groups;
+    const int blocks = t.filter_blocks.size * t.strip_blocks.size * t.chunks.size * t.groups;
+    t.parts = ceil_div(t.tiles, ceil_div(t.tiles, std::max(resident * cuda::multiprocessors(call) / blocks, 1)));
+    t.blocks = blocks * t.parts;
+    return t;
+  }
+  return {};
+}
+
+bool is_weight_grad(const Call& call) { return pass_of(call) == ConvPass::weight_grad; }
+
+bool accepts(const Call& call) {
+  const ConvGeometry g = geometry_of(call);
+  const auto [x, weight, y] = operands_of(call);
+  const auto fits = [](const Tensor& tensor) {
+    return tensor.numel() > 0 && tensor.numel() < max_offset && greatest_offset(tensor) < max_offset;
+  };
+  const bool has_instruction = size_of(x.dtype()) == 2 || (x.dtype() == DType::f32 && allow_tf32());
+  const bool has_phases = pass_of(call) == ConvPass::input_grad && g.stride_height * g.stride_width > 1;
+  const bool is_small = std::max({g.stride_height * g.stride_width, g.filter_taps(), g.dilation_height,
+                                  g.dilation_width, g.pad_top, g.pad_left}) <= max_step;
+  if (!has_instruction || !is_small || !fits(x) || !fits(weight) || !fits(y)) return false;
+  if (has_phases && g.dilation_height * g.dilation_width > 1) return false;
+  if (call.has_input(2) && !call.input(2).is_contiguous()) return false;
+  return is_compiled(call.device()) &&
+         (is_weight_grad(call) ? weight_grad_tiling(call).has_value() : correlation_tiling(call).has_value());
+}
+
+size_t scratch(const Call& call) {
+  if (!is_weight_grad(call)) return 0;
+  const ConvGeometry g = geometry_of(call);
+  return weight_grad_tiling(call)->parts * (g.patch_size() + 1) * g.out_channels * sizeof(float);
+}
+
+void run(const Call& call) {
+  if (is_weight_grad(call)) return weight_grad(call, *weight_grad_tiling(call));
+  correlate(call, *correlation_tiling(call));
+}
+
+}  // namespace
+}  // namespace window
+
+#ifndef KILN_TUNE
+Kernel window_conv() {
+  return {.name = "window",
+          .device = DeviceType::cuda,
+          .strided = true,
+          .accepts = window::accepts,
+          .scratch = window::scratch,
+          .run = window::run,
+          .may_overlap = true};
+}
+#endif
+
+}  // namespace kiln::detail::conv
