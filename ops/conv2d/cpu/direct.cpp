@@ -140,6 +140,8 @@ class Convolution {
 
   /// Returns whether all are finite.
   bool pack_factors() const {
+    for (int64_t k = 0; k < g_.out_channels; ++k)
+      shared<F>(plan_.biases)[k] = bias_ != nullptr ? convert<F>(bias_[k * bias_stride_]) : F{0};
     std::atomic<bool> is_finite = true;
     const bool forward = plan_.pass == ConvPass::forward;
     const int64_t sources = forward ? g_.patch_size() : g_.out_per_group();
@@ -187,7 +189,7 @@ class Convolution {
       if (!is_clean || plan_.pass == ConvPass::input_grad) std::fill_n(x.data, g_.in_per_group() * plan_.x_plane, F{0});
       if (plan_.pass != ConvPass::input_grad) load_x(item, x.data);
       if (plan_.pass == ConvPass::forward) {
-        lines::mix(y, x, factors(item.group), starts, false);
+        lines::mix(y, x, factors(item.group), starts, shared<const F>(plan_.biases) + item.group * y.count);
         store_y(item, y.data);
       } else if (plan_.panel_columns > 0) {
         add_dots_in_panels(worker, item, x);
@@ -195,7 +197,7 @@ class Convolution {
         if (!is_clean) std::fill_n(y.data, y.count * plan_.y_plane, F{0});
         load_y(item, y.data, plan_.pitch);
         if (plan_.pass == ConvPass::input_grad) {
-          lines::mix(x, y, factors(item.group), starts, true);
+          lines::mix<F>(x, y, factors(item.group), starts, nullptr);
           store_x(item, x.data);
         } else {
           add_dots(worker, item, y, x, starts);
@@ -237,7 +239,7 @@ class Convolution {
   /// The item's dy as [pixels, channels]: where it lies, if that will do, or else in the planes.
   std::pair<const F*, MatrixLayout> y_matrix(const Item& item, F* planes) const {
     if constexpr (std::is_same_v<T, F>) {
-      const F* const dy = y_pixels(item, 0).data;
+      const F* const dy = y_channels(item).first.data;
       if (y_.row_stride == g_.out_width * y_.column_stride) {
         if (y_.column_stride == 1) return {dy, {.leading = y_.channel_stride, .transposed = true}};
         if (y_.channel_stride == 1) return {dy, {.leading = y_.column_stride}};
@@ -255,7 +257,7 @@ class Convolution {
     return {steps_to(low), steps_to(high)};
   }
 
-  /// Calls `body(pixels of x, their place in the planes, rows, columns)` for x from row `low` up to `high`.
+  /// Calls `body(pixels of x, their place in the planes, channels, rows, columns)` for x from row `low` up to `high`.
   template <class Body>
   void for_each_x_plane(const Item& item, F* planes, int64_t low, int64_t high, const Body& body) const {
     const int64_t channels = g_.in_per_group();
@@ -264,20 +266,19 @@ class Convolution {
       const int64_t left = phase % plan_.column_phases - g_.pad_left;
       const auto [first_row, end_row] = inside(top, g_.stride_height, item.band.rows + plan_.extra_rows, low, high);
       const auto [first, end] = inside(left, g_.stride_width, plan_.pitch, 0, g_.in_width);
-      for (int64_t c = 0; c < channels && first < end && first_row < end_row; ++c) {
-        T* const pixels = x_.at(item.image, item.group * channels + c, top + first_row * g_.stride_height,
-                                left + first * g_.stride_width);
-        F* const place = planes + c * plan_.x_plane + phase * plan_.phase_size + first_row * plan_.pitch + first;
-        body(Pixels<T>{pixels, g_.stride_height * x_.row_stride, g_.stride_width * x_.column_stride},
-             Pixels<F>{place, plan_.pitch}, end_row - first_row, end - first);
-      }
+      if (first >= end || first_row >= end_row) continue;
+      T* const pixels =
+          x_.at(item.image, item.group * channels, top + first_row * g_.stride_height, left + first * g_.stride_width);
+      const Pixels<T> image{pixels, g_.stride_height * x_.row_stride, g_.stride_width * x_.column_stride};
+      const Pixels<F> plane{planes + phase * plan_.phase_size + first_row * plan_.pitch + first, plan_.pitch};
+      body(Channels<T>{image, x_.channel_stride}, Channels<F>{plane, plan_.x_plane}, channels, end_row - first_row,
+           end - first);
     }
   }
 
   void load_x(const Item& item, F* planes) const {
-    for_each_x_plane(item, planes, 0, g_.in_height, [](Pixels<T> x, Pixels<F> plane, int64_t rows, int64_t columns) {
-      copy_pixels(plane, x, rows, columns);
-    });
+    for_each_x_plane(item, planes, 0, g_.in_height,
+                     [](auto x, auto plane, auto... sizes) { copy_channels(plane, x, sizes...); });
   }
 
   void store_x(const Item& item, F* planes) const {
@@ -292,9 +293,7 @@ class Convolution {
         copy_pixels(pixels_of(x_, item.image, c, top), Pixels<F>{&zero, 0, 0}, bottom - top, g_.in_width);
       }
     }
-    for_each_x_plane(item, planes, top, bottom, [](Pixels<T> dx, Pixels<F> plane, int64_t rows, int64_t columns) {
-      copy_pixels(dx, plane, rows, columns);
-    });
+    for_each_x_plane(item, planes, top, bottom, copy_channels<T, F>);
     if (gates_) gate(x_, item.image, first, channels, top, bottom - top, g_.in_width);
   }
 
@@ -302,23 +301,19 @@ class Convolution {
     return {images.at(image, channel, row, 0), images.row_stride, images.column_stride};
   }
 
-  Pixels<T> y_pixels(const Item& item, int64_t k) const {
-    return pixels_of(y_, item.image, item.group * g_.out_per_group() + k, item.band.first_row);
+  Channels<T> y_channels(const Item& item) const {
+    return {pixels_of(y_, item.image, item.group * g_.out_per_group(), item.band.first_row), y_.channel_stride};
   }
 
   void load_y(const Item& item, F* planes, int64_t pitch) const {
-    for (int64_t k = 0; k < g_.out_per_group(); ++k) {
-      copy_pixels(Pixels<F>{planes + k * plan_.y_plane, pitch}, y_pixels(item, k), item.band.rows, g_.out_width);
-    }
+    copy_channels(Channels<F>{{planes, pitch}, plan_.y_plane}, y_channels(item), g_.out_per_group(), item.band.rows,
+                  g_.out_width);
   }
 
   void store_y(const Item& item, F* planes) const {
     const int64_t channels = g_.out_per_group(), first = item.group * channels;
-    for (int64_t k = 0; k < channels; ++k) {
-      const F bias = bias_ != nullptr ? convert<F>(bias_[(first + k) * bias_stride_]) : F{0};
-      copy_pixels(y_pixels(item, k), Pixels<F>{planes + k * plan_.y_plane, plan_.pitch}, item.band.rows, g_.out_width,
-                  bias);
-    }
+    copy_channels(y_channels(item), Channels<F>{{planes, plan_.pitch}, plan_.y_plane}, channels, item.band.rows,
+                  g_.out_width);
     if (gates_) gate(y_, item.image, first, channels, item.band.first_row, item.band.rows, g_.out_width);
   }
 

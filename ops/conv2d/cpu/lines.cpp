@@ -51,15 +51,17 @@ void with_rows(int64_t rows, const Body& body) {
 /// The factors of each `height` lines of `to` start `tile_stride` after the last.
 template <int Bytes, int Rows, class F>
 void mix_tile(Lines<F> to, int64_t first, Lines<F> from, const F* factors, int64_t tile_stride, const int64_t* starts,
-              bool adds) {
+              const F* biases) {
   Vector<F, Bytes> sums[Rows][width] = {};
   const int64_t at[width] = {starts[0], starts[1], starts[2]};
   factors += first / height * tile_stride;
   for (int64_t line = 0; line < from.count; ++line, factors += height) {
     Vector<F, Bytes> pixels[width];
+#pragma GCC unroll 4
     for (int j = 0; j < width; ++j) pixels[j] = load<F, Bytes>(from[line] + at[j]);
 #pragma GCC unroll 8
     for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 4
       for (int j = 0; j < width; ++j) sums[i][j] += factors[i / height * tile_stride + i % height] * pixels[j];
     }
   }
@@ -68,7 +70,10 @@ void mix_tile(Lines<F> to, int64_t first, Lines<F> from, const F* factors, int64
   for (int i = 0; i < Rows; ++i) {
     F* const target = to[first + i];
     Vector<F, Bytes> results[width] = {sums[i][0], sums[i][1], sums[i][2]};
-    for (int j = 0; adds && j < width; ++j) results[j] += load<F, Bytes>(target + at[j]);
+#pragma GCC unroll 4
+    for (int j = 0; j < width; ++j)
+      results[j] = biases != nullptr ? results[j] + biases[first + i] : results[j] + load<F, Bytes>(target + at[j]);
+#pragma GCC unroll 4
     for (int j = 0; j < width; ++j) std::memcpy(target + at[j], &results[j], Bytes);
   }
 }
@@ -93,9 +98,12 @@ void dot_tile(F* dots, Lines<F> a, int64_t a_first, Lines<F> b, int64_t b_first,
   for (int j = 0; j < width; ++j) right[j] = b[std::min(b_first + j, b.count - 1)];
   for (int64_t vector = 0; vector < starts.count; ++vector) {
     Vector<F, Bytes> pixels[width];
+#pragma GCC unroll 4
     for (int j = 0; j < width; ++j) pixels[j] = load<F, Bytes>(right[j] + starts.at[vector]);
+#pragma GCC unroll 4
     for (int i = 0; i < Count; ++i) {
       const Vector<F, Bytes> factors = load<F, Bytes>(left[i] + starts.at[vector]);
+#pragma GCC unroll 4
       for (int j = 0; j < width; ++j) sums[i][j] += factors * pixels[j];
     }
   }
@@ -126,9 +134,11 @@ void panel_tile(float* dots, int64_t columns, Lines<float> a, int64_t first, Row
   for (int64_t start = 0; start < rows.count * rows.pitch; start += rows.pitch) {
     for (int64_t at = start; at < start + rows.length; ++at, panel += panel_width) {
       Vector<float, Bytes> right[Vectors];
+#pragma GCC unroll 4
       for (int j = 0; j < Vectors; ++j) right[j] = load<float, Bytes>(panel + j / 2 * panel_size + j % 2 * lanes);
 #pragma GCC unroll 6
       for (int i = 0; i < Count; ++i) {
+#pragma GCC unroll 4
         for (int j = 0; j < Vectors; ++j) sums[i][j] += left[i][at] * right[j];
       }
     }
@@ -155,17 +165,17 @@ void panel_tiles(float* dots, int64_t columns, Lines<float> a, Rows rows, const 
 }  // namespace
 
 template <class F>
-void mix(Lines<F> to, Lines<F> from, const F* factors, Starts starts, bool adds) {
+void mix(Lines<F> to, Lines<F> from, const F* factors, Starts starts, const F* biases) {
   constexpr int64_t most_lines = 1024;  // in one sum in registers, whose rounding errors grow with its length
   const int64_t tile_stride = height * from.count;
-  for (int64_t first = 0; first == 0 || first < from.count; first += most_lines, adds = true) {
+  for (int64_t first = 0; first == 0 || first < from.count; first += most_lines, biases = nullptr) {
     const Lines<F> some{from.data, from.offsets + first, std::min(most_lines, from.count - first)};
     with_vectors_for<F>([=]<int Bytes>(VectorBytes<Bytes>) {
       constexpr int tall = Bytes == 64 ? 2 * height : height;
       for (int64_t vector = 0; vector < starts.count; vector += width) {
         int64_t line = 0;
         const auto tile = [&]<int Count>() {
-          mix_tile<Bytes, Count>(to, line, some, factors + first * height, tile_stride, starts.at + vector, adds);
+          mix_tile<Bytes, Count>(to, line, some, factors + first * height, tile_stride, starts.at + vector, biases);
         };
         for (; line + tall <= to.count; line += tall) tile.template operator()<tall>();
         for (; line < to.count; line += height) with_rows(to.count - line, tile);
@@ -200,8 +210,8 @@ void add_dots(float* dots, Lines<float> a, Rows rows, const float* panels, int64
   });
 }
 
-template void mix(Lines<float>, Lines<float>, const float*, Starts, bool);
-template void mix(Lines<double>, Lines<double>, const double*, Starts, bool);
+template void mix(Lines<float>, Lines<float>, const float*, Starts, const float*);
+template void mix(Lines<double>, Lines<double>, const double*, Starts, const double*);
 template void add_dots(float*, Lines<float>, Lines<float>, Starts, Rows);
 template void add_dots(double*, Lines<double>, Lines<double>, Starts, Rows);
 

@@ -38,9 +38,10 @@ inline int64_t factor_index(int64_t to, int64_t from, int64_t from_count) {
   return (to / height * from_count + from) * height + to % height;
 }
 
-/// Sets each line of `to` to a weighted sum of the lines of `from`, or adds that sum to it.
+/// Sets each line of `to` to a weighted sum of the lines of `from` plus its own one of `biases`. Without biases, it
+/// adds the sum to the line.
 template <class F>
-void mix(Lines<F> to, Lines<F> from, const F* factors, Starts starts, bool adds);
+void mix(Lines<F> to, Lines<F> from, const F* factors, Starts starts, const F* biases);
 
 /// Adds the dot product of each line of `a` with each line of `b` to `dots`, which is [a.count, b.count].
 /// Outside `rows`, `a` must be zero, and what `b` holds does not count.

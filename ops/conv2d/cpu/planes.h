@@ -29,7 +29,7 @@ struct Planes {
   int64_t group_weights;  // room for one group's, packed or summed
 
   ScratchLayout shared, own;  // each worker's own part follows the shared one
-  size_t tap_offsets, channel_offsets, starts, factors;
+  size_t tap_offsets, channel_offsets, starts, factors, biases;
   size_t x_planes, y_planes, panels;
   size_t sums, totals, terms;  // of each group's LongSums
   bool has_totals;
@@ -67,6 +67,7 @@ struct Planes {
     channel_offsets = shared.add(g.out_per_group() * sizeof(int64_t));
     starts = shared.add((y_plane / lanes + 1) * sizeof(int64_t));
     factors = shared.add(sums_weights ? 0 : g.groups * group_weights * element);
+    biases = shared.add(g.out_channels * element);
     x_planes = own.add(g.in_per_group() * x_plane * element + 1);  // never empty: workers are counted by their bytes
     y_planes = own.add(g.out_per_group() * y_plane * element);
     panels = own.add(panel_columns * std::min(bands.max_rows() * g.out_width, lines::most_terms) * element);
