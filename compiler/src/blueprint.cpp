@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "in_place.h"
 #include "memory_plan.h"
 
 namespace kiln::detail {
@@ -20,20 +21,26 @@ double busy_seconds(const Cost& cost) {
   return std::max(cost.bytes / bytes_per_second, cost.operations / operations_per_second);
 }
 
-/// Numbers a program's storages as buffers, the temporaries first.
+/// Numbers a program's storages as buffers, the temporaries first. One that lies inside another is a buffer of no
+/// bytes, and each use of it counts as a read of the other, which keeps that alive.
 class Buffers {
  public:
   explicit Buffers(const Program& program) : temporaries_(program.temporaries) {
     for (const auto& storage : temporaries_) number_of(*storage);
+    for (const Call& call : program.calls) {
+      for (const Inlay& inlay : inlays_of(call)) inlays_.emplace(inlay.piece, inlay);
+    }
   }
 
   /// Notes that the tensor needs its memory.
-  Buffer& operator[](const Tensor& tensor) { return list_[use(tensor)]; }
+  Buffer& operator[](const Tensor& tensor) { return list_[use(holder_of(storage_of(tensor)))]; }
 
   void add_use(Task& task, const Tensor& tensor, bool is_written) {
-    const int number = use(tensor);
+    const Storage& storage = storage_of(tensor);
+    const int number = number_of(storage), holder = use(holder_of(storage));
     (is_written ? task.writes : task.reads).push_back(number);
-    task.held_bytes += list_[number].bytes;
+    if (holder != number) task.reads.push_back(holder);
+    task.held_bytes += holder == number ? list_[number].bytes : storage.bytes();
   }
 
   std::vector<Placement> place(const std::vector<Task>& tasks, const Schedule& schedule) const {
@@ -52,9 +59,14 @@ class Buffers {
     return place->second;
   }
 
-  int use(const Tensor& tensor) {
-    const int number = number_of(storage_of(tensor));
-    if (number < std::ssize(temporaries_)) list_[number].bytes = storage_of(tensor).bytes();
+  const Storage& holder_of(const Storage& storage) const {
+    const auto inlay = inlays_.find(&storage);
+    return inlay != inlays_.end() ? *inlay->second.whole : storage;
+  }
+
+  int use(const Storage& storage) {
+    const int number = number_of(storage);
+    if (number < std::ssize(temporaries_)) list_[number].bytes = storage.bytes();
     return number;
   }
 
@@ -67,18 +79,24 @@ class Buffers {
     Placement placement{device, plan.bytes, {}};
     for (size_t i = 0; i < temporaries_.size(); ++i) {
       if (here[i].bytes > 0) placement.offsets.emplace_back(temporaries_[i], plan.offsets[i]);
+      const auto inlay = inlays_.find(temporaries_[i].get());
+      if (inlay == inlays_.end() || temporaries_[i]->device() != device) continue;
+      placement.offsets.emplace_back(temporaries_[i],
+                                     plan.offsets[numbers_.at(inlay->second.whole)] + inlay->second.offset);
     }
     return placement;
   }
 
   const std::vector<std::shared_ptr<Storage>>& temporaries_;
   std::unordered_map<const Storage*, int> numbers_;
+  std::unordered_map<const Storage*, Inlay> inlays_;  // by piece
   std::vector<Buffer> list_;
 };
 
 Task task_of(const Call& call, Buffers& buffers) {
   Task task;
   for_each_use(call, [&](const Tensor& tensor, bool is_written) { buffers.add_use(task, tensor, is_written); });
+  if (is_in_place(call)) return task;
   const Kernel& kernel = CallAccess::kernel(call);
   if (kernel.is_remote) {
     task.seconds = remote_seconds + cost_of(call).bytes / remote_bytes_per_second;

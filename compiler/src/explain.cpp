@@ -4,7 +4,7 @@
 #include <iomanip>
 #include <numeric>
 
-#include "kiln/ceilings.h"
+#include "floor.h"
 #include "kiln/detail/counted.h"
 #include "kiln/detail/readable_bytes.h"
 
@@ -77,19 +77,13 @@ std::vector<bool> critical_calls(const Blueprint& blueprint, const Measurement& 
   return find_critical_path(find_dependencies({blueprint.tasks.begin() + 1, blueprint.tasks.end() - 1}), times.calls);
 }
 
-std::string floor_of(const Program& program) {
+std::string floor_line(const Program& program) {
   if (program.calls.empty()) return "";
-  Cost total;
-  double moving = 0, computing = 0;
-  for (const Call& call : program.calls) {
-    const Cost cost = cost_of(call);
-    total = {total.bytes + cost.bytes, total.operations + cost.operations};
-    moving += cost.bytes / memory_bandwidth(call.device());
-    computing += cost.operations / peak_flops(call.device());
-  }
-  return concat("floor: ", microseconds(moving), " to move ", readable_bytes(static_cast<size_t>(total.bytes)), ", ",
-                microseconds(computing), " for ", fixed(total.operations / 1e6),
-                " million operations without matrix units\n");
+  const Floor floor = floor_of(program);
+  return concat("floor: ", microseconds(floor.moving), " to move the ",
+                readable_bytes(static_cast<size_t>(floor.uncached_bytes)), " of ",
+                readable_bytes(static_cast<size_t>(floor.total.bytes)), " that the cache cannot hold, ",
+                microseconds(floor.computing), " for ", fixed(floor.total.operations / 1e6), " million operations\n");
 }
 
 std::string summary_of(const Measurement& times, const std::vector<bool>& is_critical, bool is_graph) {
@@ -139,7 +133,7 @@ std::string describe(const Program& program, const Blueprint& blueprint, const C
       concat(counted(stats.calls, "call"), stats.is_graph ? " as one CUDA graph on " : " as a list on ",
              counted(stats.lanes, "lane"), ", in ", readable_bytes(stats.planned_bytes), " of planned memory\n",
              table_of(rows, times ? 3 : 2), notes_of(program));
-  return times ? text + summary_of(*times, is_critical, stats.is_graph) + floor_of(program) : text;
+  return times ? text + summary_of(*times, is_critical, stats.is_graph) + floor_line(program) : text;
 }
 
 }  // namespace kiln::detail

@@ -29,6 +29,9 @@ struct Pass {
 constexpr Pass passes[] = {
     {.whole = drop_dead_calls},
     {.whole = merge_repeated_calls},
+    {.whole = merge_products},
+    {.whole = merge_repeated_cats},
+    {.whole = drop_dead_calls},
     // Patterns of particular ops.
     {{"layer_norm", fuse_row_norm}, {"rms_norm", fuse_row_norm}},
     {{"layer_norm_grad", fuse_row_norm_grad}, {"rms_norm_grad", fuse_row_norm_grad}},
@@ -52,6 +55,7 @@ constexpr Pass passes[] = {
     {{"clip_norm", clip_in_update}},
     {.whole = cast_in_update},
     {.whole = recompute_activations},
+    {.whole = lay_pieces_in_place},
 };
 
 }  // namespace

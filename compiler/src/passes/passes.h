@@ -23,6 +23,15 @@ void drop_copy(Rewriter& rewriter, const Link& copy);
 /// Runs once, while compiling, what makes small constants, such as the 1 that a backward pass starts from.
 void fold_constants(Rewriter& rewriter);
 
+// merge_products.cpp: makes one of products that share an operand, or that are added up.
+void merge_products(Rewriter& rewriter);
+
+// joined_memory.cpp
+/// Does once a `cat` that the step repeats on the same values.
+void merge_repeated_cats(Rewriter& rewriter);
+/// Gives the pieces of a `cat`, or the copies that share out a tensor, their memory inside the whole: see in_place.h.
+void lay_pieces_in_place(Rewriter& rewriter);
+
 // row_norms.cpp
 /// Joins `layer_norm` or `rms_norm` with the add before it and the cast to 16 bits after it.
 void fuse_row_norm(Rewriter& rewriter, const Link& norm);

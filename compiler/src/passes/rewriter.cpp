@@ -141,6 +141,12 @@ bool Rewriter::bypass(int step, const Tensor& made, const Tensor& equal) {
   return true;
 }
 
+void Rewriter::change(int step, Call call) {
+  unindex(step);
+  steps_[step].calls.front() = std::move(call);
+  index(step);
+}
+
 void Rewriter::redirect(int step, const Tensor& from, const Tensor& to) {
   const Storage* const old = &storage_of(from);
   const std::shared_ptr<Storage> storage = impl_of(to).storage;

@@ -79,6 +79,8 @@ class Rewriter {
   /// must cover their storages. It changes nothing and returns false if either is written too soon, or `made` is
   /// visible.
   bool bypass(int step, const Tensor& made, const Tensor& equal);
+  /// Puts another call in place of a step's, unchecked.
+  void change(int step, Call call);
   /// Gives each operand of a step that lies in `from`'s storage the same layout over `to`'s, unchecked.
   void redirect(int step, const Tensor& from, const Tensor& to);
   /// Takes a temporary out of the plan's memory, and gives it its own for the program's life.

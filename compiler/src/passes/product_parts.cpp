@@ -1,0 +1,141 @@
+#include "product_parts.h"
+
+#include <algorithm>
+
+#include "../memory_plan.h"
+#include "kiln/ops/arrange.h"
+#include "kiln/ops/matmul.h"
+#include "kiln/ops/reduce.h"
+
+namespace kiln::detail {
+namespace {
+
+bool is_new_at(const Rewriter& rewriter, int step, const Tensor& output) {
+  return covers_storage(output) && rewriter.next_user(-1, output) == step;
+}
+
+/// The pieces as one view, if each begins where the one before would go on.
+Tensor side_by_side(const Pieces& pieces) {
+  const TensorImpl& first = impl_of(pieces.matrices.front());
+  Layout whole = first;
+  whole.shape[pieces.dim] = 0;
+  for (const Tensor& matrix : pieces.matrices) {
+    const TensorImpl& piece = impl_of(matrix);
+    if (piece.storage != first.storage || piece.strides != first.strides) return {};
+    if (piece.offset != first.offset + whole.shape[pieces.dim] * first.strides[pieces.dim]) return {};
+    whole.shape[pieces.dim] += piece.shape[pieces.dim];
+  }
+  return make_tensor(whole, first.storage);
+}
+
+bool joins_as_runs(const Tensor& matrix, int dim) {
+  return dim == (is_transposed(matrix) ? 1 : 0) || matrix.size(1 - dim) == 1;
+}
+
+}  // namespace
+
+std::optional<Product> product_at(const Rewriter& rewriter, int step) {
+  Product product{{step}, {}, {}, {}, {}};
+  if (const Link link = link_at(rewriter, step, "matmul"); link && link->output().rank() == 2) {
+    product.left = link->input(slot::Matmul::a);
+    product.right = link->input(slot::Matmul::b);
+  } else if (const Link layer = link_at(rewriter, step, "linear")) {
+    const Tensor& x = layer->input(slot::Layer::x);
+    if (x.numel() == 0 || (x.rank() != 2 && !x.is_contiguous())) return {};
+    product.left = x.rank() == 2 ? x : x.view({-1, x.size(-1)});
+    product.right = layer->input(slot::Layer::weight).transpose(0, 1);
+    product.bias = layer.optional_input(slot::Layer::bias);
+  } else if (const Link total = link_at(rewriter, step, "sum"); sums_over(total, 2, {0})) {
+    product.right = total->input(0);
+  } else {
+    return {};
+  }
+  const Tensor& output = rewriter.call(step)->output();
+  if (output.numel() == 0 || product.right.numel() == 0 || !output.is_contiguous()) return {};
+  if (!is_floating(output.dtype()) || output.dtype() != product.right.dtype()) return {};
+  if (!is_new_at(rewriter, step, output)) return {};
+  product.result = output.view({-1, product.right.size(1)});
+  return product;
+}
+
+Product with_cast(const Rewriter& rewriter, Product product) {
+  const Link cast = link_at(rewriter, rewriter.only_reader(product.steps[0], product.result).value_or(-1), "copy");
+  if (!cast || size_of(product.result.dtype()) != 2) return product;
+  const Tensor &from = cast->input(0), &to = cast->output();
+  if (to.dtype() != DType::f32 || to.device() != from.device() || !is_new_at(rewriter, cast.step, to)) return product;
+  if (!covers_storage(from) || from.shape() != to.shape() || from.strides() != to.strides()) return product;
+  product.steps.push_back(cast.step);
+  product.result = storage_as(to, product.result.shape());
+  return product;
+}
+
+Tensor multiply(const Tensor& left, const Tensor& right, const Tensor& bias) {
+  if (!left.defined()) return sum(right, 0).unsqueeze(0);
+  return bias.defined() ? linear(left, right.transpose(0, 1), bias) : matmul(left, right);
+}
+
+Tensor storage_as(const Tensor& tensor, const Shape& shape) {
+  return make_tensor({shape, contiguous_strides(shape), 0, tensor.dtype(), tensor.device()}, impl_of(tensor).storage);
+}
+
+bool is_transposed(const Tensor& matrix) { return matrix.size(1) > 1 && matrix.stride(1) != 1; }
+
+double bytes_per_launch(Device device) { return device.is_cuda() ? 6e6 : 3e4; }
+
+bool Pieces::are_runs() const { return joins_as_runs(matrices.front(), dim); }
+
+Tensor Pieces::join() const {
+  if (Tensor view = side_by_side(*this); view.defined()) return view;
+  if (!is_transposed(matrices.front())) return cat(matrices, dim);
+  TensorList by_rows;
+  by_rows.reserve(matrices.size());
+  for (const Tensor& matrix : matrices) by_rows.push_back(matrix.transpose(0, 1));
+  return cat(by_rows, 1 - dim).transpose(0, 1);
+}
+
+bool can_join(const Tensor& first, const Tensor& matrix, int dim) {
+  if (first.dtype() != matrix.dtype() || first.device() != matrix.device()) return false;
+  if (first.size(1 - dim) != matrix.size(1 - dim) || is_transposed(first) != is_transposed(matrix)) return false;
+  return joins_as_runs(matrix, dim) || matrix.size(dim) * size_of(matrix.dtype()) % 16 == 0;
+}
+
+Joins::Joins(const Rewriter& rewriter) : rewriter_(rewriter) {
+  for (int step = 0; step < rewriter.size(); ++step) {
+    if (const Call* const call = rewriter.call(step, "cat")) add(call->inputs());
+  }
+}
+
+Joins::Key Joins::key_of(const TensorList& pieces) {
+  Key key;
+  for (const Tensor& piece : pieces) key.emplace_back(&storage_of(piece), impl_of(piece).offset);
+  return key;
+}
+
+void Joins::add(const TensorList& pieces) {
+  known_.insert(key_of(pieces));
+  for (const Tensor& piece : pieces) joined_.insert(&storage_of(piece));
+}
+
+// A run can be given its memory inside the result, whatever makes it: see `lay_pieces_in_place`. Parts of lines are
+// written there only by generated code and by attention.
+bool Joins::is_made_in_place(const Tensor& piece, bool is_run, int step) const {
+  if (!covers_storage(piece) || rewriter_.is_visible(piece) || joined_.contains(&storage_of(piece))) return false;
+  const int writer = rewriter_.last_writer(step, piece);
+  const Call* const maker = rewriter_.call(writer);
+  if (maker == nullptr) return false;
+  const std::string& op = maker->op().name();
+  if (op == "copy" && rewriter_.last_writer(writer, maker->input(0)) < 0) return false;  // a weight's kept 16-bit copy
+  if (is_run) return piece.nbytes() % plan_alignment == 0;
+  return CallAccess::kernel(*maker).may_fuse || op == "cat" || op == "attention_grad";
+}
+
+double Joins::cost_of(const Pieces& pieces, int step) const {
+  if (pieces.matrices.empty() || known_.contains(key_of(pieces.matrices)) || side_by_side(pieces).defined()) return 0;
+  double copied = 0;
+  for (const Tensor& piece : pieces.matrices) {
+    if (!is_made_in_place(piece, pieces.are_runs(), step)) copied += static_cast<double>(piece.nbytes());
+  }
+  return copied == 0 ? 0 : bytes_per_launch(pieces.matrices.front().device()) + 2 * copied;
+}
+
+}  // namespace kiln::detail
