@@ -131,11 +131,16 @@ bool Joins::is_made_in_place(const Tensor& piece, bool is_run, int step) const {
 
 double Joins::cost_of(const Pieces& pieces, int step) const {
   if (pieces.matrices.empty() || known_.contains(key_of(pieces.matrices)) || side_by_side(pieces).defined()) return 0;
-  double copied = 0;
+  double copied = 0, waiting = 0;  // a run that waits in its place leaves the cache, and is read once more
   for (const Tensor& piece : pieces.matrices) {
-    if (!is_made_in_place(piece, pieces.are_runs(), step)) copied += static_cast<double>(piece.nbytes());
+    const auto bytes = static_cast<double>(piece.nbytes());
+    if (!is_made_in_place(piece, pieces.are_runs(), step)) {
+      copied += bytes;
+    } else if (pieces.are_runs()) {
+      waiting += bytes;
+    }
   }
-  return copied == 0 ? 0 : bytes_per_launch(pieces.matrices.front().device()) + 2 * copied;
+  return waiting + (copied == 0 ? 0 : bytes_per_launch(pieces.matrices.front().device()) + 2 * copied);
 }
 
 }  // namespace kiln::detail
