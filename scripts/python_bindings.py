@@ -206,7 +206,7 @@ def add_class(api: Api, space: str, space_doc: str, name: str) -> None:
     doc = " ".join(each.doc for each in reversed(lineage) if each is lineage[0] or root == "class Module")
     if root == "class Module" and not any(name in defined_in(path) for path in PACKAGE.glob("nn/*.py")):
         add_layer(api.signature(space, name, heads[0] if heads else "()", doc, space_doc), members)
-    elif root == "class Optimizer":
+    elif root == "class Optimizer" and name not in defined_in(PACKAGE / "optim/_lbfgs.py"):
         if not (group := re.search(r"std::vector<(\w+)>& groups", " ".join(heads))):
             raise Unsupported("an optimizer needs a constructor that takes `groups`")
         struct = api.full_name(space, group[1])

@@ -27,6 +27,7 @@ ANNOTATIONS = {
     "Device": "DeviceLike",
     "std::vector<int64_t>": "Sequence[int]",
     "std::array<double, 2>": "tuple[float, float]",
+    "std::array<double, 3>": "tuple[float, float, float]",
 }
 
 # A doc comment's C++ words, and Python's for them.

@@ -10,6 +10,8 @@
 #include "kiln/check_op.h"
 #include "kiln/checkpoint.h"
 #include "kiln/compile.h"
+#include "kiln/derivatives.h"
+#include "kiln/distributions.h"
 #include "kiln/gradcheck.h"
 #include "kiln/hooks.h"
 #include "kiln/io.h"

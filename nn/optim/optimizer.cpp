@@ -1,7 +1,7 @@
 #include "kiln/optim/optimizer.h"
 
 #include <algorithm>
-#include <typeinfo>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
@@ -11,7 +11,6 @@
 #include "kiln/grad_mode.h"
 #include "kiln/kernel/dtypes.h"
 #include "kiln/kernel/layout.h"
-#include "kiln/ops/compare.h"
 #include "kiln/ops/factory.h"
 #include "optim/options.h"
 #include "optim/whole_step.h"
@@ -20,11 +19,6 @@ namespace kiln::optim {
 namespace {
 
 bool has_master_copy(const Tensor& parameter) { return size_of(parameter.dtype()) == 2; }
-
-/// Whether the rule is one of kiln's kernels, which keep master copies themselves. A subclass may have replaced it.
-bool is_built_in(const Optimizer& optimizer) {
-  return typeid(optimizer) == typeid(SGD) || typeid(optimizer) == typeid(Adam) || typeid(optimizer) == typeid(AdamW);
-}
 
 bool is_alike(const Tensor& a, const Tensor& b) { return a.device() == b.device() && a.dtype() == b.dtype(); }
 
@@ -75,6 +69,11 @@ Optimizer::Optimizer(const char* name) : name_(name), has_same_groups_(std::make
 void Optimizer::add_group(const TensorList& parameters, double lr, std::vector<std::string> moment_names) {
   detail::forbid_in_trace("add_param_group");
   check_option(name_, "lr", lr);
+  std::set<std::string> names = {"step", "group", "master_copy"};  // the other entries of a parameter's state
+  for (const std::string& name : moment_names) {
+    require_in(name_, !name.empty() && name.find('.') == std::string::npos && names.insert(name).second, '"', name,
+               "\" cannot name a state: it is empty, repeated, has a dot, or is step, group or master_copy");
+  }
   const size_t group = lrs_.size();
   const std::string where = group == 0 ? "" : detail::concat(" of group ", group);
   std::unordered_map<const detail::TensorImpl*, size_t> group_of;
@@ -147,31 +146,15 @@ Tensor Optimizer::lr_for(const Slot& slot) {
   return (*copy)[static_cast<int64_t>(slot.group)];
 }
 
-/// Runs the rule on the master copies of 16-bit parameters, as if those were the parameters, and rounds the results.
-void Optimizer::update_in_f32(size_t group, const TensorList& inputs) const {
-  const size_t each = 4 + moment_names_[group].size();  // a parameter's inputs, of which its master copy is the last
-  TensorList wide = {inputs[0]};
-  size_t at = 1;
-  for (; at + each <= inputs.size(); at += each) {
-    const Tensor &parameter = inputs[at], &master = inputs[at + each - 1];
-    master.copy_(where(master.to(parameter.dtype()) == parameter, master, parameter.to(DType::f32)));
-    wide.insert(wide.end(), {master, inputs[at + 1].to(DType::f32)});
-    for (size_t entry = at + 2; entry < at + each - 1; ++entry) wide.push_back(inputs[entry]);
-  }
-  if (at < inputs.size()) wide.push_back(inputs.back());
-  update(group, std::move(wide));
-  for (at = 1; at + each <= inputs.size(); at += each) inputs[at].copy_(inputs[at + each - 1]);
-}
-
 void Optimizer::step_unless(const Tensor& skip) {
-  struct Update {
+  struct Batch {
     size_t group;
     TensorList inputs;  // the learning rate, a parameter, and so on
   };
   const detail::PhaseScope phase(Phase::update);
   const NoGrad no_grad;
   guard_groups();
-  std::vector<Update> updates;
+  std::vector<Batch> updates;
   for (Slot& slot : slots_) {
     require_in(name_, !was_replaced(slot.parameter), "parameter ", &slot - slots_.data(), ' ', slot.parameter.shape(),
                " was replaced in its module by an assignment, and no optimizer holds the new weight. Make another "
@@ -183,7 +166,7 @@ void Optimizer::step_unless(const Tensor& skip) {
                  " but the flag that skips the step is on ", skip.device());
     }
     prepare_state(slot);
-    auto call = std::ranges::find_if(updates, [&](const Update& other) {
+    auto call = std::ranges::find_if(updates, [&](const Batch& other) {
       return other.group == slot.group && is_alike(other.inputs[1], slot.parameter);
     });
     if (call == updates.end()) call = updates.insert(call, {slot.group, {lr_for(slot)}});
@@ -191,15 +174,16 @@ void Optimizer::step_unless(const Tensor& skip) {
     call->inputs.push_back(std::move(gradient));
     call->inputs.insert(call->inputs.end(), slot.state.begin(), slot.state.end());
   }
+  Writes writes;
   run_whole_step(*this, [&] {
     for (auto& [group, inputs] : updates) {
       if (skip.defined()) inputs.push_back(skip);
-      if (has_master_copy(inputs[1]) && !is_built_in(*this)) {
-        update_in_f32(group, inputs);
-      } else {
-        update(group, std::move(inputs));
-      }
+      update_together(group, std::move(inputs), writes);
     }
+  });
+  if (writes.empty()) return;
+  detail::run_all_or_none([&] {
+    for (const auto& [target, value] : writes) target.copy_(value);
   });
 }
 

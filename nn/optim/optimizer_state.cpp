@@ -65,6 +65,7 @@ StateDict Optimizer::state_under(const detail::TensorNames* names) const {
     if (names != nullptr) state.emplace(labels[i] + ".group", full({}, static_cast<int64_t>(slot.group)));
     for (size_t j = 0; j < slot.state.size(); ++j) state.emplace(state_key(labels[i], slot, j), slot.state[j].detach());
   }
+  add_other_state(state, labels);
   return state;
 }
 
@@ -82,6 +83,7 @@ void Optimizer::stage(StateLoader& loader) {
   const std::vector<std::string> labels = labels_of(parameters(), loader.parameter_names, &loader);
   stage_groups(loader, labels);
   for (size_t i = 0; i < slots_.size(); ++i) stage_slot(loader, labels[i], slots_[i]);
+  stage_other_state(loader, labels);
 }
 
 /// Each group takes the rates of the saved group that held its parameters, or if the entries do not say, of its number.

@@ -1,5 +1,4 @@
 // SGD, Adam and AdamW: their options, and the rule that each group's options make.
-#include <algorithm>
 #include <utility>
 
 #include "kiln/detail/update_rules.h"
@@ -7,15 +6,6 @@
 #include "optim/options.h"
 
 namespace kiln::optim {
-namespace {
-
-template <class Group>
-void require_parameters(const char* name, const std::vector<Group>& groups) {
-  require_in(name, std::ranges::any_of(groups, [](const Group& group) { return !group.params.empty(); }),
-             "got no parameters");
-}
-
-}  // namespace
 
 SGD::SGD(const TensorList& parameters, const SGDOptions& options) : SGD(std::vector{SGDGroup{parameters}}, options) {}
 
@@ -39,7 +29,7 @@ void SGD::add_param_group(const SGDGroup& group) {
   options_.push_back(options);
 }
 
-void SGD::update(size_t group, TensorList inputs) const {
+void SGD::update_together(size_t group, TensorList inputs, Writes& /*writes*/) const {
   const SGDOptions& options = options_[group];
   const rules::Sgd plain{options.weight_decay};
   if (options.momentum == 0) return rules::apply(plain, std::move(inputs));
@@ -69,7 +59,7 @@ void Adam::add_param_group(const AdamGroup& group) {
   options_.push_back(options);
 }
 
-void Adam::update(size_t group, TensorList inputs) const {
+void Adam::update_together(size_t group, TensorList inputs, Writes& /*writes*/) const {
   const AdamOptions& options = options_[group];
   rules::apply(rules::Adam(options.betas[0], options.betas[1], options.eps, options.weight_decay, is_decoupled_),
                std::move(inputs));

@@ -4,6 +4,7 @@
 # the system's older one, after which PyTorch could not be imported.
 import numpy as _numpy  # noqa: F401
 
+from . import distributions as distributions
 from . import io as io
 from . import nn as nn
 from . import optim as optim
@@ -15,6 +16,11 @@ from ._checkpoint import load_weights as load_weights
 from ._compile import Compiled as Compiled
 from ._compile import CompileStats as CompileStats
 from ._compile import compile as compile
+from ._derivatives import batch_jacobian as batch_jacobian
+from ._derivatives import hessian as hessian
+from ._derivatives import jacobian as jacobian
+from ._derivatives import jvp as jvp
+from ._derivatives import vjp as vjp
 from ._dlpack import from_dlpack as from_dlpack
 from ._dlpack import from_numpy as from_numpy
 from ._gradcheck import GradcheckReport as GradcheckReport

@@ -95,6 +95,8 @@ PYBIND11_MODULE(_kiln, module) {
   bind_indexing(module);
   bind_nn(module);
   bind_optim(module);
+  bind_derivatives(module);
+  bind_distributions(module);
   bind_compile(module);
   bind_gradcheck(module);
   bind_registry(module);

@@ -1,5 +1,7 @@
 #include "kiln/optim.h"
 
+#include <set>
+
 #include "bindings.h"
 #include "generated.h"
 
@@ -17,6 +19,57 @@ Schedule own_schedule(py::handle factor, std::optional<int64_t> length) {
         return py::float_(factor(step));
       },
       length);
+}
+
+/// An optimizer whose rule is in Python.
+class PythonOptimizer final : public Optimizer {
+ public:
+  PythonOptimizer(const std::string& kind, const py::object& rule) : Optimizer(interned(kind)), rule_(share(rule)) {}
+
+  using Optimizer::add_group;
+
+ private:
+  /// The caller holds the GIL.
+  static const char* interned(const std::string& name) {
+    static auto* const names = new std::set<std::string>;
+    return names->insert(name).first->c_str();
+  }
+
+  // The rule gives back the parameter and then its state.
+  void update(Update& given) const override {
+    const AcquireGil held;
+    given.state =
+        (*rule_)(given.group, given.parameter, given.gradient, given.lr, given.step, given.state).cast<TensorList>();
+    given.parameter = given.state.at(0);
+    given.state.erase(given.state.begin());
+  }
+
+  SharedObject rule_;
+};
+
+void bind_other_optimizers(py::module_& module) {
+  py::class_<PythonOptimizer, Optimizer>(module, "PythonOptimizer")
+      .def(py::init<const std::string&, const py::object&>())
+      .def("add_group", [](PythonOptimizer& self, const TensorList& params, double lr,
+                           const std::vector<std::string>& names) { self.add_group(params, lr, names); });
+
+  py::class_<LBFGS, Optimizer>(module, "LBFGS")
+      .def(py::init([](const TensorList& params, const py::dict& given) {
+        const Options o("LBFGS", given);
+        const std::string search = o.maybe<std::string>("line_search_fn").value_or("none");
+        return std::make_unique<LBFGS>(
+            params, LBFGSOptions{o.get<double>("lr"), o.get<int64_t>("max_iter"), o.maybe<int64_t>("max_eval"),
+                                 o.get<double>("tolerance_grad"), o.get<double>("tolerance_change"),
+                                 o.get<int64_t>("history_size"),
+                                 static_cast<LineSearch>(choice(search, "line_search_fn", {"none", "strong_wolfe"}))});
+      }))
+      .def("step_with", [](LBFGS& self, const py::object& closure) {
+        const ReleaseGil released;
+        return self.step([&] {
+          const AcquireGil held;
+          return closure().cast<Tensor>();
+        });
+      });
 }
 
 void bind_schedules(py::module_& module) {
@@ -45,6 +98,7 @@ void bind_optim(py::module_& module) {
       .def("load_state_dict", &Optimizer::load_state_dict, WithoutGil());
   module.def("add_group", add_group, py::return_value_policy::take_ownership);
 
+  bind_other_optimizers(module);
   bind_schedules(module);
 
   py::class_<GradScaler>(module, "GradScaler")

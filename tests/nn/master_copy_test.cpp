@@ -18,14 +18,9 @@ class SignSgd : public optim::Optimizer {
   explicit SignSgd(const TensorList& parameters) : Optimizer("SignSgd") { add_group(parameters, 1e-4, {"total"}); }
 
  private:
-  void update(size_t /*group*/, TensorList inputs) const override {
-    const Tensor taken =
-        inputs.size() % 4 == 2 ? inputs.back() == false : full({}, true, {.device = inputs[0].device()});
-    for (size_t at = 1; at + 4 <= inputs.size(); at += 4) {
-      inputs[at + 2] += taken.to(DType::i64);
-      inputs[at + 3] += inputs[at + 1] * taken;
-      inputs[at] -= where(inputs[at + 3] > 0, inputs[0], -inputs[0]) * taken;
-    }
+  void update(optim::Update& given) const override {
+    given.state[0] += given.gradient;
+    given.parameter -= where(given.state[0] > 0, given.lr, -given.lr);
   }
 };
 

@@ -152,10 +152,10 @@ def test_an_optimizers_state_passes_through_a_file(tmp_path):
     np.testing.assert_allclose(second.state_dict()["state.0.exp_avg"].numpy(), [0.1, 0.1], rtol=1e-6)
 
 
-def test_an_optimizer_with_no_kernel_is_refused():
+def test_an_optimizer_with_no_rule_is_refused():
     class Lion(optim.Optimizer):
         def __init__(self, params):
             super().__init__(params, {"lr": 0.1})
 
-    with pytest.raises(TypeError, match="Lion: an optimizer must derive from SGD, Adam or AdamW"):
+    with pytest.raises(TypeError, match="Lion: an optimizer of your own needs a method `update`"):
         Lion(nn.Linear(2, 1).parameters())

@@ -1,6 +1,7 @@
 """Optimizers, learning rate schedules and loss scaling."""
 
 from ._generated import *  # noqa: F403
+from ._lbfgs import LBFGS as LBFGS
 from ._optimizers import Optimizer as Optimizer
 from ._optimizers import ParamGroup as ParamGroup
 from ._scaler import GradScaler as GradScaler

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from .. import _kiln
@@ -37,7 +38,7 @@ class ParamGroup(Mapping[str, Any]):
 
 
 class Optimizer:
-    """What the optimizers share. One launch updates all parameters of a group that have one device and dtype.
+    """What the optimizers share. For one of your own, pass the names of its `state` here, and define `update`.
 
     `params` holds tensors, or groups: dicts of "params" and of the options in which they differ from the optimizer's.
     A 16-bit parameter has a master copy in float32, in which steps that are too small for 16 bits add up.
@@ -46,9 +47,15 @@ class Optimizer:
     _kind: str
     _native: _kiln.Optimizer
 
-    def __init__(self, params: Params, defaults: Mapping[str, Any]) -> None:
+    def __init__(self, params: Params, defaults: Mapping[str, Any], state: Sequence[str] = ()) -> None:
         if not hasattr(self, "_kind"):
-            raise TypeError(f"{type(self).__name__}: an optimizer must derive from SGD, Adam or AdamW")
+            self._kind = type(self).__name__
+            if type(self).update is Optimizer.update or "lr" not in defaults:
+                raise TypeError(f"{self._kind}: an optimizer of your own needs a method `update`, and a default 'lr'")
+            if isinstance(state, str):
+                raise TypeError(f"{self._kind}: state must list names, as in [{state!r}]")
+            self._state_names = tuple(state)
+            self._native = _kiln.PythonOptimizer(self._kind, _rule_of(weakref.ref(self)))
         self._defaults = dict(defaults)
         self._groups: list[ParamGroup] = []
         if isinstance(params, (Tensor, set)):
@@ -73,8 +80,24 @@ class Optimizer:
             if not isinstance(param, Tensor):
                 raise TypeError(f"{self._kind}: parameter {index} is a {type(param).__name__}, not a Tensor")
         entries = {**self._defaults, **param_group, "params": params}
-        self._native = _kiln.add_group(self._native if self._groups else None, self._kind, params, entries)
+        self._add_native_group(params, entries)
         self._groups.append(ParamGroup(self._native, len(self._groups), entries))
+
+    def _add_native_group(self, params: Sequence[Tensor], entries: dict[str, Any]) -> None:
+        native = getattr(self, "_native", None)
+        if isinstance(native, _kiln.PythonOptimizer):
+            native.add_group(params, entries["lr"], self._state_names)
+        else:
+            self._native = _kiln.add_group(native, self._kind, params, entries)
+
+    def update(self, param: Tensor, grad: Tensor, state: dict[str, Tensor], group: Mapping[str, Any]) -> Tensor | None:
+        """The rule of an optimizer of your own, which `step` calls under no_grad for each parameter with a gradient.
+
+        Return the parameter's new value, or write `param` in place. `state` has a tensor in the parameter's shape for
+        each name, zeros at first, to replace or to write in place. `state["step"]` counts from 1, and it and
+        `group["lr"]` are scalar tensors. The rule need not count steps, nor care whether the step is skipped.
+        """
+        raise NotImplementedError(f"{self._kind} has its rule in C++")
 
     @property
     def param_groups(self) -> Sequence[ParamGroup]:
@@ -119,3 +142,23 @@ class Optimizer:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._groups})"
+
+
+def _rule_of(owner: weakref.ref[Optimizer]) -> Callable[..., list[Tensor]]:
+    """`update`, as the extension calls it. The reference is weak, since the garbage collector cannot see into C++."""
+
+    def rule(index: int, param: Tensor, grad: Tensor, lr: Tensor, step: Tensor, held: list[Tensor]) -> list[Tensor]:
+        optimizer = owner()
+        assert optimizer is not None  # only its own `step`, or a scaler's that is given it, gets here
+        names = optimizer._state_names
+        state = dict(zip(names, held, strict=True), step=step)
+        value = optimizer.update(param, grad, state, {**optimizer._groups[index], "lr": lr})
+        if state.keys() != {*names, "step"}:
+            raise TypeError(f"{optimizer._kind}: `update` left the state {list(state)}, but declared {list(names)}")
+        results = [param if value is None else value, *(state[name] for name in names)]
+        for name, result in zip(("parameter", *names), results, strict=True):
+            if not isinstance(result, Tensor):
+                raise TypeError(f"{optimizer._kind}: `update` gave a {type(result).__name__} as the new {name}")
+        return results
+
+    return rule

@@ -19,7 +19,7 @@ UNCOMPARED = {
     "its elements are not set": "empty empty_like Tensor.data_ptr",
     "the comparisons themselves run on it": """Tensor.backward Tensor.requires_grad_ Tensor.numpy
         manual_seed allow_tf32 set_allow_tf32 synchronize cuda_device_count""",
-    "it has a test of its own in this folder": "promote_types grad compile",
+    "it has a test of its own in this folder": "promote_types grad compile vjp jvp jacobian batch_jacobian hessian",
     "it moves, shares or watches values, and computes none": """Tensor.cpu Tensor.cuda Tensor.register_hook
         from_dlpack from_numpy""",
     "it reads or sets a mode or the state of the process": """no_grad enable_grad is_grad_enabled autocast_dtype

@@ -24,7 +24,12 @@ def adam_options(d: Draw) -> dict[str, Any]:
     return d.some(lr=d.random() / 10, betas=(d.random(), d.one(0.5, 0.9, 0.99)), eps=1e-3, weight_decay=d.random())
 
 
-OPTIMIZERS = {"SGD": sgd_options, "Adam": adam_options, "AdamW": adam_options}
+def rmsprop_options(d: Draw) -> dict[str, Any]:
+    options = d.some(lr=d.random() / 10, alpha=d.one(0.5, 0.9), eps=1e-3, weight_decay=d.random())
+    return options | d.some(momentum=d.one(0, 0.5), centered=d.chance(0.5))
+
+
+OPTIMIZERS = {"SGD": sgd_options, "Adam": adam_options, "AdamW": adam_options, "RMSprop": rmsprop_options}
 
 
 class Parameters:
@@ -147,5 +152,6 @@ def test_loss_scaling(device: str) -> None:
 
 def test_everything_public_has_a_case() -> None:
     compared = {*OPTIMIZERS, "GradScaler", *(name.split()[0] for name in SCHEDULES)}
+    compared |= {"Muon", "LBFGS"}  # in test_other_optimizers.py
     assert set(kiln.optim.__all__) - compared == {"Optimizer", "ParamGroup"}
     assert set(kiln.nn.utils.__all__) == {"clip_grad_norm_", "clip_grad_value_"}

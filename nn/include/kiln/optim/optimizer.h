@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "kiln/state_dict.h"
@@ -21,7 +22,18 @@ class TensorNames;
 
 namespace kiln::optim {
 
-/// Updates parameters from their gradients, with one op call for all that share a group, a device and a dtype. The
+/// One parameter's step, as an optimizer's rule sees it. Its tensors have one device and one dtype: for a 16-bit
+/// parameter that is f32, and `parameter` is the master copy.
+struct Update {
+  size_t group;
+  Tensor parameter;  ///< Assign it its new value, or write it in place.
+  Tensor gradient;
+  Tensor lr;         ///< A scalar.
+  Tensor step;       ///< A scalar: 1 at this parameter's first step, and so on.
+  TensorList state;  ///< One for each name that `add_group` was given, zeros at first. Assign or write these too.
+};
+
+/// Updates parameters from their gradients. For one of your own, call `add_group` and override `update`. The
 /// learning rates and the step counts live beside the parameters, so a compiled step sees them change. A parameter's
 /// state is made at its first step and follows its device and layout; that of a 16-bit parameter is f32, and
 /// includes a master copy: the parameter in f32, in which steps that are too small for 16 bits add up.
@@ -32,7 +44,7 @@ class Optimizer {
   /// Updates each parameter that has a gradient. The others, such as frozen ones, and their state stay as they are.
   void step() { step_unless({}); }
   /// The same, but changes nothing if `skip`, a bool scalar on the parameters' device, is true. It does not wait.
-  void step_unless(const Tensor& skip);
+  virtual void step_unless(const Tensor& skip);
   /// Drops the parameters' gradients.
   void zero_grad();
 
@@ -69,14 +81,15 @@ class Optimizer {
   const char* name() const { return name_; }
 
   /// Adds floating leaves that are in no other group; a repeated one counts once. Each gets a zeroed tensor in its own
-  /// shape for each of `moment_names`.
-  void add_group(const TensorList& parameters, double lr, std::vector<std::string> moment_names);
+  /// shape for each of `moment_names`, under which checkpoints hold them.
+  void add_group(const TensorList& parameters, double lr, std::vector<std::string> moment_names = {});
 
-  /// Runs a group's rule on parameters of one device and dtype, and advances their step counts. `inputs` holds the
-  /// learning rate; then for each parameter: itself, its gradient, its i64 step count and its moments; and last the
-  /// `skip` of `step_unless`, if there is one. In place of a 16-bit parameter and its gradient, a rule of your own gets
-  /// the master copy and the gradient in f32.
-  virtual void update(size_t group, TensorList inputs) const = 0;
+  /// The rule, which `step` calls under NoGrad for each parameter that has a gradient. It need not count steps, nor
+  /// care whether the step is skipped. What it assigns is written once every parameter's call has returned.
+  virtual void update(Update& given) const;
+
+  /// Values that a step has found, each after the tensor that it is for.
+  using Writes = std::vector<std::pair<Tensor, Tensor>>;
 
  private:
   friend class Scheduler;
@@ -89,12 +102,20 @@ class Optimizer {
     TensorList state = {};  // the step count, the moments and any master copy; empty before the first step
   };
 
+  /// Steps parameters of one group, device and dtype, by default with `update`. `inputs` holds the learning rate; then
+  /// for each parameter itself, its gradient and its slot's state; and last the `skip` of `step_unless`, if any.
+  virtual void update_together(size_t group, TensorList inputs, Writes& writes) const;
+  void update_one(size_t group, const Tensor& lr, const TensorList& own, const Tensor& skip, Writes& writes) const;
+
+  /// For state that is not a moment. `labels` has what the entries of each parameter start with.
+  virtual void add_other_state(StateDict& /*state*/, const std::vector<std::string>& /*labels*/) const {}
+  virtual void stage_other_state(detail::StateLoader& /*loader*/, const std::vector<std::string>& /*labels*/) {}
+
   size_t state_size(const Slot& slot) const;
   TensorList completed_state(const Slot& slot, TensorList state) const;
   void prepare_state(Slot& slot) const;
   Tensor lr_for(const Slot& slot);
   void guard_groups() const;
-  void update_in_f32(size_t group, const TensorList& inputs) const;
 
   std::string state_key(const std::string& label, const Slot& slot, size_t entry) const;
   StateDict state_under(const detail::TensorNames* names) const;
@@ -133,7 +154,7 @@ struct SGDGroup {
   std::optional<bool> nesterov = {};
 };
 
-/// Stochastic gradient descent, as in PyTorch.
+/// Stochastic gradient descent, as in PyTorch, with one launch for all parameters of a group, a device and a dtype.
 class SGD : public Optimizer {
  public:
   explicit SGD(const TensorList& parameters, const SGDOptions& options = {});
@@ -145,7 +166,8 @@ class SGD : public Optimizer {
   void add_param_group(const SGDGroup& group);
 
  private:
-  void update(size_t group, TensorList inputs) const override;
+  void update(Update& given) const final { Optimizer::update(given); }  // a subclass's would never run
+  void update_together(size_t group, TensorList inputs, Writes& writes) const override;
 
   SGDOptions defaults_;
   std::vector<SGDOptions> options_;
@@ -176,7 +198,7 @@ struct AdamGroup {
   std::optional<double> weight_decay = {};
 };
 
-/// Adam, as in PyTorch.
+/// Adam, as in PyTorch, with one launch for all parameters of a group, a device and a dtype.
 class Adam : public Optimizer {
  public:
   explicit Adam(const TensorList& parameters, const AdamOptions& options = {});
@@ -191,7 +213,8 @@ class Adam : public Optimizer {
   friend class AdamW;
 
   Adam(const std::vector<AdamGroup>& groups, const AdamOptions& options, bool is_decoupled);
-  void update(size_t group, TensorList inputs) const override;
+  void update(Update& given) const final { Optimizer::update(given); }  // a subclass's would never run
+  void update_together(size_t group, TensorList inputs, Writes& writes) const override;
 
   AdamOptions defaults_;
   std::vector<AdamOptions> options_;
