@@ -34,6 +34,9 @@ constexpr Pass passes[] = {
     {{"attention", share_repeated_heads}, {"attention_grad", share_repeated_heads}},
     {.whole = merge_repeated_calls},
     {.whole = share_index_sorts},
+    {.whole = merge_products},
+    {.whole = merge_repeated_cats},
+    {.whole = drop_dead_calls},
     // Patterns of particular ops.
     {{"index_add", choose_base_of_index_add}},
     {{"index_add", fold_terms_into_index_add}},
@@ -53,6 +56,7 @@ constexpr Pass passes[] = {
     {{"clip_norm", clip_in_update}},
     {.whole = cast_in_update},
     {.whole = recompute_activations},
+    {.whole = lay_pieces_in_place},
 };
 
 }  // namespace

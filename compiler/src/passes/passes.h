@@ -33,6 +33,15 @@ void fold_terms_into_index_add(Rewriter& rewriter, const Link& sum);
 /// Moves each sort on a GPU up to where its index is made, so that a side lane is done with it before it is needed.
 void sort_indices_early(Program& program);
 
+// merge_products.cpp: makes one of products that share an operand, or that are added up.
+void merge_products(Rewriter& rewriter);
+
+// joined_memory.cpp
+/// Does once a `cat` that the step repeats on the same values.
+void merge_repeated_cats(Rewriter& rewriter);
+/// Gives the pieces of a `cat`, or the copies that share out a tensor, their memory inside the whole: see in_place.h.
+void lay_pieces_in_place(Rewriter& rewriter);
+
 // attention_written_out.cpp: turns two products round a softmax, and their backward pass, into attention's two ops.
 void fuse_written_attention(Rewriter& rewriter, const Link& softmax);
 
