@@ -8,7 +8,6 @@
 /// Max pooling is three ops. `max_pool2d(x)` gives the maxima and their positions: for each output, which tap of its
 /// window won, counted in row-major order. `max_pool2d_grad(dy, positions)` carries values from the outputs to those
 /// taps, and `max_pool2d_pick(x, positions)` from the taps to the outputs, so each is the other's gradient.
-/// `biased_max_pool2d(x, bias)`, which `compile` calls, first adds a bias to each channel.
 namespace kiln::detail {
 
 struct Span {
@@ -88,30 +87,10 @@ KILN_HOST_DEVICE T max_of_four(T first, T second, T third, T fourth, uint8_t& po
   return first;
 }
 
-/// Whether the call is of a max pooling itself, which writes the positions that the other ops read.
-inline bool finds_maxima(const Call& call) { return call.outputs().size() == 2; }
-
-/// The bias of `biased_max_pool2d`, or none.
-template <class T>
-struct PoolBias {
-  const T* data;
-  int64_t stride;
-
-  explicit PoolBias(const Call& call)
-      : data(finds_maxima(call) ? call.in<T>(1) : nullptr), stride(is_given() ? call.input(1).stride(0) : 0) {}
-
-  KILN_HOST_DEVICE bool is_given() const { return data != nullptr; }
-  /// The sum is rounded as if it were stored, since that can make a tie.
-  KILN_HOST_DEVICE Compute<T> added_to(Compute<T> value, int64_t channel) const {
-    return convert<Compute<T>>(convert<T>(value + convert<Compute<T>>(data[channel * stride])));
-  }
-};
-
 /// Whether `holds` is true of all the images of a call.
 template <class Predicate>
 bool all_tensors(const Call& call, const Predicate& holds) {
-  return (finds_maxima(call) ? holds(call.input(0)) : std::ranges::all_of(call.inputs(), holds)) &&
-         std::ranges::all_of(call.outputs(), holds);
+  return std::ranges::all_of(call.inputs(), holds) && std::ranges::all_of(call.outputs(), holds);
 }
 
 /// Whether the call pools contiguous images by 2x2 windows that do not overlap.

@@ -1,4 +1,3 @@
-#include "kiln/detail/pooling.h"
 #include "kiln/kernel.h"
 #include "pool/record.h"
 
@@ -10,6 +9,7 @@ using detail::PoolAxis;
 using namespace pooling;
 
 void infer_maxima(Call& call) {
+  require(call.inputs().size() == 1, "takes one input but got ", call.inputs().size());
   infer_values(call, &PoolAxis::input, &PoolAxis::output);
   add_images(call, shape_of(call, &PoolAxis::output), call.attrs<PoolAttrs>().position_dtype());
 }
@@ -43,37 +43,10 @@ Tensor carry_back(const Backward& b, const Tensor& positions);
 
 const Op& max_pool2d_op = define_op({
     .name = "max_pool2d",
-    .infer =
-        [](Call& call) {
-          require(call.inputs().size() == 1, "takes one input but got ", call.inputs().size());
-          infer_maxima(call);
-        },
+    .infer = infer_maxima,
     .keeps = {keep_output(1)},
     .backward = [](const Backward& b) -> TensorList { return {carry_back(b, b.output(1))}; },
     .samples = pooling_samples,
-});
-
-// Only `compile` calls it, after the tape has done its work, so it needs no backward rule.
-const Op& biased_op = define_op({
-    .name = "biased_max_pool2d",
-    .infer =
-        [](Call& call) {
-          infer_maxima(call);
-          const Tensor &x = call.input(0), &bias = call.input(1);
-          require(bias.shape() == Shape{x.size(-3)} && bias.dtype() == x.dtype(), "the bias is ", bias.dtype(), " ",
-                  bias.shape(), " but the input is ", x.dtype(), " ", x.shape());
-        },
-    .samples =
-        [] {
-          std::vector<Sample> samples = pooling_samples();
-          for (auto& [inputs, attrs] : samples)  // whole numbers, so that every dtype holds the sums
-            inputs.push_back(randperm(inputs[0].size(-3), {.dtype = DType::f64}) + 1);
-          return samples;
-        },
-    .reference =
-        [](const TensorList& inputs, const Attrs& attrs) {
-          return max_pool2d_op.call({inputs[0] + inputs[1].unsqueeze(1).unsqueeze(2)}, attrs);
-        },
 });
 
 /// The forward samples with their positions, and first either the input or the output.
@@ -109,21 +82,6 @@ Tensor carry_back(const Backward& b, const Tensor& positions) {
 }
 
 }  // namespace
-
-bool detail::has_empty_window(const Call& pooling) {
-  const auto misses_image = [](const PoolAxis& axis) {
-    for (int window = 0; window < axis.output; ++window) {
-      if (axis.taps(window).begin >= axis.taps(window).end) return true;
-    }
-    return false;
-  };
-  return misses_image(pooling.attrs<PoolAttrs>().rows) || misses_image(pooling.attrs<PoolAttrs>().columns);
-}
-
-bool detail::has_same_windows(const Call& a, const Call& b) {
-  const auto &first = a.attrs<PoolAttrs>(), &second = b.attrs<PoolAttrs>();
-  return first.rows == second.rows && first.columns == second.columns;
-}
 
 Tensor max_pool2d(const Tensor& input, Size2d kernel_size, const MaxPool2dOptions& options) {
   return max_pool2d_op.call({input}, plan_pooling("max_pool2d", input, kernel_size, options))[0];

@@ -27,7 +27,6 @@ class PixelKernels {
  public:
   static bool add_all() {
     add("max_pool2d", run_strided<FindMaxima>, run_packed_maxima);
-    add("biased_max_pool2d", run_strided<FindMaxima>, run_packed_maxima);
     add("max_pool2d_grad", run_strided<GatherGradient>, run_packed_gradient);
     add("max_pool2d_pick", run_strided<PickWinners>, nullptr);
     add("avg_pool2d", run_average<false, false>, run_average<true, false>);

@@ -94,9 +94,8 @@ struct PoolOperands {
 template <class T, class Position, int Pack>
 struct FindMaxima {
   PoolOperands<T, Position, Pack> operands;
-  PoolBias<T> bias;
 
-  explicit FindMaxima(const Call& call) : operands(call), bias(call) {}
+  explicit FindMaxima(const Call& call) : operands(call) {}
 
   KILN_HOST_DEVICE void operator()(Pixel window, int64_t first_channel, int64_t channels) const {
     const auto& [rows, columns, in, out, positions] = operands;
@@ -109,8 +108,7 @@ struct FindMaxima {
       for (int y = down.begin; y < down.end; ++y) {
         for (int x = across.begin; x < across.end; ++x) {
           const Pixel source{window.image, rows.input_at(window.row, y), columns.input_at(window.column, x)};
-          auto values = in.template load<Compute<T>>(source, channel);
-          if (bias.is_given()) for_pack<Pack>([&](int i) { values[i] = bias.added_to(values[i], channel + i); });
+          const auto values = in.template load<Compute<T>>(source, channel);
           const int tap = y * columns.size + x;
           for_pack<Pack>([&](int i) {
             const bool wins = beats(values[i], best[i]);

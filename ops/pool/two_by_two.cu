@@ -9,33 +9,21 @@ constexpr int block_size = 256;
 
 struct RowPairs {
   int64_t windows, width;
-  cuda::Divider by_line, by_plane, by_channels;
+  cuda::Divider by_line;
 
   /// Where a window starts in the upper row.
   __device__ __forceinline__ int64_t upper(int64_t window) const {
     return 2 * window + by_line(window).quotient * width;
   }
-
-  __device__ __forceinline__ int64_t channel(int64_t window) const {
-    return by_channels(by_plane(window).quotient).remainder;
-  }
 };
 
 template <class T, int Windows>
 __global__ void forward_kernel(const T* __restrict__ x, T* __restrict__ out, uint8_t* __restrict__ positions,
-                               RowPairs pairs, PoolBias<T> bias) {
+                               RowPairs pairs) {
   for (int64_t first = cuda::thread_index() * Windows; first < pairs.windows; first += cuda::thread_count() * Windows) {
     const T* start = x + pairs.upper(first);
-    auto upper = cuda::convert_pack<Compute<T>>(cuda::load<2 * Windows>(start));
-    auto lower = cuda::convert_pack<Compute<T>>(cuda::load<2 * Windows>(start + pairs.width));
-    if (bias.is_given()) {
-      const int64_t channel = pairs.channel(first);
-#pragma unroll
-      for (int i = 0; i < 2 * Windows; ++i) {
-        upper[i] = bias.added_to(upper[i], channel);
-        lower[i] = bias.added_to(lower[i], channel);
-      }
-    }
+    const auto upper = cuda::convert_pack<Compute<T>>(cuda::load<2 * Windows>(start));
+    const auto lower = cuda::convert_pack<Compute<T>>(cuda::load<2 * Windows>(start + pairs.width));
     cuda::Pack<Compute<T>, Windows> best;
     cuda::Pack<uint8_t, Windows> winners;
 #pragma unroll
@@ -70,16 +58,14 @@ void launch_pairs(const Call& call) {
   if constexpr (Windows > 1) {
     if (columns.output % Windows != 0) return launch_pairs<T, Windows / 2>(call);
   }
-  const bool is_gradient = !finds_maxima(call);
+  const bool is_gradient = call.has_input(1);
   const Shape& pooled = (is_gradient ? call.input(0) : call.output()).shape();
-  const RowPairs pairs{pooled.numel(), columns.input, cuda::Divider(columns.output),
-                       cuda::Divider(pooled[-2] * pooled[-1]), cuda::Divider(pooled[-3])};
+  const RowPairs pairs{pooled.numel(), columns.input, cuda::Divider(columns.output)};
   const cuda::LaunchShape shape{cuda::blocks_for(pairs.windows, block_size * Windows), block_size};
   if (is_gradient) {
     cuda::launch(call, backward_kernel<T, Windows>, shape, call.in<T>(0), call.in<uint8_t>(1), call.out<T>(), pairs);
   } else {
-    cuda::launch(call, forward_kernel<T, Windows>, shape, call.in<T>(0), call.out<T>(), call.out<uint8_t>(1), pairs,
-                 PoolBias<T>(call));
+    cuda::launch(call, forward_kernel<T, Windows>, shape, call.in<T>(0), call.out<T>(), call.out<uint8_t>(1), pairs);
   }
 }
 
@@ -104,7 +90,6 @@ Kernel two_by_two() {
 }
 
 const Kernel& forward_2x2 = add_kernel("max_pool2d", two_by_two());
-const Kernel& biased_2x2 = add_kernel("biased_max_pool2d", two_by_two());
 const Kernel& grad_2x2 = add_kernel("max_pool2d_grad", two_by_two());
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Convolutions that take over the work of the ops beside them.
 #include <algorithm>
 
+#include "kiln/ops/arithmetic.h"
 #include "passes.h"
 
 namespace kiln::detail {
@@ -31,6 +32,14 @@ Link private_mask_of(const Rewriter& rewriter, const Link& weight_grad, const st
 }
 
 }  // namespace
+
+void split_off_bias(Rewriter& rewriter, const Link& conv) {
+  if (!conv->has_input(slot::Layer::bias) || !conv.kernel().adds_bias_apart) return;
+  rewriter.replace({conv.step}, conv->outputs(), [&]() -> TensorList {
+    const Tensor unbiased = conv->op()({conv->input(slot::Layer::x), conv->input(slot::Layer::weight)}, conv.attrs());
+    return {unbiased + conv->input(slot::Layer::bias).unsqueeze(1).unsqueeze(2)};
+  });
+}
 
 void fold_relu_into_conv(Rewriter& rewriter, const Link& relu) {
   const Link conv = private_source_of(rewriter, relu, 0, "conv2d");

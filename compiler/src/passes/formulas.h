@@ -45,6 +45,10 @@ bool settle(FormulaList& formulas);
 /// statistics.
 void expand_channel_norms(Rewriter& rewriter, Formulas& formulas);
 
+// expand_pooling.cpp
+/// Writes a pooling of small windows, or its gradient, in ops that fuse, if what makes or reads the large images fuses.
+void expand_pooling(Rewriter& rewriter, Formulas& formulas);
+
 // join_formulas.cpp: each of these makes a change only where `estimate_seconds` says that it pays.
 /// Joins each launch with those that wrote what it reads: first where nothing else needs that, then where something
 /// does. It also joins launches that stand close together and read the same array.

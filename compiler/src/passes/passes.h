@@ -54,11 +54,9 @@ void share_repeated_heads(Rewriter& rewriter, const Link& attention);
 void join_attention_grads(Rewriter& rewriter, const Link& cat);
 
 // pooling.cpp
-/// Moves a relu, and its gradient, to the small side of the max pooling that follows it.
-void pool_before_relu(Rewriter& rewriter, const Link& pool);
-/// Has a max pooling add the bias of the convolution before it, where that would take a pass of its own.
-void add_bias_in_pooling(Rewriter& rewriter, const Link& pool);
-/// Takes a sum over the images of a max pooling's gradient, such as a bias's gradient, from the pooled side.
+/// Moves a function that never falls, such as relu, and its gradient, to the small side of the max pooling after it.
+void pool_before_monotonic(Rewriter& rewriter, const Link& pool);
+/// Takes a sum over the images of a pooling's gradient, such as a bias's gradient, from the pooled side.
 void sum_before_unpooling(Rewriter& rewriter, const Link& sum);
 
 // products.cpp: has a product apply the relu or the relu's gradient after it, or sum the bias's gradient beside the
@@ -75,6 +73,8 @@ void fold_relu_into_conv(Rewriter& rewriter, const Link& relu);
 void fold_relu_grad_into_conv(Rewriter& rewriter, const Link& mask);
 /// Has a weight's gradient whose kernel declares that apply the relu's gradient before it, and sum the bias's.
 void fold_into_conv_weight_grad(Rewriter& rewriter, const Link& weight_grad);
+/// Makes an `add` of a bias that its kernel would add in a pass of its own, so that it fuses with what follows.
+void split_off_bias(Rewriter& rewriter, const Link& conv);
 
 // updates.cpp
 /// Has the optimizer's calls scale the gradients that `clip_grad_norm_` would scale just before them.
