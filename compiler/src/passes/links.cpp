@@ -24,6 +24,15 @@ Link link_at(const Rewriter& rewriter, int step, std::string_view op) {
   return call != nullptr ? Link{step, call} : Link();
 }
 
+Link plain_link_at(const Rewriter& rewriter, int step, std::string_view op) {
+  const Link link = link_at(rewriter, step, op);
+  const auto is_plain = [&](const Tensor& input) {
+    return input.defined() && input.is_contiguous() && input.shape() == link->output().shape() &&
+           input.device() == link->output().device();
+  };
+  return link && is_whole(link->output()) && std::ranges::all_of(link->inputs(), is_plain) ? link : Link();
+}
+
 Link source_of(const Rewriter& rewriter, const Link& reader, size_t input, std::string_view op, size_t output) {
   const Link source = maker_of(rewriter, reader, input, op);
   return source && is_same_view(source->output(output), reader->input(input)) ? source : Link();

@@ -23,6 +23,9 @@ struct Link {
 /// The call at `step`, if it is of this op.
 Link link_at(const Rewriter& rewriter, int step, std::string_view op);
 
+/// The same, if its inputs are contiguous and have the shape and the device of its output, which is whole.
+Link plain_link_at(const Rewriter& rewriter, int step, std::string_view op);
+
 /// The call of `op` whose output `output` is, element for element, what `reader` gets as input `input`.
 Link source_of(const Rewriter& rewriter, const Link& reader, size_t input, std::string_view op, size_t output = 0);
 
