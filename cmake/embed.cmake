@@ -2,6 +2,7 @@
 
 set(kiln_device_headers
   compiler/src/formula/device.cuh
+  compiler/src/formula/epilogue.cuh
   core/include/kiln/detail/host_device.h
   core/include/kiln/dtype.h
   core/include/kiln/half.h
@@ -10,8 +11,14 @@ set(kiln_device_headers
   ops/include/kiln/detail/early_launch.cuh
   ops/include/kiln/detail/elementwise_device.cuh
   ops/include/kiln/detail/loop_array.h
+  ops/include/kiln/detail/stores.cuh
   ops/include/kiln/kernel/access.cuh
   ops/include/kiln/kernel/math.h
+  ops/copy/async_copy.cuh
+  ops/matmul/gpu/arguments.h
+  ops/matmul/gpu/matrix_units.cuh
+  ops/matmul/gpu/small_product.cuh
+  ops/matmul/gpu/tiled_product.cuh
   ops/elementwise/nvrtc_std.cuh)
 set(kiln_standard_headers cmath cstddef cstdint iosfwd string_view type_traits) # nvrtc_std.cuh stands in for each
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kiln/kernel/cuda.cuh"
+#include "kiln/kernel/access.cuh"
 
 // Copies from global to shared memory that take no registers, and that a warp need not wait for. They are made in
 // groups, which end in order. Before compute capability 8.0 they are plain copies.

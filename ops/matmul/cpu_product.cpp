@@ -99,7 +99,8 @@ class Worker {
         blocking_(blocking),
         totals_(totals),
         panels_(scratch),
-        band_(scratch + blocking.panels_size) {}
+        band_(scratch + blocking.panels_size),
+        finish_(operands.epilogue != nullptr ? operands.epilogue->finisher() : nullptr) {}
 
   void multiply(const ProductBlock& whole) const {
     const int64_t columns = even_piece(whole.columns, blocking_.columns, 2 * blocking_.width);
@@ -113,6 +114,7 @@ class Worker {
           block.row = whole.row + top;
           block.rows = std::min(band_rows, whole.rows - top);
           multiply_band(block, term, depth);
+          if (finish_ && term + depth == gemm_.k) finish(block);
         }
       }
     }
@@ -126,7 +128,6 @@ class Worker {
     if (is_copied) tile::pack_lines<tile_rows>(band_, a, gemm_.a.leading, depth, block.rows);
     if (operands_.row_sums != nullptr && block.column == 0) sum_rows(block, a, term, depth);
 
-    const bool is_gated = operands_.gate != nullptr && term + depth == gemm_.k;
     const float* const bias = operands_.bias != nullptr ? operands_.bias + block.column : nullptr;
     for (int64_t top = 0; top < block.rows; top += tile_rows) {
       float* const c = element_at(operands_.c, gemm_.c, block.matrix, block.row + top, block.column);
@@ -142,13 +143,18 @@ class Worker {
           .c_leading = gemm_.c.leading,
           .addend = term > 0 ? c : bias,
           .addend_leading = term > 0 ? gemm_.c.leading : 0,
-          .gate = is_gated ? operands_.gate + (c - operands_.c) : nullptr,
       };
       with_widest_vectors([&]<int Bytes>(VectorBytes<Bytes>) { tile::multiply_strip<Bytes>(strip); });
     }
   }
 
-  /// Counts the block of terms before `term`. The sums are made whole before the last, which so can apply the gate.
+  void finish(const ProductBlock& block) const {
+    const int64_t first = (block.matrix * gemm_.m + block.row) * gemm_.n + block.column;
+    if (block.columns == gemm_.n) return finish_(first, block.rows * gemm_.n);
+    for (int64_t row = 0; row < block.rows; ++row) finish_(first + row * gemm_.n, block.columns);
+  }
+
+  /// Counts the block of terms before `term`. The sums are made whole before the last, which so leaves c finished.
   void carry(const ProductBlock& block, int64_t term, bool is_last) const {
     const int64_t done = term / blocking_.depth;
     if (done < LongSums<float>::chain) return;
@@ -183,6 +189,7 @@ class Worker {
   float* totals_;
   float* panels_;
   float* band_;
+  Epilogue::Finisher finish_;
 };
 
 }  // namespace

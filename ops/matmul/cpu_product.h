@@ -24,8 +24,8 @@ struct TiledOperands {
   const float* b;
   float* c;
   const float* bias = nullptr;
-  const float* gate = nullptr;  // lies as c does, and clears it where it is not positive; c itself for a relu
   float* row_sums = nullptr;
+  const Epilogue* epilogue = nullptr;  // c then has no gaps
 };
 
 /// Copies [depth, columns] of `b` into the panels that cpu_tile.h describes.
@@ -35,7 +35,7 @@ size_t tiled_scratch_bytes(const Gemm& gemm);
 /// Needs k > 0. The result does not depend on the number of threads.
 void multiply_in_tiles(const Gemm& gemm, const TiledOperands& operands, std::span<std::byte> scratch);
 
-/// For f32, where m or n is 1, or k is 0. Of the epilogue it takes only the bias.
+/// For f32, where m or n is 1, or k is 0. It takes no row sums and no epilogue.
 void multiply_with_vector(const Gemm& gemm, const TiledOperands& operands);
 
 /// For f64.

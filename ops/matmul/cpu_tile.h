@@ -87,7 +87,6 @@ struct Strip {
   int64_t c_leading;
   const float* addend;  // the bias, c with the earlier terms, or null
   int64_t addend_leading;
-  const float* gate;  // see TiledOperands; null before the last terms
 
   /// Stores one sum or a vector of them.
   template <class Value>
@@ -96,11 +95,6 @@ struct Strip {
     if (addend != nullptr) {
       std::memcpy(&other, addend + row * addend_leading + column, sizeof other);
       value += other;
-    }
-    if (gate != nullptr) {
-      other = value;
-      if (gate != c) std::memcpy(&other, gate + row * c_leading + column, sizeof other);
-      value = other <= 0 ? Value{} : value;
     }
     std::memcpy(c + row * c_leading + column, &value, sizeof value);
   }

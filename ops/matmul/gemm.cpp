@@ -1,10 +1,8 @@
 #include "matmul/gemm.h"
 
-#include <algorithm>
 #include <string>
 
 #include "kiln/kernel/layout.h"
-#include "matmul/products.h"
 
 namespace kiln::detail {
 namespace {
@@ -80,30 +78,22 @@ std::optional<Gemm> gemm_of_linear(const Call& call) {
   return Gemm{out.dtype(), 1, rows, out.size(-1), call.input(0).size(-1), *x, *weight, *y, bias_alignment};
 }
 
-void add_kernels(const ProductOp& op, const GemmLibrary& library) {
+void add_kernels(const char* op, const GemmLibrary& library) {
   Kernel kernel{
       .name = std::string(library.name) + "_copying",
       .device = library.device,
-      .scratch = [=](const Call& call) { return library.scratch(call, op.gemm_of(call).value()); },
-      .run =
-          [=](const Call& call) {
-            const Gemm gemm = op.gemm_of(call).value();
-            if (call.output().numel() > 0) {
-              const GemmOperands operands = op.operands_of(call);
-              if (library.try_fused != nullptr && library.try_fused(call, gemm, operands, op.epilogue)) return;
-              library.run(call, gemm, operands);
-            }
-            run_epilogue(call, gemm, op.epilogue);
-          },
+      .scratch = [=](const Call& call) { return library.scratch(call, gemm_of(call).value()); },
+      .run = [=](const Call& call) { library.run(call, gemm_of(call).value(), operands_of(call)); },
       .may_overlap = true,
+      .has_epilogue = true,
   };
-  add_kernel(op.name, kernel);
+  add_kernel(op, kernel);
 
   kernel.name = library.name;
   kernel.priority = 10;
   kernel.strided = true;
-  kernel.accepts = [=](const Call& call) { return op.gemm_of(call).has_value(); };
-  add_kernel(op.name, kernel);
+  kernel.accepts = [](const Call& call) { return gemm_of(call).has_value(); };
+  add_kernel(op, kernel);
 }
 
 }  // namespace
@@ -112,26 +102,23 @@ std::optional<MatrixLayout> batch_layout(const Tensor& tensor) { return layout_o
 
 std::optional<MatrixLayout> rows_layout(const Tensor& tensor) { return layout_of(tensor, 0); }
 
-std::optional<Gemm> ProductOp::gemm_of(const Call& call) const {
-  if (epilogue != Epilogue::none && !std::ranges::all_of(call.outputs(), &Tensor::is_contiguous)) return {};
-  if (epilogue == Epilogue::relu_grad && !call.input(2).is_contiguous()) return {};
-  return is_linear ? gemm_of_linear(call) : gemm_of_matmul(call);
+std::optional<Gemm> gemm_of(const Call& call) {
+  return call.op().name() == "linear" ? gemm_of_linear(call) : gemm_of_matmul(call);
 }
 
-GemmOperands ProductOp::operands_of(const Call& call) const {
+GemmOperands operands_of(const Call& call) {
   return {call.input(0).raw_data(), call.input(1).raw_data(), call.output().raw_data(),
-          is_linear && call.has_input(2) ? call.input(2).raw_data() : nullptr};
-}
-
-// Each tile reads its own rows of a and columns of b, 256 bytes a term. Past a quarter of a megabyte for one tile, or
-// 16 for all, that takes longer than a library's larger tiles do. So do more tiles than run at once.
-bool is_small(const Gemm& gemm) {
-  const int64_t tiles = ceil_div(gemm.m, int64_t{small_product_tile}) * ceil_div(gemm.n, int64_t{small_product_tile});
-  return gemm.dtype == DType::f32 && gemm.batch == 1 && gemm.k <= 1024 && tiles <= 256 && tiles * gemm.k <= 1 << 16;
+          call.has_input(2) ? call.input(2).raw_data() : nullptr};
 }
 
 bool add_gemm_kernels(const GemmLibrary& library) {
-  for (const ProductOp& op : product_ops) add_kernels(op, library);
+  for (const char* op : product_ops) add_kernels(op, library);
+  return true;
+}
+
+bool add_product_host(DeviceType device, std::optional<EpiloguePlan> (*plan)(const Call&, const Savings&)) {
+  add_epilogue_host("linear", device, {plan});
+  add_epilogue_host("matmul", device, {plan, EpilogueHost::SideSum{.input = 0, .kept_dim = 0}});
   return true;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "kiln/detail/epilogue.h"
 #include "kiln/kernel/op.h"
 
 namespace kiln::detail {
@@ -37,13 +38,12 @@ std::optional<MatrixLayout> batch_layout(const Tensor& tensor);
 /// The layout of [..., columns] as one matrix, if its strides allow that.
 std::optional<MatrixLayout> rows_layout(const Tensor& tensor);
 
-/// What an op does besides its product.
-enum class Epilogue : uint8_t {
-  none,
-  relu,       ///< c becomes its relu.
-  relu_grad,  ///< c is cleared where input 2, a relu's output, is not positive.
-  row_sums,   ///< Output 1 is the sum of each row of a.
-};
+/// The ops that are one product. The inputs of each are a, b and perhaps a bias; `linear` takes b transposed.
+inline constexpr const char* product_ops[] = {"matmul", "matmul_wide", "linear"};
+
+/// The product that a call of one of them is, if its strides allow one.
+std::optional<Gemm> gemm_of(const Call& call);
+GemmOperands operands_of(const Call& call);
 
 /// A library that multiplies matrices on one type of device.
 struct GemmLibrary {
@@ -51,12 +51,13 @@ struct GemmLibrary {
   DeviceType device;
   size_t (*scratch)(const Call&, const Gemm&);
   void (*run)(const Call&, const Gemm&, const GemmOperands&);
-  /// Runs the product with the op's epilogue, or does nothing and returns false.
-  bool (*try_fused)(const Call&, const Gemm&, const GemmOperands&, Epilogue) = nullptr;
 };
 
 /// Gives each of the `product_ops` two kernels: one of the library's name that reads operands where they lie, and one
 /// with "_copying" after it for strides that no library takes.
 bool add_gemm_kernels(const GemmLibrary& library);
+
+/// Lets `linear` and `matmul` take an epilogue on a type of device, and `matmul` also sum each row of a.
+bool add_product_host(DeviceType device, std::optional<EpiloguePlan> (*plan)(const Call&, const Savings&));
 
 }  // namespace kiln::detail

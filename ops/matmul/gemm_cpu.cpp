@@ -16,6 +16,10 @@ bool suits_tiles(const Gemm& gemm) {
 
 size_t tile_bytes(const Gemm& gemm) { return suits_tiles(gemm) ? tiled_scratch_bytes(gemm) : 0; }
 
+void multiply_floats(const Gemm& gemm, const TiledOperands& operands, std::span<std::byte> scratch) {
+  suits_tiles(gemm) ? multiply_in_tiles(gemm, operands, scratch) : multiply_with_vector(gemm, operands);
+}
+
 /// A batch of matrices and its f32 copy, which keeps the orientation and leaves no gaps.
 struct Widened {
   MatrixLayout narrow, wide;
@@ -68,12 +72,8 @@ void multiply_widened(const Call& call, const Gemm& gemm, const GemmOperands& op
   a.copy(wide_a, a.wide, static_cast<const T*>(operands.a), a.narrow);
   b.copy(wide_b, b.wide, static_cast<const T*>(operands.b), b.narrow);
   if (wide_bias != nullptr) std::copy_n(static_cast<const T*>(operands.bias), gemm.n, wide_bias);
-  if (suits_tiles(wide)) {
-    multiply_in_tiles(wide, {wide_a, wide_b, wide_c, wide_bias},
-                      std::span(call.scratch(), call.scratch_bytes()).subspan(copies.bytes()));
-  } else {
-    multiply_with_vector(wide, {wide_a, wide_b, wide_c, wide_bias});
-  }
+  multiply_floats(wide, {wide_a, wide_b, wide_c, wide_bias},
+                  std::span(call.scratch(), call.scratch_bytes()).subspan(copies.bytes()));
   c.copy(static_cast<Out*>(operands.c), c.narrow, wide_c, c.wide);
 }
 
@@ -88,22 +88,12 @@ TiledOperands as_floats(const GemmOperands& operands) {
           static_cast<const float*>(operands.bias)};
 }
 
-bool try_tiles(const Call& call, const Gemm& gemm, const GemmOperands& operands, Epilogue epilogue) {
-  if (!suits_tiles(gemm)) return false;
-  TiledOperands tiled = as_floats(operands);
-  if (epilogue == Epilogue::relu) tiled.gate = tiled.c;
-  if (epilogue == Epilogue::relu_grad) tiled.gate = call.in<float>(2);
-  if (epilogue == Epilogue::row_sums) tiled.row_sums = call.out<float>(1);
-  multiply_in_tiles(gemm, tiled, {call.scratch(), call.scratch_bytes()});
-  return true;
-}
-
 void run(const Call& call, const Gemm& gemm, const GemmOperands& operands) {
   with_floating(gemm.dtype, [&]<class T>() {
     if constexpr (std::is_same_v<T, double>) {
       multiply_with_eigen(gemm, operands);
     } else if constexpr (std::is_same_v<T, float>) {
-      multiply_with_vector(gemm, as_floats(operands));
+      multiply_floats(gemm, as_floats(operands), {call.scratch(), call.scratch_bytes()});
     } else if (call.output().dtype() == DType::f32) {
       multiply_widened<T, float>(call, gemm, operands);
     } else {
@@ -112,7 +102,21 @@ void run(const Call& call, const Gemm& gemm, const GemmOperands& operands) {
   });
 }
 
-const bool registered = add_gemm_kernels({"blocked", DeviceType::cpu, scratch_bytes, run, try_tiles});
+std::optional<EpiloguePlan> plan_on_cpu(const Call& call, const Savings& savings) {
+  const std::optional<Gemm> gemm = gemm_of(call);
+  if (savings.launches == 0 || !gemm || !suits_tiles(*gemm) || !call.output().is_contiguous()) return {};
+  if (call.outputs().size() > 1 && call.output().rank() != 2) return {};
+  const auto in_tiles = [gemm = *gemm](const Call& launched, const Epilogue& epilogue) {
+    TiledOperands operands = as_floats(operands_of(launched));
+    if (launched.outputs().size() > 1) operands.row_sums = launched.out<float>(1);
+    operands.epilogue = &epilogue;
+    multiply_in_tiles(gemm, operands, {launched.scratch(), launched.scratch_bytes()});
+  };
+  return EpiloguePlan{.name = "blocked", .run = in_tiles, .scratch = tiled_scratch_bytes(*gemm)};
+}
+
+const bool registered = add_gemm_kernels({"blocked", DeviceType::cpu, scratch_bytes, run}) &&
+                        add_product_host(DeviceType::cpu, plan_on_cpu);
 
 }  // namespace
 }  // namespace kiln::detail

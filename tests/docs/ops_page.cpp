@@ -54,9 +54,6 @@ const std::map<std::string, Origin> origins = {
     {"conv2d_input_relu_grad", {Maker::compiler}},
     {"conv2d_parameter_grads", {Maker::compiler}},
     {"conv2d_relu", {Maker::compiler}},
-    {"linear_relu", {Maker::compiler}},
-    {"matmul_relu_grad", {Maker::compiler}},
-    {"matmul_row_sums", {Maker::compiler}},
     {"matmul_wide", {Maker::compiler}},
 };
 

@@ -3,8 +3,7 @@
 #include <cmath>
 #include <random>
 
-#include "kiln/detail/fused_products.h"
-#include "support/support.h"
+#include "support/fused_products.h"
 
 namespace kiln::test {
 namespace {
@@ -49,11 +48,11 @@ class CpuProduct : public ::testing::Test {
     SCOPED_TRACE(::testing::Message() << m << " x " << n << " x " << k << " with strides " << a.strides() << " and "
                                       << b.strides() << " on " << num_threads() << " threads");
     const Tensor exact = reference(a, b), bias = operand({1, n}, false).view({n}), y = relu(randn({m, n}));
-    EXPECT_TRUE(is_close(detail::linear_relu(a, b.transpose(0, 1), bias), relu(exact + bias), 0));
-    EXPECT_TRUE(is_close(detail::matmul_relu_grad(a, b, y), exact * (y > 0).to(DType::f32), 0));
-    const TensorList results = detail::matmul_row_sums(a, b);
-    EXPECT_TRUE(is_close(results[0], exact, 0));
-    EXPECT_TRUE(is_close(results[1], reference(a, ones({k, 1})).view({m}), 0));
+    const FusedProducts fused(a, b, bias, y);
+    EXPECT_TRUE(is_close(fused.rectified, relu(exact + bias), 0));
+    EXPECT_TRUE(is_close(fused.scaled, exact * y, 0));
+    EXPECT_TRUE(is_close(fused.product, exact, 0));
+    EXPECT_TRUE(is_close(fused.row_sums, reference(a, ones({k, 1})).view({m}), 0));
   }
 
  private:
@@ -92,7 +91,7 @@ TEST_F(CpuProduct, GivesTheSameBitsOnAnyNumberOfThreads) {
 TEST_F(CpuProduct, ReluKeepsNan) {
   Tensor x = ones({7, 3});
   x.slice(0, 0, 7, 6).fill_(NAN);  // in a whole tile and in a partial one
-  const auto values = detail::linear_relu(x, -ones({70, 3}), Tensor()).to_vector<float>();
+  const auto values = FusedProducts(x, -ones({3, 70}), Tensor(), ones({70})).rectified.to_vector<float>();
   for (size_t i = 0; i < values.size(); ++i) EXPECT_TRUE(i / 70 % 6 == 0 ? std::isnan(values[i]) : values[i] == 0) << i;
 }
 

@@ -1,8 +1,7 @@
 // Sums of very many terms. Equal terms are the worst case, since all their rounding errors lean the same way.
 #include <cmath>
 
-#include "kiln/detail/fused_products.h"
-#include "support/support.h"
+#include "support/fused_products.h"
 
 namespace kiln::test {
 namespace {
@@ -51,10 +50,9 @@ TEST(LongSums, InMatrixProductsAndTheirEpilogues) {
   for (const int64_t k : {128 * 256, 128 * 256 + 1, 256 * 256 + 1, 3000001}) {
     const Tensor a = tenths({2, k}), b = ones({k, 3});
     EXPECT_TRUE(is_everywhere(matmul(a, b), k * tenth));
-    EXPECT_TRUE(is_everywhere(detail::matmul_row_sums(a, b)[1], k * tenth));
-    EXPECT_TRUE(is_everywhere(detail::matmul_row_sums(a, b.slice(1, 0, 1))[1], k * tenth));
-    const Tensor gated = detail::linear_relu(a, b.transpose(0, 1), tensor<double>({-0.2, -0.05, 0}).to(DType::f32) * k);
-    EXPECT_TRUE(has_values(gated / k, {0, 0.05, 0.1, 0, 0.05, 0.1}, 1e-6));
+    const FusedProducts fused(a, b, tensor<double>({-0.2, -0.05, 0}).to(DType::f32) * k, ones({3}));
+    EXPECT_TRUE(is_everywhere(fused.row_sums, k * tenth));
+    EXPECT_TRUE(has_values(fused.rectified / k, {0, 0.05, 0.1, 0, 0.05, 0.1}, 1e-6));
   }
 }
 

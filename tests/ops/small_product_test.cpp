@@ -1,10 +1,8 @@
-#include <kiln/detail/fused_products.h>
-
 #include <array>
 #include <cmath>
 #include <random>
 
-#include "support/support.h"
+#include "support/fused_products.h"
 
 namespace kiln::test {
 namespace {
@@ -46,11 +44,11 @@ TEST_P(SmallProduct, AgreesWithTheDefinitionInEveryLayout) {
     const Tensor bias = operand(1, n, 2, device()).select(0, 0), y = operand(m, n, 0, device()).contiguous();
 
     const std::vector<double> c = plain_product(a, b), biases = bias.to_vector<double>(), ys = y.to_vector<double>();
-    std::vector<double> biased = c, rectified = c, masked = c;
+    std::vector<double> biased = c, rectified = c, scaled = c;
     for (size_t at = 0; at < c.size(); ++at) {
       biased[at] += biases[at % n];
       rectified[at] = std::max(biased[at], 0.0);
-      if (ys[at] <= 0) masked[at] = 0;
+      scaled[at] *= ys[at];
     }
 
     std::optional<ForceKernel> forced;
@@ -59,11 +57,11 @@ TEST_P(SmallProduct, AgreesWithTheDefinitionInEveryLayout) {
     EXPECT_TRUE(has_values(matmul(a, b), c, 0));
     EXPECT_EQ(log.count("matmul", "small"), device().is_cuda() ? 1 : 0);
     EXPECT_TRUE(has_values(linear(a, b.transpose(0, 1), bias), biased, 0));
-    EXPECT_TRUE(has_values(detail::linear_relu(a, b.transpose(0, 1), bias), rectified, 0));
-    EXPECT_TRUE(has_values(detail::matmul_relu_grad(a, b, y), masked, 0));
-    const TensorList both = detail::matmul_row_sums(a, b);
-    EXPECT_TRUE(has_values(both[0], c, 0));
-    EXPECT_TRUE(has_values(both[1], plain_product(a, ones({k, 1})), 0));
+    const FusedProducts fused(a, b, bias, y);
+    EXPECT_TRUE(has_values(fused.rectified, rectified, 0));
+    EXPECT_TRUE(has_values(fused.scaled, scaled, 0));
+    EXPECT_TRUE(has_values(fused.product, c, 0));
+    EXPECT_TRUE(has_values(fused.row_sums, plain_product(a, ones({k, 1})), 0));
   }
 }
 

@@ -145,6 +145,14 @@ class Tile {
     first_row_ = first_row_of(chunk_);
   }
 
+  /// For an epilogue, whose kernel says which row a thread has.
+  __device__ __forceinline__ static Tile at_row(Index row, bool exists) {
+    Tile tile(0, 0);
+    tile.rows_ = exists ? ~Index{0} : 0;
+    tile.first_row_ = row;
+    return tile;
+  }
+
   /// A formula with totals has a block for each part of each tile, and those take turns at the chunks.
   __device__ __forceinline__ bool next_chunk(uint64_t parts) {
     chunk_ += static_cast<Index>(parts);

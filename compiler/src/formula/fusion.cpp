@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kiln/detail/dispatch.h"
 #include "kiln/detail/registry.h"
 #include "kiln/error.h"
 
@@ -44,7 +45,7 @@ const Op& fused_op() {
 
 }  // namespace
 
-void call_fused(const Fusion& fusion) {
+TensorList inputs_of(const Fusion& fusion) {
   TensorList inputs;
   for (const Formula& formula : fusion.formulas) {
     for (const Formula::Node& node : formula.nodes) {
@@ -54,11 +55,14 @@ void call_fused(const Fusion& fusion) {
     for (const Formula::Store& store : formula.stores)  // a buffer of parts is written whole
       inputs.push_back(store.part_stride != 0 ? store.array.tensor : formula.view_of(store.array));
   }
-  fused_op().call(std::move(inputs), FusedAttrs{&fusion});
+  return inputs;
 }
 
+void call_fused(const Fusion& fusion) { fused_op().call(inputs_of(fusion), FusedAttrs{&fusion}); }
+
 const Fusion* fusion_of(const Call& call) {
-  return &call.op() == &fused_op() ? call.attrs<FusedAttrs>().fusion : nullptr;
+  const bool is_fused = CallAccess::take_apart(CallAccess::attrs(call)).first == &typeid(FusedAttrs);
+  return is_fused ? call.attrs<FusedAttrs>().fusion : nullptr;
 }
 
 std::string KernelLoader::why_unavailable(Device device) const {

@@ -25,10 +25,13 @@ FusedKernel generate_kernel(const FormulaList& formulas);
 /// The most words that a formula takes.
 size_t count_words(const Formula& formula);
 
+struct Host;
+
 /// One launch of formulas.
 struct Fusion {
   FormulaList formulas;
-  FusedKernel kernel = {};  // these two are set by `KernelLoader::load`
+  std::shared_ptr<Host> host = {};  // the hand-written kernel, if the one formula is its epilogue
+  FusedKernel kernel = {};          // these two are set by `KernelLoader::load`
   rtc::Function function = {};
 };
 
@@ -36,8 +39,9 @@ struct Fusion {
 /// dropout, and then a view of each store's array. The fusion must outlive the call, and on a GPU be loaded before that
 /// is launched.
 void call_fused(const Fusion& fusion);
+TensorList inputs_of(const Fusion& fusion);
 
-/// The fusion of such a call; null for a call of any other op.
+/// The fusion of such a call, or of one with a host; null for a call of any other op.
 const Fusion* fusion_of(const Call& call);
 
 /// Its attributes, and its kernels. The second exists only in a build with CUDA.

@@ -5,7 +5,7 @@
 #include <set>
 #include <thread>
 
-#include "fusion.h"
+#include "epilogue.h"
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/launch.cuh"
 #include "tiling.h"
@@ -46,6 +46,35 @@ Errors compile_side_by_side(const std::vector<Fusion*>& fusions) {
   return failed;
 }
 
+void load_functions(Fusion& fusion) {
+  const auto load = [&](const std::string& name) {
+    return rtc::load(fusion.kernel.source, fusion.formulas.front().device, name.c_str());
+  };
+  if (fusion.host == nullptr) {
+    fusion.function = load("fused");
+    return;
+  }
+  for (size_t i = 0; i < fusion.host->plan.bodies.size(); ++i)
+    fusion.host->functions.push_back(load(concat("fused", i)));
+}
+
+std::vector<uint64_t> words_of(const Call& call) {
+  const FusedKernel& kernel = fusion_of(call)->kernel;
+  std::vector<uint64_t> words = kernel.words;
+  for (size_t i = 0; i < kernel.address_words.size(); ++i) {
+    if (call.has_input(i)) words[kernel.address_words[i]] = reinterpret_cast<uintptr_t>(call.input(i).raw_data());
+  }
+  return words;
+}
+
+void launch_generated(const Call& call, rtc::Function function, const BlockGrid& grid, unsigned threads,
+                      void** arguments) {
+  const cudaLaunchConfig_t config = launch_config(call, dim3(grid.x, grid.y), threads, grid.shared_bytes,
+                                                  can_start_early(capability_of(call.device())));
+  if (grid.shared_bytes > 0) allow_shared_bytes(function.handle, call.device(), grid.shared_bytes);
+  check_launch(cudaLaunchKernelExC(&config, function.handle, arguments), config);
+}
+
 }  // namespace
 
 std::vector<FusionFailure> KernelLoader::load(const std::vector<std::shared_ptr<Fusion>>& fusions) const {
@@ -53,7 +82,7 @@ std::vector<FusionFailure> KernelLoader::load(const std::vector<std::shared_ptr<
   for (const std::shared_ptr<Fusion>& fusion : fusions) {
     if (fusion->formulas.front().device.is_cuda()) on_gpu.push_back(fusion.get());
   }
-  for (Fusion* fusion : on_gpu) fusion->kernel = generate_kernel(fusion->formulas);
+  for (Fusion* fusion : on_gpu) fusion->kernel = generate_kernel(*fusion);
   const Errors errors = compile_side_by_side(on_gpu);
   std::vector<FusionFailure> failed;
   for (Fusion* fusion : on_gpu) {
@@ -63,7 +92,7 @@ std::vector<FusionFailure> KernelLoader::load(const std::vector<std::shared_ptr<
       continue;
     }
     try {
-      fusion->function = rtc::load(source, fusion->formulas.front().device, "fused");
+      load_functions(*fusion);
     } catch (const Error& error) {  // as where the driver is too old for what NVRTC made
       failed.push_back({fusion, error.what()});
     }
@@ -72,16 +101,17 @@ std::vector<FusionFailure> KernelLoader::load(const std::vector<std::shared_ptr<
 }
 
 void run_fused_on_cuda(const Call& call) {
-  const Fusion& fusion = *call.attrs<FusedAttrs>().fusion;
-  std::vector<uint64_t> words = fusion.kernel.words;
-  for (size_t i = 0; i < call.inputs().size(); ++i) {
-    if (call.has_input(i))
-      words[fusion.kernel.address_words[i]] = reinterpret_cast<uintptr_t>(call.input(i).raw_data());
-  }
-  const cudaLaunchConfig_t config =
-      launch_config(call, fusion.kernel.blocks, GpuTile::threads, 0, can_start_early(capability_of(call.device())));
+  const Fusion& fusion = *fusion_of(call);
+  std::vector<uint64_t> words = words_of(call);
   void* arguments[] = {words.data()};
-  check_launch(cudaLaunchKernelExC(&config, fusion.function.handle, arguments), config);
+  launch_generated(call, fusion.function, {fusion.kernel.blocks}, GpuTile::threads, arguments);
+}
+
+void launch_hosted(const Call& fused, size_t body, const BlockGrid& grid, const void* arguments) {
+  const Host& host = *fusion_of(fused)->host;
+  std::vector<uint64_t> words = words_of(fused);
+  void* both[] = {const_cast<void*>(arguments), words.data()};
+  launch_generated(fused, host.functions[body], grid, host.plan.bodies[body].threads, both);
 }
 
 }  // namespace kiln::detail

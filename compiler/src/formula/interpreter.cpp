@@ -5,7 +5,7 @@
 
 #include "../passes/views.h"
 #include "blocks.h"
-#include "fusion.h"
+#include "epilogue.h"
 #include "kiln/kernel/parallel.h"
 
 namespace kiln::detail {
@@ -311,6 +311,22 @@ void run_formula(const Formula& formula, const Tensor* inputs) {
 }
 
 }  // namespace
+
+// The places are one line.
+Epilogue::Finisher make_finisher(const Formula& formula, const Tensor* inputs) {
+  static constexpr int64_t block = 2048;
+  struct Runner {
+    Runner(const Formula& whole, const Tensor* tensors)
+        : matrix{whole.all_axes(), 0, whole.count(), 1, false, false}, blocks(whole, matrix, block, tensors) {}
+
+    Matrix matrix;
+    BlockRunner blocks;
+  };
+  return [runner = std::make_shared<Runner>(formula, inputs)](int64_t first, int64_t count) {
+    for (int64_t done = 0; done < count; done += block)
+      runner->blocks.run({0, 1}, {first + done, std::min(block, count - done)}, false);
+  };
+}
 
 void run_fused_on_cpu(const Call& call) {
   const Tensor* inputs = call.inputs().data();

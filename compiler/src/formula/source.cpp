@@ -1,7 +1,9 @@
 // Writes the CUDA source of a fusion out of the parts in device.cuh, together with the words that it will be given.
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
-#include "fusion.h"
+#include "epilogue.h"
 #include "kiln/kernel/layout.h"
 #include "kiln/kernel/require.h"
 #include "tiling.h"
@@ -75,9 +77,12 @@ std::string identity_of(const Node& node) {
 class FormulaWriter {
  public:
   FormulaWriter(const Formula& formula, std::vector<const Op*>& functors, FusedKernel& kernel)
+      : FormulaWriter(formula, matrix_of(formula), gpu_tile(formula, matrix_of(formula)), functors, kernel) {}
+  FormulaWriter(const Formula& formula, const Matrix& matrix, const GpuTile& tile, std::vector<const Op*>& functors,
+                FusedKernel& kernel)
       : formula_(formula),
-        matrix_(matrix_of(formula)),
-        tile_(gpu_tile(formula, matrix_)),
+        matrix_(matrix),
+        tile_(tile),
         has_totals_(has_totals(formula, matrix_)),
         index_(index_type(formula)),
         functors_(functors),
@@ -114,6 +119,29 @@ class FormulaWriter {
                   matrix_.column_count, ", ", matrix_.is_turned, ", ", matrix_.holds_rows, ", W, S, ",
                   tile_.column_lanes, "> tile(w[0], block);\n", before, "    do {\n", loads, prefetches_, rest,
                   "    } while (", has_totals_ ? "tile.next_chunk(" + parts_ + ')' : "false", ");\n", after, "  }\n");
+  }
+
+  /// The members of a struct for the `FormulaStore` of epilogue.cuh.
+  std::string write_epilogue(const Host& host) {
+    std::string members, loads, rest;
+    for (int i = 0; i < std::ssize(formula_.nodes); ++i) {
+      const Node& node = formula_.nodes[i];
+      std::string text = value(node);  // even what the host gives has a word, as each input of the call does
+      if (host.gives(node)) {
+        text = "given";
+      } else if (node.kind == Node::Kind::load) {
+        members += concat(" Values<", type_in_source(node.dtype), ", W, S> v", i, ';');
+        loads += concat("      ", std::exchange(text, concat("loaded.v", i)), ",\n");
+      }
+      rest += concat("      const auto v", i, " = ", text, ";\n");
+    }
+    for (const Formula::Store& store : formula_.stores) rest += stored(store);
+    return concat("  static constexpr int W = ", tile_.width, ", S = 1;\n  using I = ", index_,
+                  ";\n  using Piece = Tile<I, 1, true, false, W, S, 1>;\n  struct Loaded {", members, " };\n",
+                  "  static __forceinline__ Loaded load(const uint64_t* w, const Piece& tile) {\n    return {\n", loads,
+                  "    };\n  }\n  static __forceinline__ void finish(const uint64_t* w, const Piece& tile, Values<",
+                  type_in_source(host.call.output().dtype()), ", W, S> given, const Loaded& loaded) {\n", rest,
+                  "  }\n");
   }
 
  private:
@@ -210,6 +238,16 @@ class FormulaWriter {
   std::string parts_, negative_zero_, prefetches_;
 };
 
+/// A source's start, which leaves the namespace of device.cuh open.
+std::string opening(const std::vector<std::string>& headers, const std::vector<const Op*>& functors) {
+  std::string text;
+  for (const std::string& header : headers) text += concat("#include \"", header, "\"\n");
+  text += "using namespace kiln;\n";
+  for (size_t i = 0; i < functors.size(); ++i)
+    text += functor_definition(concat("Functor", i), functor_for(functors[i]).text);
+  return text + "namespace kiln::detail::fused {\n";
+}
+
 std::string kernel_body(size_t formulas, size_t kinds) {
   if (formulas == 1) return "  Formula0::block(words.at + 1, blockIdx.x);\n";
   std::string text = concat("  const Share share = find_share(words.at, ", formulas, ");\n");
@@ -250,16 +288,36 @@ FusedKernel generate_kernel(const FormulaList& formulas) {
     needs_registers = needs_registers || writer.needs_registers();
   }
 
-  std::string text = "#include \"src/formula/device.cuh\"\nusing namespace kiln;\n";
-  for (size_t i = 0; i < functors.size(); ++i)
-    text += functor_definition(concat("Functor", i), functor_for(functors[i]).text);
-  text += "namespace kiln::detail::fused {\n";
+  std::string text = opening({"src/formula/device.cuh"}, functors);
   for (size_t i = 0; i < kinds.size(); ++i) text += concat("struct Formula", i, " {\n", kinds[i], "};\n");
   text += concat("struct Words { uint64_t at[", kernel.words.size(), "]; };\n",
                  "extern \"C\" __global__ void __launch_bounds__(block_threads", needs_registers ? ", 2" : "",
                  ") fused(const __grid_constant__ Words words) {\n  wait_for_earlier_kernels();\n",
                  kernel_body(formulas.size(), kinds.size()), "}\n}\n");
   kernel.source = {.text = std::move(text), .headers = fusion_headers()};
+  return kernel;
+}
+
+// The places are the rows of a matrix with one column.
+FusedKernel generate_kernel(const Fusion& fusion) {
+  if (fusion.host == nullptr) return generate_kernel(fusion.formulas);
+  const Formula& formula = fusion.formulas.front();
+  const EpiloguePlan& plan = fusion.host->plan;
+  const Matrix matrix{0, formula.all_axes(), 1, formula.count(), false, true};
+  const GpuTile tile{static_cast<int>(std::gcd<int64_t>(plan.width, formula.sizes[-1])), 1, 1, 1, 1};
+  FusedKernel kernel;
+  std::vector<const Op*> functors;
+  const std::string members = FormulaWriter(formula, matrix, tile, functors, kernel).write_epilogue(*fusion.host);
+
+  std::string text = concat(opening({"src/formula/epilogue.cuh", plan.header}, functors), "struct Formula0 {\n",
+                            members, "};\nusing Store = FormulaStore<Formula0, ", kernel.words.size(), ">;\n");
+  for (size_t i = 0; i < plan.bodies.size(); ++i) {
+    const KernelBody& body = plan.bodies[i];
+    text += concat("extern \"C\" __global__ void __launch_bounds__(", body.threads, ", ",
+                   body.blocks_per_multiprocessor, ") fused", i, "(const __grid_constant__ ", body.arguments,
+                   " arguments, const __grid_constant__ Store store) {\n  ", body.function, "(arguments, store);\n}\n");
+  }
+  kernel.source = {.text = text + "}\n", .headers = fusion_headers()};
   return kernel;
 }
 

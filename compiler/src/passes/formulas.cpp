@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "../formula/epilogue.h"
 #include "../formula/tiling.h"
 
 namespace kiln::detail {
@@ -20,7 +21,8 @@ FormulaList Formulas::at(const Rewriter& rewriter, int step) {
     const auto is_split = [](const Formula& formula) {
       return std::ranges::any_of(formula.stores, &Formula::Store::part_stride);
     };
-    return std::ranges::any_of(fusion->formulas, is_split) ? FormulaList() : fusion->formulas;
+    return fusion->host != nullptr || std::ranges::any_of(fusion->formulas, is_split) ? FormulaList()
+                                                                                      : fusion->formulas;
   }
   FormulaList formulas = formulas_of(*call);
   const auto can_run = [](const Formula& formula) { return find_matrix(formula).has_value(); };
@@ -41,10 +43,10 @@ std::optional<int> Formulas::fuse(Rewriter& rewriter, const std::vector<int>& st
   return place;
 }
 
-void Formulas::call(FormulaList formulas) {
-  const auto fusion = std::make_shared<Fusion>(Fusion{std::move(formulas)});
+void Formulas::call(FormulaList formulas, std::shared_ptr<Host> host) {
+  const auto fusion = std::make_shared<Fusion>(Fusion{std::move(formulas), std::move(host)});
   fusions_.emplace(fusion.get(), fusion);
-  call_fused(*fusion);
+  fusion->host != nullptr ? call_hosted(*fusion) : call_fused(*fusion);
 }
 
 std::vector<std::shared_ptr<Fusion>> Formulas::fusions_in(const Program& program) const {

@@ -25,7 +25,7 @@ class Formulas {
   /// Replaces the steps, given in rising order, by one launch of `formulas`. Returns its step, if they can meet.
   std::optional<int> fuse(Rewriter& rewriter, const std::vector<int>& steps, FormulaList formulas);
   /// Calls the op that runs these, as the body of `Rewriter::replace` may.
-  void call(FormulaList formulas);
+  void call(FormulaList formulas, std::shared_ptr<Host> host = {});
   /// Those that the program calls.
   std::vector<std::shared_ptr<Fusion>> fusions_in(const Program& program) const;
 
@@ -51,6 +51,12 @@ void expand_channel_norms(Rewriter& rewriter, Formulas& formulas);
 void join_formulas(Rewriter& rewriter, Formulas& formulas);
 /// Has readers compute a value again, in place of loading it, and drops the stores that nothing then needs.
 void recompute_values(Rewriter& rewriter, Formulas& formulas);
+
+// epilogues.cpp
+/// Has a hand-written kernel take a sum of its input on the way, as a weight's gradient does its bias's.
+void take_side_sums(Rewriter& rewriter, Formulas& formulas);
+/// Gives such a kernel, as its epilogue, a formula that reads its output position by position.
+void take_epilogues(Rewriter& rewriter, Formulas& formulas);
 
 // batch_formulas.cpp
 /// Gathers small launches that do not depend on each other: casts, counters, and the sums of a total's parts.

@@ -81,10 +81,11 @@ void choose_directions(const std::vector<Call>& calls, const std::vector<std::sh
 // Computing a value again can let more launches join, and so can the sums of a total's parts.
 constexpr void (*stages[])(Rewriter&, Formulas&) = {
     expand_channel_norms, [](Rewriter& rewriter, Formulas& /*formulas*/) { drop_dead_calls(rewriter); },
-    join_formulas,        recompute_values,
-    join_formulas,        recompute_values,
-    split_launches,       join_formulas,
-    split_launches,       widen_products,
+    take_side_sums,       join_formulas,
+    recompute_values,     join_formulas,
+    recompute_values,     split_launches,
+    join_formulas,        split_launches,
+    take_epilogues,       widen_products,
     batch_formulas,
 };
 

@@ -45,8 +45,6 @@ constexpr Pass passes[] = {
     {{"max_pool2d", add_bias_in_pooling}},
     {{"sum", sum_before_unpooling}},
     {{"relu_grad", fold_relu_grad_into_conv}},
-    {{"relu", fold_relu_into_linear}, {"relu_grad", fold_relu_grad_into_matmul}},
-    {{"matmul", fold_bias_grad_into_matmul}},
     {{"relu", fold_relu_into_conv}, {"conv2d_weight_grad", fold_into_conv_weight_grad}},
     // What they leave.
     {.whole = drop_dead_calls},

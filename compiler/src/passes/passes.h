@@ -61,12 +61,7 @@ void add_bias_in_pooling(Rewriter& rewriter, const Link& pool);
 /// Takes a sum over the images of a max pooling's gradient, such as a bias's gradient, from the pooled side.
 void sum_before_unpooling(Rewriter& rewriter, const Link& sum);
 
-// products.cpp: has a product apply the relu or the relu's gradient after it, or sum the bias's gradient beside the
-// weight's, where that pays.
-void fold_relu_into_linear(Rewriter& rewriter, const Link& relu);
-void fold_relu_grad_into_matmul(Rewriter& rewriter, const Link& mask);
-void fold_bias_grad_into_matmul(Rewriter& rewriter, const Link& matmul);
-/// Has a bf16 product that is only cast to f32 write f32 itself.
+// products.cpp: has a bf16 product that is only cast to f32 write f32 itself.
 void widen_product(Rewriter& rewriter, const Link& cast);
 
 // convolutions.cpp: the first two do the same for a convolution and its input's gradient, on the CPU or where the

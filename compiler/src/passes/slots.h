@@ -25,7 +25,7 @@ struct ConvInputGrad {
 struct ConvWeightGrad {
   static constexpr size_t x = 0, dy = 1;
 };
-/// `matmul_row_sums` and `conv2d_parameter_grads`.
+/// `conv2d_parameter_grads`.
 struct ParameterGrads {
   static constexpr size_t dweight = 0, dbias = 1;  // outputs
 };

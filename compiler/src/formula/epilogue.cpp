@@ -1,0 +1,163 @@
+#include "epilogue.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <numeric>
+
+#include "../passes/views.h"
+#include "kiln/detail/registry.h"
+
+namespace kiln::detail {
+namespace {
+
+const Fusion& hosted_fusion(const Call& call) { return *call.attrs<FusedAttrs>().fusion; }
+
+size_t count_formula_inputs(const Formula& formula) {
+  return std::ranges::count_if(formula.nodes, &Formula::Node::has_array) + formula.stores.size();
+}
+
+class FormulaEpilogue final : public Epilogue {
+ public:
+  explicit FormulaEpilogue(const Call& fused) : fused_(fused) {}
+
+  Finisher finisher() const override {
+    const Formula& formula = hosted_fusion(fused_).formulas.front();
+    if (formula.stores.empty()) return [](int64_t /*first*/, int64_t /*count*/) {};
+    return make_finisher(formula, fused_.inputs().data());
+  }
+
+  void launch([[maybe_unused]] size_t body, [[maybe_unused]] const BlockGrid& grid,
+              [[maybe_unused]] const void* arguments) const override {
+#ifdef KILN_WITH_CUDA
+    launch_hosted(fused_, body, grid, arguments);
+#endif
+  }
+
+ private:
+  const Call& fused_;
+};
+
+void infer_hosted(Call& call) {
+  const Fusion& fusion = hosted_fusion(call);
+  const Formula& formula = fusion.formulas.front();
+  const size_t own = count_formula_inputs(formula);
+  for (size_t i = own - formula.stores.size(); i < own; ++i) call.will_write(i);
+  for (size_t i = own + fusion.host->call.inputs().size(); i < call.inputs().size(); ++i) {
+    if (call.has_input(i)) call.will_write(i);
+  }
+}
+
+Cost hosted_cost(const Call& call) {
+  Cost cost = cost_of(hosted_fusion(call).host->call);
+  cost.bytes = 0;
+  for (auto input = call.inputs().begin(); input != call.inputs().end(); ++input) {
+    const auto repeats = [&](const Tensor& other) { return other.defined() && is_same_view(other, *input); };
+    if (input->defined() && std::none_of(call.inputs().begin(), input, repeats))
+      cost.bytes += static_cast<double>(input->nbytes());
+  }
+  return cost;
+}
+
+/// Runs the plan on the host's own call, with this one's operands, scratch and stream.
+void run_hosted(const Call& fused) {
+  const Fusion& fusion = hosted_fusion(fused);
+  Call call = fusion.host->call;
+  size_t next = count_formula_inputs(fusion.formulas.front());
+  for (TensorList* operands : {&CallAccess::inputs(call), &CallAccess::outputs(call)}) {
+    for (Tensor& operand : *operands) {
+      if (fused.has_input(next)) operand = fused.input(next);
+      ++next;
+    }
+  }
+  CallAccess::scratch(call) = CallAccess::scratch(fused);
+  const Kernel kernel{.name = {}, .run = [&](const Call& own) { fusion.host->plan.run(own, FormulaEpilogue(fused)); }};
+  CallAccess::set_kernel(call, kernel);
+  CallAccess::launch(call, fused.stream(), fused.device().is_cuda() ? fused.tickets() : nullptr);
+}
+
+/// There is one for each op and plan's name, so that `explain` and the profiler tell them apart. None is registered.
+const Op& hosted_op(const Host& host) {
+  static auto* const mutex = new std::mutex;
+  static auto* const ops = new std::map<std::tuple<const Op*, std::string, DeviceType>, std::unique_ptr<Op>>;
+  const DeviceType device = host.call.device().type();
+  const std::lock_guard lock(*mutex);
+  std::unique_ptr<Op>& op = (*ops)[{&host.call.op(), host.plan.name, device}];
+  if (op != nullptr) return *op;
+  op = OpAccess::make();
+  OpAccess::record(*op) = {.name = "fused_" + host.call.op().name(), .infer = infer_hosted, .cost = hosted_cost};
+  OpAccess::kernels(*op).push_back({.name = host.plan.name,
+                                    .device = device,
+                                    .strided = true,
+                                    .scratch = [](const Call& call) { return hosted_fusion(call).host->plan.scratch; },
+                                    .run = run_hosted,
+                                    .may_overlap = true});
+  return *op;
+}
+
+/// Puts the axes in the order of an array's strides. Returns whether its offsets then count the positions.
+bool follow(Formula& formula, const Formula::Array& leader) {
+  std::vector<int> order(formula.sizes.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](int axis) { return leader.strides[axis]; });
+  const auto reorder = [&](Shape& entries) {
+    const Shape old = entries;
+    for (int axis = 0; axis < old.rank(); ++axis) entries[axis] = old[order[axis]];
+  };
+  reorder(formula.sizes);
+  Formula::for_each_array(formula, [&](Formula::Array& array) { reorder(array.strides); });
+  return leader.offset == 0 && formula.view_of(leader).is_contiguous();
+}
+
+}  // namespace
+
+bool Host::gives(const Formula::Node& node) const {
+  return node.kind == Formula::Node::Kind::load && shares_storage(node.array.tensor, call.output());
+}
+
+Formula empty_epilogue(const Tensor& output) {
+  Formula formula{output.device(), {output.numel()}};
+  formula.add({Formula::Node::Kind::load, output.dtype(), {output, 0, {1}}});
+  return formula;
+}
+
+// Other parts of the kernel are still at work while an epilogue runs, so it must leave their operands alone.
+std::optional<Formula> as_epilogue(Formula formula, const Call& call) {
+  const Tensor& output = call.output();
+  const Formula::Node* given = nullptr;
+  for (const Formula::Node& node : formula.nodes) {
+    if (node.kind == Formula::Node::Kind::reduction) return {};
+    if (node.kind != Formula::Node::Kind::load) continue;
+    const auto is_loaded = [&](const Tensor& written) { return shares_storage(written, node.array.tensor); };
+    if (std::ranges::none_of(call.outputs(), is_loaded)) continue;
+    if (given != nullptr || !is_loaded(output) || node.dtype != output.dtype()) return {};
+    given = &node;
+  }
+  if (given == nullptr || formula.count() != output.numel() || formula.count(given->array.axes()) != output.numel())
+    return {};
+  for (const Formula::Store& store : formula.stores) {
+    if (formula.count(store.array.axes()) != output.numel()) return {};
+    if (uses_storage(call, store.array.tensor) && store.array != given->array) return {};
+  }
+  if (!follow(formula, given->array)) return {};
+  return formula;
+}
+
+void call_hosted(const Fusion& fusion) {
+  const Host& host = *fusion.host;
+  TensorList inputs = inputs_of(fusion);
+  inputs.insert(inputs.end(), host.call.inputs().begin(), host.call.inputs().end());
+  const size_t first_output = inputs.size();
+  inputs.insert(inputs.end(), host.call.outputs().begin(), host.call.outputs().end());
+  if (host.call.device().is_cuda()) {
+    inputs[first_output] = Tensor();
+    auto input = inputs.begin();
+    for (const Formula::Node& node : fusion.formulas.front().nodes) {
+      if (host.gives(node)) *input = Tensor();
+      if (node.has_array()) ++input;
+    }
+  }
+  hosted_op(host).call(std::move(inputs), FusedAttrs{&fusion});
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "fusion.h"
+#include "kiln/detail/epilogue.h"
+
+/// A formula as the epilogue of a hand-written kernel, its *host*. The formula has no reduction, and its positions are
+/// the places of the host's first output, in order. One of its nodes loads that output.
+namespace kiln::detail {
+
+struct Host {
+  Call call;  // with any side sum as its last output
+  Savings savings;
+  EpiloguePlan plan = {};
+  std::vector<rtc::Function> functions = {};  // one for each of the plan's bodies; set by `KernelLoader::load`
+
+  /// Whether the node takes its values from the host.
+  bool gives(const Formula::Node& node) const;
+};
+
+/// The formula that only loads this output, which must cover its storage.
+Formula empty_epilogue(const Tensor& output);
+
+/// The formula with its axes in the order of the places, if it can be this call's epilogue.
+std::optional<Formula> as_epilogue(Formula formula, const Call& call);
+
+/// Calls the op that runs a fusion with a host. It is named after the host's, as "fused_linear" is. Its inputs are
+/// those of the formula, as "fused" has them, and then the host's inputs and outputs. On a GPU the first output is left
+/// out of both, so it is written only if the formula stores it.
+void call_hosted(const Fusion& fusion);
+
+/// For a GPU: a kernel "fused0", "fused1" and so on for each of the plan's bodies, which take the words as their store.
+/// Without a host, it is the one kernel of the formulas.
+FusedKernel generate_kernel(const Fusion& fusion);
+
+/// For the CPU. `inputs` are the formula's.
+Epilogue::Finisher make_finisher(const Formula& formula, const Tensor* inputs);
+
+/// Queues one of those kernels. It exists only in a build with CUDA.
+void launch_hosted(const Call& fused, size_t body, const BlockGrid& grid, const void* arguments);
+
+}  // namespace kiln::detail

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "kiln/kernel/access.cuh"
+
+// A kernel that takes an epilogue writes its output through a *store*, a pack of N elements at a time:
+//
+//   const auto fetched = store.template fetch<N>(place, count);  // starts to load what else the epilogue reads
+//   ...                                                          // work that hides the wait
+//   store.finish(place, count, values, fetched);                 // computes, and writes
+//
+// The values have the output's dtype. Only the first `count` of them exist, which may be none, or more than N for all.
+// nvcc compiles the kernel with the store below, and NVRTC with those that `compile` generates.
+namespace kiln::detail {
+
+/// Writes the values as they are.
+template <class T>
+struct PlainStore {
+  struct Nothing {};
+
+  T* first;
+  bool takes_packs;  // whether every pack is whole and aligned
+
+  template <int N>
+  __device__ __forceinline__ Nothing fetch(unsigned /*place*/, int /*count*/) const {
+    return {};
+  }
+
+  template <int N>
+  __device__ __forceinline__ void finish(unsigned place, int count, const cuda::Pack<T, N>& values, Nothing) const {
+    if (count <= 0) return;
+    if (takes_packs) return cuda::store(first + place, values);
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if (i < count) first[place + i] = values[i];
+    }
+  }
+};
+
+}  // namespace kiln::detail
