@@ -71,11 +71,12 @@ detail::BufferedTasks bands_of(const Call& call) {
   return {outer * ceil_div(inner, band), 8 * count * width, attrs.size * width * sizeof(double)};
 }
 
-/// Sums in 64 bits, in a buffer of which it touches only the places that the index names.
-template <class T>
+/// Sums in 64 bits. Unless the index is about as long as a line of the output, it touches only the places that it
+/// names.
+template <bool is_one_line, class T>
 void add_band(const Selection selection, const T* source, T* out, int64_t task, void* buffer) {
   using Total = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
-  const int64_t inner = selection.inner, bands = ceil_div(inner, band), outer = task / bands;
+  const int64_t inner = is_one_line ? 1 : selection.inner, bands = ceil_div(inner, band), outer = task / bands;
   const int64_t column = task % bands * band, pitch = std::min(band, inner), width = std::min(band, inner - column);
   auto* totals = static_cast<Total*>(buffer);
   const auto for_each_entry = [&](const auto& visit) {
@@ -84,12 +85,22 @@ void add_band(const Selection selection, const T* source, T* out, int64_t task, 
       for (int64_t i = 0; i < width; ++i) visit(first + i, i);
     }
   };
-  for_each_entry([&](int64_t at, int64_t i) { totals[selection.checked(at) * pitch + i] = 0; });
-  for_each_entry([&](int64_t at, int64_t i) { totals[selection[at] * pitch + i] += convert<Total>(source[at]); });
-  for_each_entry([&](int64_t at, int64_t i) {
-    T& sum = out[(outer * selection.size + selection[at]) * inner + column + i];
-    sum = convert<T>(convert<Total>(sum) + std::exchange(totals[selection[at] * pitch + i], 0));
-  });
+  const auto move_total = [&](int64_t row, int64_t i) {
+    T& sum = out[(outer * selection.size + row) * inner + column + i];
+    sum = convert<T>(convert<Total>(sum) + std::exchange(totals[row * pitch + i], 0));
+  };
+  const bool takes_all = selection.size <= 2 * selection.count;
+  if (takes_all) {
+    std::fill_n(totals, selection.size * pitch, 0);
+  } else {
+    for_each_entry([&](int64_t at, int64_t i) { totals[selection.checked(at) * pitch + i] = 0; });
+  }
+  for_each_entry(
+      [&](int64_t at, int64_t i) { totals[selection.checked(at) * pitch + i] += convert<Total>(source[at]); });
+  if (!takes_all) return for_each_entry([&](int64_t at, int64_t i) { move_total(selection[at], i); });
+  for (int64_t row = 0; row < selection.size; ++row) {
+    for (int64_t i = 0; i < width; ++i) move_total(row, i);
+  }
 }
 
 void add_elements(const Call& call) {
@@ -98,7 +109,9 @@ void add_elements(const Call& call) {
   with_dtype(call.output().dtype(), [&]<class T>() {
     const T* source = call.in<T>(0);
     T* out = call.out<T>();
-    bands_of(call).run(call, [&](int64_t task, void* buffer) { add_band(selection, source, out, task, buffer); });
+    bands_of(call).run(call, [&](int64_t task, void* buffer) {
+      (selection.inner == 1 ? add_band<true, T> : add_band<false, T>)(selection, source, out, task, buffer);
+    });
   });
 }
 

@@ -74,7 +74,7 @@ class RowAdder {
     for (int64_t i = 0; i < width; ++i) sums[i] = base != nullptr ? convert<C>(base[i]) : C{0};
     LongSums<C> running{sums.data(), totals.data(), width};
     for (int64_t position = first; position < end; ++position) {
-      if (column == 0 && position + entries_ahead < last) prefetch(call_.sorted.entry_at(position + entries_ahead));
+      if (column == 0) prefetch(position, last);
       add_entry(call_.sorted.entry_at(position), column, width, sums.data());
       running.added();
     }
@@ -84,7 +84,12 @@ class RowAdder {
     for (int64_t i = 0; i < width; ++i) out[i] = convert<T>(sums[i]);
   }
 
-  void prefetch(int64_t entry) const {
+  /// Fetches the row of a later entry, and for one that is later still, what says where its row is.
+  void prefetch(int64_t position, int64_t last) const {
+    const int64_t entry = call_.sorted.entry_at(std::min(position + entries_ahead, last - 1));
+    const int64_t later = call_.sorted.entry_at(std::min(position + 2 * entries_ahead, last - 1));
+    if (call_.from.is_given()) __builtin_prefetch(call_.from.address_of(later));
+    if (call_.factor != nullptr) __builtin_prefetch(call_.factor + later * call_.heads);
     const auto* bytes = reinterpret_cast<const char*>(call_.source + call_.source_row(entry) * call_.inner);
     for (int64_t i = 0; i < std::min<int64_t>(call_.inner * sizeof(T), bytes_ahead); i += 64)
       __builtin_prefetch(bytes + i);

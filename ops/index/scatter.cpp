@@ -56,7 +56,8 @@ Tensor is_last_entry(const Tensor& index, const SelectAttrs& attrs) {
   Shape shape = distinct_shape(index, attrs.dim), along = Shape::filled(index.rank(), 1);
   along[attrs.dim] = shape[attrs.dim];
   const Tensor entries = restrided(index, shape, index.strides());
-  const Tensor numbers = arange(shape[attrs.dim], {.device = index.device()}).view(along).expand(shape);
+  const DType dtype = shape[attrs.dim] <= INT32_MAX ? DType::i32 : DType::i64;
+  const Tensor numbers = arange(shape[attrs.dim], {dtype, index.device()}).view(along).expand(shape);
   shape[attrs.dim] = attrs.size;
   const Tensor writers = call_scatter(numbers, entries, zeros({}, numbers.options()).expand(shape), attrs);
   return gather(writers, attrs.dim, entries) == numbers;
@@ -110,17 +111,24 @@ Tensor scatter(const Tensor& x, int64_t dim, const Tensor& index, const Operand&
 }
 
 Tensor index_put(const Tensor& x, const TensorList& indices, const Tensor& values, bool accumulate) {
+  const auto dims_of = [](const Tensor& entries) { return entries.dtype() == DType::boolean ? entries.rank() : 1; };
   int covered = 0;
-  for (const Tensor& entries : indices) covered += entries.dtype() == DType::boolean ? entries.rank() : 1;
+  for (const Tensor& entries : indices) covered += dims_of(entries);
   require_in("index_put", !indices.empty(), "needs at least one index");
   require_in("index_put", covered <= x.rank(), "too many indices for a tensor of shape ", x.shape(), ": ", covered);
   require_in("index_put", values.dtype() == x.dtype(), "the input is ", x.dtype(), " but the values are ",
              values.dtype());
 
-  // The indexed dimensions become one, of rows. Indexing the rows' numbers finds those that are written.
+  // The indexed dimensions become one, of rows. Each index looks its part of a row's number up, which checks its range.
   const Shape leading = x.shape().slice(0, covered), row = x.shape().slice(covered, x.rank());
-  const Tensor rows =
-      index(arange(leading.numel(), {.device = x.device()}).view(leading), {indices.begin(), indices.end()});
+  Tensor rows;
+  int dim = 0;
+  for (const Tensor& entries : indices) {
+    const Shape sizes = leading.slice(dim, dim + dims_of(entries));
+    const Tensor part = index(arange(sizes.numel(), {.device = x.device()}).view(sizes), {entries});
+    rows = rows.defined() ? rows * sizes.numel() + part : part;
+    dim += sizes.rank();
+  }
   Shape shape = rows.shape();
   for (const int64_t size : row) shape.push_back(size);
   Tensor source = values;

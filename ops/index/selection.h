@@ -23,6 +23,7 @@ class IndexReader {
         error_(call, "index") {}
 
   KILN_HOST_DEVICE bool is_given() const { return index_ != nullptr; }
+  const void* address_of(int64_t i) const { return static_cast<const char*>(index_) + i * (wide_ ? 8 : 4); }
 
   /// Entry `i` of the index, unchecked.
   KILN_HOST_DEVICE int64_t operator[](int64_t i) const {

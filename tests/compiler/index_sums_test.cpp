@@ -50,6 +50,17 @@ TEST_P(IndexSums, MessagePassingSortsEachIndexOnceAndStoresNoMessages) {
   EXPECT_EQ(counts.fused, 6);
 }
 
+TEST_P(IndexSums, ScoresOfEdgesAndTheirGradientsStoreNoMessages) {
+  const Tensor x = whole({nodes, 2, 4}).requires_grad_(), sources = edges(), targets = edges();
+  const Counts counts = run([&] {
+    const Tensor sent = index_select(x, 0, sources);
+    const Tensor scores = sum(sent * index_select(x, 0, targets), 2, {.keepdim = true});
+    return with_gradients(index_add(x, 0, targets, index_select(x * 2, 0, sources) * scores), {x});
+  });
+  EXPECT_EQ(counts.sorts, 2);
+  EXPECT_EQ(counts.selections, 0);
+}
+
 TEST_P(IndexSums, RandomMessagesAgreeWithEager) {
   RandomCases cases(1);
   const std::vector<Shape> factors = {

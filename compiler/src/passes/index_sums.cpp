@@ -17,28 +17,54 @@ bool is_zeroed(const Rewriter& rewriter, int step, const Tensor& tensor) {
          fill->attrs<FillAttrs>().value.as<double>() == 0;
 }
 
-/// The `index_select` or `embedding` that made an input of `reader`, if that has the sum's `rows`, and what it was
-/// selected from is still there at the sum.
-Link selection_of(const Rewriter& rewriter, const Link& reader, size_t input, const AroundDim& rows, int sum_step) {
+/// The `index_select` or `embedding` that made an input of `reader`, if what it read is still there at `last_step`.
+Link selection_of(const Rewriter& rewriter, const Link& reader, size_t input, int last_step) {
   const std::optional<Producer> producer = rewriter.producer(reader.step, reader->input(input));
   if (!producer) return {};
   Link selection = link_at(rewriter, producer->step, "index_select");
   if (!selection) selection = link_at(rewriter, producer->step, "embedding");
   if (!selection || selection->output().rank() == 0 || !is_same_whole(selection->output(), reader->input(input)))
     return {};
-  const AroundDim own = around_dim(selection->output().shape(), selection->attrs<SelectAttrs>().dim);
-  const auto is_intact = [&](const Tensor& operand) {
-    return rewriter.is_unchanged(operand, selection.step, sum_step);
-  };
-  return own.outer == rows.outer && own.size == rows.size && std::ranges::all_of(selection->inputs(), is_intact)
-             ? selection
-             : Link();
+  const auto is_intact = [&](const Tensor& read) { return rewriter.is_unchanged(read, selection.step, last_step); };
+  return std::ranges::all_of(selection->inputs(), is_intact) ? selection : Link();
+}
+
+AroundDim rows_of(const Link& selection) {
+  return around_dim(selection->output().shape(), selection->attrs<SelectAttrs>().dim);
+}
+
+/// The same, if it selects these rows.
+Link selection_of(const Rewriter& rewriter, const Link& reader, size_t input, const AroundDim& rows, int last_step) {
+  const Link selection = selection_of(rewriter, reader, input, last_step);
+  return selection && rows_of(selection).outer == rows.outer && rows_of(selection).size == rows.size ? selection
+                                                                                                     : Link();
+}
+
+/// How many neighbouring elements of a contiguous input go into each output of a sum; 0 if they are not neighbours.
+int64_t run_summed_by(const Link& sum) {
+  const Shape& shape = sum->input(0).shape();
+  int64_t run = 1;
+  for (int dim = 0; dim < shape.rank(); ++dim) {
+    if (has_dim(sum->attrs<ReduceAttrs>().reduced, dim)) {
+      run *= shape[dim];
+    } else if (shape[dim] != 1 && run > 1) {
+      return 0;
+    }
+  }
+  return run;
+}
+
+/// The tensor before it was expanded, as the gradient of a sum is.
+Tensor unexpanded(const Tensor& x) {
+  Layout layout = impl_of(x);
+  for (int dim = 0; dim < x.rank(); ++dim) layout.shape[dim] = layout.strides[dim] == 0 ? 1 : layout.shape[dim];
+  return make_tensor(layout, impl_of(x).storage);
 }
 
 /// Whether input `values` of a product is like its output, and the other is a factor [entries, heads] for `rows`.
 bool scales_rows(const Link& product, size_t values, const AroundDim& rows) {
   if (!product->has_input(0) || !product->has_input(1)) return false;
-  const Tensor &scaled = product->input(values), &factor = product->input(1 - values);
+  const Tensor scaled = product->input(values), factor = unexpanded(product->input(1 - values));
   const Shape& shape = product->output().shape();
   if (scaled.shape() != shape || !is_whole(scaled) || !is_floating(scaled.dtype())) return false;
   Shape sizes = factor.shape();
@@ -50,11 +76,11 @@ bool scales_rows(const Link& product, size_t values, const AroundDim& rows) {
          factor.numel() % rows.size == 0 && (factor.is_contiguous() || factor.numel() == rows.size);
 }
 
-/// Follows a sum's source back, through calls that serve only that sum.
+/// Follows a sum's first input back, through calls that serve only that sum.
 struct TermsOfSum {
   const Rewriter& rewriter;
   Link reader;
-  size_t input = IndexAddInput::source;
+  size_t input = 0;
   std::vector<int> steps = {reader.step};
   DType dtype = reader->output().dtype();  // the widest on the way
 
@@ -127,7 +153,7 @@ void fold_terms_into_index_add(Rewriter& rewriter, const Link& sum) {
                               (scales_rows(product, 1, rows) && selection_of(rewriter, product, 1, rows, sum.step));
     const size_t values = takes_second ? 1 : 0;
     if (!scales_rows(product, values, rows)) return;
-    factor = product->input(1 - values);
+    factor = unexpanded(product->input(1 - values));
     terms.follow(product, values);
     terms.follow_cast();
   }
@@ -145,6 +171,34 @@ void fold_terms_into_index_add(Rewriter& rewriter, const Link& sum) {
          selection ? selection->input(1).view({rows.size}) : Tensor()},
         IndexAddAttrs{1, 1, attrs.size});
     return {sums.to(out.dtype()).view(out.shape())};
+  });
+}
+
+void fold_selections_into_sum(Rewriter& rewriter, const Link& sum) {
+  constexpr int64_t longest_dot = 4096;  // a longer one needs more than the warp that it would get
+  const Tensor out = sum->output();
+  TermsOfSum terms{rewriter, sum};
+  terms.follow_cast();
+  const Link product = plain_link_at(rewriter, terms.maker("mul").step, "mul");
+  const int64_t size = run_summed_by(sum);
+  if (!product || size == 0 || size > longest_dot || out.numel() == 0 || !is_floating(out.dtype())) return;
+  terms.follow(product, 0);
+  terms.follow(product, 1);
+
+  Link first = selection_of(rewriter, product, 0, sum.step);
+  if (!first) first = selection_of(rewriter, product, 1, sum.step);
+  const AroundDim rows = first ? rows_of(first) : AroundDim{};
+  if (rows.outer != 1 || rows.inner % size != 0) return;
+  TensorList inputs;
+  for (size_t i = 0; i < 2; ++i) {
+    const Link selection = selection_of(rewriter, product, i, rows, sum.step);
+    const Tensor table = selection ? selection->input(0) : product->input(i);
+    if (table.dtype() != terms.dtype && (!selection || table.numel() > product->output().numel())) return;
+    inputs.insert(inputs.end(), {table, selection ? selection->input(1) : Tensor()});
+  }
+  rewriter.replace(terms.steps, {out}, [&]() -> TensorList {
+    for (const size_t i : {0, 2}) inputs[i] = inputs[i].view({-1, rows.inner / size, size}).to(terms.dtype);
+    return {find_op("selected_dots")(inputs).to(out.dtype()).view(out.shape())};
   });
 }
 

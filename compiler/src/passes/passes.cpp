@@ -32,7 +32,7 @@ constexpr Pass passes[] = {
     {.whole = share_index_sorts},
     // Patterns of particular ops.
     {{"index_add", choose_base_of_index_add}},
-    {{"index_add", fold_terms_into_index_add}},
+    {{"index_add", fold_terms_into_index_add}, {"sum", fold_selections_into_sum}},
     {{"layer_norm", fuse_row_norm}, {"rms_norm", fuse_row_norm}},
     {{"layer_norm_grad", fuse_row_norm_grad}, {"rms_norm_grad", fuse_row_norm_grad}},
     {{"cat", join_attention_grads}},

@@ -30,6 +30,8 @@ void share_index_sorts(Rewriter& rewriter);
 void choose_base_of_index_add(Rewriter& rewriter, const Link& sum);
 /// Has it select and scale its own terms.
 void fold_terms_into_index_add(Rewriter& rewriter, const Link& sum);
+/// Has a sum along the rows of a product select those rows itself.
+void fold_selections_into_sum(Rewriter& rewriter, const Link& sum);
 /// Moves each sort on a GPU up to where its index is made, so that a side lane is done with it before it is needed.
 void sort_indices_early(Program& program);
 
