@@ -27,7 +27,7 @@ set(package ${PROJECT_BINARY_DIR}/python/kiln)
 
 # The ops, layers and optimizers are written from the public headers.
 set(generated_source ${CMAKE_CURRENT_BINARY_DIR}/generated.cpp)
-set(generated _kiln_generated.pyi _ops/functions.py _ops/methods.py nn/_generated.py optim/_generated.py)
+set(generated _kiln_generated.pyi _ops/functions.py _ops/methods.py nn/_generated.py nn/init.py optim/_generated.py)
 list(TRANSFORM generated PREPEND ${package}/ OUTPUT_VARIABLE generated_scripts)
 file(GLOB generator_inputs CONFIGURE_DEPENDS ../scripts/*.py kiln/_tensor.py kiln/_ops/*.py kiln/nn/*.py
   ../core/include/kiln/tensor.h ../ops/include/kiln/ops/*.h ../nn/include/kiln/nn/*.h ../nn/include/kiln/optim/*.h)

@@ -31,6 +31,7 @@ RESULTS = {
     "ValuesAndIndices": ("list[Tensor]", "ValuesAndIndices", "ValuesAndIndices(*{})"),
     "Schedule": ("Schedule", "Schedule", "Schedule._of({})"),
     "bool": ("bool", "bool", "{}"),
+    "double": ("float", "float", "{}"),
     "void": ("None", "None", "{}"),
 }
 
@@ -61,7 +62,9 @@ class FunctionMethods(_kiln.TensorBase):
 
 $methods''',
     "nn/_generated.py": COMMON
-    + "\nfrom ._layer import Layer\nfrom ._module import Parameter\n\n__all__ = [\n$layer_names\n]\n$layers",
+    + "\nfrom . import _forwards\nfrom ._layer import Layer\nfrom ._module import Parameter\n"
+    + "\n__all__ = [\n$layer_names\n]\n$layers",
+    "nn/init.py": '"""First values for parameters."""\n\n' + COMMON + "\n__all__ = [\n$init_names\n]\n$init",
     "optim/_generated.py": COMMON
     + "\nfrom ._optimizers import Optimizer, Params\nfrom ._schedules import Schedule\n"
     + "\n__all__ = [\n$optim_names\n]\n$optim",
@@ -100,6 +103,10 @@ def defined_in(path: Path, indent: str = "") -> list[str]:
     """The public functions and classes of a hand-written file, or with an indent its methods."""
     found = re.findall(rf"^{indent}(?:def|class) ([a-zA-Z]\w*)", path.read_text(encoding="utf-8"), re.MULTILINE)
     return list(dict.fromkeys(found))
+
+
+def is_written_in_nn(name: str) -> bool:
+    return any(name in defined_in(path) for path in PACKAGE.glob("nn/*.py"))
 
 
 def received(argument: Argument) -> tuple[str, str]:
@@ -142,9 +149,9 @@ def wrapper(result: str, function: Signature) -> str:
 
 def add_function(space: str, result: str, function: Signature) -> None:
     add_binding(space, result, function)
-    if space == "kiln::optim":
-        parts["optim_names"].append(f'    "{function.name}",')
-        parts["optim"].append(wrapper(result, function))
+    if (module := space.rpartition("::")[2]) in ("optim", "init"):
+        parts[f"{module}_names"].append(f'    "{function.name}",')
+        parts[module].append(wrapper(result, function))
         return
     if (listed := f'    "{function.name}",') not in parts["op_names"]:
         parts["op_names"].append(listed)
@@ -156,7 +163,7 @@ def add_function(space: str, result: str, function: Signature) -> None:
 
 def add_layer(layer: Signature, members: list[Declaration]) -> None:
     """`members` are its public ones, with those that it inherits."""
-    lengths = ("kernel_size", "stride", "dilation") if layer.name.endswith("1d") else ()  # each may be (3,) too
+    lengths = ("kernel_size", "stride", "dilation") if layer.name == "Conv1d" else ()  # each may be (3,) too
     values = [f'o.length("{each.name}")' if each.name in lengths else by_name(each) for each in layer.arguments]
     parts["make_layer"].append(f'  if (kind == "{layer.name}") return node_of({layer.call("nn", values)});')
     for each in layer.arguments:
@@ -166,13 +173,15 @@ def add_layer(layer: Signature, members: list[Declaration]) -> None:
     for member in members:
         if (name := member.head.removeprefix("Tensor& ")).isidentifier():
             may_be_none = "undefined" in member.note + layer.paragraphs[-1]
-            tensors += (
-                f"    {name}: {'Parameter' if name in ('weight', 'bias') else 'Tensor'}{' | None' * may_be_none}\n"
-            )
-    placing = ["device: DeviceLike | None = None", "dtype: DTypeLike | None = None"] if tensors else []
-    passed = [f'"{layer.name}"', *["device, dtype"] * bool(tensors), *(f"{a.name}={a.name}" for a in layer.arguments)]
+            kind = "Parameter" if name.startswith(("weight", "bias")) else "Tensor"
+            tensors += f"    {name}: {kind}{' | None' * may_be_none}\n"
+    has_own_forward = f"{layer.name}Forward" in defined_in(PACKAGE / "nn/_forwards.py")
+    base = f"_forwards.{layer.name}Forward" if has_own_forward else "Layer"
+    has_tensors = bool(tensors) or has_own_forward
+    placing = ["device: DeviceLike | None = None", "dtype: DTypeLike | None = None"] * has_tensors
+    passed = [f'"{layer.name}"', *["device, dtype"] * has_tensors, *(f"{a.name}={a.name}" for a in layer.arguments)]
     parts["layer_names"].append(f'    "{layer.name}",')
-    parts["layers"].append(python_class(layer, "Layer", tensors, layer.parameters(placing), ", ".join(passed)))
+    parts["layers"].append(python_class(layer, base, tensors, layer.parameters(placing), ", ".join(passed)))
 
 
 def add_optimizer(optimizer: Signature, group: str, group_fields: list[Argument]) -> None:
@@ -204,7 +213,7 @@ def add_class(api: Api, space: str, space_doc: str, name: str) -> None:
     if not heads and any(each.head.endswith(f": public {name}") for each in api.types.values()):
         return  # it is only a base
     doc = " ".join(each.doc for each in reversed(lineage) if each is lineage[0] or root == "class Module")
-    if root == "class Module" and not any(name in defined_in(path) for path in PACKAGE.glob("nn/*.py")):
+    if root == "class Module" and not is_written_in_nn(name):
         add_layer(api.signature(space, name, heads[0] if heads else "()", doc, space_doc), members)
     elif root == "class Optimizer":
         if not (group := re.search(r"std::vector<(\w+)>& groups", " ".join(heads))):
@@ -214,16 +223,16 @@ def add_class(api: Api, space: str, space_doc: str, name: str) -> None:
 
 
 def add_declarations(api: Api) -> None:
-    latest: dict[str, tuple[str, str, Declaration]] = {}  # of overloads, the last
+    latest: dict[tuple[str, str], tuple[str, Declaration]] = {}  # of overloads, the last
     for space, space_doc, each in api.declared:
         if match := re.match(r"(?:class|(?:inline )?[\w:<>, ]+) (\w+)(?:\(| : public )", each.head):
-            latest[match[1]] = (space, space_doc, each)
-    for name, (space, space_doc, each) in latest.items():
+            latest[space, match[1]] = (space_doc, each)
+    for (space, name), (space_doc, each) in latest.items():
         result = each.head.removeprefix("inline ").partition(f" {name}")[0]
         try:
             if result == "class":
                 add_class(api, space, space_doc, name)
-            elif result.startswith("template") or name in defined_in(PACKAGE / "nn/utils.py"):
+            elif result.startswith("template") or is_written_in_nn(name):
                 continue
             elif result in RESULTS:
                 add_function(space, result, api.signature(space, name, each.head, each.doc, space_doc))

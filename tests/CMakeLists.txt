@@ -92,9 +92,11 @@ if(KILN_EXAMPLES)
   set_tests_properties(examples.pinn.untrained PROPERTIES PASS_REGULAR_EXPRESSION "error: the largest error is above")
   add_test(NAME examples.train_table COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:train_table>
     -DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/train_table -P ${CMAKE_CURRENT_SOURCE_DIR}/examples/train_table.cmake)
+  add_test(NAME examples.train_lstm COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:train_lstm>
+    -DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/train_lstm -P ${CMAKE_CURRENT_SOURCE_DIR}/examples/train_lstm.cmake)
   add_test(NAME examples.finetune_gpt2.keeps_files COMMAND finetune_gpt2 no_model --logits ${CMAKE_CURRENT_LIST_FILE})
   set_tests_properties(examples.finetune_gpt2.keeps_files PROPERTIES PASS_REGULAR_EXPRESSION "error: .* Add --overwrite")
-  foreach(name train_gpt train_resnet)
+  foreach(name train_gpt train_resnet train_diffusion)
     add_test(NAME examples.${name} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/examples/resume.sh $<TARGET_FILE:${name}>)
   endforeach()
 endif()

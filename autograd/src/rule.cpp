@@ -2,6 +2,7 @@
 #include <unordered_set>
 
 #include "kiln/detail/observer.h"
+#include "kiln/detail/recomputation.h"
 #include "kiln/detail/tape_entry.h"
 #include "kiln/grad_mode.h"
 #include "kiln/kernel/require.h"
@@ -34,6 +35,7 @@ TensorList TapeEntry::apply(const std::shared_ptr<TapeEntry>& entry, const Tenso
   const Op& op = entry->op();
   const PhaseScope phase(Phase::backward, &op);
   const ErrorScope module(entry->module_);
+  if (const std::shared_ptr<Recomputation> recomputation = entry->recomputation_) recomputation->restore();
   TensorList results = entry->run_rule(Backward(entry, grads, needed));
   const size_t inputs = entry->edges_.size();
   for (size_t i = inputs; i < results.size(); ++i) {

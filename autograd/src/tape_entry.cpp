@@ -35,16 +35,6 @@ uint64_t fingerprint_of(const Tensor& tensor) {
   return bytes > tensor.nbytes() ? 0 : fingerprint(*impl.storage, impl.offset * size_of(impl.dtype), bytes);
 }
 
-/// A handle that keeps the tensor's present place on the tape. A recorded write may move the tensor itself behind the
-/// entry that keeps it, and the two would then own each other.
-Tensor as_it_is_now(const Tensor& tensor) {
-  const TensorImpl& impl = impl_of(tensor);
-  if (!is_floating(impl.dtype) || impl.is_parameter || (impl.requires_grad && impl.entry == nullptr)) return tensor;
-  Tensor now = make_tensor(impl, impl.storage);
-  if (impl.entry != nullptr) attach(now, impl.entry, impl.output_index);
-  return now;
-}
-
 }  // namespace
 
 Edge Edge::to(const Tensor& tensor) {
@@ -94,7 +84,7 @@ TapeEntry::TapeEntry(const Call& call, std::shared_ptr<const OpRecord> own_rules
 TapeEntry::~TapeEntry() {
   // With no entry behind it there is no chain, since a kept input's entry is also an edge's.
   const auto has_entry = [](const Edge& edge) { return edge.entry != nullptr; };
-  if (own_rules_ == nullptr && std::ranges::none_of(edges_, has_entry)) return;
+  if (own_rules_ == nullptr && recomputation_ == nullptr && std::ranges::none_of(edges_, has_entry)) return;
   thread_local RecycledVector<std::shared_ptr<TapeEntry>>* waiting = nullptr;
   RecycledVector<std::shared_ptr<TapeEntry>> own_list;
   const bool outermost = waiting == nullptr;
@@ -108,6 +98,7 @@ TapeEntry::~TapeEntry() {
   }
   kept_.clear();       // a kept input's entry is on the list, so this destroys none
   own_rules_.reset();  // nor does an input that the rule captured
+  recomputation_.reset();
   if (!outermost) return;
   while (!own_list.empty()) {
     const std::shared_ptr<TapeEntry> next = std::move(own_list.back());

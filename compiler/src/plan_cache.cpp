@@ -3,6 +3,7 @@
 
 #include "fixed_recorder.h"
 #include "kiln/compile.h"
+#include "kiln/detail/draw_log.h"
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/tape_entry.h"
 #include "kiln/kernel/require.h"
@@ -161,10 +162,13 @@ PlanCache::~PlanCache() = default;
 PlanCache::PlanCache(PlanCache&&) noexcept = default;
 PlanCache& PlanCache::operator=(PlanCache&&) noexcept = default;
 
-bool PlanCache::is_fixed() const { return state_->runner.store.options().fixed && current_tracer() == nullptr; }
+bool PlanCache::is_fixed() const {
+  return state_->runner.store.options().fixed && current_tracer() == nullptr && DrawLog::current() == nullptr;
+}
 
 TensorList PlanCache::run(const TensorList& arguments, const Function& function) {
-  if (current_tracer() != nullptr) return function(arguments);  // it becomes part of the step that calls it
+  if (current_tracer() != nullptr) return function(arguments);    // it becomes part of the step that calls it
+  if (DrawLog::current() != nullptr) return function(arguments);  // a plan could not repeat its draws
   gpu::throw_index_error_if_any();
   const auto make_rules = [&] { return std::make_shared<RulesOfCall>(state_->backward); };
   if (is_fixed()) return state_->runner.run_fixed(arguments, function, make_rules);

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "kiln/detail/draw_log.h"
 #include "kiln/detail/trace.h"
 #include "kiln/kernel/philox.h"
 
@@ -21,8 +22,12 @@ RandomState detail::take_draws(uint64_t count) {
 }
 
 Draw next_draw(Device device) {
-  if (detail::Tracer* tracer = detail::current_tracer()) return tracer->next_draw(device);
-  return {detail::take_draws(1), {}};
+  detail::DrawLog* const log = detail::DrawLog::current();
+  if (log != nullptr && log->is_repeating()) return log->repeat();
+  detail::Tracer* const tracer = detail::current_tracer();
+  Draw draw = tracer != nullptr ? tracer->next_draw(device) : Draw{detail::take_draws(1), {}};
+  if (log != nullptr) log->add(draw);
+  return draw;
 }
 
 void manual_seed(uint64_t seed) {

@@ -121,7 +121,8 @@ bool TrainingRun::parse(int argc, const char* const* argv) {
   }
   if (!resume_ && !overwrite_) {
     refuse_to_replace({checkpoint_path()}, resume_or_move);
-    refuse_to_replace({path("model.safetensors"), path("loss.svg")}, "--out DIR to use another folder");
+    refuse_to_replace({path("model.safetensors"), path("loss.svg"), path("samples.png")},
+                      "--out DIR to use another folder");
   }
   output_folder(out_);
   manual_seed(seed_);

@@ -39,6 +39,44 @@ Tensor GELU::operator()(const Tensor& x) const {
 
 std::string GELU::extra_repr() const { return options_.approximate == Approximation::tanh ? "approximate=tanh" : ""; }
 
+Tensor ELU::operator()(const Tensor& x) const {
+  const detail::ErrorScope scope(path());
+  return elu(x, alpha_);
+}
+
+std::string ELU::extra_repr() const { return detail::concat("alpha=", alpha_); }
+
+Tensor Softplus::operator()(const Tensor& x) const {
+  const detail::ErrorScope scope(path());
+  return softplus(x, options_);
+}
+
+std::string Softplus::extra_repr() const {
+  return detail::concat("beta=", options_.beta, ", threshold=", options_.threshold);
+}
+
+Tensor Mish::operator()(const Tensor& x) const {
+  const detail::ErrorScope scope(path());
+  return mish(x);
+}
+
+Tensor Hardswish::operator()(const Tensor& x) const {
+  const detail::ErrorScope scope(path());
+  return hardswish(x);
+}
+
+Tensor LogSigmoid::operator()(const Tensor& x) const {
+  const detail::ErrorScope scope(path());
+  return logsigmoid(x);
+}
+
+Tensor GLU::operator()(const Tensor& x) const {
+  const detail::ErrorScope scope(path());
+  return glu(x, dim_);
+}
+
+std::string GLU::extra_repr() const { return detail::concat("dim=", dim_); }
+
 Tensor Softmax::operator()(const Tensor& x) const {
   const detail::ErrorScope scope(path());
   return softmax(x, dim_);

@@ -1,5 +1,8 @@
 #include "kiln/nn/conv.h"
 
+#include <algorithm>
+
+#include "kiln/detail/per_axis.h"
 #include "layers/layer_tools.h"
 
 namespace kiln::nn {
@@ -26,11 +29,13 @@ Tensor conv_weight(const char* layer, int64_t in_channels, int64_t out_channels,
 
 Shape as_shape(Size2d size) { return {size.height, size.width}; }
 
-/// What all convolutions have in common. A kernel of one dimension prints as a square one does.
+/// What all convolutions have in common. A kernel of equal sides prints as one number.
 template <class Layer, class Options>
 std::string describe(const Layer& layer, int64_t in_channels, int64_t out_channels, const Options& options) {
+  const Shape kernel = layer.weight.shape().slice(2, layer.weight.rank());
+  const bool has_equal_sides = std::ranges::count(kernel, kernel[0]) == kernel.rank();
   return concat(in_channels, ", ", out_channels,
-                ", kernel_size=", as_text(Size2d(layer.weight.size(2), layer.weight.size(-1))),
+                ", kernel_size=", has_equal_sides ? as_text(kernel[0]) : concat(kernel),
                 option("stride", options.stride, 1), option("padding", options.padding, 0),
                 option("dilation", options.dilation, 1), option("groups", options.groups, 1),
                 option("bias", layer.bias.defined(), true));
@@ -65,6 +70,40 @@ Tensor Conv2d::operator()(const Tensor& x) const {
 
 std::string Conv2d::extra_repr() const {
   return describe(*this, weight.size(1) * options_.groups, weight.size(0), options_);
+}
+
+Conv3d::Conv3d(int64_t in_channels, int64_t out_channels, const AxisSizes& kernel_size, const Conv3dOptions& options)
+    : weight(add_parameter("weight",
+                           conv_weight("Conv3d", in_channels, out_channels,
+                                       detail::for_axes("Conv3d", "kernel_size", kernel_size, 3), options.groups))),
+      bias(add_parameter("bias", detail::initial_bias(out_channels, weight, options.bias))),
+      options_{options.stride, options.padding, options.dilation, options.groups} {}
+
+Tensor Conv3d::operator()(const Tensor& x) const {
+  const detail::ErrorScope scope(path());
+  return conv3d(x, weight, bias, options_);
+}
+
+std::string Conv3d::extra_repr() const {
+  return describe(*this, weight.size(1) * options_.groups, weight.size(0), options_);
+}
+
+ConvTranspose1d::ConvTranspose1d(int64_t in_channels, int64_t out_channels, const AxisSizes& kernel_size,
+                                 const ConvTranspose1dOptions& options)
+    : weight(add_parameter("weight", conv_weight("ConvTranspose1d", in_channels, out_channels,
+                                                 detail::for_axes("ConvTranspose1d", "kernel_size", kernel_size, 1),
+                                                 options.groups, true))),
+      bias(add_parameter("bias", detail::initial_bias(out_channels, weight, options.bias))),
+      options_{options.stride, options.padding, options.output_padding, options.groups, options.dilation} {}
+
+Tensor ConvTranspose1d::operator()(const Tensor& x) const {
+  const detail::ErrorScope scope(path());
+  return conv_transpose1d(x, weight, bias, options_);
+}
+
+std::string ConvTranspose1d::extra_repr() const {
+  return describe(*this, weight.size(0), weight.size(1) * options_.groups, options_) +
+         option("output_padding", options_.output_padding, 0);
 }
 
 ConvTranspose2d::ConvTranspose2d(int64_t in_channels, int64_t out_channels, Size2d kernel_size,

@@ -24,6 +24,14 @@ inline std::string as_text(bool value) { return value ? "true" : "false"; }
 inline std::string as_text(int64_t value) { return std::to_string(value); }
 inline std::string as_text(double value) { return concat(value); }
 
+template <class T>
+std::string as_text(const PerAxis<T>& numbers) {
+  std::string text;
+  for (const T number : numbers.values) text += (text.empty() ? "" : ", ") + as_text(number);
+  return numbers.values.size() == 1 ? text : '[' + text + ']';
+}
+inline std::string as_text(const Padding3d& padding) { return padding.is_same ? "same" : as_text(padding.size); }
+
 /// ", name=value" for a summary, or nothing where the value is the default.
 template <class T>
 std::string option(const char* name, const T& value, const std::type_identity_t<T>& by_default) {

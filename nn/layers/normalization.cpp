@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kiln/nn/checkpointing.h"
 #include "kiln/ops/arithmetic.h"
 #include "kiln/ops/factory.h"
 #include "kiln/ops/normalization.h"
@@ -24,6 +25,8 @@ Tensor checked_weight(const char* layer, const Shape& shape, double eps, bool wa
 }
 
 const char* batch_norm_name(int dimensions) { return dimensions == 1 ? "BatchNorm1d" : "BatchNorm2d"; }
+
+const char* instance_norm_name(int dimensions) { return dimensions == 1 ? "InstanceNorm1d" : "InstanceNorm2d"; }
 
 void require_channels(const char* layer, const Tensor& x, int64_t channels) {
   require_in(layer, x.rank() >= 2 && x.size(1) == channels, "the input is ", x.shape(), " but must have ", channels,
@@ -93,7 +96,7 @@ Tensor BatchNorm::operator()(const Tensor& x) const {
   Tensor y = options_.momentum ? batch_norm(x, running_mean, running_var, weight, bias,
                                             {.training = true, .momentum = *options_.momentum, .eps = options_.eps})
                                : normalize_and_average(x);
-  num_batches_tracked += 1;
+  if (!is_recomputing()) num_batches_tracked += 1;
   return y;
 }
 
@@ -101,6 +104,7 @@ Tensor BatchNorm::operator()(const Tensor& x) const {
 Tensor BatchNorm::normalize_and_average(const Tensor& x) const {
   const Tensor batch_mean = running_mean.clone(), batch_var = running_var.clone();
   Tensor y = batch_norm(x, batch_mean, batch_var, weight, bias, {.training = true, .momentum = 1, .eps = options_.eps});
+  if (is_recomputing()) return y;
   const Tensor count = num_batches_tracked + 1;
   // Both are found before either is added, so that running out of memory changes neither.
   const Tensor mean_change = (batch_mean - running_mean) / count, var_change = (batch_var - running_var) / count;
@@ -115,6 +119,39 @@ std::string BatchNorm::extra_repr() const {
                 options_.momentum ? option("momentum", *options_.momentum, *defaults.momentum) : ", momentum=none",
                 option("affine", options_.affine, true),
                 option("track_running_stats", options_.track_running_stats, true));
+}
+
+InstanceNorm::InstanceNorm(int dimensions, int64_t num_features, const InstanceNormOptions& options)
+    : weight(add_parameter(
+          "weight", checked_weight(instance_norm_name(dimensions), {num_features}, options.eps, options.affine))),
+      bias(add_parameter("bias", full_if(options.affine, {num_features}, 0.0))),
+      running_mean(add_buffer("running_mean", full_if(options.track_running_stats, {num_features}, 0.0))),
+      running_var(add_buffer("running_var", full_if(options.track_running_stats, {num_features}, 1.0))),
+      dimensions_(dimensions),
+      num_features_(num_features),
+      options_(options) {
+  add_buffer("num_batches_tracked",
+             full_if(options.track_running_stats, {}, 0));  // PyTorch saves one, and never counts
+}
+
+Tensor InstanceNorm::operator()(const Tensor& x) const {
+  const detail::ErrorScope scope(path());
+  if (x.rank() == dimensions_ + 1) return (*this)(x.unsqueeze(0)).squeeze(0);
+  const char* name = instance_norm_name(dimensions_);
+  require_in(name, x.rank() == dimensions_ + 2, "the input is ", x.shape(), " but must be ",
+             dimensions_ == 1 ? "[N, C, L] or [C, L]" : "[N, C, H, W] or [C, H, W]");
+  require_channels(name, x, num_features_);
+  return instance_norm(x, running_mean, running_var, weight, bias,
+                       {.use_input_stats = !options_.track_running_stats || is_training(),
+                        .momentum = options_.momentum,
+                        .eps = options_.eps});
+}
+
+std::string InstanceNorm::extra_repr() const {
+  const InstanceNormOptions defaults;
+  return concat(num_features_, option("eps", options_.eps, defaults.eps),
+                option("momentum", options_.momentum, defaults.momentum), option("affine", options_.affine, false),
+                option("track_running_stats", options_.track_running_stats, false));
 }
 
 GroupNorm::GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOptions& options)

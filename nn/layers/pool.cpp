@@ -7,11 +7,10 @@ namespace {
 
 using detail::option;
 
-template <class Options>
-std::string describe(Size2d kernel_size, const Options& options) {
-  return "kernel_size=" + detail::as_text(kernel_size) +
-         option("stride", options.stride.value_or(kernel_size), kernel_size) + option("padding", options.padding, 0) +
-         option("ceil_mode", options.ceil_mode, false);
+template <class Size, class Options>
+std::string describe(const Size& kernel_size, const Size& stride, const Options& options) {
+  return "kernel_size=" + detail::as_text(kernel_size) + option("stride", stride, kernel_size) +
+         option("padding", options.padding, 0) + option("ceil_mode", options.ceil_mode, false);
 }
 
 }  // namespace
@@ -22,7 +21,8 @@ Tensor MaxPool2d::operator()(const Tensor& x) const {
 }
 
 std::string MaxPool2d::extra_repr() const {
-  return describe(kernel_size_, options_) + option("dilation", options_.dilation, 1);
+  return describe(kernel_size_, options_.stride.value_or(kernel_size_), options_) +
+         option("dilation", options_.dilation, 1);
 }
 
 Tensor AvgPool2d::operator()(const Tensor& x) const {
@@ -31,7 +31,8 @@ Tensor AvgPool2d::operator()(const Tensor& x) const {
 }
 
 std::string AvgPool2d::extra_repr() const {
-  return describe(kernel_size_, options_) + option("count_include_pad", options_.count_include_pad, true);
+  return describe(kernel_size_, options_.stride.value_or(kernel_size_), options_) +
+         option("count_include_pad", options_.count_include_pad, true);
 }
 
 Tensor AdaptiveAvgPool2d::operator()(const Tensor& x) const {
@@ -40,5 +41,32 @@ Tensor AdaptiveAvgPool2d::operator()(const Tensor& x) const {
 }
 
 std::string AdaptiveAvgPool2d::extra_repr() const { return "output_size=" + detail::as_text(output_size_); }
+
+Tensor MaxPool1d::operator()(const Tensor& x) const {
+  const detail::ErrorScope scope(path());
+  return max_pool1d(x, kernel_size_, options_);
+}
+
+std::string MaxPool1d::extra_repr() const {
+  return describe(kernel_size_, options_.stride.values.empty() ? kernel_size_ : options_.stride, options_) +
+         option("dilation", options_.dilation, 1);
+}
+
+Tensor AvgPool1d::operator()(const Tensor& x) const {
+  const detail::ErrorScope scope(path());
+  return avg_pool1d(x, kernel_size_, options_);
+}
+
+std::string AvgPool1d::extra_repr() const {
+  return describe(kernel_size_, options_.stride.values.empty() ? kernel_size_ : options_.stride, options_) +
+         option("count_include_pad", options_.count_include_pad, true);
+}
+
+Tensor AdaptiveAvgPool1d::operator()(const Tensor& x) const {
+  const detail::ErrorScope scope(path());
+  return adaptive_avg_pool1d(x, output_size_);
+}
+
+std::string AdaptiveAvgPool1d::extra_repr() const { return "output_size=" + detail::as_text(output_size_); }
 
 }  // namespace kiln::nn

@@ -14,6 +14,15 @@ Tensor Dropout::operator()(const Tensor& x) const {
 
 std::string Dropout::extra_repr() const { return detail::concat("p=", p_); }
 
+Dropout2d::Dropout2d(double p) : p_(p) { require_in("Dropout2d", p >= 0 && p <= 1, "p must be in [0, 1] but is ", p); }
+
+Tensor Dropout2d::operator()(const Tensor& x) const {
+  const detail::ErrorScope scope(path());
+  return dropout2d(x, p_, is_training());
+}
+
+std::string Dropout2d::extra_repr() const { return detail::concat("p=", p_); }
+
 Tensor Flatten::operator()(const Tensor& x) const {
   const detail::ErrorScope scope(path());
   return x.flatten(first_, last_);

@@ -3,6 +3,7 @@
 #include "kiln/autocast.h"
 #include "kiln/kernel.h"
 #include "kiln/ops/cross_entropy.h"
+#include "loss/paired_loss.h"
 
 namespace kiln {
 namespace entropy {
@@ -161,6 +162,7 @@ TensorList grad_backward(const Backward& b) {
 }  // namespace entropy
 
 Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options) {
+  if (is_floating(target.dtype())) return losses::soft_cross_entropy(input, target, options);
   const entropy::Attributes attributes{
       {options.ignore_index, options.reduction}, options.label_smoothing, autocast_dtype().has_value()};
   // The kernels compute in f32 anyway, so under autocast the logits are copied only to match class weights.

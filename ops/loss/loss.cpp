@@ -1,50 +1,11 @@
-#include <cmath>
-
-#include "kiln/autocast.h"
-#include "kiln/detail/expands_to.h"
-#include "kiln/kernel.h"
 #include "loss/functors.h"
+#include "loss/paired_loss.h"
 
 namespace kiln {
 namespace {
 
-/// What the losses that compare two tensors element by element share. They work in the compute dtype and round once:
-/// in f16, a square overflows and a mean's gradient underflows long before the loss does.
-class PairedLoss {
- public:
-  PairedLoss(const char* name, const Tensor& x, const Tensor& target)
-      : name_(name), shape_(x.shape()), dtype_(promote_types(x.dtype(), target.dtype())) {
-    require_in(name, x.shape() == target.shape(), "the input is ", x.shape(), " but the target is ", target.shape(),
-               ": their shapes must be equal");
-    require_in(name, is_floating(dtype_), "needs a floating dtype but got ", x.dtype(), " and ", target.dtype());
-    if (autocast_dtype()) dtype_ = compute_dtype(dtype_);
-  }
-
-  Tensor widened(const Tensor& x) const { return x.to(compute_dtype(dtype_)); }
-
-  /// A weight, widened; an error unless it broadcasts to the input.
-  Tensor weight(const char* what, const Tensor& given) const {
-    require_in(name_, detail::expands_to(given.shape(), shape_), what, ' ', given.shape(),
-               " does not broadcast to the input's shape ", shape_);
-    return widened(given);
-  }
-
-  Tensor reduced(const Tensor& losses, Reduction reduction) const {
-    if (reduction == Reduction::none) return losses.to(dtype_);
-    return (reduction == Reduction::mean ? mean(losses) : sum(losses)).to(dtype_);
-  }
-
- private:
-  const char* name_;
-  Shape shape_;
-  DType dtype_;
-};
-
-/// weight * loss, where a weight of 0 silences even an infinite loss.
-Tensor weighted(const Operand& weight, const Tensor& loss) {
-  if (!weight.is_tensor()) return weight.number().as<double>() == 0 ? zeros_like(loss) : weight * loss;
-  return weight * where(eq(weight, 0) * (abs(loss) == HUGE_VAL), 0, loss);
-}
+using losses::PairedLoss;
+using losses::weighted;
 
 TensorList binary_backward(const Backward& b);
 
@@ -85,6 +46,11 @@ TensorList binary_backward(const Backward& b) {
   return grads;
 }
 
+Tensor huber(const Tensor& difference, double delta) {
+  const Tensor slope = clamp(difference, -delta, delta);
+  return slope * (difference - 0.5 * slope);
+}
+
 }  // namespace
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
@@ -97,12 +63,26 @@ Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& opt
   return loss.reduced(abs(loss.widened(input) - loss.widened(target)), options.reduction);
 }
 
+Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOptions& options) {
+  require_in("huber_loss", options.delta > 0, "delta must be positive but is ", options.delta);
+  const PairedLoss loss("huber_loss", input, target);
+  return loss.reduced(huber(loss.widened(input) - loss.widened(target), options.delta), options.reduction);
+}
+
+Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1LossOptions& options) {
+  require_in("smooth_l1_loss", options.beta >= 0, "beta must not be negative but is ", options.beta);
+  const PairedLoss loss("smooth_l1_loss", input, target);
+  const Tensor difference = loss.widened(input) - loss.widened(target);
+  return loss.reduced(options.beta == 0 ? abs(difference) : huber(difference, options.beta) / options.beta,
+                      options.reduction);
+}
+
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const BinaryCrossEntropyOptions& options) {
   const PairedLoss loss("binary_cross_entropy_with_logits", input, target);
   const Operand pos_weight = options.pos_weight.defined() ? Operand(loss.weight("pos_weight", options.pos_weight)) : 1;
-  const Tensor losses = apply_elementwise(binary_op, {loss.widened(input), loss.widened(target), pos_weight});
-  return loss.reduced(options.weight.defined() ? weighted(loss.weight("weight", options.weight), losses) : losses,
+  const Tensor terms = apply_elementwise(binary_op, {loss.widened(input), loss.widened(target), pos_weight});
+  return loss.reduced(options.weight.defined() ? weighted(loss.weight("weight", options.weight), terms) : terms,
                       options.reduction);
 }
 

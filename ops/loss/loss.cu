@@ -5,6 +5,8 @@ namespace kiln {
 namespace {
 
 const Kernel& kernel = add_elementwise_cuda_kernel<functors::BinaryCrossEntropy>("binary_cross_entropy_with_logits");
+const Kernel& probability_kernel =
+    add_elementwise_cuda_kernel<functors::ProbabilityCrossEntropy>("binary_cross_entropy");
 
 }  // namespace
 }  // namespace kiln

@@ -1,5 +1,6 @@
 #include "normalization/batch_norm.h"
 
+#include "kiln/detail/draw_log.h"
 #include "normalization/composed.h"
 
 namespace kiln {
@@ -203,6 +204,8 @@ Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor&
     require_in("batch_norm", !is_grad_enabled() || !running->defined() || !running->requires_grad(),
                "the running statistics have no gradient, but one of them requires one: detach it");
   }
+  if (options.training && detail::is_recomputing())  // the first run has moved the running statistics
+    return normalization::forward_op.call({input, weight, bias, {}, {}}, options)[0];
   return normalization::forward_op.call({input, weight, bias, running_mean, running_var}, options)[0];
 }
 

@@ -1,5 +1,6 @@
 #include "normalization/group_norm.h"
 
+#include "kiln/detail/draw_log.h"
 #include "normalization/composed.h"
 
 namespace kiln {
@@ -176,7 +177,7 @@ Tensor instance_norm(const Tensor& input, const Tensor& running_mean, const Tens
   require_in(name, options.momentum >= 0 && options.momentum <= 1, "momentum must lie between 0 and 1 but is ",
              options.momentum);
   Tensor y = group_norm(input, std::max<int64_t>(channels, 1), weight, bias, {.eps = options.eps});
-  if (!running_mean.defined() || input.numel() == 0) return y;
+  if (!running_mean.defined() || input.numel() == 0 || detail::is_recomputing()) return y;
   const NoGrad no_grad;
   const Tensor x = widened(input).reshape({samples, channels, pixels});
   running_mean += options.momentum * (mean(x, {0, 2}) - running_mean);

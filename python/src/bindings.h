@@ -97,3 +97,6 @@ KILN_PYTHON_CASTER(Size2d, "int | tuple[int, int]");
 KILN_PYTHON_CASTER(Dims, "int | Sequence[int] | None");
 KILN_PYTHON_CASTER(Operand, "Tensor | float");
 KILN_PYTHON_CASTER(Padding, "int | tuple[int, int] | str");
+KILN_PYTHON_CASTER(Padding3d, "int | Sequence[int] | str");
+KILN_PYTHON_CASTER(AxisSizes, "int | Sequence[int] | None");
+KILN_PYTHON_CASTER(AxisFactors, "float | Sequence[float] | None");

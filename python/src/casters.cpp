@@ -140,4 +140,25 @@ std::optional<Padding> from_python(py::handle object) {
   return choice(object.cast<std::string>(), "padding", {"valid", "same"}) == 1 ? Padding::same : 0;
 }
 
+template <>
+std::optional<AxisSizes> from_python(py::handle object) {
+  const auto sizes = from_python<Dims>(object);
+  return sizes ? std::optional(AxisSizes(std::vector(sizes->begin(), sizes->end()))) : std::nullopt;
+}
+
+template <>
+std::optional<AxisFactors> from_python(py::handle object) {
+  if (object.is_none()) return AxisFactors();
+  if (const auto factor = from_python<Scalar>(object)) return AxisFactors(factor->as<double>());
+  py::detail::make_caster<std::vector<double>> factors;
+  if (!factors.load(object, true)) return {};
+  return AxisFactors(py::detail::cast_op<std::vector<double>>(std::move(factors)));
+}
+
+template <>
+std::optional<Padding3d> from_python(py::handle object) {
+  if (!py::isinstance<py::str>(object)) return from_python<AxisSizes>(object);
+  return from_python<Padding>(object)->is_same() ? Padding3d(Padding::same) : Padding3d(0);
+}
+
 }  // namespace kiln::python

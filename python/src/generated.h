@@ -40,8 +40,10 @@ struct Node {
 
 template <class Layer>
 Node node_of(Layer layer) {
-  return {std::make_shared<Layer>(std::move(layer)),
-          [](const nn::Module& module, const Tensor& x) { return static_cast<const Layer&>(module)(x); }};
+  Node node{std::make_shared<Layer>(std::move(layer))};
+  if constexpr (std::is_invocable_r_v<Tensor, const Layer&, const Tensor&>)
+    node.forward = [](const nn::Module& module, const Tensor& x) { return static_cast<const Layer&>(module)(x); };
+  return node;
 }
 
 /// The layer of this class name, from its constructor's arguments by name.

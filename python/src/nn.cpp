@@ -98,6 +98,34 @@ Tensor run_layer(const Node& node, const Tensor& x) {
   return node.forward(*node.module, x);
 }
 
+TensorList run_recurrent(const Node& node, const Tensor& x, const TensorList& state, const Tensor& lengths) {
+  return dynamic_cast<const nn::Recurrent&>(*node.module).run(x, state, lengths);
+}
+
+TensorList run_cell(const Node& node, const Tensor& x, const TensorList& state) {
+  return dynamic_cast<const nn::RecurrentCell&>(*node.module).run(x, state);
+}
+
+/// `inputs` are the query, key and value; `masks` the key_padding_mask and attn_mask.
+TensorList attend(const TensorList& inputs, const TensorList& weights, const Tensor& bias, const TensorList& masks,
+                  const py::dict& given) {
+  const Options o("MultiheadAttention", given);
+  const detail::Heads heads{o.get<int64_t>("num_heads"), o.get<double>("dropout"), o.get<bool>("batch_first")};
+  const nn::AttendOptions options{masks.at(0), o.get<bool>("need_weights"), masks.at(1),
+                                  o.get<bool>("average_attn_weights"), o.get<bool>("is_causal")};
+  const ReleaseGil released;
+  const nn::Attended attended = detail::attend(inputs, weights, bias, heads, options);
+  return {attended.output, attended.weights};
+}
+
+void run_checkpointed(py::object function, const TensorList& inputs) {
+  const auto run = [shared = share(std::move(function))](const TensorList& tensors) {
+    const AcquireGil gil;
+    return (*shared)(tensors).cast<TensorList>();
+  };
+  detail::run_checkpointed(run, inputs);
+}
+
 nn::Module mirror(const std::vector<std::tuple<std::string, Tensor, bool>>& entries) {
   nn::Module root;
   std::map<std::string, nn::Module*> modules;
@@ -125,6 +153,8 @@ void bind_nn(py::module_& module) {
       .def(py::init())
       .def("call", call_in_scope)
       .def("forward", run_layer)
+      .def("run_recurrent", run_recurrent, WithoutGil())
+      .def("run_cell", run_cell, WithoutGil())
       .def("tensors", tensors_of)
       .def("is_parameter", is_parameter_in)
       .def("get", get_member)
@@ -148,6 +178,10 @@ void bind_nn(py::module_& module) {
       .def("to_channels_last", &nn::Module::to_channels_last, WithoutGil())
       .def("requires_grad_", &nn::Module::requires_grad_);
   module.def("mirror", mirror);
+  module.def("update_moving_average", nn::update_moving_average, WithoutGil());
+  module.def("attend", attend);
+  module.def("run_checkpointed", run_checkpointed);
+  module.def("is_recomputing", nn::is_recomputing);
 
   module.def("clip_grad_norm_", clip_grad_norm_, WithoutGil());
   module.def("clip_grad_value_", clip_grad_value_, WithoutGil());

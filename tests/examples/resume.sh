@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# resume.sh PROGRAM: a run of train_gpt or train_resnet that Ctrl-C stops, and that is then resumed, must end with the
+# resume.sh PROGRAM: a run of a training example that Ctrl-C stops, and that is then resumed, must end with the
 # same bits as one that was left alone. Neither a forgotten --resume nor other data may spoil it.
 set -euo pipefail
 folder=$(mktemp -d)
@@ -25,7 +25,9 @@ else
     { printf '\0\0\10\1\0\0\0\40' && printf '\0\3\7\11%.0s' {1..8}; } >"$folder/$part-labels-idx1-ubyte"
   done
   data=$folder/train-images-idx3-ubyte
-  set -- "$program" --data "$folder" --width 2 --batch-size 2 --lr 0.01 --epochs 41
+  length=(--epochs 41)
+  if [[ $program == *train_diffusion ]]; then length=(--steps 150 --sampling-steps 1); fi
+  set -- "$program" --data "$folder" --width 2 --batch-size 2 --lr 0.01 "${length[@]}"
 fi
 "$@" --out "$folder/whole"
 

@@ -154,7 +154,7 @@ TEST_P(CrossEntropy, NamesWhatIsWrong) {
   const Tensor target = indices({0, 1});
   EXPECT_TRUE(fails_with([&] { cross_entropy(x, indices({0, 41})); }, {"cross_entropy", "target", "41", "3"}));
   EXPECT_TRUE(fails_with([&] { cross_entropy(x, indices({0})); }, {"target is [1]", "logits [2, 3]"}));
-  EXPECT_TRUE(fails_with([&] { cross_entropy(x, x); }, {"target", "i64"}));
+  EXPECT_TRUE(fails_with([&] { cross_entropy(x, floats({0, 1})); }, {"target", "i64"}));
   EXPECT_TRUE(fails_with([&] { cross_entropy(target, target); }, {"logits", "floating"}));
   EXPECT_TRUE(fails_with([&] { cross_entropy(x, target, {.weight = floats({1})}); }, {"weight is [1]", "[3]"}));
   for (const double smoothing : {-0.5, 1.5, std::nan("")})

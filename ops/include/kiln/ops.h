@@ -21,5 +21,6 @@
 #include "kiln/ops/products.h"
 #include "kiln/ops/random.h"
 #include "kiln/ops/reduce.h"
+#include "kiln/ops/resample.h"
 #include "kiln/ops/softmax.h"
 #include "kiln/ops/view.h"

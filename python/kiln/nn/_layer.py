@@ -10,7 +10,7 @@ from .._types import DeviceLike, DTypeLike
 from ._module import Module, Parameter
 
 
-class Layer(Module):
+class BuiltIn(Module):
     """A module that a C++ layer checks, initialises and runs. Its options are attributes that cannot be changed."""
 
     _kind: str
@@ -27,12 +27,6 @@ class Layer(Module):
         vars(self).update({name: value for name, value in options.items() if name not in parameters})
         Module.to(self, device=device, dtype=dtype)
 
-    def forward(self, input: Tensor) -> Tensor:
-        """The layer's result."""
-        if not isinstance(input, Tensor):
-            raise TypeError(f"{self._kind}: needs a Tensor but got {type(input).__name__}")
-        return self._node.forward(input)
-
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self).get("_options", ()) and name in vars(self) and vars(self)[name] != value:
             raise AttributeError(f"{self._kind}: {name} is fixed when the layer is made. Make another layer")
@@ -40,6 +34,16 @@ class Layer(Module):
 
     def _fresh_node(self) -> _kiln.Node:
         return _kiln.remake_layer(self._kind, self._options)
+
+
+class Layer(BuiltIn):
+    """One from a tensor to a tensor."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        """The layer's result."""
+        if not isinstance(input, Tensor):
+            raise TypeError(f"{self._kind}: needs a Tensor but got {type(input).__name__}")
+        return self._node.forward(input)
 
 
 class Identity(Module):

@@ -10,6 +10,8 @@ import torch
 
 from .compare import assert_close, assert_same_distribution, dtype_name, full_precision, values  # noqa: F401
 from .draw import CASES, Call, Draw, Input, draws
+from .image_cases import resizing
+from .test_sequence_layers import SEQUENCE_LAYERS
 
 Layer = Callable[[Draw], tuple[Call, Input]]
 
@@ -27,9 +29,9 @@ def convolution(rank: int, transposed: bool = False) -> Layer:
     return draw
 
 
-def batch_norm(*shapes: list[int]) -> Layer:
+def batch_norm(*shapes: list[int], momenta: tuple[float | None, ...] = (0.3, None)) -> Layer:
     def draw(d: Draw) -> tuple[Call, Input]:
-        options = d.some(eps=0.01, momentum=d.one(0.3, None), affine=d.chance(), track_running_stats=d.chance(0.7))
+        options = d.some(eps=0.01, momentum=d.choice(momenta), affine=d.chance(), track_running_stats=d.chance(0.7))
         return Call(3, **options), d.tensor(d.choice(shapes))
 
     return draw
@@ -47,17 +49,36 @@ def pool(d: Draw, **more: Any) -> tuple[Call, Input]:
     return on_images(d, d.pair(2, 3), stride=d.pair(1, 3), padding=d.pair(0, 1), ceil_mode=d.chance(), **more)
 
 
+def pool1d(d: Draw, **more: Any) -> tuple[Call, Input]:
+    return Call(d.one(2, (3,)), **d.some(stride=2, padding=1, ceil_mode=d.chance(), **more)), d.tensor([2, 3, 9])
+
+
 LAYERS: dict[str, Layer] = {
     "Linear": lambda d: (Call(20, 300, **d.some(bias=d.chance())), d.tensor([*d.shape(0, 2, most=9), 20])),
     "Embedding": lambda d: (Call(30, 99, **d.some(padding_idx=d.randint(-3, 3))), d.integers([9, 9], 0, 30)),
     "Conv1d": convolution(1),
     "Conv2d": convolution(2),
     "ConvTranspose2d": convolution(2, transposed=True),
+    "Conv3d": convolution(3),
+    "ConvTranspose1d": convolution(1, transposed=True),
+    "MaxPool1d": lambda d: pool1d(d, dilation=2),
+    "AvgPool1d": lambda d: pool1d(d, count_include_pad=d.chance()),
+    "AdaptiveAvgPool1d": lambda d: (Call(d.randint(1, 9)), d.tensor([2, 3, 7])),
+    "Upsample": lambda d: (Call(**resizing(d, 2)), d.tensor([2, 3, 4, 6])),
+    "PixelShuffle": lambda d: (Call(2), d.tensor([2, 8, 3, 4])),
+    "PixelUnshuffle": lambda d: (Call(2), d.tensor([2, 3, 4, 6])),
+    "ELU": lambda d: on_images(d, alpha=0.5),
+    "Softplus": lambda d: on_images(d, beta=2.0, threshold=3.0),
+    "GLU": lambda d: on_images(d, dim=1),
+    "Dropout2d": lambda d: on_images(d, d.one(0.0, 1.0)),
+    **dict.fromkeys(["Mish", "Hardswish", "LogSigmoid"], on_images),
     "LayerNorm": lambda d: row_norm(d, bias=d.chance()),
     "RMSNorm": row_norm,
     "GroupNorm": lambda d: on_images(d, d.randint(1, 3), 6, eps=0.01, affine=d.chance()),
     "BatchNorm1d": batch_norm([5, 3], [2, 3, 4]),
     "BatchNorm2d": batch_norm([2, 3, 4, 5]),
+    "InstanceNorm1d": batch_norm([3, 5], [2, 3, 4], momenta=(0.3,)),
+    "InstanceNorm2d": batch_norm([3, 4, 5], [2, 3, 4, 5], momenta=(0.3,)),
     "MaxPool2d": lambda d: pool(d, dilation=d.pair(1, 2)),
     "AvgPool2d": lambda d: pool(d, count_include_pad=d.chance()),
     "AdaptiveAvgPool2d": lambda d: on_images(d, d.pair(1, 9)),
@@ -73,7 +94,8 @@ NOT_LAYERS = {"Module", "ModuleList", "Sequential"}
 
 def test_every_layer_has_a_case() -> None:
     classes = {name: x for name, x in vars(kiln.nn).items() if inspect.isclass(x)}
-    assert {name for name, x in classes.items() if issubclass(x, kiln.nn.Module)} == LAYERS.keys() | NOT_LAYERS
+    modules = {name for name, x in classes.items() if issubclass(x, kiln.nn.Module)}
+    assert modules == LAYERS.keys() | SEQUENCE_LAYERS.keys() | NOT_LAYERS
 
 
 @pytest.mark.parametrize("name", LAYERS)

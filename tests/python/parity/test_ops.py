@@ -7,7 +7,7 @@ import kiln
 import pytest
 import torch
 
-from . import index_cases, layer_cases, shape_cases, vocabulary_cases  # noqa: F401  (they fill the table)
+from . import image_cases, index_cases, layer_cases, shape_cases, vocabulary_cases  # noqa: F401  (they fill the table)
 from .cases import TABLE
 from .compare import assert_close, compare_cases, full_precision  # noqa: F401
 from .draw import DTYPES, Draw, draws

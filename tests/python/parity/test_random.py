@@ -63,6 +63,7 @@ SAMPLES: dict[str, Callable[[Any, str], Any]] = {
     "multinomial": drawn(replacement=False),
     "multinomial with replacement": drawn(replacement=True),
     "dropout": lambda lib, device: functional(lib).dropout(lib.ones(N, 3, device=device), 0.75),
+    "dropout2d": lambda lib, device: functional(lib).dropout2d(lib.ones(N, 2, 1, 2, device=device), 0.75),
     "random_horizontal_flip": flipped,
     "random_crop": cropped,
     "scaled_dot_product_attention": attended,

@@ -10,6 +10,7 @@
 
 namespace kiln::detail {
 
+class Recomputation;
 class RuleCompiler;
 
 /// Where a gradient goes: to an output of an earlier entry, to a leaf, or nowhere.
@@ -89,6 +90,7 @@ class TapeEntry {
 
  private:
   friend class kiln::Backward;
+  friend class Recomputation;
 
   const Tensor& kept(bool is_output, size_t index) const;
   const OpRecord& rules() const { return own_rules_ != nullptr ? *own_rules_ : op_->record(); }
@@ -101,6 +103,7 @@ class TapeEntry {
   std::string module_;
   uint64_t number_;
   std::shared_ptr<RuleCompiler> rule_compiler_;
+  std::shared_ptr<Recomputation> recomputation_;  // while that has yet to bring back the kept tensors
   bool is_spent_ = false;
   bool released_ = false;
   RecycledVector<Edge> edges_;

@@ -54,6 +54,60 @@ class GELU : public Module {
   GeluOptions options_;
 };
 
+/// `elu` as a layer.
+/// Python also takes `inplace=False`, and ignores it.
+class ELU : public Module {
+ public:
+  explicit ELU(double alpha = 1.0) : alpha_(alpha) {}
+  Tensor operator()(const Tensor& x) const;
+  std::string extra_repr() const override;
+
+ private:
+  double alpha_;
+};
+
+/// `softplus` as a layer.
+class Softplus : public Module {
+ public:
+  explicit Softplus(const SoftplusOptions& options = {}) : options_(options) {}
+  Tensor operator()(const Tensor& x) const;
+  std::string extra_repr() const override;
+
+ private:
+  SoftplusOptions options_;
+};
+
+/// `mish` as a layer.
+/// Python also takes `inplace=False`, and ignores it.
+class Mish : public Module {
+ public:
+  Tensor operator()(const Tensor& x) const;
+};
+
+/// `hardswish` as a layer.
+/// Python also takes `inplace=False`, and ignores it.
+class Hardswish : public Module {
+ public:
+  Tensor operator()(const Tensor& x) const;
+};
+
+/// `logsigmoid` as a layer.
+class LogSigmoid : public Module {
+ public:
+  Tensor operator()(const Tensor& x) const;
+};
+
+/// `glu` as a layer.
+class GLU : public Module {
+ public:
+  explicit GLU(int64_t dim = -1) : dim_(dim) {}
+  Tensor operator()(const Tensor& x) const;
+  std::string extra_repr() const override;
+
+ private:
+  int64_t dim_;
+};
+
 /// `softmax` as a layer.
 class Softmax : public Module {
  public:

@@ -52,6 +52,54 @@ class Conv2d : public Module {
   kiln::Conv2dOptions options_;
 };
 
+/// Options of `Conv3d`.
+struct Conv3dOptions {
+  AxisSizes stride = 1;
+  Padding3d padding = 0;  ///< One number or three, or `Padding::same`.
+  AxisSizes dilation = 1;
+  int64_t groups = 1;
+  bool bias = true;
+};
+
+/// `conv3d` as a layer.
+class Conv3d : public Module {
+ public:
+  Conv3d(int64_t in_channels, int64_t out_channels, const AxisSizes& kernel_size, const Conv3dOptions& options = {});
+  Tensor operator()(const Tensor& x) const;
+  std::string extra_repr() const override;
+
+  Tensor& weight;  ///< [out_channels, in_channels / groups, depth, height, width]
+  Tensor& bias;    ///< [out_channels], or undefined
+
+ private:
+  kiln::Conv3dOptions options_;
+};
+
+/// Options of `ConvTranspose1d`.
+struct ConvTranspose1dOptions {
+  AxisSizes stride = 1;
+  AxisSizes padding = 0;
+  AxisSizes output_padding = 0;
+  int64_t groups = 1;
+  bool bias = true;
+  AxisSizes dilation = 1;
+};
+
+/// `conv_transpose1d` as a layer.
+class ConvTranspose1d : public Module {
+ public:
+  ConvTranspose1d(int64_t in_channels, int64_t out_channels, const AxisSizes& kernel_size,
+                  const ConvTranspose1dOptions& options = {});
+  Tensor operator()(const Tensor& x) const;
+  std::string extra_repr() const override;
+
+  Tensor& weight;  ///< [in_channels, out_channels / groups, kernel_size]
+  Tensor& bias;    ///< [out_channels], or undefined
+
+ private:
+  kiln::ConvTranspose1dOptions options_;
+};
+
 /// Options of `ConvTranspose2d`.
 struct ConvTranspose2dOptions {
   Size2d stride = 1;

@@ -13,6 +13,7 @@
 
 namespace kiln::detail {
 struct ModuleSlots;
+struct ModuleCopying;
 class ModuleSummary;
 }  // namespace kiln::detail
 
@@ -94,8 +95,16 @@ class Module {
   /// The options that `<<` prints after this module's type, such as "64, 10, bias=false".
   virtual std::string extra_repr() const { return {}; }
 
+ protected:
+  /// For a container: destroys the child `old`, and gives its name and place to `module`.
+  template <class M>
+  M& replace_module(const Module& old, M module) {
+    return static_cast<M&>(exchange(old, std::make_unique<M>(std::move(module))));
+  }
+
  private:
   friend struct detail::ModuleSlots;
+  friend struct detail::ModuleCopying;
   friend class detail::ModuleSummary;
 
   struct Child {
@@ -105,6 +114,7 @@ class Module {
   using Slots = std::list<NamedTensor>;
 
   Module& adopt(std::string name, std::unique_ptr<Module> module);
+  Module& exchange(const Module& old, std::unique_ptr<Module> module);
   void check_name(const char* function, const std::string& name) const;
   void name_children();
   void collect(Slots Module::*slots, const std::string& prefix, std::vector<NamedTensor>& found) const;

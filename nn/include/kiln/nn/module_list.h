@@ -57,6 +57,14 @@ class ModuleList : public Module {
     return child;
   }
 
+  /// Puts another module in place of module `index`, which it destroys. See `nn::replace`.
+  template <class Derived>
+  Derived& replace(size_t index, Derived module) {
+    Derived& child = replace_module((*this)[index], std::move(module));
+    modules_[index] = &child;
+    return child;
+  }
+
   /// The number of modules.
   size_t size() const { return modules_.size(); }
   /// Module `index`; an error if there is none.

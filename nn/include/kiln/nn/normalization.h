@@ -99,6 +99,49 @@ class BatchNorm2d : public BatchNorm {
       : BatchNorm(2, num_features, options) {}
 };
 
+/// Options of `InstanceNorm1d` and `InstanceNorm2d`.
+struct InstanceNormOptions {
+  double eps = 1e-5;
+  double momentum = 0.1;
+  bool affine = false;               ///< Whether there are a weight and a bias.
+  bool track_running_stats = false;  ///< With them, evaluation uses those, and not each sample's own.
+};
+
+/// `instance_norm` as a layer.
+class InstanceNorm : public Module {
+ public:
+  Tensor operator()(const Tensor& x) const;
+  std::string extra_repr() const override;
+
+  Tensor& weight;  ///< [num_features], as are the bias and the running statistics.
+  Tensor& bias;
+  Tensor& running_mean;
+  Tensor& running_var;
+
+ protected:
+  /// For inputs with one or two dimensions after the channels.
+  InstanceNorm(int dimensions, int64_t num_features, const InstanceNormOptions& options);
+
+ private:
+  int dimensions_;
+  int64_t num_features_;
+  InstanceNormOptions options_;
+};
+
+/// For inputs [N, C, L] or [C, L].
+class InstanceNorm1d : public InstanceNorm {
+ public:
+  explicit InstanceNorm1d(int64_t num_features, const InstanceNormOptions& options = {})
+      : InstanceNorm(1, num_features, options) {}
+};
+
+/// For inputs [N, C, H, W] or [C, H, W].
+class InstanceNorm2d : public InstanceNorm {
+ public:
+  explicit InstanceNorm2d(int64_t num_features, const InstanceNormOptions& options = {})
+      : InstanceNorm(2, num_features, options) {}
+};
+
 /// Options of `GroupNorm`.
 struct GroupNormOptions {
   double eps = 1e-5;

@@ -43,4 +43,42 @@ class AdaptiveAvgPool2d : public Module {
   Size2d output_size_;
 };
 
+/// `max_pool1d` as a layer.
+/// Python takes the options from `ceil_mode` on by keyword only.
+class MaxPool1d : public Module {
+ public:
+  explicit MaxPool1d(AxisSizes kernel_size, MaxPool1dOptions options = {})
+      : kernel_size_(std::move(kernel_size)), options_(std::move(options)) {}
+  Tensor operator()(const Tensor& x) const;
+  std::string extra_repr() const override;
+
+ private:
+  AxisSizes kernel_size_;
+  MaxPool1dOptions options_;
+};
+
+/// `avg_pool1d` as a layer.
+class AvgPool1d : public Module {
+ public:
+  explicit AvgPool1d(AxisSizes kernel_size, AvgPool1dOptions options = {})
+      : kernel_size_(std::move(kernel_size)), options_(std::move(options)) {}
+  Tensor operator()(const Tensor& x) const;
+  std::string extra_repr() const override;
+
+ private:
+  AxisSizes kernel_size_;
+  AvgPool1dOptions options_;
+};
+
+/// `adaptive_avg_pool1d` as a layer.
+class AdaptiveAvgPool1d : public Module {
+ public:
+  explicit AdaptiveAvgPool1d(AxisSizes output_size) : output_size_(std::move(output_size)) {}
+  Tensor operator()(const Tensor& x) const;
+  std::string extra_repr() const override;
+
+ private:
+  AxisSizes output_size_;
+};
+
 }  // namespace kiln::nn

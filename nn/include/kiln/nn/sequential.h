@@ -33,6 +33,14 @@ class Sequential : public Module {
     }
   }
 
+  /// Puts a module of any type in place of layer `index`, which it destroys. See `nn::replace`.
+  template <class M>
+  M& replace(size_t index, M module) {
+    M& child = replace_module(module_at(index), std::move(module));
+    layers_[index] = {&child, std::ref(child)};
+    return child;
+  }
+
   /// The number of layers.
   size_t size() const { return layers_.size(); }
 

@@ -16,6 +16,18 @@ class Dropout : public Module {
   double p_;
 };
 
+/// `dropout2d` in training mode, and nothing outside it.
+/// Python also takes `inplace=False`, and ignores it.
+class Dropout2d : public Module {
+ public:
+  explicit Dropout2d(double p = 0.5);
+  Tensor operator()(const Tensor& x) const;
+  std::string extra_repr() const override;
+
+ private:
+  double p_;
+};
+
 /// Reshapes dimensions `start_dim` to `end_dim` into one: by default all but the batch's.
 class Flatten : public Module {
  public:

@@ -14,7 +14,8 @@ struct CrossEntropyOptions {
 
 /// `nll_loss` of the `log_softmax` of logits [C], [N, C] or [N, C, d1, ...], by the rules of `nll_loss`.
 /// It stores no log-probabilities: the backward pass needs only the logits and a few numbers for each target.
-/// Python takes the options from `ignore_index` on by keyword only.
+/// A floating target has the logits' shape, and holds each class's probability; the mean then divides by the number of
+/// rows, whatever the weights. Python takes the options from `ignore_index` on by keyword only.
 Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options = {});
 
 }  // namespace kiln

@@ -29,4 +29,15 @@ struct PositionalEncodingOptions {
 /// of scale * position * max_period^(-k / (h - downscale_freq_shift)) for k below h. An odd last column is 0.
 Tensor positional_encoding(const Tensor& positions, int64_t dim, const PositionalEncodingOptions& options = {});
 
+/// Options of `rotary_embedding`.
+struct RotaryOptions {
+  double base = 10000.0;
+  bool interleaved = false;  ///< Whether a pair is two neighbours, and not one feature from each half.
+};
+
+/// Rotary position embedding, for queries and keys [..., length, size] of an even size: turns pair k of the features by
+/// the angle position * base^(-2 k / size). The positions are by default 0, 1, ... along the length. Others broadcast
+/// to [..., length].
+Tensor rotary_embedding(const Tensor& input, const Tensor& positions = {}, const RotaryOptions& options = {});
+
 }  // namespace kiln

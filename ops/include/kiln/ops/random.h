@@ -22,6 +22,8 @@ Tensor randperm(int64_t n, const TensorOptions& options = {});
 
 /// In training, zeroes each element with probability `p` and divides the others by 1 - p. Otherwise it returns `input`.
 Tensor dropout(const Tensor& input, double p = 0.5, bool training = true);
+/// As `dropout`, but of whole channels of input [N, C, H, W] or [N, C, L].
+Tensor dropout2d(const Tensor& input, double p = 0.5, bool training = true);
 
 /// Options of `multinomial`.
 struct MultinomialOptions {

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <iosfwd>
+#include <utility>
+#include <vector>
 
 namespace kiln {
 
@@ -41,5 +44,33 @@ class Padding {
 };
 
 inline constexpr Padding Padding::same{};
+
+/// Numbers for the dimensions after the channels: one for all, one for each as in `{depth, height, width}`, or `{}`.
+template <class T>
+struct PerAxis {
+  std::vector<T> values;
+
+  PerAxis() = default;
+  PerAxis(T all) : values{all} {}
+  PerAxis(std::initializer_list<T> each) : values(each) {}
+  PerAxis(std::vector<T> each) : values(std::move(each)) {}
+};
+
+/// The sizes or steps of a window or an image, and the factors by which an image grows.
+using AxisSizes = PerAxis<int64_t>;
+using AxisFactors = PerAxis<double>;
+
+/// Zeros around a volume: one number, `{depth, height, width}`, or `Padding::same`.
+struct Padding3d {
+  AxisSizes size;  ///< On each side.
+  bool is_same = false;
+
+  Padding3d(int64_t all) : size(all) {}
+  Padding3d(int64_t depth, int64_t height, int64_t width) : size{depth, height, width} {}
+  Padding3d(AxisSizes sizes) : size(std::move(sizes)) {}
+  Padding3d(Padding flat) : size{flat.size().height, flat.size().width}, is_same(flat.is_same()) {
+    if (is_same) size = 0;
+  }
+};
 
 }  // namespace kiln

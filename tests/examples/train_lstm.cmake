@@ -1,0 +1,31 @@
+# Runs PROGRAM, the train_lstm example, on a series that is generated in FOLDER: a sawtooth of period 7 on a slope.
+file(REMOVE_RECURSE ${FOLDER})
+set(rows "")
+foreach(day RANGE 1000 1299)
+  math(EXPR sales "${day} + ${day} % 7 * 10")
+  if(day EQUAL 1100)
+    set(sales "")
+  endif()
+  list(APPEND rows "${day},${sales},shop\n")
+endforeach()
+string(JOIN "" text "day,sales,place\n" ${rows})
+file(WRITE ${FOLDER}/oldest_first.csv "${text}")
+list(REVERSE rows)
+string(JOIN "" text "day,sales,place\n" ${rows})
+file(WRITE ${FOLDER}/newest_first.csv "${text}")
+
+function(expect pattern)
+  execute_process(COMMAND ${PROGRAM} --steps 150 --window 8 --width 16 --lr 0.03 ${ARGN} WORKING_DIRECTORY ${FOLDER}
+    OUTPUT_VARIABLE output ERROR_VARIABLE output RESULT_VARIABLE status)
+  if(NOT "${output}status ${status}" MATCHES "${pattern}")
+    message(FATAL_ERROR "with '${ARGN}', expected '${pattern}' in:\n${output}status ${status}")
+  endif()
+endfunction()
+
+# Day 1300 has sales of 1350.
+set(score "1 missing.*last 58 values [0-2]\\.[0-9]+; repeating the last value gives 24\\..*next value 13(4[89]|5[01])\\..*status 0")
+expect("${score}" oldest_first.csv --target sales)
+expect("${score}" newest_first.csv --target 2 --newest-first true)
+expect("error: .*\"day\" falls.*--newest-first.*status 1" newest_first.csv --target sales)
+expect("error: .*\"place\" holds text.*--target.*status 1" oldest_first.csv)
+expect("error: training needs 20 values.*status 1" oldest_first.csv --target sales --max-rows 10)
