@@ -47,7 +47,8 @@ void detail::ModuleCopying::copy(const nn::Module& original, nn::Module& twin) {
     for (const auto& [name, source] : sources) {
       Tensor& slot = (target++)->tensor;
       require_in("clone", !source.defined() || !slot.defined() || source.shape() == slot.shape(), name, " of ", place,
-                 " has another shape in the new module. Give the arguments that it was made with");
+                 " has another shape in the new module. Give the arguments that it was made with, or a module of the "
+                 "same build");
       if (source.defined() && !copies.contains(&impl_of(source))) copies[&impl_of(source)] = copy_in_its_layout(source);
       slot = source.defined() ? copies.at(&impl_of(source)) : Tensor();
       if (source.defined() && source.is_leaf()) slot.requires_grad_(source.requires_grad());

@@ -34,10 +34,9 @@ std::vector<std::shared_ptr<TapeEntry>> entries_behind(const TensorList& outputs
 bool are_twins(const TapeEntry& a, const TapeEntry& b) {
   if (&a.op() != &b.op() || a.edges().size() != b.edges().size()) return false;
   for (size_t i = 0; i < a.edges().size(); ++i) {
-    if (a.has_input(i) != b.has_input(i)) return false;
-    if (!a.has_input(i)) continue;
     const Tensor& leaf = a.edges()[i].leaf;
     if (leaf.defined() && impl_of(leaf).is_parameter && !leaf.is_same(b.edges()[i].leaf)) return false;
+    if (!a.has_input(i) || !b.has_input(i)) continue;  // the second run leaves out running statistics
     if (a.input_info(i).shape != b.input_info(i).shape || a.input_info(i).dtype != b.input_info(i).dtype) return false;
   }
   return std::ranges::equal(CallAccess::take_apart(a.attrs()).second, CallAccess::take_apart(b.attrs()).second);
