@@ -1,4 +1,5 @@
 // What fuses across reductions, slices, joins and changes of layout, and into how many launches.
+#include <cmath>
 #include <limits>
 
 #include "support/support.h"
@@ -66,6 +67,19 @@ TEST_P(FusedReductions, ALargeMeanCostsANormNoDigits) {
   EXPECT_TRUE(is_close(step(x).to(DType::f64), layer_norm((x + 1e4).to(DType::f64), {96}), 1e-5));
   EXPECT_LE(amax(abs(step(constant))).item<double>(), 1e-6);
   EXPECT_EQ(step.stats().calls, 1);
+}
+
+TEST_P(FusedReductions, StatisticsKeepTheirRange) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const Tensor x = normal({3, 16}) * floats({1e-30, 1, 1e30}, {3, 1});
+  auto deviation = compile([](const Tensor& a) { return kiln::std(-a, 1); });
+  EXPECT_TRUE(is_close(deviation(x) / kiln::std(x, 1), ones({3}, on_device()), 1e-5));
+  EXPECT_EQ(deviation.stats().calls, 1);
+
+  const Tensor extremes = floats({1000, -infinity, infinity}, {3, 1}).expand({3, 8}).contiguous();
+  auto total = compile([](const Tensor& a) { return logsumexp(a + 1, 1); });
+  EXPECT_TRUE(has_values(total(extremes), {1001 + std::log(8.0), -infinity, infinity}));
+  EXPECT_EQ(total.stats().calls, 1);
 }
 
 TEST_P(FusedReductions, ASoftmaxIsOneLaunchAlongAnyDimension) {

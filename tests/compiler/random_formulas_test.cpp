@@ -51,7 +51,7 @@ class ShapelyProgram {
     const int64_t size = a.size(dim), half = size / 2;
     const bool may_grow = a.numel() < 200000;
     const ReduceOptions keep{.keepdim = true};
-    switch (below(is_exact_ ? 14 : 25)) {
+    switch (below(is_exact_ ? 14 : 27)) {
       case 0: return a + b;
       case 1: return relu(a) * b;
       case 2: return a.transpose(dim, another).contiguous() - 1;
@@ -81,6 +81,10 @@ class ShapelyProgram {
                    ? a
                    : silu(batch_norm(a, {}, {}, {}, {}, {.training = true, .eps = 0.5}));
       case 23: return a.rank() < 2 ? a : tanh(group_norm(a + b, a.size(1) % 2 == 0 ? 2 : 1, {}, {}, {.eps = 0.5}));
+      case 24:
+        return (a - mean(a, dim, keep)) / (kiln::std(b, dim, {.correction = 0.5, .keepdim = true}) + 1) +
+               var(a, another, {.correction = 0, .keepdim = true}) * 0.1;
+      case 25: return tanh(a - logsumexp(b, dim, keep)) / (norm(a + 3, another, {.keepdim = true}) + 1);
       default: return a.size(-1) > 100 ? a : tanh(linear(a, like_a_row(b).unsqueeze(1) * like_a_row(a) * 0.1));
     }
   }

@@ -12,7 +12,7 @@ Tensor use_twice(const Tensor& x, bool overwrites_input) {
   const Tensor input = flip(x, {0}), activation = relu(input);
   const Tensor early = argmax(activation);
   if (overwrites_input) input.slice(0, 0, 8).fill_(-3);
-  const Tensor between = amax(flip(flip(x, {0}), {0}));
+  const Tensor between = argmax(flip(flip(flip(x, {0}), {0}), {0}));
   return stack({early, between, argmin(activation), amax(input)});
 }
 

@@ -1,107 +1,19 @@
 // The formulas of the ops that can be fused.
 #include <algorithm>
+#include <limits>
 #include <string_view>
 
 #include "../passes/slots.h"
-#include "formula.h"
 #include "kiln/detail/cat_pieces.h"
 #include "kiln/detail/dispatch.h"
 #include "kiln/kernel/builtin_attrs.h"
 #include "kiln/kernel/layout.h"
+#include "sketch.h"
 
 namespace kiln::detail {
 namespace {
 
-using Node = Formula::Node;
-using Reducer = Formula::Reducer;
-
-/// A node of the formula that is being written, or a number.
-struct Term {
-  Term(Formula* owner, int place) : formula(owner), node(place) {}
-  Term(double value) : number(value) {}
-
-  Formula* formula = nullptr;
-  int node = Node::number;
-  Scalar number;
-
-  DType dtype() const { return formula->nodes[node].dtype; }
-};
-
-// A functor's text is all that is known of it. To take it for a product, or for costly, is never wrong, only slower.
-Node functor_node(const Op* op, DType compute, DType dtype, bool ends_op) {
-  const std::string_view text = op != nullptr ? functor_of(*op)->source : "";
-  const bool is_costly = text.find('/') != std::string_view::npos || text.find("::") != std::string_view::npos;
-  return {.kind = Node::Kind::functor,
-          .dtype = dtype,
-          .op = op,
-          .compute = compute,
-          .is_costly = is_costly,
-          .must_round = ends_op && (is_costly || text.find('*') != std::string_view::npos)};
-}
-
-Term apply(std::string_view op, std::initializer_list<Term> operands) {
-  const Term& typed = operands.begin()->formula != nullptr ? *operands.begin() : *std::prev(operands.end());
-  Node node = functor_node(&find_op(op), typed.dtype(), typed.dtype(), false);
-  for (const Term& operand : operands) {
-    node.numbers[node.operands.size()] = operand.number;
-    node.operands.push_back(operand.node);
-  }
-  return {typed.formula, typed.formula->add(std::move(node))};
-}
-
-Term operator+(const Term& a, const Term& b) { return apply("add", {a, b}); }
-Term operator-(const Term& a, const Term& b) { return apply("sub", {a, b}); }
-Term operator*(const Term& a, const Term& b) { return apply("mul", {a, b}); }
-Term operator/(const Term& a, const Term& b) { return apply("div", {a, b}); }
-
-Term converted(const Term& x, DType dtype) {
-  Node node = functor_node(nullptr, compute_dtype(x.dtype()), dtype, false);
-  node.operands = {x.node};
-  return {x.formula, x.formula->add(std::move(node))};
-}
-
-Term reduced(const Term& x, Axes axes, Reducer reducer = Reducer::sum, int64_t divisor = 1,
-             std::optional<DType> dtype = {}) {
-  if (x.formula->count(axes) == 1) return x;
-  return {x.formula, x.formula->add({.kind = Node::Kind::reduction,
-                                     .dtype = dtype.value_or(x.dtype()),
-                                     .compute = x.dtype(),
-                                     .operands = {x.node},
-                                     .reducer = reducer,
-                                     .reduced = axes,
-                                     .divisor = divisor})};
-}
-
-Term averaged(const Term& x, Axes axes) { return reduced(x, axes, Reducer::sum, x.formula->count(axes)); }
-
-/// Writes a formula over the positions of a tensor.
-struct Sketch {
-  explicit Sketch(const Tensor& like) : formula{like.device(), like.rank() > 0 ? like.shape() : Shape{1}} {}
-
-  int load(const Formula::Array& array) { return formula.add({Node::Kind::load, array.tensor.dtype(), array}); }
-  /// In its compute dtype.
-  Term read(const Formula::Array& array) {
-    return converted({&formula, load(array)}, compute_dtype(array.tensor.dtype()));
-  }
-  Term read(const Tensor& tensor) { return read(formula.array_of(tensor)); }
-
-  void write(const Formula::Array& array, const Term& value) {
-    Node& node = formula.nodes[value.node];
-    node.must_round = node.must_round || node.op != nullptr;
-    formula.stores.push_back({array, converted(value, array.tensor.dtype()).node});
-  }
-  void write(const Tensor& tensor, const Term& value) { write(formula.array_of(tensor), value); }
-
-  /// Stores a node on `operands`, of which the undefined are its numbers.
-  FormulaList applying(Node node, const TensorList& operands, const Tensor& out) {
-    for (const Tensor& operand : operands)
-      node.operands.push_back(operand.defined() ? load(formula.array_of(operand)) : Node::number);
-    formula.stores.push_back({formula.array_of(out), formula.add(std::move(node))});
-    return {std::move(formula)};
-  }
-
-  Formula formula;
-};
+using namespace sketching;
 
 FormulaList functor_formula(const Call& call, Domain domain) {
   Node node = functor_node(&call.op(), compute_dtype(operand_dtype(call, domain)), call.output().dtype(), true);
@@ -181,6 +93,18 @@ FormulaList slice_grad_formulas(const Call& call) {
   return slice.step == 1 ? surrounding(call.input(0), call.output(), before, 0) : FormulaList();
 }
 
+/// A reduction's output, over the positions of its input.
+Formula::Array reduced_output(const Formula& formula, const Call& call) {
+  const auto& attrs = call.attrs<ReduceAttrs>();
+  Layout kept = impl_of(call.output());
+  for (int dim = 0; dim < call.input(0).rank(); ++dim) {
+    if (!has_dim(attrs.dropped, dim)) continue;
+    kept.shape.insert(dim, 1);
+    kept.strides.insert(dim, 0);
+  }
+  return formula.array_of(make_tensor(kept, impl_of(call.output()).storage));
+}
+
 /// A reduction of a few terms, as in a small pooling or a repeat's gradient, is written out. It then joins anything.
 template <Reducer reducer, bool is_mean = false>
 FormulaList reduction_formula(const Call& call) {
@@ -188,14 +112,8 @@ FormulaList reduction_formula(const Call& call) {
   const auto& attrs = call.attrs<ReduceAttrs>();
   Sketch sketch(call.input(0));
   Formula& formula = sketch.formula;
-  Layout kept = impl_of(call.output());
-  for (int dim = 0; dim < call.input(0).rank(); ++dim) {
-    if (!has_dim(attrs.dropped, dim)) continue;
-    kept.shape.insert(dim, 1);
-    kept.strides.insert(dim, 0);
-  }
   const Formula::Array x = formula.array_of(call.input(0));
-  const Formula::Array out = formula.array_of(make_tensor(kept, impl_of(call.output()).storage));
+  const Formula::Array out = reduced_output(formula, call);
   const int64_t length = formula.count(attrs.reduced);
   if (length > most_written_out) {
     sketch.write(out, reduced(sketch.read(x), attrs.reduced, reducer, is_mean ? length : 1, call.output().dtype()));
@@ -218,6 +136,43 @@ FormulaList reduction_formula(const Call& call) {
   const auto divisor = static_cast<double>(is_mean ? length : 1);
   sketch.write(out, length == 3 && is_mean ? total / divisor : divisor > 1 ? total * (1 / divisor) : total);
   return {std::move(formula)};
+}
+
+/// A large mean is rounded by as much as the values may differ, so what it leaves over is taken off too.
+Term centered(const Term& x, Axes row) {
+  const Term shifted = x - averaged(x, row);
+  return shifted - averaged(shifted, row);
+}
+
+Term variance(const Term& deviations, const ReduceAttrs& attrs) {
+  const auto length = static_cast<double>(deviations.formula->count(attrs.reduced));
+  return reduced(deviations * deviations, attrs.reduced) / std::max(length - attrs.correction, 0.0);
+}
+
+Term var_of(const Term& x, const ReduceAttrs& attrs) { return variance(centered(x, attrs.reduced), attrs); }
+
+/// Measured in the largest deviation, the squares can neither overflow nor all vanish.
+Term std_of(const Term& x, const ReduceAttrs& attrs) {
+  const Term deviations = centered(x, attrs.reduced),
+             largest = reduced(apply("abs", {deviations}), attrs.reduced, Reducer::max);
+  const Term unit = apply("maximum", {largest, x.dtype() == DType::f64 ? 1e-300 : 1e-37});
+  return apply("sqrt", {variance(deviations * (1.0 / unit), attrs)}) * unit;
+}
+
+Term norm_of(const Term& x, const ReduceAttrs& attrs) { return apply("sqrt", {reduced(x * x, attrs.reduced)}); }
+
+/// The shift is finite, since an infinity minus itself is NaN.
+Term logsumexp_of(const Term& x, const ReduceAttrs& attrs) {
+  const double most = x.dtype() == DType::f64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
+  const Term shift = apply("clamp", {reduced(x, attrs.reduced, Reducer::max), -most, most});
+  return apply("log", {reduced(apply("exp", {x - shift}), attrs.reduced)}) + shift;
+}
+
+template <Term (*statistic)(const Term&, const ReduceAttrs&)>
+FormulaList statistic_formula(const Call& call) {
+  Sketch sketch(call.input(0));
+  sketch.write(reduced_output(sketch.formula, call), statistic(sketch.read(call.input(0)), call.attrs<ReduceAttrs>()));
+  return {std::move(sketch.formula)};
 }
 
 template <bool is_log>
@@ -246,9 +201,7 @@ FormulaList row_norm_formula(const Call& call) {
   const auto& attrs = call.attrs<RowNormAttrs>();
   Sketch sketch(call.input(Slot::x));
   const Axes rows = sketch.formula.all_axes() >> attrs.rank, row = sketch.formula.all_axes() & ~rows;
-  Term x = sketch.read(call.input(Slot::x));
-  // A large mean is rounded by as much as the values may differ, so what it leaves over is taken off too.
-  for (int pass = 0; attrs.is_centered && pass < 2; ++pass) x = x - averaged(x, row);
+  const Term input = sketch.read(call.input(Slot::x)), x = attrs.is_centered ? centered(input, row) : input;
   const Term rstd = apply("rsqrt", {averaged(x * x, row) + attrs.eps}), normal = x * rstd;
   const auto scaled = [&](const Term& value) {
     return call.has_input(Slot::weight) ? value * sketch.read(call.input(Slot::weight)) : value;
@@ -259,8 +212,8 @@ FormulaList row_norm_formula(const Call& call) {
     return {std::move(sketch.formula)};
   }
   const Term dy = sketch.read(call.input(Slot::dy)), grad = scaled(dy);
-  const Term centered = attrs.is_centered ? grad - averaged(grad, row) : grad;
-  sketch.write(call.output(Slot::dx), rstd * (centered - normal * averaged(grad * normal, row)));
+  const Term leveled = attrs.is_centered ? grad - averaged(grad, row) : grad;
+  sketch.write(call.output(Slot::dx), rstd * (leveled - normal * averaged(grad * normal, row)));
   if (attrs.wants_parameters) {
     sketch.write(call.output(Slot::dweight), reduced(dy * normal, rows));
     sketch.write(call.output(Slot::dbias), reduced(dy, rows));
@@ -279,6 +232,10 @@ constexpr std::pair<std::string_view, FormulaList (*)(const Call&)> formulas_by_
     {"mean", reduction_formula<Reducer::sum, true>},
     {"amax", reduction_formula<Reducer::max>},
     {"amin", reduction_formula<Reducer::min>},
+    {"var", statistic_formula<var_of>},
+    {"std", statistic_formula<std_of>},
+    {"norm", statistic_formula<norm_of>},
+    {"logsumexp", statistic_formula<logsumexp_of>},
     {"softmax", softmax_formula<false>},
     {"log_softmax", softmax_formula<true>},
     {"softmax_grad", softmax_grad_formula<false>},

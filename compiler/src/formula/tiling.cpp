@@ -139,6 +139,7 @@ int64_t count_parts(const Formula& formula, const Matrix& matrix) {
 struct Prices {
   double launch, byte, functor, access;
 };
+constexpr int64_t line_bytes = 32;
 constexpr Prices gpu_prices{1.5e6, 0.33, 0.05, 0.3}, cpu_prices{1e6, 50, 80, 5000};
 
 }  // namespace
@@ -283,7 +284,8 @@ double estimate_seconds(const FormulaList& formulas, bool is_handwritten) {
   if (formulas.empty()) return 0;
   const bool is_gpu = formulas.front().device.is_cuda();
   const Prices& prices = is_gpu ? gpu_prices : cpu_prices;
-  double total = prices.launch;
+  // Each further formula is more code to compile and to fetch.
+  double total = prices.launch * (0.75 + 0.25 * static_cast<double>(formulas.size()));
   for (const Formula& formula : formulas) {
     const Matrix matrix = matrix_of(formula);
     // What changes only from row to row, or from column to column, is found once for many positions.
@@ -298,8 +300,17 @@ double estimate_seconds(const FormulaList& formulas, bool is_handwritten) {
       if (array.strides[-1] > 1) return is_gpu ? 1 : 8;
       return is_gpu ? width : std::min<int64_t>(runs_of(formula, array, formula.all_axes()).front().size, 1024);
     };
+    // Memory moves in lines. The rest of one is wasted, unless the tile or a neighbouring array has a use for it.
+    const auto waste_of = [&](const Array& array) {
+      const auto bytes = static_cast<int64_t>(size_of(array.tensor.dtype()));
+      if (array.axes() != formula.all_axes() || matrix.transposes) return 1.0;
+      if (array.strides[-1] * bytes >= line_bytes && formula.sizes[-1] >= least_run)
+        return static_cast<double>(line_bytes) / static_cast<double>(bytes);
+      return runs_of(formula, array, formula.all_axes()).front().size * bytes < line_bytes ? 2.0 : 1.0;
+    };
     const auto move = [&](const Array& array) {
-      total += prices.byte * static_cast<double>(formula.count(array.axes()) * size_of(array.tensor.dtype()));
+      total += prices.byte * static_cast<double>(formula.count(array.axes()) * size_of(array.tensor.dtype())) *
+               waste_of(array);
       total += prices.access * positions(array.axes()) / static_cast<double>(run_of(array));
     };
     const std::vector<Axes> axes = formula.axes_of_nodes();

@@ -33,6 +33,20 @@ bool refuse_culprits(const std::vector<FusionFailure>& failed, std::set<const Op
   return refused.size() > before;
 }
 
+/// On a GPU, a large call on its own is quicker as generated code if it transposes, or takes totals.
+void generate_lone_calls(Rewriter& rewriter, Formulas& formulas) {
+  constexpr int64_t large = int64_t{1} << 20;
+  for (int step = 0; step < rewriter.size(); ++step) {
+    const Call* const call = rewriter.call(step);
+    if (call == nullptr || !call->device().is_cuda() || fusion_of(*call) != nullptr) continue;
+    FormulaList own = formulas.at(rewriter, step);
+    if (own.size() != 1 || own.front().count() < large || own.front().nodes.size() == 1) continue;
+    const Matrix matrix = matrix_of(own.front());
+    if (matrix.transposes || (!matrix.holds_rows && has_totals(own.front(), matrix)))
+      formulas.fuse(rewriter, {step}, std::move(own));
+  }
+}
+
 /// Gives each fused launch whose totals take several parts a second one, which adds those up.
 void split_launches(Rewriter& rewriter, Formulas& formulas) {
   for (int step = 0; step < rewriter.size(); ++step) {
@@ -84,9 +98,10 @@ constexpr void (*stages[])(Rewriter&, Formulas&) = {
     take_side_sums,       expand_pooling,
     join_formulas,        recompute_values,
     join_formulas,        recompute_values,
-    split_launches,       join_formulas,
-    split_launches,       take_epilogues,
-    widen_products,       batch_formulas,
+    generate_lone_calls,  split_launches,
+    join_formulas,        split_launches,
+    take_epilogues,       widen_products,
+    batch_formulas,
 };
 
 }  // namespace

@@ -27,6 +27,7 @@ void Rewriter::finish() && {
     for (Call& call : step.calls) {
       program_.calls.push_back(std::move(call));
       program_.origins.push_back(step.origin);
+      step.origin.fused.clear();  // the first of several calls has the credit
     }
   }
   std::erase_if(program_.temporaries, [&](const std::shared_ptr<Storage>& storage) {
