@@ -116,9 +116,10 @@ bool add_gemm_kernels(const GemmLibrary& library) {
   return true;
 }
 
-bool add_product_host(DeviceType device, std::optional<EpiloguePlan> (*plan)(const Call&, const Savings&)) {
-  add_epilogue_host("linear", device, {plan});
-  add_epilogue_host("matmul", device, {plan, EpilogueHost::SideSum{.input = 0, .kept_dim = 0}});
+bool add_product_host(DeviceType device, EpilogueHost host) {
+  add_epilogue_host("linear", device, host);
+  host.side_sum = {.input = 0, .kept_dim = 0};
+  add_epilogue_host("matmul", device, std::move(host));
   return true;
 }
 

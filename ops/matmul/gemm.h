@@ -58,6 +58,6 @@ struct GemmLibrary {
 bool add_gemm_kernels(const GemmLibrary& library);
 
 /// Lets `linear` and `matmul` take an epilogue on a type of device, and `matmul` also sum each row of a.
-bool add_product_host(DeviceType device, std::optional<EpiloguePlan> (*plan)(const Call&, const Savings&));
+bool add_product_host(DeviceType device, EpilogueHost host);
 
 }  // namespace kiln::detail

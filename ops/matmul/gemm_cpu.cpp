@@ -116,7 +116,7 @@ std::optional<EpiloguePlan> plan_on_cpu(const Call& call, const Savings& savings
 }
 
 const bool registered = add_gemm_kernels({"blocked", DeviceType::cpu, scratch_bytes, run}) &&
-                        add_product_host(DeviceType::cpu, plan_on_cpu);
+                        add_product_host(DeviceType::cpu, {plan_on_cpu});
 
 }  // namespace
 }  // namespace kiln::detail

@@ -118,6 +118,23 @@ TEST_P(Epilogues, TakeAUsersFunctorDropoutAndSeveralStores) {
   EXPECT_EQ(count_in_compiled("triangle_in_epilogue", step), 0);
 }
 
+TEST_P(Epilogues, TakeTheGatesOfACell) {
+  for (const int64_t gates : {2, 3, 4}) {
+    for (const auto& [rows, dtype] : {std::pair{7, DType::f32}, {9000, DType::f32}, {300, DType::bf16}}) {
+      const int64_t width = rows == 7 ? 13 : 24;
+      const Tensor x = whole({rows, 16}, dtype), weight = whole({gates * width, 16}, dtype);
+      const Tensor bias = whole({gates * width}, dtype), state = whole({rows, width}, dtype);
+      const Step step = [&] {
+        const Tensor all = linear(x, weight, bias);
+        Tensor next = state;
+        for (const Tensor& gate : chunk(all, gates, 1)) next = 2 * next - gate;
+        return TensorList{next, gates == 3 ? all : state};
+      };
+      EXPECT_EQ(count_in_compiled("fused_linear", step), device().is_cuda() ? 1 : 0) << gates << " gates of " << rows;
+    }
+  }
+}
+
 // Other tiles would still be reading it.
 TEST_P(Epilogues, DoNotOverwriteAnOperand) {
   const Tensor x = whole({200, 200}), weight = whole({200, 200});

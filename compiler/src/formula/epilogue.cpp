@@ -7,6 +7,7 @@
 
 #include "../passes/views.h"
 #include "kiln/detail/registry.h"
+#include "tiling.h"
 
 namespace kiln::detail {
 namespace {
@@ -95,8 +96,8 @@ const Op& hosted_op(const Host& host) {
   return *op;
 }
 
-/// Puts the axes in the order of an array's strides. Returns whether its offsets then count the positions.
-bool follow(Formula& formula, const Formula::Array& leader) {
+/// Puts the axes in the order of an array's strides.
+void follow(Formula& formula, const Formula::Array& leader) {
   std::vector<int> order(formula.sizes.rank());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](int axis) { return leader.strides[axis]; });
@@ -106,13 +107,25 @@ bool follow(Formula& formula, const Formula::Array& leader) {
   };
   reorder(formula.sizes);
   Formula::for_each_array(formula, [&](Formula::Array& array) { reorder(array.strides); });
-  return leader.offset == 0 && formula.view_of(leader).is_contiguous();
+}
+
+/// Whether the array is one whole gate of the output, in order.
+bool is_gate(const Formula& formula, const Formula::Array& array, const Tensor& output, int gates) {
+  const std::vector<Run> runs = runs_of(formula, array, formula.all_axes());
+  if (gates == 1) return array.offset == 0 && runs.size() == 1 && runs[0].stride == 1;
+  const int64_t row = output.size(-1), width = runs[0].size;
+  return output.is_contiguous() && width * gates == row && runs[0].stride == 1 && array.offset % width == 0 &&
+         array.offset < row && (runs.size() == 1 || (runs.size() == 2 && runs[1].stride == row));
 }
 
 }  // namespace
 
 bool Host::gives(const Formula::Node& node) const {
   return node.kind == Formula::Node::Kind::load && shares_storage(node.array.tensor, call.output());
+}
+
+int Host::count_gates(const Formula& formula) const {
+  return static_cast<int>(std::ranges::count_if(formula.nodes, [&](const Formula::Node& node) { return gives(node); }));
 }
 
 Formula empty_epilogue(const Tensor& output) {
@@ -122,24 +135,25 @@ Formula empty_epilogue(const Tensor& output) {
 }
 
 // Other parts of the kernel are still at work while an epilogue runs, so it must leave their operands alone.
-std::optional<Formula> as_epilogue(Formula formula, const Call& call) {
-  const Tensor& output = call.output();
-  const Formula::Node* given = nullptr;
+std::optional<Formula> as_epilogue(Formula formula, const Host& host) {
+  constexpr int most_gates = 4;
+  const Tensor& output = host.call.output();
+  const int gates = host.count_gates(formula);
+  if (gates > most_gates || formula.count() * gates != output.numel()) return {};
+  const Formula::Array& given =
+      std::ranges::find_if(formula.nodes, [&](const Formula::Node& node) { return host.gives(node); })->array;
+  follow(formula, given);
   for (const Formula::Node& node : formula.nodes) {
     if (node.kind == Formula::Node::Kind::reduction) return {};
     if (node.kind != Formula::Node::Kind::load) continue;
     const auto is_loaded = [&](const Tensor& written) { return shares_storage(written, node.array.tensor); };
-    if (std::ranges::none_of(call.outputs(), is_loaded)) continue;
-    if (given != nullptr || !is_loaded(output) || node.dtype != output.dtype()) return {};
-    given = &node;
+    if (std::ranges::none_of(host.call.outputs(), is_loaded)) continue;
+    if (!host.gives(node) || node.dtype != output.dtype() || !is_gate(formula, node.array, output, gates)) return {};
   }
-  if (given == nullptr || formula.count() != output.numel() || formula.count(given->array.axes()) != output.numel())
-    return {};
   for (const Formula::Store& store : formula.stores) {
-    if (formula.count(store.array.axes()) != output.numel()) return {};
-    if (uses_storage(call, store.array.tensor) && store.array != given->array) return {};
+    if (formula.count(store.array.axes()) != formula.count()) return {};
+    if (uses_storage(host.call, store.array.tensor) && store.array != given) return {};
   }
-  if (!follow(formula, given->array)) return {};
   return formula;
 }
 

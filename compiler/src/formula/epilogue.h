@@ -4,7 +4,8 @@
 #include "kiln/detail/epilogue.h"
 
 /// A formula as the epilogue of a hand-written kernel, its *host*. The formula has no reduction, and its positions are
-/// the places of the host's first output, in order. One of its nodes loads that output.
+/// the places of the host's first output, in order. One of its nodes loads that output. Or else a node loads each of
+/// the output's gates (see `EpilogueHost::plan_gated`), and the positions are the places of one gate.
 namespace kiln::detail {
 
 struct Host {
@@ -15,13 +16,15 @@ struct Host {
 
   /// Whether the node takes its values from the host.
   bool gives(const Formula::Node& node) const;
+  /// How many of the formula's nodes do.
+  int count_gates(const Formula& formula) const;
 };
 
 /// The formula that only loads this output, which must cover its storage.
 Formula empty_epilogue(const Tensor& output);
 
-/// The formula with its axes in the order of the places, if it can be this call's epilogue.
-std::optional<Formula> as_epilogue(Formula formula, const Call& call);
+/// The formula with its axes in the order of the places, if it can be this host's epilogue.
+std::optional<Formula> as_epilogue(Formula formula, const Host& host);
 
 /// Calls the op that runs a fusion with a host. It is named after the host's, as "fused_linear" is. Its inputs are
 /// those of the formula, as "fused" has them, and then the host's inputs and outputs. On a GPU the first output is left

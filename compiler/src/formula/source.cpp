@@ -1,5 +1,6 @@
 // Writes the CUDA source of a fusion out of the parts in device.cuh, together with the words that it will be given.
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <utility>
 
@@ -123,12 +124,13 @@ class FormulaWriter {
 
   /// The members of a struct for the `FormulaStore` of epilogue.cuh.
   std::string write_epilogue(const Host& host) {
+    const int gates = host.count_gates(formula_);
     std::string members, loads, rest;
     for (int i = 0; i < std::ssize(formula_.nodes); ++i) {
       const Node& node = formula_.nodes[i];
       std::string text = value(node);  // even what the host gives has a word, as each input of the call does
       if (host.gives(node)) {
-        text = "given";
+        text = concat("given[", gates > 1 ? node.array.offset * gates / host.call.output().size(-1) : 0, ']');
       } else if (node.kind == Node::Kind::load) {
         members += concat(" Values<", type_in_source(node.dtype), ", W, S> v", i, ';');
         loads += concat("      ", std::exchange(text, concat("loaded.v", i)), ",\n");
@@ -136,12 +138,12 @@ class FormulaWriter {
       rest += concat("      const auto v", i, " = ", text, ";\n");
     }
     for (const Formula::Store& store : formula_.stores) rest += stored(store);
-    return concat("  static constexpr int W = ", tile_.width, ", S = 1;\n  using I = ", index_,
-                  ";\n  using Piece = Tile<I, 1, true, false, W, S, 1>;\n  struct Loaded {", members, " };\n",
-                  "  static __forceinline__ Loaded load(const uint64_t* w, const Piece& tile) {\n    return {\n", loads,
-                  "    };\n  }\n  static __forceinline__ void finish(const uint64_t* w, const Piece& tile, Values<",
-                  type_in_source(host.call.output().dtype()), ", W, S> given, const Loaded& loaded) {\n", rest,
-                  "  }\n");
+    return concat(
+        "  static constexpr int W = ", tile_.width, ", S = 1;\n  using I = ", index_,
+        ";\n  using Piece = Tile<I, 1, true, false, W, S, 1>;\n  struct Loaded {", members, " };\n",
+        "  static __forceinline__ Loaded load(const uint64_t* w, const Piece& tile) {\n    return {\n", loads,
+        "    };\n  }\n  static __forceinline__ void finish(const uint64_t* w, const Piece& tile, const Values<",
+        type_in_source(host.call.output().dtype()), ", W, S>* given, const Loaded& loaded) {\n", rest, "  }\n");
   }
 
  private:
@@ -304,13 +306,15 @@ FusedKernel generate_kernel(const Fusion& fusion) {
   const Formula& formula = fusion.formulas.front();
   const EpiloguePlan& plan = fusion.host->plan;
   const Matrix matrix{0, formula.all_axes(), 1, formula.count(), false, true};
-  const GpuTile tile{static_cast<int>(std::gcd<int64_t>(plan.width, formula.sizes[-1])), 1, 1, 1, 1};
+  const int places = static_cast<int>(std::bit_ceil<unsigned>(fusion.host->count_gates(formula)));
+  const GpuTile tile{static_cast<int>(std::gcd<int64_t>(plan.width / places, formula.sizes[-1])), 1, 1, 1, 1};
   FusedKernel kernel;
   std::vector<const Op*> functors;
   const std::string members = FormulaWriter(formula, matrix, tile, functors, kernel).write_epilogue(*fusion.host);
 
-  std::string text = concat(opening({"src/formula/epilogue.cuh", plan.header}, functors), "struct Formula0 {\n",
-                            members, "};\nusing Store = FormulaStore<Formula0, ", kernel.words.size(), ">;\n");
+  std::string text =
+      concat(opening({"src/formula/epilogue.cuh", plan.header}, functors), "struct Formula0 {\n", members,
+             "};\nusing Store = FormulaStore<Formula0, ", places, ", ", kernel.words.size(), ">;\n");
   for (size_t i = 0; i < plan.bodies.size(); ++i) {
     const KernelBody& body = plan.bodies[i];
     text += concat("extern \"C\" __global__ void __launch_bounds__(", body.threads, ", ",

@@ -33,8 +33,7 @@ std::optional<Candidate> candidate_at(const Rewriter& rewriter, Formulas& formul
 }
 
 /// Has a CPU's kernel write its output where the formula will store a result, which saves that memory and its traffic.
-void work_in_place(Host& host, Formula& formula) {
-  Formula::Node& given = *std::ranges::find_if(formula.nodes, [&](const auto& node) { return host.gives(node); });
+void work_in_place(Host& host, Formula& formula, Formula::Node& given) {
   for (const Formula::Store& store : formula.stores) {
     const Tensor& result = store.array.tensor;
     int uses = 0;
@@ -54,12 +53,16 @@ void work_in_place(Host& host, Formula& formula) {
 bool try_to_host(Rewriter& rewriter, Formulas& formulas, const std::vector<int>& steps, Candidate candidate,
                  Formula formula, bool is_output_needed) {
   Host& host = candidate.host;
-  const auto given = std::ranges::find_if(formula.nodes, [&](const auto& node) { return host.gives(node); });
-  const bool is_stored = std::ranges::count(formula.stores, given->array, &Formula::Store::array) > 0;
-  if (formula.device.is_cuda() && is_output_needed && !is_stored)
-    formula.stores.push_back({given->array, static_cast<int>(given - formula.nodes.begin())});
-  if (formula.device.is_cpu() && !is_output_needed && !is_stored) work_in_place(host, formula);
-  std::optional<EpiloguePlan> plan = candidate.offer->plan(host.call, host.savings);
+  const int gates = host.count_gates(formula);
+  if (gates > 1 && !candidate.offer->plan_gated) return false;
+  for (int i = 0; i < std::ssize(formula.nodes); ++i) {
+    Formula::Node& node = formula.nodes[i];
+    if (!host.gives(node) || std::ranges::count(formula.stores, node.array, &Formula::Store::array) > 0) continue;
+    if (formula.device.is_cuda() && is_output_needed) formula.stores.push_back({node.array, i});
+    if (formula.device.is_cpu() && !is_output_needed) work_in_place(host, formula, node);
+  }
+  std::optional<EpiloguePlan> plan = gates > 1 ? candidate.offer->plan_gated(host.call, host.savings, gates)
+                                               : candidate.offer->plan(host.call, host.savings);
   if (!plan) return false;
   host.plan = std::move(*plan);
   return rewriter.replace(steps, {}, [&] {
@@ -130,7 +133,7 @@ bool take_reader(Rewriter& rewriter, Formulas& formulas, int step, Candidate can
   if (reader - step > far_apart && output.nbytes() >= much_memory) return false;
   FormulaList reading = formulas.at(rewriter, reader);
   if (reading.size() != 1 || reading.front().device != output.device()) return false;
-  std::optional<Formula> formula = as_epilogue(std::move(reading.front()), candidate.host.call);
+  std::optional<Formula> formula = as_epilogue(std::move(reading.front()), candidate.host);
   if (!formula) return false;
   const bool is_needed = rewriter.only_reader(step, output) != reader;
   candidate.host.savings.launches += 1;

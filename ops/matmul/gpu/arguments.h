@@ -16,6 +16,16 @@ struct Lines {
   int count, line_stride, term_stride;
 };
 
+/// The places that a column of each gate takes where they are interleaved: see `EpilogueHost::plan_gated`.
+KILN_HOST_DEVICE constexpr int gate_places(int gates) { return gates == 3 ? 4 : gates; }
+
+/// Which of b's lines makes this one of `count` interleaved columns.
+template <int Gates>
+KILN_HOST_DEVICE int gated_line(unsigned column, unsigned count) {
+  constexpr unsigned places = gate_places(Gates);
+  return static_cast<int>(column % places % Gates * (count / places) + column / places);
+}
+
 /// c = a b + bias, where c is contiguous.
 struct Arguments {
   Lines a, b;

@@ -30,10 +30,10 @@ int width_dividing(int64_t count, int64_t most) { return static_cast<int>(std::m
 
 unsigned blocks_along(int64_t count, int64_t per_block) { return static_cast<unsigned>(ceil_div(count, per_block)); }
 
-EpiloguePlan plan_small(const Call& call, const Gemm& gemm) {
+EpiloguePlan plan_small(const Call& call, const Gemm& gemm, int gates) {
   const Loads of_a = loads_of_a(gemm), of_b = loads_of_b(gemm);
   const std::string function = concat("product::small::multiply<", in_source(of_a), ", ", in_source(of_b), ", true, ",
-                                      call.outputs().size() > 1 ? "true>" : "false>");
+                                      call.outputs().size() > 1 ? "true, " : "false, ", gates, '>');
   return {.name = "small",
           .run =
               [gemm](const Call& launched, const Epilogue& epilogue) {
@@ -57,7 +57,7 @@ struct Tiling {
       : gemm(product),
         element_bytes(static_cast<int64_t>(size_of(gemm.dtype))),
         multiprocessors(device.multiprocessors),
-        rows(covering(gemm.m, 16, 64)),
+        rows(covering(gemm.m, 16, tuned("KT_TOP", 64))),
         columns(covering(gemm.n, 16, tuned("KT_COLUMNS", 64))),
         depth(covering(gemm.k * element_bytes, 32, tuned("KT_DEPTH", 128)) / element_bytes),
         stages(tuned("KT_STAGES", 3)),
@@ -87,9 +87,9 @@ struct Tiling {
     return 4 * (ceil_div(gemm.m * gemm.n, int64_t{4}) + (sums_rows ? ceil_div(gemm.m, int64_t{4}) : 0));
   }
 
-  std::string panel(int64_t count, Loads loads) const {
+  std::string panel(int64_t count, Loads loads, int gates = 1) const {
     return concat("product::tiled::Panel<", type_in_source(gemm.dtype), ", ", count, ", ", depth, ", ",
-                  in_source(loads), '>');
+                  in_source(loads), ", ", gates, '>');
   }
   int64_t panel_bytes(int64_t count, Loads loads) const {
     return loads == Loads::along_lines ? depth * (count + 8) * element_bytes : count * (depth * element_bytes + 16);
@@ -116,7 +116,7 @@ bool beats_library(const Tiling& tiling, DType out, const Savings& savings) {
   return own < library + savings.launches * launch_us + per_multiprocessor(savings.bytes) / bytes_rate;
 }
 
-EpiloguePlan plan_tiled(const Call& call, const Tiling& tiling) {
+EpiloguePlan plan_tiled(const Call& call, const Tiling& tiling, int gates) {
   const Gemm& gemm = tiling.gemm;
   const DType out = call.output().dtype();
   const bool sums_rows = call.outputs().size() > 1, is_split = tiling.splits > 1;
@@ -124,7 +124,7 @@ EpiloguePlan plan_tiled(const Call& call, const Tiling& tiling) {
       concat(type_in_source(out), ", ", sums_rows ? type_in_source(call.output(1).dtype()) : "void");
   const std::string function = concat("product::tiled::multiply", is_split ? "_part<" : "<", type_in_source(gemm.dtype),
                                       ", ", results, ", ", tiling.panel(tiling.rows, loads_of_a(gemm)), ", ",
-                                      tiling.panel(tiling.columns, loads_of_b(gemm)), ", ", tiling.stages, '>');
+                                      tiling.panel(tiling.columns, loads_of_b(gemm), gates), ", ", tiling.stages, '>');
   const int64_t part_size = tiling.part_size(sums_rows);
   const BlockGrid grid{static_cast<unsigned>(tiling.tiles()), static_cast<unsigned>(tiling.splits),
                        tiling.shared_bytes(out)};
@@ -152,21 +152,28 @@ EpiloguePlan plan_tiled(const Call& call, const Tiling& tiling) {
   return plan;
 }
 
-std::optional<EpiloguePlan> plan_on_gpu(const Call& call, const Savings& savings) {
+std::optional<EpiloguePlan> plan_gated(const Call& call, const Savings& savings, int gates) {
   const gpu::Properties& device = gpu::properties(call.device());
-  const std::optional<Gemm> gemm = gemm_of(call);
+  std::optional<Gemm> gemm = gemm_of(call);
   if (!gemm || gemm->k == 0 || !fits_arguments(*gemm) || device.compute_capability < 80) return {};
   if (call.outputs().size() > 1 && call.output().rank() != 2) return {};
   if (gemm->dtype == DType::f64 || (gemm->dtype == DType::f32 && !allow_tf32())) return {};
+  gemm->n = gemm->n / gates * gate_places(gates);
+  if (gates > 1 && !gemm->b.transposed) gemm->b.alignment = 1;  // its interleaved lines are not neighbours
   if (is_small(*gemm) && tuned("KT_SMALL", 1) != 0)
-    return savings.launches > 0 ? std::optional(plan_small(call, *gemm)) : std::nullopt;
+    return savings.launches > 0 ? std::optional(plan_small(call, *gemm, gates)) : std::nullopt;
+  if (gates > 1 && !gemm->b.transposed) return {};
   const Tiling tiling(*gemm, device);
   const DType out = call.output().dtype();
   if (tiling.shared_bytes(out) > device.max_shared_bytes || !beats_library(tiling, out, savings)) return {};
-  return plan_tiled(call, tiling);
+  return plan_tiled(call, tiling, gates);
 }
 
-const bool has_gpu_plans = add_product_host(DeviceType::cuda, plan_on_gpu);
+std::optional<EpiloguePlan> plan_on_gpu(const Call& call, const Savings& savings) {
+  return plan_gated(call, savings, 1);
+}
+
+const bool has_gpu_plans = add_product_host(DeviceType::cuda, {.plan = plan_on_gpu, .plan_gated = plan_gated});
 
 }  // namespace
 }  // namespace kiln::detail::product

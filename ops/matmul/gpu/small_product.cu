@@ -10,7 +10,7 @@ namespace {
 template <Loads OfA, Loads OfB, bool Tf32>
 __global__ void __launch_bounds__(small_threads, Tf32 ? small_blocks_at_once(OfA, OfB) : 1)
     multiply_small(const Arguments p, const PlainStore<float> store) {
-  small::multiply<OfA, OfB, Tf32, false>(p, store);
+  small::multiply<OfA, OfB, Tf32, false, 1>(p, store);
 }
 
 using SmallKernel = void (*)(Arguments, PlainStore<float>);

@@ -23,21 +23,22 @@ using Square = float[4][4];  // [line][term]
 using Sums = float[4][8];    // [row][column]
 
 /// What lies outside the operand reads as zero.
-template <Loads How>
+template <Loads How, int Gates>
 __device__ __forceinline__ void load_square(Square& square, const Lines& from, int line, int term, int terms) {
   const auto* const first = static_cast<const float*>(from.first);
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
+    const int own = gated_line<Gates>(line + i, from.count);
     Four four{};
     if constexpr (How == Loads::along_terms) {
-      if (line + i < from.count && term < terms) four = cuda::load<4>(first + ((line + i) * from.line_stride + term));
+      if (line + i < from.count && term < terms) four = cuda::load<4>(first + (own * from.line_stride + term));
     } else if constexpr (How == Loads::along_lines) {
       if (line < from.count && term + i < terms) four = cuda::load<4>(first + ((term + i) * from.term_stride + line));
     } else {
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
         if (line + i < from.count && term + j < terms)
-          four[j] = first[(line + i) * from.line_stride + (term + j) * from.term_stride];
+          four[j] = first[own * from.line_stride + (term + j) * from.term_stride];
       }
     }
 #pragma unroll
@@ -103,7 +104,7 @@ struct Shares {
   __device__ __forceinline__ Four& at(int warp, int row, int four) { return of_c[warp][row][four ^ (row / 4 % 2)]; }
 };
 
-template <Loads OfA, Loads OfB, bool Tf32, bool SumsRows, class Store>
+template <Loads OfA, Loads OfB, bool Tf32, bool SumsRows, int Gates, class Store>
 __device__ __forceinline__ void multiply(const Arguments& p, const Store& store) {
   __shared__ Shares shares;
   const int thread = threadIdx.x, warp = thread / lanes, g = thread % lanes / 4, t = thread % 4;
@@ -115,8 +116,8 @@ __device__ __forceinline__ void multiply(const Arguments& p, const Store& store)
   const auto load_turn = [&](int slot, int start) {
     int line = 4 * g;
     asm volatile("" : "+r"(line));  // or the compiler keeps every address in registers, and spills the operands
-    load_square<OfA>(a[slot], p.a, top + line, start + 4 * t, p.terms);
-    load_square<OfB>(b[slot], p.b, left + line, start + 4 * t, p.terms);
+    load_square<OfA, 1>(a[slot], p.a, top + line, start + 4 * t, p.terms);
+    load_square<OfB, Gates>(b[slot], p.b, left + line, start + 4 * t, p.terms);
   };
 #pragma unroll
   for (int slot = 0; slot < turns_in_flight; ++slot) load_turn(slot, warp * turn_terms + slot * round_terms);
@@ -143,7 +144,8 @@ __device__ __forceinline__ void multiply(const Arguments& p, const Store& store)
   Four bias{};
 #pragma unroll
   for (int j = 0; j < 4; ++j) {
-    if (p.bias != nullptr && j < count) bias[j] = static_cast<const float*>(p.bias)[column + j];
+    if (p.bias != nullptr && j < count)
+      bias[j] = static_cast<const float*>(p.bias)[gated_line<Gates>(column + j, p.b.count)];
   }
 
 #pragma unroll

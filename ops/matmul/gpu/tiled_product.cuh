@@ -19,9 +19,9 @@ namespace kiln::detail::product::tiled {
 constexpr int lanes = 32;
 
 /// `Count` lines by `Depth` terms of an operand in shared memory, lying as the operand does.
-template <class T, int Count, int Depth, Loads How>
+template <class T, int Count, int Depth, Loads How, int Gates = 1>
 struct Panel {
-  static constexpr int count = Count, depth = Depth, pack = cuda::pack_size<T>;
+  static constexpr int count = Count, depth = Depth, gates = Gates, pack = cuda::pack_size<T>;
   static constexpr bool is_along_terms = How != Loads::along_lines;
   static constexpr int rows = is_along_terms ? Count : Depth, length = is_along_terms ? Depth : Count;
   static constexpr int pitch = length + (is_along_terms ? pack : 8);  // so that a fragment's rows share no bank
@@ -38,17 +38,18 @@ struct Panel {
       if (packs % Threads != 0 && i >= packs) break;
       const int row = i / row_packs, at = i % row_packs * pack;
       const int l = line + (is_along_terms ? row : at), k = term + (is_along_terms ? at : row);
+      const int own = gated_line<Gates>(l, from.count);
       T* const to = panel + row * pitch + at;
       if constexpr (How == Loads::single) {
         cuda::Pack<T, pack> values{};
 #pragma unroll
         for (int j = 0; j < pack; ++j) {
-          if (l < from.count && k + j < end) values[j] = first[l * from.line_stride + (k + j) * from.term_stride];
+          if (l < from.count && k + j < end) values[j] = first[own * from.line_stride + (k + j) * from.term_stride];
         }
         cuda::store(to, values);
       } else {
         const bool exists = l < from.count && k < end;
-        const int offset = is_along_terms ? l * from.line_stride + k : k * from.term_stride + l;
+        const int offset = is_along_terms ? own * from.line_stride + k : k * from.term_stride + l;
         copy_async<4>(reinterpret_cast<float*>(to), reinterpret_cast<const float*>(first + (exists ? offset : 0)),
                       exists);
       }
@@ -97,11 +98,11 @@ struct Rectangle {
   __device__ __forceinline__ int row(int i) const { return top + threadIdx.x % lanes / 4 + 8 * i; }
   __device__ __forceinline__ int column(int j) const { return left + threadIdx.x % 4 * 2 + 8 * j; }
 
-  __device__ __forceinline__ void start_from(const T* bias, int count) {
+  __device__ __forceinline__ void start_from(const T* bias, int first, int count) {
 #pragma unroll
     for (int j = 0; j < columns / 4; ++j) {
-      const int at = column(j / 2) + j % 2;
-      const float value = at < count ? convert<float>(bias[at]) : 0;
+      const int at = first + column(j / 2) + j % 2;
+      const float value = at < count ? convert<float>(bias[gated_line<B::gates>(at, count)]) : 0;
 #pragma unroll
       for (int i = 0; i < rows / 8; ++i) sums[i][j / 2][j % 2] = value;
     }
@@ -203,7 +204,7 @@ __device__ __forceinline__ void multiply_terms(const Arguments& p, int begin, in
   Writer<Out, A::count, B::count, Own::threads, Store> writer{p, store, top, left};
   writer.fetch(0);
   Own own;
-  if (p.bias != nullptr && begin == 0) own.start_from(static_cast<const T*>(p.bias) + left, p.b.count - left);
+  if (p.bias != nullptr && begin == 0) own.start_from(static_cast<const T*>(p.bias), left, p.b.count);
   const bool sums_rows = !std::is_same_v<Sum, void> && left + own.left == 0;
 #pragma unroll 1
   for (int step = 0; begin + step * A::depth < end; ++step) {

@@ -77,6 +77,10 @@ struct EpilogueHost {
   /// The sum that its kernels can take on the way. A call that asks for it has a further output, which is contiguous,
   /// and of the input's dtype or of its compute dtype.
   std::optional<SideSum> side_sum = {};
+  /// As `plan`, on a GPU, for an epilogue that reads 2, 3 or 4 *gates*: the equal parts of each row of a contiguous
+  /// output, as a recurrent cell or a gated linear unit does. The kernel then interleaves the columns, so that
+  /// neighbouring places hold the same column of each gate. Three gates are followed by a place that is not used.
+  std::function<std::optional<EpiloguePlan>(const Call& call, const Savings& savings, int gates)> plan_gated = {};
 };
 
 void add_epilogue_host(std::string_view op, DeviceType device, EpilogueHost host);
