@@ -116,11 +116,15 @@ void hide_later_keys(C* scores, int64_t keys) {
 template <class C>
 void keep_where(C* values, const BitsWord* words, int64_t keys, C otherwise) {
   with_width<C>([=]<int Width>() {
+    const C fill = otherwise;  // which no store can change
     for (int64_t key = 0; key < keys; ++key) {
       C* const row = values + key * Width;
       const BitsWord *const bits = words + key / word_bits * Width, bit = BitsWord{1} << key % word_bits;
 #pragma omp simd
-      for (int lane = 0; lane < Width; ++lane) row[lane] = (bits[lane] & bit) != 0 ? row[lane] : otherwise;
+      for (int lane = 0; lane < Width; ++lane) {
+        const C value = row[lane];
+        row[lane] = (bits[lane] & bit) != 0 ? value : fill;
+      }
     }
   });
 }
@@ -159,16 +163,20 @@ void exponentiate(const Problem& p, C* scores, int64_t keys, Each<C>& factors, L
     std::copy_n(wide_total, Width, total);
     // As RowEnd, but without a branch round the logarithm. A query that sees no key has a shift of 0.
     const auto kept_scale = static_cast<C>(p.kept_scale), blind_result = static_cast<C>(p.blind_result);
-    const bool has_offsets = p.has_mask_or_bias();
+    const C has_offsets = p.has_mask_or_bias() ? 1 : 0;
+    C inverses[Width], rests[Width], offsets[Width];
     for (int lane = 0; lane < Width; ++lane) {
-      const bool is_blind = total[lane] == 0;
-      total[lane] = is_blind ? 1 : total[lane];
-      factors[lane] = is_blind ? blind_result : kept_scale / total[lane];
-      log_sums.offsets[lane] = has_offsets ? offset_for(shift[lane]) : 0;
-      shift[lane] = is_blind ? blind_result : shift[lane] - log_sums.offsets[lane];
+      const C is_blind = total[lane] == 0 ? 1 : 0, blind_part = total[lane] == 0 ? blind_result : 0;
+      offsets[lane] = has_offsets * offset_for(shift[lane]);
+      rests[lane] = (shift[lane] - offsets[lane]) + blind_part;
+      total[lane] += is_blind;
+      inverses[lane] = (1 - is_blind) * kept_scale / total[lane] + blind_part;
     }
 #pragma omp simd
-    for (int lane = 0; lane < Width; ++lane) log_sums.rests[lane] = shift[lane] + math::log(total[lane]);
+    for (int lane = 0; lane < Width; ++lane) rests[lane] += math::log(total[lane]);
+    std::copy_n(inverses, Width, factors.begin());
+    std::copy_n(rests, Width, log_sums.rests.begin());
+    std::copy_n(offsets, Width, log_sums.offsets.begin());
   });
 }
 

@@ -32,9 +32,12 @@ class DrawnRun {
     detail::fill_batch(state_, counter, batch);
     uint32_t words[length];
     std::memcpy(words, batch.data(), sizeof(words));
-    detail::with_vectors_for<float>([&, drop = drop_](auto /*bytes*/) {
+    detail::with_vectors_for<float>([&](auto /*bytes*/) {
+      const detail::Drop<float> drop = drop_;  // which no store can change
+      const uint32_t* const from = words;
+      bool* const to = keeps_;
 #pragma omp simd
-      for (int64_t i = 0; i < length; ++i) keeps_[i] = drop(1, words[i]) != 0;
+      for (int64_t i = 0; i < length; ++i) to[i] = drop.keeps(from[i]);
     });
   }
 

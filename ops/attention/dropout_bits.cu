@@ -30,7 +30,7 @@ __global__ void draw_bits(BitsWord* bits, BitsExtent extent, DropoutBitsAttrs at
       const Philox::Bits drawn = philox((first + done) / 4);
       unsigned four = 0;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) four |= drop(1, drawn.word[i]) != 0 ? 1U << i : 0U;
+      for (int i = 0; i < 4; ++i) four |= drop.keeps(drawn.word[i]) ? 1U << i : 0U;
       keeps |= uint64_t{four} << done;
     }
     bits[row * extent.words + word] = static_cast<BitsWord>(keeps >> skipped & ((uint64_t{1} << count) - 1));

@@ -119,8 +119,9 @@ class Drop {
   explicit Drop(double p)
       : threshold_(static_cast<uint32_t>(p * 0x1p31)), scale_(static_cast<Compute<T>>(p < 1 ? 1 / (1 - p) : 0)) {}
 
+  KILN_HOST_DEVICE bool keeps(uint32_t word) const { return word >> 1 >= threshold_; }
   KILN_HOST_DEVICE Compute<T> operator()(T x, uint32_t word) const {
-    return convert<Compute<T>>(x) * (word >> 1 >= threshold_ ? scale_ : 0);
+    return convert<Compute<T>>(x) * (keeps(word) ? scale_ : 0);
   }
 
  private:
