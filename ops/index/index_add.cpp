@@ -19,6 +19,7 @@ void infer_index_add(Call& call) {
   const Shape entries =
       call.has_input(Input::from) ? call.input(Input::from).shape() : source.shape().slice(first, end);
   require(entries == index.shape(), "the index is ", index.shape(), " but the source has ", entries, " entries");
+  require(source.size(dim) < UINT32_MAX, "the source ", source.shape(), " has too many rows");
 
   Shape shape = source.shape();
   shape[dim] = size;

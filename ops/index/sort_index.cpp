@@ -15,7 +15,7 @@ void infer_sort_index(Call& call) {
   require(attrs.dim >= 0 && attrs.dim < index.rank(), "dimension ", attrs.dim, " is out of range for ", index.shape());
   require_index_dtype(index);
   const SortedIndex sorted(index.shape(), attrs.dim, attrs.size);
-  require(sorted.entries <= UINT32_MAX && sorted.row_bits() + sorted.entry_bits < 64, sorted.entries, " entries into ",
+  require(sorted.entries < UINT32_MAX && sorted.row_bits() + sorted.entry_bits < 64, sorted.entries, " entries into ",
           sorted.rows, " rows are too many");
   call.add_output({sorted.length()}, DType::i64);
 }

@@ -30,6 +30,7 @@ struct SortedIndex {
   int64_t length() const { return entries + buckets + 1; }
   int row_bits() const { return static_cast<int>(std::bit_width(static_cast<uint64_t>(rows))); }
 
+  KILN_HOST_DEVICE const int64_t* starts() const { return keys + entries; }
   KILN_HOST_DEVICE int64_t row_at(int64_t position) const { return keys[position] >> entry_bits; }
   KILN_HOST_DEVICE int64_t entry_at(int64_t position) const {
     return keys[position] & ((int64_t{1} << entry_bits) - 1);
@@ -50,8 +51,8 @@ struct SortedIndex {
 
   /// Where the keys of a row begin, and so those of the row before it end. `row` may be `rows`.
   KILN_HOST_DEVICE int64_t start_of(int64_t row) const {
-    const int64_t* starts = keys + entries + (row >> bucket_bits);
-    return (row >> bucket_bits << bucket_bits) == row ? starts[0] : bisect(row, starts[0], starts[1]);
+    const int64_t* bucket = starts() + (row >> bucket_bits);
+    return (row >> bucket_bits << bucket_bits) == row ? bucket[0] : bisect(row, bucket[0], bucket[1]);
   }
 };
 
@@ -66,12 +67,15 @@ struct IndexKeys {
         around(around_dim(call.input(0).shape(), call.attrs<SelectAttrs>().dim)),
         sorted(call.input(0).shape(), call.attrs<SelectAttrs>().dim, index.size) {}
 
-  KILN_HOST_DEVICE int64_t operator()(int64_t entry) const {
-    int64_t row = index[entry];
+  KILN_HOST_DEVICE int64_t operator()(int64_t entry) const { return key_of(entry, index[entry]); }
+
+  /// The same for an entry that has been read. There are fewer than 2^32 entries.
+  KILN_HOST_DEVICE int64_t key_of(int64_t entry, int64_t row) const {
     if (row < 0 || row >= index.size) {
       row = sorted.rows;
     } else if (around.size != sorted.entries) {
-      row = (entry / (around.size * around.inner) * index.size + row) * around.inner + entry % around.inner;
+      const auto own = static_cast<uint32_t>(entry), places = static_cast<uint32_t>(around.inner);
+      row = (own / places / static_cast<uint32_t>(around.size) * index.size + row) * places + own % places;
     }
     return row << sorted.entry_bits | entry;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
 #include "copy/channels_last.h"
 #include "kiln/detail/group_norm.h"
@@ -53,7 +54,12 @@ struct GroupExtent {
         pixels(around_dim(call.input(0).shape(), 1).inner),
         groups(call.attrs<detail::GroupNormAttrs>().groups),
         per_group(channels / groups),
-        is_planar(call.input(0).is_contiguous() && pixels > 1) {}
+        is_planar(call.input(0).is_contiguous() && pixels > 1) {
+    // The statistics take x alone. To them, a planar group is one long channel.
+    if (!is_planar || call.inputs().size() > 1) return;
+    pixels *= std::exchange(per_group, 1);
+    channels = groups;
+  }
 
   void cut(int64_t pixels_in_slice) {
     slice = pixels_in_slice;

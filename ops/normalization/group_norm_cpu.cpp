@@ -60,7 +60,7 @@ void map_along_pixels(const GroupMap<Compute<T>> map, int64_t count, T* out, con
   for (int64_t i = 0; i < count; ++i) out[i] = convert<T>(map(convert<C>(x[i]), convert<C>(dy[i])...));
 }
 
-/// A slice of one channel if x is planar, and else of `width` neighbouring channels.
+/// A slice of `width` neighbouring channels.
 struct GroupTile {
   int64_t sample, channel, width, part, count, offset;
 };
@@ -87,14 +87,15 @@ void map_across_channels(const GroupCall<T>& all, const GroupTile& tile, T* out,
 /// Calls `body(tile, x)` or `body(tile, x, dy)` for each tile, with pointers to its first elements.
 template <class T, class Body>
 void for_each_group_tile(const GroupCall<T>& all, const Body& body) {
-  const int64_t band = all.is_planar ? 1 : channel_band, bands = ceil_div(all.channels, band);
+  const int64_t planes = std::clamp<int64_t>(4 * all.slice / std::max<int64_t>(all.pixels, 1), 1, channel_band);
+  const int64_t band = all.is_planar ? planes : channel_band, bands = ceil_div(all.channels, band);
   const int64_t work = std::min(band, all.channels) * std::min(all.slice, all.pixels);
   parallel_for(all.samples * bands * all.slices, grain_for(work), [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
       const int64_t line = task / all.slices, part = task % all.slices, pixel = part * all.slice;
       const int64_t sample = line / bands, channel = line % bands * band;
-      const int64_t offset =
-          all.is_planar ? line * all.pixels + pixel : (sample * all.pixels + pixel) * all.channels + channel;
+      const int64_t offset = all.is_planar ? (sample * all.channels + channel) * all.pixels + pixel
+                                           : (sample * all.pixels + pixel) * all.channels + channel;
       const GroupTile tile{sample, channel, std::min(band, all.channels - channel), part, all.pixels_in(part), offset};
       detail::with_vectors_for<T>([&](auto /*bytes*/) {
         all.dy == nullptr ? body(tile, all.x + offset) : body(tile, all.x + offset, all.dy + offset);
@@ -108,7 +109,8 @@ void sum_groups(const GroupCall<T>& all) {
   for_each_group_tile(all, [&](const GroupTile& tile, const auto*... inputs) {
     auto* sums = all.of_slice + (tile.sample * all.channels + tile.channel) * all.slices + tile.part;
     if (!all.is_planar) return sum_across_channels(all, tile.count, tile.width, sums, inputs...);
-    *sums = sum_along_pixels(tile.count, inputs...);
+    for (int64_t i = 0; i < tile.width; ++i)
+      sums[i * all.slices] = sum_along_pixels(tile.count, (inputs + i * all.pixels)...);
   });
   parallel_for(all.tasks(), grain_for(16 * all.per_group * all.slices), [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) all.record(task, all.add_up(task, 0, 1));
@@ -119,7 +121,9 @@ template <class T>
 void map_groups(const GroupCall<T>& all) {
   for_each_group_tile(all, [&](const GroupTile& tile, const auto*... inputs) {
     if (!all.is_planar) return map_across_channels(all, tile, all.out + tile.offset, inputs...);
-    map_along_pixels(all.map(tile.sample, tile.channel), tile.count, all.out + tile.offset, inputs...);
+    for (int64_t i = 0, at = 0; i < tile.width; ++i, at += all.pixels)
+      map_along_pixels(all.map(tile.sample, tile.channel + i), tile.count, all.out + tile.offset + at,
+                       (inputs + at)...);
   });
 }
 

@@ -47,6 +47,8 @@ TEST_P(IndexAdd, TakesCrowdedRowsAndLongIndices) {
     return (pow(rand({count}, on_device()), 8) * (rows - 1)).to(DType::i64);
   };
   check_index_add({1, 70000, 1}, skewed(70000, 40000), DType::f32);
+  check_index_add({1, 9000, 4}, skewed(9000, 900), DType::f32);
+  check_index_add({1, 300, 1}, skewed(300, 600001), DType::i32);
   check_index_add({2, 50, 8}, skewed(50, 3001), DType::bf16);
   check_index_add({1, 3, 1100}, skewed(3, 140), DType::f32);
   check_index_add({1, 9, 2}, full({5000}, 8, on_device(DType::i64)), DType::i64);
@@ -127,7 +129,11 @@ TEST_P(Scatter, IndexPutWritesOrAdds) {
   EXPECT_TRUE(has_values(index_put(x, places, values), {2, 0, 0, 0, 0, 4}));
   EXPECT_TRUE(has_values(index_put(x, places, values, true), {2, 0, 0, 0, 0, 5}));
   EXPECT_TRUE(has_values(index_put(x, {indices({0, 1}) > 0}, values), {0, 0, 0, 1, 2, 4}));
-  EXPECT_TRUE(fails_with([&] { index_put(x, {indices({0}), indices({3})}, floats({1})); }, {"index 3", "[0, 3)"}));
+  EXPECT_TRUE(fails_with(
+      [&] {
+        index_put(x, {indices({0}), indices({3})}, floats({1}));
+      },
+      {"index 3 at position 0 is outside"}));
   EXPECT_TRUE(fails_with([&] { index_put(x, places, floats({1, 2})); }, {"index_put", "[2]", "[3]"}));
   const auto leaf = [&](const Shape& shape) { return randn(shape, on_device(DType::f64)).requires_grad_(); };
   for (const bool accumulate : {false, true}) {

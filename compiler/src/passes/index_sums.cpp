@@ -160,7 +160,7 @@ void fold_terms_into_index_add(Rewriter& rewriter, const Link& sum) {
   // The selection stays, for `drop_dead_calls` or for its other readers. A table of another dtype is cast as a whole.
   const Link selection = selection_of(rewriter, terms.reader, terms.input, rows, sum.step);
   const Tensor table = selection ? selection->input(0) : terms.values();
-  if (!selection && !factor.defined()) return;
+  if ((!selection && !factor.defined()) || table.numel() / (rows.outer * rows.inner) >= UINT32_MAX) return;
   if (table.dtype() != terms.dtype && (!selection || table.numel() > source.numel())) return;
 
   rewriter.replace(terms.steps, {out}, [&]() -> TensorList {
