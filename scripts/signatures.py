@@ -19,14 +19,19 @@ ANNOTATIONS = {
     "double": "float",
     "int64_t": "int",
     "bool": "bool",
+    "std::string": "str",
     "Shape": "Ints",
     "Dims": "Ints",
     "Size2d": "Ints",
     "Padding": "Ints | str",
+    "Padding3d": "Ints | str",
+    "AxisSizes": "Ints",
+    "AxisFactors": "float | Sequence[float]",
     "DType": "DTypeLike",
     "Device": "DeviceLike",
     "std::vector<int64_t>": "Sequence[int]",
     "std::array<double, 2>": "tuple[float, float]",
+    "std::array<double, 3>": "tuple[float, float, float]",
 }
 
 # A doc comment's C++ words, and Python's for them.

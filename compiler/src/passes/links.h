@@ -38,13 +38,4 @@ Link private_whole_source_of(const Rewriter& rewriter, const Link& reader, size_
 /// Whether a call of `sum` takes a tensor of this rank, and reduces just these dimensions.
 bool sums_over(const Link& sum, int rank, std::initializer_list<int> dims);
 
-/// A sum down the columns of a matrix, as a bias's gradient is.
-struct SumDownColumns {
-  std::vector<int> steps;  // the sum and, if its bf16 result is only cast to f32, that cast
-  Tensor matrix, result;
-};
-
-/// The first such sum over all of `tensor`, in any shape, as `step` leaves it.
-std::optional<SumDownColumns> find_column_sum(const Rewriter& rewriter, int step, const Tensor& tensor);
-
 }  // namespace kiln::detail
