@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "compare/nonzero.h"
 #include "copy/fill.h"
 #include "kiln/detail/expands_to.h"
-#include "kiln/detail/tensor_access.h"
 #include "kiln/detail/trace.h"
 #include "kiln/kernel.h"
 
@@ -26,6 +26,29 @@ Tensor triangle(const char* name, const Tensor& x, int64_t diagonal, Tensor (*is
   return masked_fill(x, is_cut(arange(columns, options), arange(first, first + rows, 1, options).unsqueeze(1)), 0);
 }
 
+void infer_nonzero(Call& call) {
+  const auto& [shape, found] = call.attrs<detail::NonzeroAttrs>();
+  require(call.input(0).dtype() == DType::i64 && call.input(0).numel() == shape.numel(),
+          "needs an i64 count for each element of ", shape);
+  call.add_output({found, shape.rank()}, DType::i64);
+}
+
+void write_places(const Call& call) {
+  const detail::NonzeroPlaces places(call);
+  parallel_for(places.count, parallel_grain, [places](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) places(i);
+  });
+}
+
+const Op& nonzero_op = define_op({
+    .name = "nonzero",
+    .infer = infer_nonzero,
+    .kernels = {{.name = "places", .run = write_places}},
+    .samples = []() -> std::vector<Sample> {
+      return {{{tensor({1, 1, 2, 2, 3, 4})}, detail::NonzeroAttrs{{2, 1, 3}, 4}}};
+    },
+});
+
 }  // namespace
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, Scalar value) {
@@ -37,26 +60,8 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, Scalar value) {
 
 Tensor nonzero(const Tensor& x) {
   detail::forbid_in_trace("nonzero");
-  const std::vector<uint8_t> flags = x.detach().to(DType::boolean).to_vector<uint8_t>();
-  const int rank = x.rank();
-  const int64_t count = std::ranges::count(flags, 1), width = rank > 0 ? x.size(-1) : 1;
-  const Tensor places = empty({count, rank}, {DType::i64});
-  auto* next = reinterpret_cast<int64_t*>(detail::address_of(places));
-  std::vector<int64_t> columns(static_cast<size_t>(width));
-  Shape place = Shape::filled(rank, 0);
-  for (auto row = flags.begin(); rank > 0 && row != flags.end(); row += width) {
-    int64_t found = 0;
-    for (int64_t column = 0; column < width; ++column) {  // with no branch, which would be guessed wrong
-      columns[found] = column;
-      found += row[column];
-    }
-    for (int dim = 0; dim < rank; ++dim) {
-      for (int64_t i = 0; i < found; ++i) next[i * rank + dim] = dim == rank - 1 ? columns[i] : place[dim];
-    }
-    next += found * rank;
-    for (int dim = rank - 2; dim >= 0 && ++place[dim] == x.shape()[dim]; --dim) place[dim] = 0;
-  }
-  return places.to(x.device());
+  const Tensor so_far = cumsum(x.detach().to(DType::boolean).flatten(), 0);
+  return nonzero_op({so_far}, detail::NonzeroAttrs{x.shape(), x.numel() > 0 ? so_far[-1].item<int64_t>() : 0});
 }
 
 Tensor masked_select(const Tensor& x, const Tensor& mask) {

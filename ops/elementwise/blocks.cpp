@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "elementwise/short_rows.h"
-#include "kiln/detail/cpu_rows.h"
 #include "kiln/detail/elementwise_loop.h"
 #include "kiln/kernel/dtypes.h"
 #include "kiln/kernel/parallel.h"
@@ -10,18 +9,6 @@ namespace kiln::detail {
 namespace {
 
 using Array = ElementwiseLoop::Array;
-
-template <class To, class From>
-void convert_run(To* to, int64_t to_stride, const From* from, int64_t from_stride, int64_t count) {
-  if (to_stride == 1 && from_stride == 1) {
-    convert_row(to, from, count);
-  } else if (to_stride == 1 && from_stride == 0) {
-    std::fill_n(to, count, convert<To>(*from));
-  } else {
-#pragma GCC unroll 1
-    for (int64_t i = 0; i < count; ++i) to[i * to_stride] = convert<To>(from[i * from_stride]);
-  }
-}
 
 template <class T>
 bool is_direct(const Array& array) {

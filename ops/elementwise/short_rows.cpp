@@ -12,8 +12,10 @@
 namespace kiln::detail {
 namespace {
 
-/// From here on, a call of the functor for each row costs less than moving the elements one by one.
-constexpr int64_t least_long_row = 32;
+/// From here on, a call of the functor for each row costs less than moving the rows through a buffer.
+constexpr int64_t least_long_row = 128;
+/// Shorter rows move faster element by element than each as a run.
+constexpr int64_t least_run = 16;
 
 /// The dimensions below `dim` fit in a block `steps` times.
 struct BlockShape {
@@ -33,6 +35,7 @@ class BlockOfRows {
  public:
   void prepare(const ElementwiseLoop& loop, const BlockShape& shape, const LoopArray& array, Scalar number) {
     array_ = &array;
+    row_ = loop.sizes[0];
     size_ = shape.inside * shape.steps;
     if (array.data == nullptr) std::fill_n(buffer_, size_, number.as<T>());
     offsets_[0] = 0;
@@ -53,7 +56,12 @@ class BlockOfRows {
       return place(start);
     with_dtype(array_->dtype, [&]<class From>() {
       const From* const from = static_cast<const From*>(array_->data) + start;
-      for (int64_t i = 0; i < count; ++i) buffer_[i] = convert<T>(from[offsets_[i]]);
+      if (row_ < least_run) {
+        for (int64_t i = 0; i < count; ++i) buffer_[i] = convert<T>(from[offsets_[i]]);
+      } else {
+        for (int64_t i = 0; i < count; i += row_)
+          convert_run(buffer_ + i, 1, from + offsets_[i], array_->strides[0], row_);
+      }
     });
     loaded_start_ = start;
     loaded_count_ = count;
@@ -64,7 +72,12 @@ class BlockOfRows {
     if (is_direct_) return;
     with_dtype(array_->dtype, [&]<class To>() {
       To* const to = static_cast<To*>(array_->data) + start;
-      for (int64_t i = 0; i < count; ++i) to[offsets_[i]] = convert<To>(buffer_[i]);
+      if (row_ < least_run) {
+        for (int64_t i = 0; i < count; ++i) to[offsets_[i]] = convert<To>(buffer_[i]);
+      } else {
+        for (int64_t i = 0; i < count; i += row_)
+          convert_run(to + offsets_[i], array_->strides[0], buffer_ + i, 1, row_);
+      }
     });
   }
 
@@ -72,7 +85,7 @@ class BlockOfRows {
   alignas(64) T buffer_[elementwise_block];
   int64_t offsets_[elementwise_block];
   const LoopArray* array_ = nullptr;
-  int64_t size_ = 0, loaded_start_ = -1, loaded_count_ = 0;
+  int64_t row_ = 0, size_ = 0, loaded_start_ = -1, loaded_count_ = 0;
   bool is_direct_ = false;
 };
 

@@ -1,11 +1,27 @@
 #pragma once
 
+#include <algorithm>
+
+#include "kiln/detail/cpu_rows.h"
 #include "kiln/detail/elementwise_loop.h"
 
 namespace kiln::detail {
 
 /// How many elements the CPU's loops pass to a functor at once. Five buffers of f64 stay inside the L1 cache.
 inline constexpr int64_t elementwise_block = 512;
+
+/// `convert_row` with any strides.
+template <class To, class From>
+void convert_run(To* to, int64_t to_stride, const From* from, int64_t from_stride, int64_t count) {
+  if (to_stride == 1 && from_stride == 1) {
+    convert_row(to, from, count);
+  } else if (to_stride == 1 && from_stride == 0) {
+    std::fill_n(to, count, convert<To>(*from));
+  } else {
+#pragma GCC unroll 1
+    for (int64_t i = 0; i < count; ++i) to[i * to_stride] = convert<To>(from[i * from_stride]);
+  }
+}
 
 /// Runs a loop whose innermost dimension is too short to be worth a block each time, and tells whether it was one.
 bool run_short_rows(const ElementwiseLoop& loop, BlockFunction apply);

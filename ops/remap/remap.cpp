@@ -55,12 +55,6 @@ template <class Bytes>
 void write_row(const AxisMap axis, Bytes bytes, uint64_t fill, const std::byte* from, std::byte* to, int64_t first,
                int64_t last) {
   const bool has_runs = !axis.reversed && axis.input_stride == bytes;
-  if (axis.reversed && from != nullptr && axis.input_stride == bytes && last <= axis.input_size) {
-    const std::byte* const end = from + (axis.input_size - 1) * bytes;
-    KILN_INDEPENDENT_ITERATIONS
-    for (int64_t i = first; i < last; ++i) std::memcpy(to + i * bytes, end - i * bytes, bytes);
-    return;
-  }
   for (int64_t i = first; i < last; ++i) {
     const int64_t entry = from == nullptr ? -1 : axis.source(i);
     if (entry < 0) {
@@ -76,10 +70,20 @@ void write_row(const AxisMap axis, Bytes bytes, uint64_t fill, const std::byte* 
   }
 }
 
+/// Reverses rows whose cells have no gaps, and which follow one another at a fixed stride.
+template <class Bytes>
+void reverse_rows(Bytes bytes, int64_t length, int64_t rows, int64_t row_stride, const std::byte* from, std::byte* to) {
+  for (int64_t row = 0; row < rows; ++row, from += row_stride, to += length * bytes) {
+    KILN_INDEPENDENT_ITERATIONS
+    for (int64_t i = 0; i < length; ++i) std::memcpy(to + i * bytes, from + (length - 1 - i) * bytes, bytes);
+  }
+}
+
 template <class Bytes>
 void write_cells(const Remap& remap, Bytes bytes, int64_t begin, int64_t end) {
   const auto divide = [&](int axis, int64_t n) {
-    return std::pair(n / remap.axes[axis].size, n % remap.axes[axis].size);
+    const int64_t size = remap.axes[axis].size;
+    return n < size ? std::pair(int64_t{0}, n) : std::pair(n / size, n % size);
   };
   const int64_t length = remap.axes[0].size;
   Move move;
@@ -92,8 +96,19 @@ void write_cells(const Remap& remap, Bytes bytes, int64_t begin, int64_t end) {
       next_image_at = (image + 1) * remap.cells_per_image;
     }
     const int64_t start = remap.input != nullptr ? remap.start_of(row, move, divide) : -1;  // it may be empty
-    write_row(remap.axes[0].after(move), bytes, remap.fill, start < 0 ? nullptr : remap.input + start,
-              remap.output + cell * bytes, std::max<int64_t>(begin - cell, 0), std::min(end - cell, length));
+    const AxisMap axis = remap.axes[0].after(move);
+    const int64_t first = std::max<int64_t>(begin - cell, 0), last = std::min(end - cell, length);
+    std::byte* const to = remap.output + cell * bytes;
+    if (!axis.reversed || start < 0 || axis.input_stride != bytes || axis.input_size != length) {
+      write_row(axis, bytes, remap.fill, start < 0 ? nullptr : remap.input + start, to, first, last);
+      continue;
+    }
+    const AxisMap& next = remap.axes[1];
+    const bool are_alike = last - first == length && is_unchanged(next) && remap.cells_per_image == 0;
+    const int64_t rows = are_alike ? std::min(next.size - divide(1, row).second, (end - cell) / length) : 1;
+    reverse_rows(bytes, last - first, rows, next.input_stride, remap.input + start + (length - last) * bytes,
+                 to + first * bytes);
+    row += rows - 1;
   }
 }
 

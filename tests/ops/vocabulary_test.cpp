@@ -104,7 +104,7 @@ TEST_P(Vocabulary, OfManyRepeatedIndicesTheLastCounts) {
 
 TEST(CpuVocabulary, ShortRowsGiveWhatLongOnesDo) {
   manual_seed(1);
-  for (const Shape& shape : {Shape{700, 3}, Shape{3, 211, 2, 5}, Shape{9, 40, 31}, Shape{70000, 2}}) {
+  for (const Shape& shape : {Shape{700, 3}, Shape{3, 211, 2, 5}, Shape{9, 40, 31}, Shape{70, 127}, Shape{70000, 2}}) {
     for (const DType dtype : {DType::f32, DType::bf16, DType::f64, DType::i32}) {
       Shape thin = shape;
       thin[shape.rank() - 2] = 1;

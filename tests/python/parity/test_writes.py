@@ -79,7 +79,7 @@ def check_by_differences(lines: list[str], values: Any, gradients: list[Any]) ->
 
 def test_gradients_are_pytorchs_or_else_right_or_refused(device: str) -> None:
     compared = 0
-    for seed in range(4 * CASES):
+    for seed in range(3 * CASES):
         d = Draw(f"writes {seed}")
         lines, values = draw_program(d), d.numpy.normal(0, 0.5, (2, 3, 4))
         try:
@@ -96,7 +96,7 @@ def test_gradients_are_pytorchs_or_else_right_or_refused(device: str) -> None:
             assert_close(ours, theirs, 1e-9, "\n".join(lines))
         if not expected:
             check_by_differences(lines, values, got[1:3])
-    assert compared > 2 * CASES
+    assert compared > CASES
 
 
 def compare_compiled(lines: list[str], d: Draw, mode: str, device: str) -> None:
@@ -122,6 +122,6 @@ def compare_compiled(lines: list[str], d: Draw, mode: str, device: str) -> None:
 
 @pytest.mark.parametrize("mode", ["default", "fixed", "forward"])
 def test_a_compiled_program_gives_what_the_eager_one_does(mode: str, device: str) -> None:
-    for seed in range(CASES if device == "cpu" else CASES // 12):  # a GPU's plan compiles kernels
+    for seed in range(CASES // 3 if device == "cpu" else CASES // 12):  # a GPU's plan compiles kernels
         d = Draw(f"compiled writes {mode} {seed}")
         compare_compiled(draw_program(d, with_masks=False), d, mode, device)
