@@ -34,6 +34,7 @@ const std::map<std::string, Origin> origins = {
     {"clip_norm", {Maker::function, "`clip_grad_norm_`"}},
     {"clip_value", {Maker::function, "`clip_grad_value_`"}},
     {"copy", {Maker::function, "`copy_`, `clone`, `contiguous`, `to(dtype)`"}},
+    {"dropout_bits", {Maker::function, "`scaled_dot_product_attention`"}},
     {"fill", {Maker::function, "`fill_`, `full`, `zeros`, `ones`"}},
     {"gelu_tanh", {Maker::function, "`gelu`"}},
     {"multinomial_scores", {Maker::function, "`multinomial`"}},
@@ -48,19 +49,11 @@ const std::map<std::string, Origin> origins = {
     {"unscale", {Maker::function, "`GradScaler`"}},
     {"update_loss_scale", {Maker::function, "`GradScaler`"}},
     {"max_pool2d_pick", {Maker::rule}},
-    {"batch_norm_relu", {Maker::compiler}},
-    {"batch_norm_relu_grad", {Maker::compiler}},
-    {"biased_max_pool2d", {Maker::compiler}},
+    {"batch_statistics", {Maker::compiler}},
     {"conv2d_input_relu_grad", {Maker::compiler}},
     {"conv2d_parameter_grads", {Maker::compiler}},
     {"conv2d_relu", {Maker::compiler}},
-    {"fused_row_norm", {Maker::compiler}},
-    {"fused_row_norm_grad", {Maker::compiler}},
-    {"linear_relu", {Maker::compiler}},
-    {"matmul_relu_grad", {Maker::compiler}},
-    {"matmul_row_sums", {Maker::compiler}},
     {"matmul_wide", {Maker::compiler}},
-    {"transposing_dropout", {Maker::compiler}},
 };
 
 // Kernels that a build with CUDA may still lack.

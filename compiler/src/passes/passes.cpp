@@ -28,25 +28,24 @@ struct Pass {
 
 constexpr Pass passes[] = {
     {.whole = drop_dead_calls},
+    {{"softmax", fuse_written_attention}},
+    {.whole = drop_dead_calls},
+    {{"copy", drop_copy_after_attention}},
+    {{"attention", share_repeated_heads}, {"attention_grad", share_repeated_heads}},
     {.whole = merge_repeated_calls},
     {.whole = share_index_sorts},
+    {.whole = merge_products},
+    {.whole = merge_repeated_cats},
+    {.whole = drop_dead_calls},
     // Patterns of particular ops.
     {{"index_add", choose_base_of_index_add}},
     {{"index_add", fold_terms_into_index_add}},
-    {{"layer_norm", fuse_row_norm}, {"rms_norm", fuse_row_norm}},
-    {{"layer_norm_grad", fuse_row_norm_grad}, {"rms_norm_grad", fuse_row_norm_grad}},
     {{"cat", join_attention_grads}},
-    {{"batch_norm_grad", fuse_batch_norm_relu_grad}},
-    {{"relu", fuse_batch_norm_relu}},
-    {{"max_pool2d", pool_before_relu}},
-    {{"max_pool2d", add_bias_in_pooling}},
+    {{"max_pool2d", pool_before_monotonic}},
+    {{"conv2d", split_off_bias}},
     {{"sum", sum_before_unpooling}},
     {{"relu_grad", fold_relu_grad_into_conv}},
-    {{"relu", fold_relu_into_linear}, {"relu_grad", fold_relu_grad_into_matmul}},
-    {{"matmul", fold_bias_grad_into_matmul}},
-    {{"copy", widen_product}},
     {{"relu", fold_relu_into_conv}, {"conv2d_weight_grad", fold_into_conv_weight_grad}},
-    {{"dropout", fold_copy_before_dropout}, {"copy", fold_copy_after_dropout}},
     // What they leave.
     {.whole = drop_dead_calls},
     {{"fill", drop_zeroing}},
@@ -55,19 +54,15 @@ constexpr Pass passes[] = {
     {{"clip_norm", clip_in_update}},
     {.whole = cast_in_update},
     {.whole = recompute_activations},
+    {.whole = lay_pieces_in_place},
 };
 
 }  // namespace
 
 void rewrite(Program& program) {
   if (are_values_observed()) return;
-  // Most passes change nothing, and making the index costs more than they do.
-  for (const auto* pass = std::begin(passes); pass != std::end(passes);) {
-    Rewriter rewriter(program);
-    while (pass != std::end(passes) && !rewriter.has_changed()) (pass++)->run(rewriter);
-    std::move(rewriter).finish();
-  }
-  fuse_elementwise(program, KernelLoader());
+  run_in_turn(program, passes, [](const Pass& pass, Rewriter& rewriter) { pass.run(rewriter); });
+  fuse(program, KernelLoader());
   sort_indices_early(program);
 }
 
