@@ -222,8 +222,7 @@ class ProductMerger {
         cost += bytes_per_launch(layout.device) + 2 * bytes_in(result);
       // A product by itself can do the work of its one elementwise reader as it stores its result.
       const Call* const reader = rewriter_.call(rewriter_.only_reader(step, result).value_or(-1));
-      const bool is_epilogue =
-          reader != nullptr && CallAccess::kernel(*reader).may_fuse && reader->op().name() != "copy";
+      const bool is_epilogue = reader != nullptr && reader->op().record().elementwise && reader->op().name() != "copy";
       if (is_epilogue && !rewriter_.is_visible(result)) cost += 2 * bytes_in(result);
     }
     return cost;
