@@ -55,11 +55,7 @@ void TapeEntry::record_as(const Call& call, std::shared_ptr<const OpRecord> own_
 }
 
 TapeEntry::TapeEntry(const Call& call, std::shared_ptr<const OpRecord> own_rules)
-    : own_rules_(std::move(own_rules)),
-      op_(&call.op()),
-      attrs_(CallAccess::attrs(call)),
-      module_(current_module()),
-      number_(entries_made.fetch_add(1, std::memory_order_relaxed)) {
+    : own_rules_(std::move(own_rules)), op_(&call.op()), attrs_(CallAccess::attrs(call)), module_(current_module()) {
   if (const Tracer* tracer = current_tracer()) rule_compiler_ = tracer->rule_compiler();
   edges_.reserve(call.inputs().size());
   infos_.reserve(call.inputs().size() + call.outputs().size());
@@ -67,6 +63,7 @@ TapeEntry::TapeEntry(const Call& call, std::shared_ptr<const OpRecord> own_rules
     edges_.push_back(Edge::to(input));
     infos_.push_back(info_of(input));
   }
+  number_ = entries_made.fetch_add(1, std::memory_order_relaxed);  // only now, since a view may just have got an entry
   for (const Tensor& output : call.outputs()) infos_.push_back(info_of(output));
 
   for (const Keep& keep : rules().keeps) {
@@ -74,7 +71,7 @@ TapeEntry::TapeEntry(const Call& call, std::shared_ptr<const OpRecord> own_rules
     const int wanted_by = keep.for_gradient_of;
     if (wanted_by != Keep::any_input && !(call.has_input(wanted_by) && call.input(wanted_by).requires_grad())) continue;
     if (keep.is_output ? index >= call.outputs().size() : !call.has_input(index)) continue;
-    Tensor tensor = keep.is_output ? call.output(index).detach() : call.input(index);
+    Tensor tensor = keep.is_output ? call.output(index).detach() : as_it_is_now(call.input(index));
     const Storage& storage = storage_of(tensor);
     // In a compiled step, earlier ops may have yet to write it.
     const uint64_t print = storage.is_shared() && current_tracer() == nullptr ? fingerprint_of(tensor) : 0;
@@ -87,7 +84,7 @@ TapeEntry::TapeEntry(const Call& call, std::shared_ptr<const OpRecord> own_rules
 TapeEntry::~TapeEntry() {
   // With no entry behind it there is no chain, since a kept input's entry is also an edge's.
   const auto has_entry = [](const Edge& edge) { return edge.entry != nullptr; };
-  if (own_rules_ == nullptr && std::ranges::none_of(edges_, has_entry)) return;
+  if (own_rules_ == nullptr && recomputation_ == nullptr && std::ranges::none_of(edges_, has_entry)) return;
   thread_local RecycledVector<std::shared_ptr<TapeEntry>>* waiting = nullptr;
   RecycledVector<std::shared_ptr<TapeEntry>> own_list;
   const bool outermost = waiting == nullptr;
@@ -101,6 +98,7 @@ TapeEntry::~TapeEntry() {
   }
   kept_.clear();       // a kept input's entry is on the list, so this destroys none
   own_rules_.reset();  // nor does an input that the rule captured
+  recomputation_.reset();
   if (!outermost) return;
   while (!own_list.empty()) {
     const std::shared_ptr<TapeEntry> next = std::move(own_list.back());

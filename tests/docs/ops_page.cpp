@@ -34,6 +34,7 @@ const std::map<std::string, Origin> origins = {
     {"clip_norm", {Maker::function, "`clip_grad_norm_`"}},
     {"clip_value", {Maker::function, "`clip_grad_value_`"}},
     {"copy", {Maker::function, "`copy_`, `clone`, `contiguous`, `to(dtype)`"}},
+    {"dropout_bits", {Maker::function, "`scaled_dot_product_attention`"}},
     {"fill", {Maker::function, "`fill_`, `full`, `zeros`, `ones`"}},
     {"gelu_tanh", {Maker::function, "`gelu`"}},
     {"multinomial_scores", {Maker::function, "`multinomial`"}},
@@ -49,13 +50,9 @@ const std::map<std::string, Origin> origins = {
     {"update_loss_scale", {Maker::function, "`GradScaler`"}},
     {"max_pool2d_pick", {Maker::rule}},
     {"batch_statistics", {Maker::compiler}},
-    {"biased_max_pool2d", {Maker::compiler}},
     {"conv2d_input_relu_grad", {Maker::compiler}},
     {"conv2d_parameter_grads", {Maker::compiler}},
     {"conv2d_relu", {Maker::compiler}},
-    {"linear_relu", {Maker::compiler}},
-    {"matmul_relu_grad", {Maker::compiler}},
-    {"matmul_row_sums", {Maker::compiler}},
     {"matmul_wide", {Maker::compiler}},
 };
 

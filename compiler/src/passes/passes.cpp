@@ -28,18 +28,23 @@ struct Pass {
 
 constexpr Pass passes[] = {
     {.whole = drop_dead_calls},
+    {{"softmax", fuse_written_attention}},
+    {.whole = drop_dead_calls},
+    {{"copy", drop_copy_after_attention}},
+    {{"attention", share_repeated_heads}, {"attention_grad", share_repeated_heads}},
     {.whole = merge_repeated_calls},
+    {.whole = share_index_sorts},
     {.whole = merge_products},
     {.whole = merge_repeated_cats},
     {.whole = drop_dead_calls},
     // Patterns of particular ops.
+    {{"index_add", choose_base_of_index_add}},
+    {{"index_add", fold_terms_into_index_add}, {"sum", fold_selections_into_sum}},
     {{"cat", join_attention_grads}},
-    {{"max_pool2d", pool_before_relu}},
-    {{"max_pool2d", add_bias_in_pooling}},
+    {{"max_pool2d", pool_before_monotonic}},
+    {{"conv2d", split_off_bias}},
     {{"sum", sum_before_unpooling}},
     {{"relu_grad", fold_relu_grad_into_conv}},
-    {{"relu", fold_relu_into_linear}, {"relu_grad", fold_relu_grad_into_matmul}},
-    {{"matmul", fold_bias_grad_into_matmul}},
     {{"relu", fold_relu_into_conv}, {"conv2d_weight_grad", fold_into_conv_weight_grad}},
     // What they leave.
     {.whole = drop_dead_calls},
@@ -58,6 +63,7 @@ void rewrite(Program& program) {
   if (are_values_observed()) return;
   run_in_turn(program, passes, [](const Pass& pass, Rewriter& rewriter) { pass.run(rewriter); });
   fuse(program, KernelLoader());
+  sort_indices_early(program);
 }
 
 }  // namespace kiln::detail
