@@ -113,7 +113,7 @@ class Inlayer {
 
   bool has_elementwise_reader(int step, const Tensor& tensor) const {
     return std::ranges::any_of(rewriter_.readers(step, tensor), [&](int reader) {
-      return rewriter_.call(reader) != nullptr && CallAccess::kernel(*rewriter_.call(reader)).may_fuse;
+      return rewriter_.call(reader) != nullptr && rewriter_.call(reader)->op().record().elementwise;
     });
   }
 

@@ -126,7 +126,7 @@ bool Joins::is_made_in_place(const Tensor& piece, bool is_run, int step) const {
   const std::string& op = maker->op().name();
   if (op == "copy" && rewriter_.last_writer(writer, maker->input(0)) < 0) return false;  // a weight's kept 16-bit copy
   if (is_run) return piece.nbytes() % plan_alignment == 0;
-  return CallAccess::kernel(*maker).may_fuse || op == "cat" || op == "attention_grad";
+  return CallAccess::kernel(*maker).may_fuse || op == "attention_grad";
 }
 
 double Joins::cost_of(const Pieces& pieces, int step) const {
