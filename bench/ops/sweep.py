@@ -1,7 +1,7 @@
 """Times each public op beside PyTorch's, over awkward shapes and layouts, and prints the worst ratios first.
 
-Both libraries read the same memory. A call's results and gradients are checked, and then it is timed twice: forward, and
-forward with backward. With one CPU thread the clock is the process's CPU time, which other programs hardly move.
+Both libraries read the same memory. A call's results and gradients are checked, and then it is timed twice: forward,
+and forward with backward. With one CPU thread the clock is the process's CPU time, which other programs hardly move.
 """
 
 import argparse
@@ -125,7 +125,7 @@ def checked(text: str, operands: Operands) -> tuple[Call, Call]:
 
 
 def best_us(work: Work, given: argparse.Namespace) -> float:
-    """The best of 5 runs, or of fewer once they have taken 10 ms. On a GPU a run is 3 calls, and that limit is 0.5 ms."""
+    """The best of 5 runs, or of fewer once they have taken 10 ms. A GPU gets 3 calls in a run, and 0.5 ms."""
     on_gpu = given.device != "cpu"
     clock = time.process_time if given.threads == 1 and not on_gpu else time.perf_counter
     calls, limit = (3, 5e-4) if on_gpu else (1, 1e-2)
@@ -179,9 +179,8 @@ def report(rows: list[Row], floor_us: float) -> None:
     for call, (worst, *others) in slow.items():
         layouts = {row.layout: row.ratio for row in reversed(others) if row.layout != worst.layout}
         rest = "".join(f", {name} {layouts[name]:.1f}" for name in sorted(layouts, key=lambda name: -layouts[name]))
-        print(
-            f"{worst.ratio:6.1f}{worst.kiln_us:10.0f}{worst.torch_us:9.0f}  {worst.passes:9}{call}: {worst.layout}{rest}"
-        )
+        figures = f"{worst.ratio:6.1f}{worst.kiln_us:10.0f}{worst.torch_us:9.0f}"
+        print(f"{figures}  {worst.passes:9}{call}: {worst.layout}{rest}")
     mean = math.exp(sum(math.log(row.ratio) for row in rows) / max(len(rows), 1))
     count = sum(map(len, slow.values()))
     print(f"{count} of {len(rows)} times are over {BAR} times PyTorch's and {floor_us:g} us; geometric mean {mean:.2f}")
