@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "kiln/detail/cpu_vectors.h"
+#include "kiln/detail/cpu_rows.h"
 #include "kiln/detail/long_sums.h"
 #include "kiln/kernel/layout.h"
 #include "kiln/kernel/parallel.h"
@@ -21,34 +21,50 @@ struct Terms {
   int64_t sum_stride, term_stride, vector_stride, depth;
 };
 
-/// Adds the dot products of `Rows` rows with `vector`.
-template <int Rows>
+using FourFloats = Lanes<float, 16>;
+
+/// Adds the dot products of `Rows` rows with `vector`. It takes the terms 16 at a time, then 4, then one.
+template <int Bytes, int Rows>
 void add_dots(float* sums, const float* rows, int64_t stride, const float* vector, int64_t depth) {
-  constexpr int lanes = 16;
   int64_t term = 0;
-  if (depth >= lanes) {
-    float parts[Rows][lanes] = {};
-    for (; term + lanes <= depth; term += lanes) {
+  // Adds the next terms of row i, as many as a part has lanes, to `parts[i]`.
+  const auto take = [&]<class Part>(Part* parts) {
+    Part factors, values;
+    load_lanes(factors, vector + term);
 #pragma GCC unroll 4
-      for (int i = 0; i < Rows; ++i) {
-#pragma omp simd
-        for (int lane = 0; lane < lanes; ++lane) parts[i][lane] += rows[i * stride + term + lane] * vector[term + lane];
-      }
-    }
     for (int i = 0; i < Rows; ++i) {
-      float four[4];
-      for (int j = 0; j < 4; ++j) four[j] = (parts[i][j] + parts[i][j + 8]) + (parts[i][j + 4] + parts[i][j + 12]);
-      sums[i] += (four[0] + four[2]) + (four[1] + four[3]);
+      load_lanes(values, rows + i * stride + term);
+      parts[i] += values * factors;
+    }
+    term += sizeof(Part) / sizeof(float);
+  };
+  FourFloats fours[Rows] = {};
+  if (depth >= 16) {
+    constexpr int vectors = 64 / Bytes;
+    Lanes<float, Bytes> parts[vectors][Rows] = {};
+    while (term + 16 <= depth) {
+#pragma GCC unroll 4
+      for (int j = 0; j < vectors; ++j) take(parts[j]);
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < Rows; ++i) {
+      Lanes<float, Bytes> part = parts[0][i];
+#pragma GCC unroll 4
+      for (int j = 1; j < vectors; ++j) part += parts[j][i];
+#pragma GCC unroll 4
+      for (int j = 0; j < Bytes / 4; j += 4) fours[i] += FourFloats{part[j], part[j + 1], part[j + 2], part[j + 3]};
     }
   }
-  float rests[Rows] = {};
-  for (; term < depth; ++term) {
+  while (term + 4 <= depth) take(fours);
+  float totals[Rows];
 #pragma GCC unroll 4
-    for (int i = 0; i < Rows; ++i) rests[i] += rows[i * stride + term] * vector[term];
-  }
-  for (int i = 0; i < Rows; ++i) sums[i] += rests[i];
+  for (int i = 0; i < Rows; ++i) totals[i] = (fours[i][0] + fours[i][2]) + (fours[i][1] + fours[i][3]);
+  for (int rest = 0; rest < 3 && term < depth; ++rest) take(totals);
+#pragma GCC unroll 4
+  for (int i = 0; i < Rows; ++i) sums[i] += totals[i];
 }
 
+template <int Bytes>
 void sum_along_rows(LongSums<float>& running, const Terms& terms) {
   std::array<float, most_terms> copy;
   for (int64_t first = 0; first < terms.depth; first += most_terms) {
@@ -60,8 +76,8 @@ void sum_along_rows(LongSums<float>& running, const Terms& terms) {
     }
     const auto row = [&](int64_t i) { return terms.matrix + i * terms.sum_stride + first; };
     int64_t i = 0;
-    for (; i + 4 <= running.size; i += 4) add_dots<4>(running.sums + i, row(i), terms.sum_stride, vector, depth);
-    for (; i < running.size; ++i) add_dots<1>(running.sums + i, row(i), 0, vector, depth);
+    for (; i + 4 <= running.size; i += 4) add_dots<Bytes, 4>(running.sums + i, row(i), terms.sum_stride, vector, depth);
+    for (; i < running.size; ++i) add_dots<Bytes, 1>(running.sums + i, row(i), 0, vector, depth);
     running.added();
   }
 }
@@ -87,18 +103,22 @@ void add_lines(LongSums<float>& running, const Terms& terms, int64_t first) {
 void sum_down_columns(LongSums<float>& running, const Terms& terms) {
   int64_t term = 0;
   for (; term + 8 <= terms.depth; term += 8) add_lines<8>(running, terms, term);
-  for (; term < terms.depth; ++term) add_lines<1>(running, terms, term);
+  for (; term + 2 <= terms.depth; term += 2) add_lines<2>(running, terms, term);
+  if (term < terms.depth) add_lines<1>(running, terms, term);
 }
 
-/// A block is one row or one column of c.
+/// A block is one row or one column of c. Its sums grow in c itself, unless they lie apart there.
+template <int Bytes>
 void multiply_block(const Gemm& gemm, const TiledOperands& operands, const ProductBlock& block) {
-  const bool is_column = gemm.n == 1;
+  const bool is_column = gemm.n == 1, lie_apart = is_column && gemm.c.leading != 1;
   const int64_t count = block.rows * block.columns;
-  std::array<float, most_sums> sums, totals;
+  std::array<float, most_sums> together, totals;
+  float* const c = element_at(operands.c, gemm.c, block.matrix, block.row, block.column);
+  float* const sums = lie_apart ? together.data() : c;
   if (operands.bias != nullptr && !is_column) {
-    std::copy_n(operands.bias + block.column, count, sums.begin());
+    std::copy_n(operands.bias + block.column, count, sums);
   } else {
-    std::fill_n(sums.begin(), count, operands.bias != nullptr ? operands.bias[0] : 0);
+    std::fill_n(sums, count, operands.bias != nullptr ? operands.bias[0] : 0);
   }
   if (gemm.k > 0) {
     const auto down = [](const MatrixLayout& layout) { return layout.transposed ? 1 : layout.leading; };
@@ -107,18 +127,11 @@ void multiply_block(const Gemm& gemm, const TiledOperands& operands, const Produ
     const float* b = element_at(operands.b, gemm.b, block.matrix, 0, block.column);
     const Terms terms = is_column ? Terms{a, b, down(gemm.a), across(gemm.a), down(gemm.b), gemm.k}
                                   : Terms{b, a, across(gemm.b), down(gemm.b), across(gemm.a), gemm.k};
-    LongSums<float> running{sums.data(), totals.data(), count};
-    with_widest_vectors([&](auto /*bytes*/) {
-      terms.term_stride == 1 ? sum_along_rows(running, terms) : sum_down_columns(running, terms);
-    });
+    LongSums<float> running{sums, totals.data(), count};
+    terms.term_stride == 1 ? sum_along_rows<Bytes>(running, terms) : sum_down_columns(running, terms);
     running.finish();
   }
-  float* const c = element_at(operands.c, gemm.c, block.matrix, block.row, block.column);
-  if (is_column && gemm.c.leading != 1) {
-    for (int64_t i = 0; i < count; ++i) c[i * gemm.c.leading] = sums[i];
-  } else {
-    std::copy_n(sums.begin(), count, c);
-  }
+  for (int64_t i = 0; lie_apart && i < count; ++i) c[i * gemm.c.leading] = sums[i];
 }
 
 }  // namespace
@@ -130,14 +143,21 @@ void multiply_with_vector(const Gemm& gemm, const TiledOperands& operands) {
   const int64_t length = is_column ? gemm.m : gemm.n, lines = is_column ? 1 : gemm.m;
   const int64_t strips = ceil_div(length, strip);
   parallel_for(gemm.batch * lines * strips, grain_for((gemm.k + 1) * 2), [&](int64_t begin, int64_t end) {
-    while (begin < end) {
-      const int64_t line = begin / strips, first = begin % strips * strip;
-      const int64_t count = std::min({(end - begin) * strip, length - first, most_sums});
-      multiply_block(gemm, operands,
-                     is_column ? ProductBlock{line, first, count, 0, 1}
-                               : ProductBlock{line / lines, line % lines, 1, first, count});
-      begin += ceil_div(count, strip);
-    }
+    with_widest_vectors([&]<int Bytes>(VectorBytes<Bytes>) {
+      int64_t matrix = begin / strips / lines, line = begin / strips % lines, first = begin % strips * strip;
+      for (int64_t left = end - begin; left > 0;) {
+        const int64_t count = std::min({left * strip, length - first, most_sums});
+        multiply_block<Bytes>(
+            gemm, operands,
+            is_column ? ProductBlock{matrix, first, count, 0, 1} : ProductBlock{matrix, line, 1, first, count});
+        left -= ceil_div(count, strip);
+        first += count;
+        if (first < length) continue;
+        first = 0;
+        line = line + 1 < lines ? line + 1 : 0;
+        matrix += line == 0 ? 1 : 0;
+      }
+    });
   });
 }
 
