@@ -14,6 +14,15 @@ set(kiln_device_headers
   ops/include/kiln/detail/stores.cuh
   ops/include/kiln/kernel/access.cuh
   ops/include/kiln/kernel/math.h
+  ops/conv2d/common/add_parts.cuh
+  ops/conv2d/common/cells.cuh
+  ops/conv2d/few_channels/forward.cuh
+  ops/conv2d/mma/correlate.cuh
+  ops/conv2d/mma/mma.cuh
+  ops/conv2d/window/correlate.cuh
+  ops/conv2d/window/stage.cuh
+  ops/conv2d/window/tiling.cuh
+  ops/conv2d/window/weight_grad.cuh
   ops/copy/async_copy.cuh
   ops/matmul/gpu/arguments.h
   ops/matmul/gpu/matrix_units.cuh

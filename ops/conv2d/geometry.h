@@ -52,17 +52,14 @@ struct ConvAttrs {
 
 inline ConvGeometry geometry_of(const Call& call) { return call.attrs<ConvAttrs>().geometry; }
 
-/// Which of the three computations a call is. The ops of with_relu/ are the same three, with a relu folded in.
+/// Which of the three computations a call is.
 enum class ConvPass : uint8_t { forward, input_grad, weight_grad };
 
 inline ConvPass pass_of(const Call& call) {
   const std::string_view op = call.op().name();
-  if (op == "conv2d" || op == "conv2d_relu") return ConvPass::forward;
-  return op == "conv2d_input_grad" || op == "conv2d_input_relu_grad" ? ConvPass::input_grad : ConvPass::weight_grad;
+  if (op == "conv2d") return ConvPass::forward;
+  return op == "conv2d_input_grad" ? ConvPass::input_grad : ConvPass::weight_grad;
 }
-
-/// Whether a forward pass writes relu(y) in place of y.
-inline bool applies_relu(const Call& call) { return call.op().name() == "conv2d_relu"; }
 
 /// The three tensors of a convolution, or their gradients, whichever of them the call writes.
 struct ConvOperands {

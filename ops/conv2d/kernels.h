@@ -1,6 +1,7 @@
 #pragma once
 
 #include "conv2d/geometry.h"
+#include "kiln/detail/epilogue.h"
 
 // Each kernel's folder has one function that says what the kernel can do: its name, the calls that it accepts, its
 // scratch and how to run it. table.cpp says when it should.
@@ -15,7 +16,11 @@ Kernel mma_conv();           ///< 3 by 3 filters on the tensor cores.
 Kernel window_conv();        ///< Any filter on the tensor cores, for narrow layers.
 Kernel cudnn_conv();         ///< NVIDIA's library.
 Kernel matmul_conv();        ///< Anything, as matrix products of copied patches.
-Kernel plain_conv_on_cpu();  ///< The definition, for the ops of with_relu/.
-Kernel plain_conv_on_cuda();
+
+// Some can also do elementwise work on their output, and sum the bias's gradient beside the weight's. These say how.
+std::optional<EpiloguePlan> plan_cpu_epilogue(const Call& call);
+std::optional<EpiloguePlan> plan_few_channels_epilogue(const Call& call);
+std::optional<EpiloguePlan> plan_mma_epilogue(const Call& call);
+std::optional<EpiloguePlan> plan_window_epilogue(const Call& call);
 
 }  // namespace kiln::detail::conv

@@ -1,14 +1,14 @@
 // Which kernel runs a convolution. Dispatch tries them from the highest priority down, and takes the first that both
 // accepts the call (it can run it, which its own folder decides) and suits it (it should, which is decided here).
 //
-// A case in backquotes is a row under "Other convolutions" in docs/performance.md. Those rows give the times on one
-// side of a bound; they do not show that the bound is the best one.
+// The bounds come from `./dev bench convolutions --each` on an H100, which times every kernel on some 100 layers. A
+// case in backquotes is one of those.
 #include <algorithm>
-#include <vector>
 
 #include "conv2d/common/images.h"
 #include "conv2d/direct/direct.h"
 #include "conv2d/kernels.h"
+#include "kiln/detail/dispatch.h"
 
 namespace kiln::detail::conv {
 namespace {
@@ -24,79 +24,152 @@ constexpr bool has_cudnn = false;
 int64_t channel_pairs(const ConvGeometry& g) { return g.in_per_group() * g.out_per_group(); }
 bool is_16_bit(const Call& call) { return size_of(call.input(0).dtype()) == 2; }
 
-/// With fewer outputs, gathering the patches takes longer than the arithmetic, and most threads have none to do.
-bool few_channels_suits(const Call& call) { return geometry_of(call).out_channels >= 16; }
+bool is_weight_grad(const Call& call) { return pass_of(call) == ConvPass::weight_grad; }
+bool is_sequence(const ConvGeometry& g) { return g.in_height == 1; }
+bool is_strided(const ConvGeometry& g) { return g.stride_height * g.stride_width > 1; }
+/// One channel lies in both layouts, so the other side decides.
+bool has_channels_last(const Call& call) {
+  const auto [x, weight, y] = operands_of(call);
+  return lies_channels_last(x) || lies_channels_last(y);
+}
 
-/// On 16-bit images it is bound by its instructions, and cuDNN's 3x3 kernels are up to twice as fast. That is worth the
-/// seconds that cuDNN takes to plan only where the images are large.
+/// With fewer outputs, gathering the patches takes longer than the arithmetic, and most threads have none to do. A
+/// large weight's gradient is faster on the tensor cores: `2d 3->64 k3`.
+bool few_channels_suits(const Call& call) {
+  const ConvGeometry g = geometry_of(call);
+  const bool has_tensor_cores = is_16_bit(call) || allow_tf32();
+  return g.out_channels >= 16 &&
+         (!is_weight_grad(call) || !has_tensor_cores || g.patch_size() * g.out_channels <= 25 * 32);
+}
+
+/// It is bound by its instructions. cuDNN's kernels for long filters on sequences are three times as fast, and those
+/// for 3x3 filters in 16 bits up to twice. That is worth the seconds that it takes to plan only where the images are
+/// large.
 bool depthwise_suits(const Call& call) {
   const ConvGeometry g = geometry_of(call);
-  return !has_cudnn || !is_16_bit(call) || g.filter_taps() > 9 || g.batch * g.in_channels * g.in_pixels() < 1 << 22;
+  if (!has_cudnn || g.batch * g.in_channels * g.in_pixels() < 1 << 20) return true;
+  if (is_sequence(g)) return g.filter_taps() <= 16 || (is_weight_grad(call) && !is_16_bit(call));
+  return !is_16_bit(call) || g.filter_taps() > 9 || g.batch * g.in_channels * g.in_pixels() < 1 << 22;
 }
 
 bool pointwise_suits(const Call& call) { return channel_pairs(geometry_of(call)) > 16; }
 
+/// Its tiles are many rows high, which a sequence leaves empty. Channels-last images must be copied to and fro.
 bool direct_suits(const Call& call) {
   const ConvGeometry g = geometry_of(call);
-  // A weight gradient multiplies filters by patches, so a large patch fills the matrix units too: `3->64 7x7`.
-  if (has_cudnn && pass_of(call) == ConvPass::weight_grad && g.patch_size() >= 128 && g.out_per_group() >= 64)
-    return false;
-  // Channels-last images must be copied to and fro, while cuDNN is at its best. `3->3 3x3` still wins threefold.
-  if (has_cudnn && lies_channels_last(call.input(0)))
-    return g.groups == 1 && channel_pairs(g) <= 16 && direct::has_tiled_filter(g);
-  // The matrix units have no use for a depthwise filter: `96->96 3x3 depthwise`.
-  if (g.groups > 1 && g.in_per_group() == 1) return true;
-  // The forward lead over cuDNN is about a tenth at 512 pairs, `16->32 3x3`, and in 16 bits at 256, `8->32 3x3 bf16`.
-  return direct::has_tiled_filter(g) && (g.in_per_group() <= 4 || channel_pairs(g) <= (is_16_bit(call) ? 256 : 512));
+  const int64_t pairs = channel_pairs(g), fewer = std::min(g.in_per_group(), g.out_per_group());
+  if (g.groups > 1 && g.in_per_group() == 1)
+    return !has_cudnn || (!is_sequence(g) && !has_channels_last(call) && direct::has_tiled_filter(g));
+  if (is_sequence(g) || !direct::has_tiled_filter(g)) return false;
+  if (has_channels_last(call) && fewer > 1) return g.groups == 1 && pairs <= 16;
+  if (has_channels_last(call) && pairs > 16) return !is_strided(g) && !is_16_bit(call);
+  if (!is_16_bit(call) && !allow_tf32()) return g.in_per_group() <= 4 || pairs <= 512;  // no tensor cores compete
+  if (g.filter_taps() == 1 && !is_weight_grad(call)) return pairs <= 16;
+  return pairs <= 64 || (fewer <= 3 && g.filter_taps() <= 16 && !is_strided(g));
 }
 
-/// It leads up to `32->64 3x3 tf32` in the forward pass and `64->128 3x3 tf32` in the gradients; cuDNN has faster
-/// instructions for wider layers. Other filters, odd channels and small images would leave much of its tiles empty.
+/// It leads up to `2d 64->64 k3` in the forward pass and `2d 128->128 k3` in the gradients; cuDNN has faster
+/// instructions for wider layers. Other filters, few or odd channels and small images would leave much of its tiles
+/// empty.
 bool mma_suits(const Call& call) {
   const ConvGeometry g = geometry_of(call);
-  return allow_tf32() && g.filter_height == 3 && g.filter_width == 3 && g.in_channels % 16 == 0 &&
-         g.out_channels % 16 == 0 && std::min(g.out_height, g.out_width) >= 8 &&
-         g.in_channels * g.out_channels <= (pass_of(call) == ConvPass::forward ? 32 * 64 : 64 * 128);
+  return allow_tf32() && g.filter_height == 3 && g.filter_width == 3 && g.in_channels >= 32 &&
+         g.in_channels % 16 == 0 && g.out_channels >= 12 && std::min(g.out_height, g.out_width) >= 8 &&
+         channel_pairs(g) <= (pass_of(call) == ConvPass::forward ? 64 * 64 : 128 * 128);
 }
+
+/// Patches that hardly overlap are copied once, and then make a plain matrix product: `2d 3->384 k16 s16`.
+bool has_large_patches(const Call& call) {
+  const ConvGeometry g = geometry_of(call);
+  return pass_of(call) != ConvPass::input_grad && g.groups == 1 && g.in_channels < 8 && g.stride_width >= 8 &&
+         g.patch_size() >= (is_16_bit(call) && is_weight_grad(call) ? 64 : 256);
+}
+
+/// Whether the window kernels are of use for a layer of up to `most_weights` in each group.
+bool is_narrow(const Call& call, int64_t most_weights) {
+  const ConvGeometry g = geometry_of(call);
+  const int64_t taps = g.filter_taps(), pack = is_16_bit(call) ? 8 : 4;
+  if (channel_pairs(g) * taps > most_weights || channel_pairs(g) > 64 * 64 || has_large_patches(call)) return false;
+  if ((taps == 1 && !is_strided(g)) || (g.groups > 1 && g.in_per_group() < 8)) return false;
+  // Channels are padded to a pack, or as outputs to 16, and that costs as much as the real ones where taps are many.
+  if (pass_of(call) == ConvPass::input_grad)
+    return taps <= 49 || g.in_per_group() * g.stride_height * g.stride_width >= 8;
+  if (g.in_per_group() >= pack) return true;
+  if (!is_16_bit(call)) return taps <= 100;
+  return g.out_per_group() <= 64 && taps <= (is_weight_grad(call) || is_sequence(g) ? 48 : 100);
+}
+
+/// cuDNN is at its best where it need neither transpose nor pad, and least so in a weight's gradient.
+bool window_suits(const Call& call) {
+  const ConvGeometry g = geometry_of(call);
+  const bool needs_no_copy = has_channels_last(call) && g.in_per_group() % 8 == 0 && g.out_per_group() % 8 == 0;
+  const bool cudnn_is_fast =
+      needs_no_copy && !is_weight_grad(call) && (is_16_bit(call) || pass_of(call) == ConvPass::forward);
+  if (!has_cudnn) return g.in_per_group() > 1 || g.groups == 1;
+  return is_narrow(call, !cudnn_is_fast   ? 32 * 64 * 16
+                         : is_sequence(g) ? 32 * 64
+                                          : 32 * 32 * 12) &&
+         (is_sequence(g) || channel_pairs(g) <= 32 * 96);
+}
+
+#ifdef KILN_WITH_CUDNN
+bool cudnn_suits(const Call& call) { return !has_large_patches(call); }
+
+/// With its sizes built in, and the work after it taken in, the window kernel leads in wider layers too.
+std::optional<EpiloguePlan> plan_in_place_of_cudnn(const Call& call) {
+  return is_narrow(call, 32 * 64 * 16) ? plan_window_epilogue(call) : std::nullopt;
+}
+#endif
 #endif
 
 struct TableRow {
   Kernel (*kernel)();
   int priority;
   bool (*suits)(const Call&);  // null: whatever it accepts
-  std::vector<const char*> ops;
+  std::optional<EpiloguePlan> (*plan_epilogue)(const Call&) = nullptr;
+  bool has_input_grad = true;
 };
 
-bool add_conv_kernels() {
-  const char *y = "conv2d", *dx = "conv2d_input_grad", *dw = "conv2d_weight_grad";
-  const char *relu_y = "conv2d_relu", *relu_dx = "conv2d_input_relu_grad", *relu_dw = "conv2d_parameter_grads";
-  const TableRow table[] = {
-      {cpu_conv, 0, nullptr, {y, dx, dw, relu_y, relu_dx}},
-      {plain_conv_on_cpu, 0, nullptr, {relu_dw}},
+constexpr TableRow kernel_table[] = {
+    {cpu_conv, 0, nullptr, plan_cpu_epilogue},
 #ifdef KILN_WITH_CUDA
-      {few_channels_conv, 30, few_channels_suits, {y, dw, relu_y, relu_dw}},
-      {depthwise_conv, 25, depthwise_suits, {y, dx, dw}},
-      {pointwise_conv, 25, pointwise_suits, {y, dx, dw}},
-      {direct_conv, 20, direct_suits, {y, dx, dw}},
-      {mma_conv, 15, mma_suits, {y, dx, dw, relu_dx}},
-      {window_conv, 7, nullptr, {y, dx, dw}},
+    {few_channels_conv, 30, few_channels_suits, plan_few_channels_epilogue, false},
+    {depthwise_conv, 25, depthwise_suits},
+    {pointwise_conv, 25, pointwise_suits},
+    {direct_conv, 20, direct_suits},
+    {mma_conv, 15, mma_suits, plan_mma_epilogue},
+    {window_conv, 12, window_suits, plan_window_epilogue},
 #ifdef KILN_WITH_CUDNN
-      {cudnn_conv, 10, nullptr, {y, dx, dw}},
+    {cudnn_conv, 10, cudnn_suits, plan_in_place_of_cudnn},
 #endif
-      {matmul_conv, 5, nullptr, {y, dx, dw}},
-      {plain_conv_on_cuda, 0, nullptr, {relu_y, relu_dx, relu_dw}},
+    {matmul_conv, 5, nullptr},
 #endif
-  };
-  for (const TableRow& row : table) {
+};
+
+std::optional<EpiloguePlan> plan_epilogue(const Call& call, const Savings& savings) {
+  const Kernel& chosen = CallAccess::kernel(call);
+  const auto* const row = std::ranges::find_if(kernel_table, [&](const TableRow& other) {
+    const Kernel kernel = other.kernel();
+    return other.plan_epilogue != nullptr && kernel.name == chosen.name && kernel.device == chosen.device;
+  });
+  std::optional<EpiloguePlan> plan = row != std::end(kernel_table) ? row->plan_epilogue(call) : std::nullopt;
+  return plan && (savings.launches > 0 || plan->name == "window") ? plan : std::nullopt;  // only that gains by itself
+}
+
+bool add_conv_kernels() {
+  for (const TableRow& row : kernel_table) {
     Kernel kernel = row.kernel();
     kernel.priority = row.priority;
     kernel.suits = row.suits;
-    for (const char* op : row.ops) {
-      // A GPU kernel that also runs an op's twin with a relu does so at no further cost.
-      const char* const with_relu = op == y ? relu_y : op == dx ? relu_dx : op == dw ? relu_dw : nullptr;
-      kernel.has_epilogue = kernel.device == DeviceType::cuda && std::ranges::count(row.ops, with_relu) > 0;
-      add_kernel(op, kernel);
-    }
+    kernel.has_epilogue = row.plan_epilogue != nullptr;
+    add_kernel("conv2d", kernel);
+    add_kernel("conv2d_weight_grad", kernel);
+    if (row.has_input_grad) add_kernel("conv2d_input_grad", kernel);
+  }
+  for (const DeviceType device : {DeviceType::cpu, DeviceType::cuda}) {
+    add_epilogue_host("conv2d", device, {plan_epilogue});
+    add_epilogue_host("conv2d_input_grad", device, {plan_epilogue});
+    add_epilogue_host("conv2d_weight_grad", device, {plan_epilogue, EpilogueHost::SideSum{.input = 1, .kept_dim = 1}});
   }
   return true;
 }

@@ -88,7 +88,7 @@ struct PoolOperands {
         columns(call.attrs<PoolAttrs>().columns),
         in(call.input(0)),
         out(call.output()),
-        positions(finds_maxima(call) ? call.output(1) : call.input(1)) {}
+        positions(call.outputs().size() == 2 ? call.output(1) : call.input(1)) {}
 };
 
 template <class T, class Position, int Pack>

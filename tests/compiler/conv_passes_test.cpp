@@ -1,5 +1,4 @@
 // The passes for convolutional networks: each rewrites what it should, and leaves the values as eager gives them.
-#include <kiln/detail/gpu.h>
 #include <kiln/kernel.h>
 
 #include <algorithm>
@@ -61,26 +60,6 @@ TEST_P(ConvPasses, ReluMovesAfterPoolingWithTiesAndNan) {
   }
 }
 
-TEST_P(ConvPasses, ConvolutionAppliesTheGradientOfTheReluBeforeIt) {
-  if (device().is_cuda() && detail::gpu::properties(device()).compute_capability < 80) GTEST_SKIP() << "no TF32";
-  set_allow_tf32(true);
-  const Net plain = [](const TensorList& in) { return TensorList{conv2d(relu(in[0]), in[1])}; };
-  const Net with_skip = [](const TensorList& in) {
-    const Tensor active = relu(in[0]);
-    return TensorList{conv2d(active, in[1], {}, {.padding = 1}) + active};
-  };
-  for (const int64_t filters : {32, 64}) {
-    const Tensor x = whole_numbers({3, 32, 10, 11}, on_device()),
-                 weight = whole_numbers({filters, 32, 3, 3}, on_device());
-    const TensorList leaves = {to_channels_last(x), to_channels_last(weight)};
-    const std::string ops = compare(plain, leaves);
-    EXPECT_TRUE(has(ops, "conv2d_input_relu_grad") && !has(ops, "relu_grad")) << ops;
-    EXPECT_EQ(has(compare(plain, {x, weight}), "conv2d_input_relu_grad"), device().is_cpu());
-    if (filters != 32) continue;
-    EXPECT_FALSE(has(compare(with_skip, leaves), "conv2d_input_relu_grad"));
-  }
-}
-
 TEST_P(ConvPasses, ReluStaysWhereItsOutputIsNeededOrAWindowIsEmpty) {
   const Net nets[] = {
       [](const TensorList& in) {
@@ -131,17 +110,13 @@ const Kernel& stand_in =
 TEST_P(ConvPasses, PoolingAddsTheBiasOfCudnn) {
   stands_in_for_cudnn = true;
   const Net net = [](const TensorList& in) { return TensorList{max_pool2d(relu(conv2d(in[0], in[1], in[2])), 2)}; };
-  for (const bool channels_last : {false, true}) {
-    const Tensor x = whole_numbers({2, 32, 6, 10}, on_device());
-    const TensorList in = {channels_last ? to_channels_last(x) : x, whole_numbers({32, 32, 3, 3}, on_device()),
-                           whole_numbers({32}, on_device()) * 20 - 60};
-    Profiler profiler;
-    net(in);
-    const bool is_cudnn = std::ranges::count(profiler.stop().launches, device().is_cuda() ? "cudnn" : "bias_apart",
-                                             &Profile::Launch::kernel) > 0;
-    const std::string ops = compare(net, in, 1e-3);
-    EXPECT_EQ(has(ops, "biased_max_pool2d"), is_cudnn) << ops;
-  }
+  const TensorList in = {to_channels_last(whole_numbers({2, 96, 6, 10}, on_device())),
+                         whole_numbers({96, 96, 3, 3}, on_device()), whole_numbers({96}, on_device()) * 20 - 60};
+  const KernelLog log;
+  net(in);
+  const bool is_cudnn = log.count("conv2d", device().is_cuda() ? "cudnn" : "bias_apart") > 0;
+  const std::string ops = compare(net, in, 1e-3);
+  EXPECT_EQ(has(ops, "max_pool2d"), !is_cudnn) << ops;
   stands_in_for_cudnn = false;
 }
 

@@ -11,7 +11,7 @@ namespace kiln::test {
 using ImageNet = std::function<TensorList(const TensorList&)>;
 
 /// Channels-last, if they are images. Their sums are exact, and most windows have ties.
-inline Tensor small_integers(const Shape& shape, const TensorOptions& options) {
+inline Tensor few_integers(const Shape& shape, const TensorOptions& options) {
   const Tensor values = randint(-2, 3, shape).to(options.dtype.value()).to(options.device);
   return shape.rank() == 4 ? to_channels_last(values) : values;
 }

@@ -13,14 +13,14 @@ KILN_DEVICE_SUITE(PoolingFusion);
 
 TEST_P(PoolingFusion, AnyFunctionBecomesTheLoadOfAMaxPoolingAndFollowsItsGradient) {
   const ImageNet net = [](const TensorList& in) { return TensorList{max_pool2d(leaky_relu(in[0] + 1, 0.5), 2)}; };
-  const std::string calls = calls_like_eager(net, {small_integers({4, 32, 8, 8}, on_device())});
+  const std::string calls = calls_like_eager(net, {few_integers({4, 32, 8, 8}, on_device())});
   EXPECT_FALSE(has_call(calls, "max_pool2d") || has_call(calls, "max_pool2d_grad")) << calls;
   EXPECT_LE(std::ranges::count(calls, ' '), 4) << calls;  // forward, the taps' numbers, backward
 }
 
 TEST_P(PoolingFusion, AnAverageAndItsGradientJoinTheirNeighbours) {
   const ImageNet net = [](const TensorList& in) { return TensorList{avg_pool2d(in[0] * in[0], 2)}; };
-  const std::string calls = calls_like_eager(net, {small_integers({4, 32, 8, 8}, on_device())});
+  const std::string calls = calls_like_eager(net, {few_integers({4, 32, 8, 8}, on_device())});
   EXPECT_FALSE(has_call(calls, "avg_pool2d") || has_call(calls, "avg_pool2d_grad")) << calls;
   EXPECT_LE(std::ranges::count(calls, ' '), 3) << calls;
 }
@@ -33,7 +33,8 @@ TEST_P(PoolingFusion, RandomWindowsKeepTheirTiesAndNans) {
     const bool tiles = i % 2 == 0;
     const Size2d stride = tiles ? size : Size2d(pick(1, 3), pick(1, 2));
     const Size2d image = tiles ? Size2d(size.height * pick(1, 4), size.width * pick(1, 4)) : Size2d(pick(5, 8), 7);
-    Tensor x = small_integers({2, pick(1, 9), image.height, image.width}, on_device(i % 3 == 0 ? DType::bf16 : DType::f32));
+    Tensor x =
+        few_integers({2, pick(1, 9), image.height, image.width}, on_device(i % 3 == 0 ? DType::bf16 : DType::f32));
     x[1][0][0][0].fill_(std::numeric_limits<double>::quiet_NaN());
     if (i % 5 == 4) x = x.contiguous();
     const MaxPool2dOptions options{.stride = stride, .dilation = tiles ? 1 : pick(1, 2), .ceil_mode = i % 7 == 3};
@@ -57,12 +58,12 @@ TEST_P(PoolingFusion, FunctionsThatNeverFallMoveAfterThePoolingUnlessRoundingMak
 }
 
 TEST_P(PoolingFusion, ASumOfAnAveragesGradientComesFromThePooledSideUnlessPaddingTakesAShare) {
-  const Tensor x = small_integers({4, 4, 5, 5}, on_device());
+  const Tensor x = few_integers({4, 4, 5, 5}, on_device());
   for (const bool counts_padding : {false, true}) {
     const ImageNet net = [&](const TensorList& in) {
       return TensorList{avg_pool2d(x + in[0], 3, {.padding = 1, .count_include_pad = counts_padding})};
     };
-    const std::string calls = calls_like_eager(net, {small_integers({4, 1, 1}, on_device())}, 1e-5);
+    const std::string calls = calls_like_eager(net, {few_integers({4, 1, 1}, on_device())}, 1e-5);
     EXPECT_EQ(has_call(calls, "avg_pool2d_grad"), counts_padding) << calls;
   }
 }

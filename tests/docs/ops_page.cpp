@@ -50,9 +50,6 @@ const std::map<std::string, Origin> origins = {
     {"update_loss_scale", {Maker::function, "`GradScaler`"}},
     {"max_pool2d_pick", {Maker::rule}},
     {"batch_statistics", {Maker::compiler}},
-    {"conv2d_input_relu_grad", {Maker::compiler}},
-    {"conv2d_parameter_grads", {Maker::compiler}},
-    {"conv2d_relu", {Maker::compiler}},
     {"matmul_wide", {Maker::compiler}},
 };
 

@@ -275,7 +275,8 @@ TEST_P(Conv2d, WideLayersOnAGpuRunOnTheMatrixUnits) {
     sum(conv2d(x, weight)).backward();
     EXPECT_TRUE(is_close(weight.grad(), full_like(weight, 8 * 14 * 14), 1e-3));
     for (const char* op : {"conv2d", "conv2d_input_grad", "conv2d_weight_grad"}) {
-      EXPECT_EQ(log.count(op, has_cudnn ? "cudnn" : "matmul"), 1) << op << ", TF32 " << tf32;
+      const int own = log.count(op, "window") + log.count(op, "matmul");
+      EXPECT_EQ(has_cudnn ? log.count(op, "cudnn") : own, 1) << op << ", TF32 " << tf32;
     }
   }
 }

@@ -44,8 +44,6 @@ constexpr Pass passes[] = {
     {{"max_pool2d", pool_before_monotonic}},
     {{"conv2d", split_off_bias}},
     {{"sum", sum_before_unpooling}},
-    {{"relu_grad", fold_relu_grad_into_conv}},
-    {{"relu", fold_relu_into_conv}, {"conv2d_weight_grad", fold_into_conv_weight_grad}},
     // What they leave.
     {.whole = drop_dead_calls},
     {{"fill", drop_zeroing}},

@@ -62,13 +62,7 @@ void sum_before_unpooling(Rewriter& rewriter, const Link& sum);
 // products.cpp: has a bf16 product that is only cast to f32 write f32 itself.
 void widen_product(Rewriter& rewriter, const Link& cast);
 
-// convolutions.cpp: the first two do the same for a convolution and its input's gradient, on the CPU or where the
-// kernel declares `has_epilogue`.
-void fold_relu_into_conv(Rewriter& rewriter, const Link& relu);
-void fold_relu_grad_into_conv(Rewriter& rewriter, const Link& mask);
-/// Has a weight's gradient whose kernel declares that apply the relu's gradient before it, and sum the bias's.
-void fold_into_conv_weight_grad(Rewriter& rewriter, const Link& weight_grad);
-/// Makes an `add` of a bias that its kernel would add in a pass of its own, so that it fuses with what follows.
+// convolutions.cpp: makes an `add` of a bias that its kernel would add in a pass of its own, so that it fuses.
 void split_off_bias(Rewriter& rewriter, const Link& conv);
 
 // updates.cpp

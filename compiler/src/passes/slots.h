@@ -19,16 +19,6 @@ struct Matmul {
 struct Layer {
   static constexpr size_t x = 0, weight = 1, bias = 2;
 };
-struct ConvInputGrad {
-  static constexpr size_t dy = 0, weight = 1;
-};
-struct ConvWeightGrad {
-  static constexpr size_t x = 0, dy = 1;
-};
-/// `conv2d_parameter_grads`.
-struct ParameterGrads {
-  static constexpr size_t dweight = 0, dbias = 1;  // outputs
-};
 struct MaxPool {
   static constexpr size_t maxima = 0, positions = 1;  // outputs
 };

@@ -1,12 +1,12 @@
 #include "conv2d/common/add_parts.h"
 
-#include "conv2d/common/images.h"
+#include "conv2d/common/add_parts.cuh"
 #include "conv2d/common/tiles.cuh"
+#include "kiln/detail/functor_source.h"
+#include "kiln/detail/stores.cuh"
 
 namespace kiln::detail::conv {
 namespace {
-
-constexpr int adding_threads = 256;
 
 /// The threads that share a sum: as many as there are parts, or as a GPU holds for all the sums at once.
 int strands_for(int64_t sums, int parts) {
@@ -15,72 +15,61 @@ int strands_for(int64_t sums, int parts) {
   return strands;
 }
 
-struct PartLayout {
-  PartOrder order;
-  int strands, sums_together;  // in a block
-  int64_t sums, weights;       // in a part
-  cuda::Divider by_filters;
-  Grid taps;
-};
+Parts parts_of(const Call& call, int count, PartOrder order) {
+  const Tensor& dweight = call.output();
+  const int64_t sums = dweight.numel() + (order == PartOrder::by_tap_then_bias ? dweight.size(0) : 0);
+  const int strands = strands_for(sums, count);
+  const auto n = narrow<unsigned>;
+  return {.first = call.scratch(),
+          .dbias = call.outputs().size() > 1 ? call.output(1).raw_data() : nullptr,
+          .count = count,
+          .strands = strands,
+          .sums_together = adding_threads / strands,
+          .sums = n(sums),
+          .weights = n(dweight.numel()),
+          .lie_as_output = order == PartOrder::as_output,
+          .by_filters = cuda::Divider(dweight.size(0)),
+          .taps = Grid(dweight.size(2), dweight.size(3)),
+          .filter_step = n(dweight.stride(0)),
+          .channel_step = n(dweight.stride(1)),
+          .row_step = n(dweight.stride(2)),
+          .column_step = n(dweight.stride(3))};
+}
 
-/// The parts are few and still in the L2 cache, so latency counts most: each thread has several loads in flight.
 template <class T>
-__global__ void __launch_bounds__(adding_threads)
-    add_parts_kernel(const Compute<T>* parts, int count, Images<T> dweight, T* dbias, PartLayout layout) {
-  constexpr int in_flight = 9;
-  __shared__ Compute<T> totals[adding_threads];
-  const int strands = layout.strands, sums_together = layout.sums_together;
-  const int strand = threadIdx.x / sums_together, place = threadIdx.x % sums_together;
-  cuda::wait_for_earlier_kernels();
-
-  for (int64_t block = blockIdx.x; block * sums_together < layout.sums; block += gridDim.x) {
-    const int64_t sum = block * sums_together + place;
-    Compute<T> total = 0;
-#pragma unroll 1
-    for (int first = strand; first < count && sum < layout.sums; first += in_flight * strands) {
-#pragma unroll
-      for (int i = 0; i < in_flight; ++i) {
-        const int part = first + i * strands;
-        total += part < count ? parts[part * layout.sums + sum] : 0;
-      }
-    }
-    totals[threadIdx.x] = total;
-    __syncthreads();
-    if (strand == 0 && sum < layout.sums) {
-#pragma unroll 8
-      for (int other = 1; other < strands; ++other) total += totals[other * sums_together + place];
-      const auto [tap, filter] = layout.by_filters(sum);
-      const auto [channel, row, column] = layout.taps(tap);
-      if (layout.order == PartOrder::as_output) {
-        dweight.data[sum] = convert<T>(total);
-      } else if (sum < layout.weights) {
-        *dweight.at(filter, channel, row, column) = convert<T>(total);
-      } else if (dbias != nullptr) {
-        dbias[filter] = convert<T>(total);
-      }
-    }
-    __syncthreads();
-  }
+__global__ void __launch_bounds__(adding_threads) add_parts_kernel(const __grid_constant__ Parts parts, T* dweight) {
+  add_up_parts<T, Compute<T>, T>(parts, PlainStore<T>{dweight, true});
 }
 
 }  // namespace
 
-void add_parts(const Call& call, int parts, PartOrder order) {
-  const Tensor& dweight = call.output();
-  const int64_t biases = order == PartOrder::by_tap_then_bias ? dweight.size(0) : 0;
-  const int strands = strands_for(dweight.numel() + biases, parts);
-  const PartLayout layout{order,
-                          strands,
-                          adding_threads / strands,
-                          dweight.numel() + biases,
-                          dweight.numel(),
-                          cuda::Divider(dweight.size(0)),
-                          Grid(dweight.size(2), dweight.size(3))};
-  with_floating(dweight.dtype(), [&]<class T>() {
-    T* const dbias = call.outputs().size() > 1 ? call.out<T>(1) : nullptr;
-    cuda::launch_early(call, add_parts_kernel<T>, {cuda::blocks_for(layout.sums, layout.sums_together), adding_threads},
-                       call.scratch<Compute<T>>(), parts, Images<T>(dweight), dbias, layout);
+void add_parts(const Call& call, int count, PartOrder order) {
+  const Parts parts = parts_of(call, count, order);
+  with_floating(call.output().dtype(), [&]<class T>() {
+    cuda::launch_early(call, add_parts_kernel<T>, {cuda::blocks_for(parts.sums, parts.sums_together), adding_threads},
+                       parts, call.out<T>());
   });
+}
+
+size_t bytes_with_bias(const Call& call, int count) {
+  const ConvGeometry g = geometry_of(call);
+  return count * (g.patch_size() + 1) * g.out_channels * sizeof(float);
+}
+
+EpiloguePlan plan_adding_parts(const Call& call, std::string name, int count,
+                               const std::function<void(const Call&, const Epilogue&)>& fill_parts) {
+  const auto run = [=](const Call& launched, const Epilogue& epilogue) {
+    fill_parts(launched, epilogue);
+    const Parts parts = parts_of(launched, count, PartOrder::by_tap_then_bias);
+    epilogue.launch(0, {cuda::blocks_for(parts.sums, parts.sums_together)}, &parts);
+  };
+  const std::string function = concat("conv::add_up_parts<", type_in_source(call.output().dtype()), ", float, ",
+                                      type_in_source(call.outputs().back().dtype()), '>');
+  return {.name = std::move(name),
+          .run = run,
+          .scratch = bytes_with_bias(call, count),
+          .header = "conv2d/common/add_parts.cuh",
+          .bodies = {{function, "conv::Parts", adding_threads}}};
 }
 
 }  // namespace kiln::detail::conv

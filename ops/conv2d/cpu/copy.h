@@ -80,19 +80,4 @@ void copy_channels(Channels<To> to, Channels<From> from, int64_t channels, int64
   for (int64_t c = 0; c < channels; ++c) copy_pixels(to[c], from[c], rows, columns);
 }
 
-/// A relu where `gates` are the values themselves.
-template <class T>
-[[gnu::noinline]] void clear_where_not_positive(Pixels<T> values, Pixels<T> gates, int64_t rows, int64_t columns) {
-  if (values.pitch == columns * values.step && gates.pitch == columns * gates.step) {
-    columns *= rows;
-    rows = 1;
-  }
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t i = 0; i < columns; ++i) {
-      const T value = values(row, i);
-      values(row, i) = convert<Compute<T>>(gates(row, i)) <= 0 ? convert<T>(0.0F) : value;
-    }
-  }
-}
-
 }  // namespace kiln::detail::conv::cpu

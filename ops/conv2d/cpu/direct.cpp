@@ -37,7 +37,7 @@ class Convolution {
   using F = Compute<T>;
 
  public:
-  explicit Convolution(const Call& call)
+  Convolution(const Call& call, const Epilogue* epilogue)
       : plan_(call),
         g_(plan_.g),
         x_(plan_.is_mirrored ? operands_of(call).y : operands_of(call).x),
@@ -45,23 +45,23 @@ class Convolution {
         y_(plan_.is_mirrored ? operands_of(call).x : operands_of(call).y),
         bias_(pass_of(call) == ConvPass::forward ? call.in<T>(2) : nullptr),
         bias_stride_(bias_ != nullptr ? call.input(2).stride(0) : 0),
+        epilogue_(epilogue),
         scratch_(call.scratch()),
         // A compiled step keeps its scratch when the number of threads grows.
         workers_(std::min(plan_.wanted_workers(),
-                          static_cast<int64_t>((call.scratch_bytes() - plan_.shared.bytes()) / plan_.own.bytes()))) {
-    if (applies_relu(call)) gates_.emplace(call.output());
-    if (pass_of(call) == ConvPass::input_grad && call.has_input(2)) gates_.emplace(call.input(2));
-  }
+                          static_cast<int64_t>((call.scratch_bytes() - plan_.shared.bytes()) / plan_.own.bytes()))) {}
 
-  /// Returns false if it multiplied by a weight that is not finite.
+  /// Returns false if it is an input gradient with a weight that is not finite. It has then run no epilogue.
   bool run() {
     lay_out_lines();
-    const bool is_finite = plan_.pass == ConvPass::weight_grad || pack_factors();
+    const bool has_finite_weights = plan_.pass == ConvPass::weight_grad || pack_factors();
+    const bool is_final = has_finite_weights || (plan_.pass == ConvPass::forward && !plan_.is_mirrored);
     parallel_for(workers_, 1, [&](int64_t begin, int64_t end) {
-      for (int64_t worker = begin; worker < end; ++worker) work(worker);
+      for (int64_t worker = begin; worker < end; ++worker)
+        work(worker, epilogue_ != nullptr && is_final ? epilogue_->finisher() : nullptr);
     });
     if (plan_.pass == ConvPass::weight_grad) add_up_workers();
-    return is_finite;
+    return is_final;
   }
 
  private:
@@ -169,7 +169,7 @@ class Convolution {
     });
   }
 
-  void work(int64_t worker) const {
+  void work(int64_t worker, const Epilogue::Finisher& finisher) const {
     const lines::Lines<F> x{own(worker, plan_.x_planes), shared<int64_t>(plan_.tap_offsets), g_.patch_size()};
     const lines::Lines<F> y{own(worker, plan_.y_planes), shared<int64_t>(plan_.channel_offsets), g_.out_per_group()};
     const int64_t* all_starts = shared<int64_t>(plan_.starts);
@@ -191,6 +191,7 @@ class Convolution {
       if (plan_.pass == ConvPass::forward) {
         lines::mix(y, x, factors(item.group), starts, shared<const F>(plan_.biases) + item.group * y.count);
         store_y(item, y.data);
+        if (finisher) finish(finisher, y_, item, y.count, item.band.first_row, item.band.rows, g_.out_width);
       } else if (plan_.panel_columns > 0) {
         add_dots_in_panels(worker, item, x);
       } else {
@@ -199,6 +200,8 @@ class Convolution {
         if (plan_.pass == ConvPass::input_grad) {
           lines::mix<F>(x, y, factors(item.group), starts, nullptr);
           store_x(item, x.data);
+          const auto [first_row, rows, top, bottom] = item.band;
+          if (finisher) finish(finisher, x_, item, g_.in_per_group(), top, bottom - top, g_.in_width);
         } else {
           add_dots(worker, item, y, x, starts);
         }
@@ -294,7 +297,6 @@ class Convolution {
       }
     }
     for_each_x_plane(item, planes, top, bottom, copy_channels<T, F>);
-    if (gates_) gate(x_, item.image, first, channels, top, bottom - top, g_.in_width);
   }
 
   static Pixels<T> pixels_of(const Images<T>& images, int64_t image, int64_t channel, int64_t row) {
@@ -311,36 +313,26 @@ class Convolution {
   }
 
   void store_y(const Item& item, F* planes) const {
-    const int64_t channels = g_.out_per_group(), first = item.group * channels;
+    const int64_t channels = g_.out_per_group();
     copy_channels(y_channels(item), Channels<F>{{planes, plan_.pitch}, plan_.y_plane}, channels, item.band.rows,
                   g_.out_width);
-    if (gates_) gate(y_, item.image, first, channels, item.band.first_row, item.band.rows, g_.out_width);
   }
 
-  /// Goes over what an item has just written, and so has in its cache, in the order of memory.
-  void gate(const Images<T>& out, int64_t image, int64_t first, int64_t channels, int64_t top, int64_t rows,
-            int64_t columns) const {
-    const Images<T>& gates = *gates_;
-    if (out.channel_stride >= out.column_stride) {
-      for (int64_t c = first; c < first + channels; ++c) {
-        clear_where_not_positive(pixels_of(out, image, c, top), pixels_of(gates, image, c, top), rows, columns);
-      }
-      return;
-    }
-    for (int64_t row = top; row < top + rows; ++row) {
-      const auto of = [&](const Images<T>& images) {
-        return Pixels<T>{images.at(image, first, row, 0), images.column_stride, images.channel_stride};
-      };
-      clear_where_not_positive(of(out), of(gates), columns, channels);
-    }
+  /// Hands the epilogue what an item has just written, and so has in its cache: in one run, or one for each channel.
+  static void finish(const Epilogue::Finisher& finisher, const Images<T>& out, const Item& item, int64_t channels,
+                     int64_t top, int64_t rows, int64_t columns) {
+    const int64_t first = out.at(item.image, item.group * channels, top, 0) - out.data, pixels = rows * columns;
+    if (pixels == 0) return;
+    if (out.channel_stride == 1 || out.channel_stride == pixels) return finisher(first, channels * pixels);
+    for (int64_t c = 0; c < channels; ++c) finisher(first + c * out.channel_stride, pixels);
   }
 
   Planes plan_;
   ConvGeometry g_;
   Images<T> x_, weight_, y_;
-  std::optional<Images<T>> gates_;  // with a relu: the result is cleared where these are not positive
   const T* bias_;
   int64_t bias_stride_;
+  const Epilogue* epilogue_;  // may be null
   std::byte* scratch_;
   int64_t workers_;
   int64_t start_count_ = 0;
@@ -368,15 +360,26 @@ size_t scratch(const Call& call) {
   return plan.shared.bytes() + plan.wanted_workers() * plan.own.bytes();
 }
 
-void run(const Call& call) {
+void convolve(const Call& call, const Epilogue* epilogue) {
   with_floating(call.output().dtype(), [&]<class T>() {
-    const bool has_finite_weights = Convolution<T>(call).run();
-    if (!has_finite_weights && pass_of(call) == ConvPass::input_grad) redo_nans_of_input_grad<T>(call);
+    if (Convolution<T>(call, epilogue).run()) return;
+    redo_nans_of_input_grad<T>(call);
+    if (epilogue != nullptr) epilogue->finisher()(0, call.output().numel());
   });
 }
 
+void run(const Call& call) { convolve(call, nullptr); }
+
 }  // namespace
 }  // namespace cpu
+
+// The groups of a channels-last image would leave the epilogue only short runs.
+std::optional<EpiloguePlan> plan_cpu_epilogue(const Call& call) {
+  if (pass_of(call) == ConvPass::weight_grad || (geometry_of(call).groups > 1 && !call.output().is_contiguous()))
+    return {};
+  const auto run = [](const Call& launched, const Epilogue& epilogue) { cpu::convolve(launched, &epilogue); };
+  return EpiloguePlan{.name = "direct", .run = run, .scratch = cpu::scratch(call)};
+}
 
 Kernel cpu_conv() { return {.name = "direct", .strided = true, .scratch = cpu::scratch, .run = cpu::run}; }
 

@@ -130,8 +130,21 @@ struct Cudnn {
   Cudnn() { check(cudnnCreate(&handle), "starting"); }
 };
 
+/// Heuristic A is a decision tree, and B a neural network. Over the layers of `./dev bench convolutions`, A's first
+/// suggestion is the better one, but for strided f32 layers, and the gradients of strided layers, of contiguous f32
+/// images and of few channels, where it can take ten times as long. B knows nothing of the engines for many groups.
+cudnnBackendHeurMode_t heuristic_for(const CudnnProblem& problem) {
+  const auto& [x, weight, y] = problem.shapes;
+  const bool is_hard = problem.stride[0] * problem.stride[1] > 1 || weight[1] < 8 ||
+                       (problem.dtype == DType::f32 && !problem.channels_last);
+  const bool is_strided_f32 =
+      problem.dtype == DType::f32 && problem.stride[0] * problem.stride[1] > 1 && weight[1] >= 8;
+  const bool takes_b = x[1] < 8 * weight[1] && (problem.pass == ConvPass::forward ? is_strided_f32 : is_hard);
+  return takes_b ? CUDNN_HEUR_MODE_B : CUDNN_HEUR_MODE_INSTANT;
+}
+
 std::optional<CudnnPlan> choose_plan(Device device, const CudnnProblem& problem) {
-  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_INSTANT, CUDNN_HEUR_MODE_FALLBACK}) {
+  for (const cudnnBackendHeurMode_t mode : {heuristic_for(problem), CUDNN_HEUR_MODE_FALLBACK}) {
     for (const Suggestion& suggestion : suggestions(device, problem, mode)) {
       if (!suggestion.is_acceptable(problem)) continue;
       std::optional<CudnnPlan> plan = make_plan(device, suggestion);

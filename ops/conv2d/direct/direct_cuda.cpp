@@ -48,6 +48,7 @@ void run(const Call& call) {
 Kernel direct_conv() {
   return {.name = "direct",
           .device = DeviceType::cuda,
+          .accepts = [](const Call& call) { return operands_of(call).weight.numel() <= INT32_MAX; },
           .scratch = direct::scratch,
           .run = direct::run,
           .may_overlap = true};

@@ -6,140 +6,31 @@
 #include "conv2d/common/add_parts.h"
 #include "conv2d/common/images.h"
 #include "conv2d/common/tiles.cuh"
+#include "conv2d/few_channels/forward.cuh"
 #include "conv2d/kernels.h"
+#include "kiln/detail/functor_source.h"
+#include "kiln/detail/stores.cuh"
 
 namespace kiln::detail::conv {
 namespace few_channels {
 namespace {
 
-constexpr int threads = 128;
-constexpr int tile = threads;  // pixels
-constexpr int max_taps = 36;   // over all input channels
-constexpr int max_channels = 256;
-
-struct Tap {
-  int row, column;  // from the patch's corner
-  int in_x, in_weight;
-};
-
-struct Problem {
-  int taps, channels, pixels, tiles;
-  int in_height, in_width, stride_height, stride_width, pad_top, pad_left;
-  int image_step, row_step, column_step;  // in x
-  int filter_step;                        // in the weight
-  Grid outputs;
-  cuda::Divider by_channels, by_lanes;
-  int lanes;  // the threads that share a pixel
-  Tap tap[max_taps];
-};
-
-/// Fills this thread's column of the tile that starts at pixel `first`. Past the last pixel it is zeros.
 template <class T>
-__device__ __forceinline__ void gather_patches(const Problem& p, const T* x, int first, float* patches) {
-  const int thread = static_cast<int>(threadIdx.x);
-  const bool exists = first + thread < p.pixels;
-  const auto [image, row, column] = p.outputs(static_cast<uint32_t>(exists ? first + thread : 0));
-  const int top = static_cast<int>(row) * p.stride_height - p.pad_top;
-  const int left = static_cast<int>(column) * p.stride_width - p.pad_left;
-  const int corner = static_cast<int>(image) * p.image_step + top * p.row_step + left * p.column_step;
-
-  constexpr int together = 9;  // loads in flight
-  static_assert(max_taps % together == 0);
-  for (int start = 0; start < p.taps; start += together) {
-    T values[together];
-#pragma unroll
-    for (int i = 0; i < together; ++i) {
-      const Tap& tap = p.tap[start + i];
-      const bool inside = exists && is_below(top + tap.row, p.in_height) && is_below(left + tap.column, p.in_width);
-      values[i] = inside ? x[corner + tap.in_x] : T{};
-    }
-#pragma unroll
-    for (int i = 0; i < together; ++i) {
-      if (start + i < p.taps) patches[(start + i) * tile + thread] = convert<float>(values[i]);
-    }
-  }
+__global__ void __launch_bounds__(threads) forward_kernel(const __grid_constant__ Problem p, T* y) {
+  forward<T>(p, PlainStore<T>{y, true});
 }
 
-/// A thread sums 8 pixels of one 16-byte pack of channels. Shared memory holds the patches, and then the weight as
-/// [tap][channel] with the bias as a last tap, in the order in which neighbouring threads read neighbouring fours.
+/// Four channels of four pixels of dy. Past the end, zeros.
 template <class T>
-__global__ void __launch_bounds__(threads)
-    forward_kernel(const T* x, const T* weight, const T* bias, T* y, bool has_relu, const __grid_constant__ Problem p) {
-  constexpr int pack = cuda::pack_size<T>, run = 8;
-  extern __shared__ __align__(16) float shared[];
-  float* const filters = shared + p.taps * tile;
-  cuda::wait_for_earlier_kernels();
-
-#pragma unroll 3
-  for (uint32_t i = threadIdx.x; i < (p.taps + 1) * p.channels; i += threads) {
-    const auto [tap, channel] = p.by_channels(i);
-    const T* const from = tap < p.taps ? weight + channel * p.filter_step + p.tap[tap].in_weight
-                                       : (bias != nullptr ? bias + channel : nullptr);
-    const int place = (channel % pack / 4 * p.lanes + channel / pack) * 4 + channel % 4;
-    filters[tap * p.channels + place] = from != nullptr ? convert<float>(*from) : 0.0F;
+__device__ __forceinline__ cuda::Pack<cuda::Pack<T, 4>, 4> load_gradients(const Problem& p, const T* dy, int first,
+                                                                          int lane) {
+  const T* const from = dy + int64_t{first} * p.channels + lane * 4;
+  cuda::Pack<cuda::Pack<T, 4>, 4> packs = {};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if (first + i < p.pixels) packs[i] = cuda::load<4>(from + i * p.channels);
   }
-  const auto filters_at = [&](int tap, int lane) {
-    cuda::Pack<cuda::Pack<float, 4>, pack / 4> fours;
-#pragma unroll
-    for (int i = 0; i < pack / 4; ++i) fours[i] = cuda::load<4>(filters + tap * p.channels + (i * p.lanes + lane) * 4);
-    return bit_cast<cuda::Pack<float, pack>>(fours);
-  };
-
-  for (int index = blockIdx.x; index < p.tiles; index += gridDim.x) {
-    gather_patches(p, x, index * tile, shared);
-    __syncthreads();
-    for (uint32_t item = threadIdx.x; item < p.lanes * (tile / run); item += threads) {
-      const auto [group, lane] = p.by_lanes(item);
-      cuda::Pack<float, pack> sums[run];
-#pragma unroll
-      for (int i = 0; i < run; ++i) sums[i] = filters_at(p.taps, lane);
-#pragma unroll 3
-      for (int tap = 0; tap < p.taps; ++tap) {
-        const auto values = cuda::load<run>(shared + tap * tile + group * run);
-        const auto factors = filters_at(tap, lane);
-#pragma unroll
-        for (int i = 0; i < run; ++i) {
-#pragma unroll
-          for (int k = 0; k < pack; ++k) sums[i][k] += values[i] * factors[k];
-        }
-      }
-      const int first = index * tile + group * run;
-      T* const to = y + int64_t{first} * p.channels + lane * pack;
-#pragma unroll
-      for (int i = 0; i < run; ++i) {
-        if (has_relu) {
-#pragma unroll
-          for (int k = 0; k < pack; ++k) sums[i][k] = sums[i][k] < 0 ? 0.0F : sums[i][k];
-        }
-        if (first + i < p.pixels) cuda::store(to + i * p.channels, cuda::convert_pack<T>(sums[i]));
-      }
-    }
-    __syncthreads();
-  }
-}
-
-/// Four channels of four pixels of dy, cleared where `y`, if it is given, is not positive. Past the end, zeros.
-template <class T>
-__device__ __forceinline__ cuda::Pack<cuda::Pack<T, 4>, 4> load_gradients(const Problem& p, const T* dy, const T* y,
-                                                                          int first, int lane) {
-  const int64_t at = int64_t{first} * p.channels + lane * 4;
-  const auto load = [&](const T* from) {
-    cuda::Pack<cuda::Pack<T, 4>, 4> packs = {};
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (first + i < p.pixels) packs[i] = cuda::load<4>(from + at + i * p.channels);
-    }
-    return packs;
-  };
-  auto gradients = load(dy);
-  if (y != nullptr) {
-    const auto outputs = load(y);
-#pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      if (convert<float>(outputs[i / 4][i % 4]) <= 0) gradients[i / 4][i % 4] = T{};
-    }
-  }
-  return gradients;
+  return packs;
 }
 
 /// How many rows of sums a block adds up at a time.
@@ -154,7 +45,7 @@ constexpr size_t weight_grad_shared_bytes(int rows) { return std::max(rows * til
 /// gradient: `Rows` is more than `taps`. Each block leaves its sums in `parts`, as [block][tap][channel].
 template <class T, int Rows>
 __global__ void __launch_bounds__(threads, resident_blocks(Rows))
-    weight_grad_kernel(const T* x, const T* dy, const T* y, float* parts, const __grid_constant__ Problem p) {
+    weight_grad_kernel(const T* dy, float* parts, const __grid_constant__ Problem p) {
   extern __shared__ __align__(16) float shared[];
   const int thread = static_cast<int>(threadIdx.x), groups = threads / p.lanes;
   const int group = thread / p.lanes, lane = thread % p.lanes;
@@ -164,14 +55,14 @@ __global__ void __launch_bounds__(threads, resident_blocks(Rows))
 
   cuda::Pack<float, 4> sums[Rows] = {};
   for (int index = blockIdx.x; index < p.tiles; index += gridDim.x) {
-    auto next = load_gradients(p, dy, y, index * tile + start, lane);
-    gather_patches(p, x, index * tile, shared);
+    auto next = load_gradients(p, dy, index * tile + start, lane);
+    gather_patches<T>(p, index * tile, shared);
     __syncthreads();
     for (int pixel = start; pixel < tile; pixel += groups * 4) {
       cuda::Pack<float, 4> gradients[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) gradients[i] = cuda::convert_pack<float>(next[i]);
-      if (pixel + groups * 4 < tile) next = load_gradients(p, dy, y, index * tile + pixel + groups * 4, lane);
+      if (pixel + groups * 4 < tile) next = load_gradients(p, dy, index * tile + pixel + groups * 4, lane);
 #pragma unroll
       for (int row = 0; row < Rows; ++row) {
         const auto values = cuda::load<4>(shared + row * tile + pixel);
@@ -213,7 +104,6 @@ double reach_of(const Tensor& tensor, int64_t margin) {
   return reach;
 }
 
-/// Input 2 is the bias in the forward pass, and the relu's output in the gradient.
 bool accepts(const Call& call) {
   const ConvGeometry g = geometry_of(call);
   const auto [x, weight, y] = operands_of(call);
@@ -225,10 +115,8 @@ bool accepts(const Call& call) {
   const bool is_small = margin < max_extent && std::max(g.in_height, g.in_width) < max_extent &&
                         g.batch * g.out_pixels() < max_extent && reach_of(x, margin) < max_extent &&
                         reach_of(weight, 0) < max_extent;
-  if (!is_in_class || !is_small || !has_packed_pixels(y, 16)) return false;
-  if (call.outputs().size() > 1 && !call.output(1).is_contiguous()) return false;
-  if (!call.has_input(2)) return true;
-  return pass_of(call) == ConvPass::forward ? call.input(2).is_contiguous() : has_packed_pixels(call.input(2), 16);
+  return is_in_class && is_small && has_packed_pixels(y, 16, UINT32_MAX) &&
+         (!call.has_input(2) || call.input(2).is_contiguous());
 }
 
 /// `pack` is how many channels a thread takes.
@@ -236,7 +124,11 @@ Problem problem_of(const Call& call, int pack) {
   const ConvGeometry g = geometry_of(call);
   const auto [x, weight, y] = operands_of(call);
   const int64_t pixels = g.batch * g.out_pixels();
-  Problem p{.taps = narrow(g.patch_size()),
+  const bool is_forward = pass_of(call) == ConvPass::forward;
+  Problem p{.x = x.raw_data(),
+            .weight = is_forward ? weight.raw_data() : nullptr,
+            .bias = call.has_input(2) ? call.input(2).raw_data() : nullptr,
+            .taps = narrow(g.patch_size()),
             .channels = narrow(g.out_channels),
             .pixels = narrow(pixels),
             .tiles = narrow(ceil_div(pixels, tile)),
@@ -270,13 +162,13 @@ unsigned blocks_of(const Call& call, int resident) {
   return even_piece(narrow(ceil_div(g.batch * g.out_pixels(), tile)), resident * cuda::multiprocessors(call));
 }
 
-void forward(const Call& call) {
-  with_f32_sums(call.input(0).dtype(), [&]<class T>() {
-    const Problem p = problem_of(call, cuda::pack_size<T>);
-    const size_t shared_bytes = (p.taps * tile + (p.taps + 1) * p.channels) * sizeof(float);
-    cuda::launch_early(call, forward_kernel<T>, {blocks_of(call, sizeof(T) == 2 ? 4 : 6), threads, shared_bytes},
-                       call.in<T>(0), call.in<T>(1), call.in<T>(2), call.out<T>(), applies_relu(call), p);
-  });
+/// Calls `launch(shape, problem)` for the forward pass.
+template <class Launch>
+void launch_forward(const Call& call, const Launch& launch) {
+  const int pack = narrow(16 / size_of(call.input(0).dtype()));
+  const Problem p = problem_of(call, pack);
+  const size_t shared_bytes = (p.taps * tile + (p.taps + 1) * p.channels) * sizeof(float);
+  launch(cuda::LaunchShape{blocks_of(call, pack == 8 ? 4 : 6), threads, shared_bytes}, p);
 }
 
 /// The rows of sums that a thread keeps. The sizes fit 3 by 3 filters on one, three and four channels.
@@ -285,31 +177,59 @@ int rows_for(const Call& call) {
   return taps < 10 ? 10 : taps < 28 ? 28 : max_taps + 1;
 }
 
-unsigned parts_of(const Call& call) { return blocks_of(call, resident_blocks(rows_for(call))); }
+int parts_of(const Call& call) { return narrow(blocks_of(call, resident_blocks(rows_for(call)))); }
 
 size_t scratch(const Call& call) {
-  if (pass_of(call) == ConvPass::forward) return 0;
-  const ConvGeometry g = geometry_of(call);
-  return parts_of(call) * (g.patch_size() + 1) * g.out_channels * sizeof(float);
+  return pass_of(call) == ConvPass::forward ? 0 : bytes_with_bias(call, parts_of(call));
 }
 
-void run(const Call& call) {
-  if (pass_of(call) == ConvPass::forward) return forward(call);
+void fill_parts(const Call& call) {
   const Problem p = problem_of(call, 4);
-  const unsigned parts = parts_of(call);
+  const auto parts = narrow<unsigned>(parts_of(call));
   const int rows = rows_for(call);
   with_f32_sums(call.input(0).dtype(), [&]<class T>() {
     const auto kernel = rows == 10   ? weight_grad_kernel<T, 10>
                         : rows == 28 ? weight_grad_kernel<T, 28>
                                      : weight_grad_kernel<T, max_taps + 1>;
-    cuda::launch_early(call, kernel, {parts, threads, weight_grad_shared_bytes(rows)}, call.in<T>(0), call.in<T>(1),
-                       call.in<T>(2), call.scratch<float>(), p);
+    cuda::launch_early(call, kernel, {parts, threads, weight_grad_shared_bytes(rows)}, call.in<T>(1),
+                       call.scratch<float>(), p);
   });
-  add_parts(call, static_cast<int>(parts), PartOrder::by_tap_then_bias);
+}
+
+void run(const Call& call) {
+  if (pass_of(call) == ConvPass::weight_grad) {
+    fill_parts(call);
+    return add_parts(call, parts_of(call), PartOrder::by_tap_then_bias);
+  }
+  with_f32_sums(call.input(0).dtype(), [&]<class T>() {
+    launch_forward(call, [&](const cuda::LaunchShape& shape, const Problem& p) {
+      cuda::launch_early(call, forward_kernel<T>, shape, p, call.out<T>());
+    });
+  });
+}
+
+void run_with_epilogue(const Call& call, const Epilogue& epilogue) {
+  launch_forward(call, [&](const cuda::LaunchShape& shape, const Problem& p) {
+    epilogue.launch(0, {shape.blocks.x, 1, shape.shared_bytes}, &p);
+  });
 }
 
 }  // namespace
 }  // namespace few_channels
+
+std::optional<EpiloguePlan> plan_few_channels_epilogue(const Call& call) {
+  if (pass_of(call) == ConvPass::weight_grad)
+    return plan_adding_parts(
+        call, "few_channels", few_channels::parts_of(call),
+        [](const Call& launched, const Epilogue& /*epilogue*/) { few_channels::fill_parts(launched); });
+  const DType dtype = call.output().dtype();
+  return EpiloguePlan{.name = "few_channels",
+                      .run = few_channels::run_with_epilogue,
+                      .header = "conv2d/few_channels/forward.cuh",
+                      .bodies = {{concat("conv::few_channels::forward<", type_in_source(dtype), '>'),
+                                  "conv::few_channels::Problem", few_channels::threads, 4}},
+                      .width = narrow(16 / size_of(dtype))};
+}
 
 Kernel few_channels_conv() {
   return {.name = "few_channels",

@@ -1,6 +1,6 @@
 #include "conv2d/common/images.h"
 #include "conv2d/kernels.h"
-#include "conv2d/mma/mma.cuh"
+#include "conv2d/mma/strips.h"
 #include "view/greatest_offset.h"
 
 namespace kiln::detail::conv {
@@ -26,9 +26,7 @@ __global__ void do_nothing() {}
 
 bool accepts(const Call& call) {
   const auto [x, weight, y] = operands_of(call);
-  if (call.has_input(2) &&
-      !(pass_of(call) == ConvPass::forward ? call.input(2).is_contiguous() : has_wide_pixels(call.input(2))))
-    return false;
+  if (call.has_input(2) && !call.input(2).is_contiguous()) return false;
   return x.dtype() == DType::f32 && has_wide_pixels(x) && has_wide_pixels(y) && weight.numel() > 0 &&
          greatest_offset(weight) < max_offset && has_supported_geometry(TallImage(call)) &&
          compiled_for(do_nothing, call.device()) >= 80;
@@ -39,6 +37,11 @@ void run(const Call& call) { (pass_of(call) == ConvPass::weight_grad ? weight_gr
 
 }  // namespace
 }  // namespace mma
+
+std::optional<EpiloguePlan> plan_mma_epilogue(const Call& call) {
+  if (pass_of(call) == ConvPass::weight_grad) return {};
+  return mma::plan_correlation(call);
+}
 
 Kernel mma_conv() {
   return {.name = "mma",

@@ -1,25 +1,32 @@
 #pragma once
 
-#include "conv2d/mma/strips.h"
 #include "copy/async_copy.cuh"
 #include "kiln/detail/early_launch.cuh"
+#include "kiln/kernel/math.h"
+#include "matmul/gpu/matrix_units.cuh"
 
 // Convolution of channels-last f32 images on the tensor cores, the units that multiply small matrices in one
 // instruction (`mma`), for filters small enough to stay in registers.
 //
 //   strips.h         how the images are shared out
 //   mma.cu           which calls these kernels take
-//   correlate.cu     the forward pass and the input gradient
+//   correlate.cuh    the forward pass and the input gradient, which correlate.cu launches
 //   weight_grad.cu   the weight gradient
 namespace kiln::detail::conv::mma {
 
-inline constexpr int max_inputs = team_warps * warp_inputs;
+inline constexpr int filter_side = 3;  // the largest
+inline constexpr int strip_width = 8;
+inline constexpr int halo = filter_side - 1;
+inline constexpr int staged_width = strip_width + halo;
+/// The rows between two barriers. A warp has as many rows in hand as the filter, so their registers rotate once.
+inline constexpr int step_rows = filter_side;
 
-/// The forward pass or the input gradient. Input 2, if there is one, is the bias of the first and the relu's output
-/// of the second.
-void correlate(const Call& call);
-size_t weight_grad_scratch(const Call& call);
-void weight_grad(const Call& call);
+inline constexpr int team_warps = 4;
+inline constexpr int team_threads = 32 * team_warps;
+inline constexpr int teams_per_multiprocessor = 2;  // all that the registers allow
+/// A warp's part of the filter, or of its gradient: 144 registers.
+inline constexpr int warp_outputs = 16, warp_inputs = 32;
+inline constexpr int max_inputs = team_warps * warp_inputs;
 
 /// Four neighbouring threads move a pixel, 16 bytes each at a time.
 inline constexpr int quad = 4, quad_floats = 16;
@@ -42,11 +49,6 @@ __device__ __forceinline__ void store_if(bool wanted, float* to, const Four& val
 /// Images in memory, and the padding before them.
 struct Plane {
   int height, width, channels, top, left;
-
-  static Plane input(const TallImage& c) {
-    return {int(c.rows.in), int(c.columns.in), int(c.in_channels), int(c.rows.pad), int(c.columns.pad)};
-  }
-  static Plane output(const TallImage& c) { return {int(c.rows.out), int(c.columns.out), int(c.out_channels), 0, 0}; }
 };
 
 struct Pixel {
@@ -60,13 +62,6 @@ struct Strips {
   unsigned batch;
   bool cross;
   int steps;
-
-  Strips(const TallImage& c, const Runs& runs)
-      : row_period(period(c.rows)),
-        column_period(c.column_period()),
-        batch(static_cast<unsigned>(c.slices)),
-        cross(c.strips_cross()),
-        steps(static_cast<int>(runs.steps)) {}
 
   __device__ __forceinline__ int own_rows() const { return steps * step_rows - halo; }
 
@@ -100,17 +95,7 @@ __device__ __forceinline__ void stage_pixel(float* to, const float* images, Pixe
     copy_async<4>(to + i, from + i, pixel.exists & (channel + i < channels));
 }
 
-/// Rounds to nearest; ties go to even, or before compute capability 9.0 away from zero. The tensor cores would
-/// truncate.
-__device__ __forceinline__ float round_to_tf32(float value) {
-  uint32_t rounded = 0;
-#if __CUDA_ARCH__ >= 900
-  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(value));
-#elif __CUDA_ARCH__ >= 800
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(value));
-#endif
-  return __uint_as_float(rounded);
-}
+__device__ __forceinline__ float round_to_tf32(float value) { return __uint_as_float(product::round_to_tf32(value)); }
 
 /// Adds a 16 x 8 by 8 x 8 product. Lane 4g + t holds a at (g, t), (g + 8, t), (g, t + 4) and (g + 8, t + 4), b at (t,
 /// g) and (t + 4, g), and the sums at (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1).
@@ -126,7 +111,7 @@ __device__ __forceinline__ void multiply_add(Four& sums, const Four& a, float b0
 /// The same for operands that are not rounded yet. Without `tf32` it also adds the products with what rounding loses,
 /// which gives about the precision of f32. Only forced calls come here, so it is kept out of line.
 inline __device__ __noinline__ Four plus_product(Four sums, Four a, float b0, float b1, bool tf32) {
-  const auto finite = [](float value) { return fabsf(value) < INFINITY ? value : 0.0F; };
+  const auto finite = [](float value) { return fabsf(value) < math::infinity<float>() ? value : 0.0F; };
   const auto lost = [&](float value) { return finite(value - round_to_tf32(value)); };
   Four rounded, a_finite, a_lost, product{};
 #pragma unroll

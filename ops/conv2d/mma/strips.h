@@ -1,6 +1,8 @@
 #pragma once
 
 #include "conv2d/common/tiles.h"
+#include "conv2d/mma/mma.cuh"
+#include "kiln/detail/epilogue.h"
 
 // How the tensor-core kernels walk a batch of channels-last images.
 //
@@ -9,19 +11,6 @@
 // single tall image, 8 pixels wide, in which a few rows and columns belong to no image. Teams of four warps take equal
 // runs of its rows, whatever the sizes of the batch and the images.
 namespace kiln::detail::conv::mma {
-
-inline constexpr int filter_side = 3;  // the largest
-inline constexpr int strip_width = 8;
-inline constexpr int halo = filter_side - 1;
-inline constexpr int staged_width = strip_width + halo;
-/// The rows between two barriers. A warp has as many rows in hand as the filter, so their registers rotate once.
-inline constexpr int step_rows = filter_side;
-
-inline constexpr int team_warps = 4;
-inline constexpr int team_threads = 32 * team_warps;
-inline constexpr int teams_per_multiprocessor = 2;  // all that the registers allow
-/// A warp's part of the filter, or of its gradient: 144 registers.
-inline constexpr int warp_outputs = 16, warp_inputs = 32;
 
 /// From one image to the next, so that neither reaches the other's pixels.
 constexpr int64_t period(const Axis<int64_t>& axis) {
@@ -36,6 +25,11 @@ struct TallImage : Correlation<int64_t> {
   bool strips_cross() const { return columns.out % strip_width != 0; }
   int64_t column_period() const { return strips_cross() ? period(columns) : columns.out; }
   int64_t tall_rows() const { return ceil_div(slices * column_period(), strip_width) * period(rows); }
+
+  Plane input() const {
+    return {narrow(rows.in), narrow(columns.in), narrow(in_channels), narrow(rows.pad), narrow(columns.pad)};
+  }
+  Plane output() const { return {narrow(rows.out), narrow(columns.out), narrow(out_channels), 0, 0}; }
 };
 
 /// The runs of at most `most_teams` teams. Each reads `halo` rows more than it owns.
@@ -48,5 +42,16 @@ struct Runs {
       : steps(std::max(least_steps, ceil_div(ceil_div(c.tall_rows(), most_teams) + halo, step_rows))),
         teams(ceil_div(c.tall_rows(), steps * step_rows - halo)) {}
 };
+
+inline Strips strips_of(const TallImage& c, const Runs& runs) {
+  return {cuda::Divider(period(c.rows)), cuda::Divider(c.column_period()), narrow<unsigned>(c.slices), c.strips_cross(),
+          narrow(runs.steps)};
+}
+
+/// The forward pass or the input gradient.
+void correlate(const Call& call);
+EpiloguePlan plan_correlation(const Call& call);
+size_t weight_grad_scratch(const Call& call);
+void weight_grad(const Call& call);
 
 }  // namespace kiln::detail::conv::mma

@@ -5,7 +5,8 @@
 // Pixels of dy that belong to no image count as zeros, which make NaN of an x that is not finite. So the second launch
 // takes a sum that comes out as NaN again, by the definition.
 #include "conv2d/common/images.h"
-#include "conv2d/mma/mma.cuh"
+#include "conv2d/mma/strips.h"
+#include "kiln/kernel/cuda.cuh"
 
 namespace kiln::detail::conv::mma {
 namespace {
@@ -201,9 +202,9 @@ size_t weight_grad_scratch(const Call& call) {
 
 void weight_grad(const Call& call) {
   const GradTiles plan(call);
-  const GradProblem problem{.strips = {plan.c, plan.runs},
-                            .in = Plane::input(plan.c),
-                            .out = Plane::output(plan.c),
+  const GradProblem problem{.strips = strips_of(plan.c, plan.runs),
+                            .in = plan.c.input(),
+                            .out = plan.c.output(),
                             .x = call.in<float>(0),
                             .dy = call.in<float>(1),
                             .parts = call.scratch<Four>(),

@@ -1,34 +1,44 @@
 #pragma once
 
-#include "attention/mma.cuh"
-#include "conv2d/common/tiles.cuh"
-#include "conv2d/mma/mma.cuh"
-#include "conv2d/window/window.h"
+#include "conv2d/common/cells.cuh"
+#include "conv2d/window/tiling.cuh"
 #include "copy/async_copy.cuh"
+#include "kiln/detail/early_launch.cuh"
+#include "kiln/kernel/math.h"
+#include "matmul/gpu/matrix_units.cuh"
 
 namespace kiln::detail::conv::window {
 
-using attention::Fragment;
-using attention::load_fragment;
-using mma::Four;
+using product::Fragment;
+using product::read_quarters;
+/// A pack of 16 bytes.
+using Four = cuda::Pack<float, 4>;
 
 /// An offset into a window that lies beyond it, even when two are added. Addresses are cut off at a pack of constants
 /// behind the window, so what does not exist reads that pack, with no branch.
 inline constexpr int nowhere = 1 << 28;
 
-__device__ __forceinline__ int lane() { return static_cast<int>(threadIdx.x % cuda::warp_size); }
-__device__ __forceinline__ int warp() { return static_cast<int>(threadIdx.x / cuda::warp_size); }
+__device__ __forceinline__ int lane() { return static_cast<int>(threadIdx.x % warp_size); }
+__device__ __forceinline__ int warp() { return static_cast<int>(threadIdx.x / warp_size); }
 
 __device__ __forceinline__ Four* shared_packs() {
   extern __shared__ uint4 shared_words[];
   return reinterpret_cast<Four*>(shared_words);
 }
 
+template <class Tiling, int... Words>
+__device__ __forceinline__ Tiling from_words() {
+  struct {
+    int words[sizeof...(Words)];
+  } const all{{Words...}};
+  return bit_cast<Tiling>(all);
+}
+
 /// Divides `number` by the extent, and gives the remainder.
 __device__ __forceinline__ int take(int& number, const Extent& extent) {
-  const auto [quotient, remainder] = extent.divide(static_cast<uint32_t>(number));
-  number = static_cast<int>(quotient);
-  return static_cast<int>(remainder);
+  const auto whole = static_cast<uint32_t>(number);
+  number = static_cast<int>((static_cast<uint32_t>(uint64_t{whole} * extent.multiplier >> 32) + whole) >> extent.shift);
+  return static_cast<int>(whole) - number * extent.size;
 }
 
 struct Position {
@@ -70,7 +80,7 @@ template <class T>
 __device__ __forceinline__ void gather_pixel(Four* to, const T* from, int step, int channels, int packs) {
   constexpr int pack = cuda::pack_size<T>, in_flight = 4;
   if constexpr (std::is_same_v<T, float>) {
-#pragma unroll 4
+#pragma unroll(has_constant_tiling ? 32 : 4)
     for (int i = 0; i < packs * pack; ++i)
       copy_async<1>(reinterpret_cast<float*>(to) + i, from + i * step, i < channels);
   } else {
@@ -101,7 +111,7 @@ __device__ __forceinline__ void stage(Four* to, const T* from, const Steps& step
                                       int channels, const Find& find) {
   constexpr int pack = cuda::pack_size<T>;
 #pragma unroll 1
-  for (int first = warp() * cuda::warp_size; first < count; first += threads) {
+  for (int first = warp() * warp_size; first < count; first += threads) {
     const bool has_pixel = first + lane() < count;
     const Move move = has_pixel ? find(first + lane()) : Move{-1, 0};
     if (!steps.is_packed) {
@@ -109,9 +119,9 @@ __device__ __forceinline__ void stage(Four* to, const T* from, const Steps& step
       gather_pixel(to + move.to, from + move.from, steps.channel, move.from < 0 ? 0 : channels, packs.size);
       continue;
     }
-#pragma unroll 2
+#pragma unroll(has_constant_tiling ? 16 : 2)
     for (int i = 0; i < packs.size; ++i) {
-      int finder = i * cuda::warp_size + lane();
+      int finder = i * warp_size + lane();
       const int index = take(finder, packs);
       const int source = __shfl_sync(~0U, move.from, finder), target = __shfl_sync(~0U, move.to, finder);
       if (first + finder < count) {
@@ -163,7 +173,7 @@ template <class T>
 __device__ __forceinline__ Fragment rounded(Fragment fragment) {
   if constexpr (std::is_same_v<T, float>) {
 #pragma unroll
-    for (uint32_t& word : fragment.values) word = __float_as_uint(mma::round_to_tf32(__uint_as_float(word)));
+    for (uint32_t& word : fragment.values) word = product::round_to_tf32(__uint_as_float(word));
   }
   return fragment;
 }
@@ -171,11 +181,7 @@ __device__ __forceinline__ Fragment rounded(Fragment fragment) {
 /// Adds the products of 16 rows with 8 columns, each two packs long.
 template <class T>
 __device__ __forceinline__ void multiply_add(Four& sums, const Fragment& a, uint32_t b0, uint32_t b1) {
-  if constexpr (std::is_same_v<T, float>) {
-    mma::multiply_add(sums, bit_cast<Four>(a), __uint_as_float(b0), __uint_as_float(b1));
-  } else {
-    attention::mma<T>(sums.values, a, b0, b1);
-  }
+  product::multiply_add<T>(sums[0], sums[1], sums[2], sums[3], a, b0, b1);
 }
 
 }  // namespace kiln::detail::conv::window

@@ -1,6 +1,8 @@
 // Which calls these kernels take, and how each is cut into tiles and chunks.
 #include <optional>
 
+#include "conv2d/common/add_parts.h"
+#include "conv2d/common/tiles.h"
 #include "conv2d/kernels.h"
 #include "conv2d/window/window.h"
 #include "kiln/kernel/cuda.cuh"
@@ -26,7 +28,7 @@ int pack_of(const Call& call) { return narrow(16 / size_of(call.output().dtype()
 Steps steps_of(const Tensor& tensor, int64_t channels, int channel_dim = 1) {
   const auto pack = static_cast<int64_t>(16 / size_of(tensor.dtype()));
   const auto step = [&](int dim) { return tensor.size(dim) > 1 ? narrow(tensor.stride(dim)) : 0; };
-  Steps steps{step(1 - channel_dim), step(channel_dim), step(2), step(3), false};
+  Steps steps{step(1 - channel_dim), step(channel_dim), step(2), step(3), 0};
   steps.is_packed = steps.channel == 1 && is_aligned(tensor, 16) && channels % pack == 0 && steps.outer % pack == 0 &&
                     steps.row % pack == 0 && steps.column % pack == 0;
   return steps;
@@ -93,7 +95,10 @@ void set_chunk(Tiling& t, int pack, int most_packs) {
   t.chunks = ceil_div(packs, t.chunk.size);
 }
 
-int max_shared_bytes(const Call& call) { return narrow(gpu::properties(call.device()).max_shared_bytes); }
+/// When a multiprocessor holds so many blocks. The system takes 1 KiB for each.
+int shared_bytes_of_each(const Call& call, int blocks) {
+  return narrow((gpu::properties(call.device()).max_shared_bytes + 1024) / blocks - 1024);
+}
 
 std::optional<CorrelationTiling> correlation_tiling(const Call& call, int warp_tile) {
   const int pack = pack_of(call);
@@ -116,37 +121,39 @@ std::optional<CorrelationTiling> correlation_tiling(const Call& call, int warp_t
     t.weight.column = -t.weight.column;
   }
 
-  // A chunk of one pack would read half of each sector, so only the GPU's limit forces that.
-  const int wanted_bytes = TUNED(1, 72) * 1024;
+  // Chunks are as large as lets a multiprocessor hold its share of the blocks, or three of them. One of a single pack
+  // would read half of each sector, so only the GPU's limit forces that.
+  const int wanted_bytes =
+      shared_bytes_of_each(call, std::min(ceil_div(t.blocks, cuda::multiprocessors(call)), TUNED(1, 3)));
   for (int most = 16; most >= 1; most /= 2) {
     set_chunk(t, pack, most);
     t.stage_packs = t.window_pixels * t.pitch() + channels * t.filter_pitch();
     const int packs = t.patch_packs() / 4 + 1 + std::min(t.chunks.size, 2) * t.stage_packs;
     t.shared_bytes = std::max(packs * 16, pixels * sum_pitch(channels) * 4);
-    if (t.shared_bytes <= (most > 2 ? std::min(wanted_bytes, max_shared_bytes(call)) : max_shared_bytes(call)))
-      return t;
+    if (t.shared_bytes <= (most > 2 ? wanted_bytes : shared_bytes_of_each(call, 1))) return t;
   }
   return {};
 }
 
-/// The largest tile of a warp that the channels fill, and that leaves two blocks for each multiprocessor.
+/// The largest tile of a warp that the channels fill, and that leaves nearly two blocks for each multiprocessor. Large
+/// filters take longer to copy than a window does, and so get tiles of many pixels and few channels.
 std::optional<CorrelationTiling> correlation_tiling(const Call& call) {
 #ifdef KILN_TUNE
   if (tune[0] != 0) return correlation_tiling(call, tune[0] - 1);
 #endif
   const Correlation<int> c = correlation_of<int>(call);
   const int channels = ceil_div(c.out_channels, pack_of(call)) * pack_of(call) * c.rows.spread * c.columns.spread;
+  const int taps = ceil_div(c.rows.taps, c.rows.spread) * ceil_div(c.columns.taps, c.columns.spread);
   if (channels <= side) return correlation_tiling(call, 0);
-  for (const int warp_tile : {channels % (4 * side) == 0 ? 4 : 3, 2}) {
+  for (const int warp_tile : {channels % (4 * side) == 0 && taps <= 9 ? 4 : 3, 2}) {
     const auto t = correlation_tiling(call, warp_tile);
-    if (t && t->blocks >= 2 * cuda::multiprocessors(call) * 9 / 10) return t;
+    if (t && 10 * t->blocks >= (warp_tile == 2 ? 9 : 18) * cuda::multiprocessors(call)) return t;
   }
   return correlation_tiling(call, 1);
 }
 
 std::optional<WeightGradTiling> weight_grad_tiling(const Call& call) {
   const int pack = pack_of(call), strip_packs = side / pack, block_strips = warps * warp_strips;
-  const int resident = TUNED(3, 2);
   for (int pixels = TUNED(2, 128); pixels >= 2 * side; pixels /= 2) {
     WeightGradTiling t{};
     static_cast<Tiling&>(t) = tiling_of(call, pixels);
@@ -158,11 +165,13 @@ std::optional<WeightGradTiling> weight_grad_tiling(const Call& call) {
     t.stage_packs = t.window_pixels * t.pitch() + 1 + t.tile_pixels * (block_filters / pack + 1) + t.tile_pixels / 4;
     const int sums = warps / t.strip_warps * t.strips * side * sum_pitch(block_filters);
     t.shared_bytes = std::max(2 * t.stage_packs * 16, sums * 4);
-    if (t.shared_bytes > max_shared_bytes(call) / (pixels > 2 * side ? resident : 1)) continue;
+    if (t.shared_bytes > shared_bytes_of_each(call, pixels > 2 * side ? 2 : 1)) continue;
+    const int resident = TUNED(3, t.shared_bytes > shared_bytes_of_each(call, 3) ? 2 : 3);
 
     t.filter_blocks = ceil_div(t.out_channels, block_filters);
     t.strip_blocks = ceil_div(strips, t.strips);
     t.group_blocks = t.groups;
+    t.filter_packs = block_filters / pack;
     const int blocks = t.filter_blocks.size * t.strip_blocks.size * t.chunks.size * t.groups;
     t.parts = ceil_div(t.tiles, ceil_div(t.tiles, std::max(resident * cuda::multiprocessors(call) / blocks, 1)));
     t.blocks = blocks * t.parts;
@@ -171,7 +180,7 @@ std::optional<WeightGradTiling> weight_grad_tiling(const Call& call) {
   return {};
 }
 
-bool is_weight_grad(const Call& call) { return pass_of(call) == ConvPass::weight_grad; }
+bool is_of_weight(const Call& call) { return pass_of(call) == ConvPass::weight_grad; }
 
 bool accepts(const Call& call) {
   const ConvGeometry g = geometry_of(call);
@@ -187,24 +196,27 @@ bool accepts(const Call& call) {
   if (has_phases && g.dilation_height * g.dilation_width > 1) return false;
   if (call.has_input(2) && !call.input(2).is_contiguous()) return false;
   return is_compiled(call.device()) &&
-         (is_weight_grad(call) ? weight_grad_tiling(call).has_value() : correlation_tiling(call).has_value());
+         (is_of_weight(call) ? weight_grad_tiling(call).has_value() : correlation_tiling(call).has_value());
 }
 
 size_t scratch(const Call& call) {
-  if (!is_weight_grad(call)) return 0;
-  const ConvGeometry g = geometry_of(call);
-  return weight_grad_tiling(call)->parts * (g.patch_size() + 1) * g.out_channels * sizeof(float);
+  return is_of_weight(call) ? bytes_with_bias(call, weight_grad_tiling(call)->parts) : 0;
 }
 
 void run(const Call& call) {
-  if (is_weight_grad(call)) return weight_grad(call, *weight_grad_tiling(call));
-  correlate(call, *correlation_tiling(call));
+  is_of_weight(call) ? launch(call, *weight_grad_tiling(call)) : launch(call, *correlation_tiling(call));
 }
 
 }  // namespace
 }  // namespace window
 
 #ifndef KILN_TUNE
+std::optional<EpiloguePlan> plan_window_epilogue(const Call& call) {
+  if (!window::accepts(call)) return {};
+  return window::is_of_weight(call) ? plan(call, *window::weight_grad_tiling(call))
+                                    : plan(call, *window::correlation_tiling(call));
+}
+
 Kernel window_conv() {
   return {.name = "window",
           .device = DeviceType::cuda,

@@ -1,112 +1,16 @@
 #pragma once
 
-#include <cuda_runtime.h>
+#include "conv2d/window/tiling.cuh"
+#include "kiln/detail/epilogue.h"
 
-#include "conv2d/common/tiles.h"
-#include "kiln/kernel/access.cuh"
-
-// Convolution on the tensor cores for any filter, stride, dilation and layout, in 16 bits or with TF32. It is for
-// layers of few channels, where libraries leave most of their tiles empty.
-//
-// A block takes a tile of output pixels, and copies the input pixels under it, the window, to shared memory. There they
-// lie channels-last whatever the tensor's layout, in packs of 16 bytes, a few packs of each pixel at a time: a chunk.
-// The tensor cores take an address for each row of a matrix, so a tap is only an offset, and no patch is ever copied.
-//
-//   tiling.cu         chooses the tiles and chunks
-//   stage.cuh         copies to shared memory
-//   correlate.cu      the forward pass and the input gradient
-//   weight_grad.cu    the weight gradient
+// The launches of the kernels that tiling.cuh describes.
 namespace kiln::detail::conv::window {
 
-inline constexpr int warps = 4, threads = warps * 32;
-/// The rows of the matrices that one instruction multiplies.
-inline constexpr int side = 16;
-
-/// A number with its divider.
-struct Extent {
-  int size;
-  cuda::Divider divide;
-
-  Extent(int64_t value = 1) : size(narrow(value)), divide(value) {}
-};
-
-/// The rows or the columns of a correlation, cut into tiles.
-///
-/// Position `o` and tap `t` meet at input `origin + o * stride + t * dilation`. A spread input, that of a strided input
-/// gradient, is never made: a position then stands for `phases` neighbouring outputs, `o * phases + shift - phase`, and
-/// each phase has every so many of the filter's taps. The phases count as further output channels.
-///
-/// The window is laid out so that neighbouring positions read neighbouring slots: in bands of `period` slots, each of
-/// which steps through the input by the stride. It has a band for each remainder of the stride or, where that would
-/// hold more pixels, as under a wide dilation, one for each tap.
-struct TiledAxis {
-  int in, out, positions, origin, stride, dilation, shift, filter_taps;
-  Extent taps, phases, tile, tiles, period, slots;
-  bool has_band_for_each_tap;
-
-  constexpr int slot_of_tap(int tap) const {
-    const int reach = tap * dilation;
-    return has_band_for_each_tap ? tap * period.size : reach % stride * period.size + reach / stride;
-  }
-};
-
-/// The strides of a tensor of rank 4. `is_packed` says that its channels can move 16 bytes at a time.
-struct Steps {
-  int outer, channel, row, column;
-  bool is_packed;
-};
-
-/// What both kernels know of a call. Channels are those of one group.
-struct Tiling {
-  TiledAxis rows, columns;
-  int batch, tile_images, tiles, window_pixels;
-  int groups, in_channels, out_channels;
-  Steps in, out;
-  Extent chunk, chunks;  // the packs in a chunk, and the chunks in a pixel
-  Extent taps;
-  int stage_packs;  // all that a block keeps of one chunk of one tile
-  int blocks, shared_bytes;
-
-  /// From a pixel of the window to the next. An odd number of packs puts any eight neighbours in different banks.
-  constexpr int pitch() const { return chunk.size | 1; }
-  /// The packs under one output, in one chunk.
-  constexpr int patch_packs() const { return taps.size * chunk.size; }
-};
-
-/// How many squares of `side` by `side` sums a warp of correlate.cu keeps.
-struct WarpTile {
-  int pixels, channels;
-};
-inline constexpr WarpTile warp_tiles[] = {{2, 1}, {1, 2}, {2, 2}, {4, 2}, {2, 4}};
-
-struct CorrelationTiling : Tiling {
-  int warp_tile;
-  Steps weight;               // `outer` is the output channel's
-  int first_tap, group_step;  // in the weight
-  Extent phase_channels;      // the output channels, rounded up to whole packs
-  Extent channel_blocks;
-
-  /// From a filter in shared memory to the next, with room for a last pack of zeros.
-  constexpr int filter_pitch() const { return (patch_packs() + 1) | 1; }
-};
-
-/// A block of weight_grad.cu sums the gradients of 32 filters. Each warp keeps up to 5 strips, of `side` weights of
-/// each filter: so a block has room for 3 by 3 taps of 32 channels, and the bias.
-inline constexpr int block_filters = 32, warp_strips = 5;
-
-struct WeightGradTiling : Tiling {
-  int tile_pixels;  // rounded up to a multiple of `side`
-  int strips;       // in a block
-  int strip_warps;  // the warps that divide the strips among them. The others divide the pixels
-  Extent filter_blocks, strip_blocks, group_blocks;
-  int parts;
-};
-
-/// The sums of a block pass through shared memory on their way out, in rows of so many floats.
-constexpr int sum_pitch(int channels) { return channels + 4; }
-
-void correlate(const Call& call, const CorrelationTiling& tiling);
-void weight_grad(const Call& call, const WeightGradTiling& tiling);
+void launch(const Call& call, const CorrelationTiling& tiling);
+void launch(const Call& call, const WeightGradTiling& tiling);
+/// For `compile`, whose kernels have the tiling built in.
+EpiloguePlan plan(const Call& call, const CorrelationTiling& tiling);
+EpiloguePlan plan(const Call& call, const WeightGradTiling& tiling);
 /// Whether the kernels were compiled for a GPU that has their instructions.
 bool is_compiled(Device device);
 

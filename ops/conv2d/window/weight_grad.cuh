@@ -1,18 +1,19 @@
+#pragma once
+
+#include "conv2d/common/add_parts.cuh"
+#include "conv2d/window/stage.cuh"
+
 // The weight gradient: a product of the patches, transposed, with dy. A block keeps the sums of one chunk of a few
 // filters in registers, and walks through a share of the tiles. That gives one of the parts of common/add_parts.h.
 //
 // Shared memory holds two stages. Each has a window, a pack of ones, the tile of dy, and where each output's patch
 // starts. The ones follow the last tap, and so give the bias's gradient.
-#include "conv2d/common/add_parts.h"
-#include "conv2d/window/stage.cuh"
-
 namespace kiln::detail::conv::window {
-namespace {
 
-constexpr int filter_eights = block_filters / 8;
+inline constexpr int filter_eights = block_filters / 8;
 
 template <class T>
-constexpr int gradient_pitch = block_filters / cuda::pack_size<T> + 1;
+inline constexpr int gradient_pitch = block_filters / cuda::pack_size<T> + 1;
 
 /// A warp's sums, and how it finds their factors in a stage.
 template <class T>
@@ -41,19 +42,19 @@ struct StripSums {
         b[i] = rounded<T>(bit_cast<Fragment>(cuda::load<4>(gradients[pixel * gradient_pitch<T> + lane() / 4].values)));
       } else {
         patch[i] = patches[lane() % 8 + lane() / side * 8];
-        b[i] = load_fragment<true>(gradients + lane() % side * gradient_pitch<T> + 2 * i + lane() / side);
+        b[i] = read_quarters<true>(gradients + lane() % side * gradient_pitch<T> + 2 * i + lane() / side);
       }
     }
     Fragment a[warp_strips];
 #pragma unroll
     for (int s = 0; s < warp_strips; ++s) {
       if (s >= count) break;
-      const auto at = [&](int i) { return window + std::min(patch[i] + offsets[s], ones); };
+      const auto at = [&](int i) { return window + math::min(patch[i] + offsets[s], ones); };
       if constexpr (is_wide) {
         const auto pair = [&](int i) { return cuda::load<2>(at(i)->values + lane() / 4 % 2 * 2); };
         a[s] = bit_cast<Fragment>(cuda::Pack<cuda::Pack<float, 2>, 2>{{pair(0), pair(1)}});
       } else {
-        a[s] = load_fragment<true>(at(0));
+        a[s] = read_quarters<true>(at(0));
       }
     }
 #pragma unroll
@@ -68,11 +69,11 @@ struct StripSums {
     }
   }
 
-  /// Writes the sums as [weight][filter], with `strip_step` floats from one of this warp's strips to the next.
-  __device__ __forceinline__ void save(float* to, int strip_step) const {
+  /// Writes the sums of `strips` strips as [weight][filter], with `strip_step` floats from one to the next.
+  __device__ __forceinline__ void save(float* to, int strips, int strip_step) const {
 #pragma unroll
     for (int s = 0; s < warp_strips; ++s) {
-      if (s >= count) break;
+      if (s >= strips) break;
 #pragma unroll
       for (int i = 0; i < 4 * filter_eights; ++i) {
         const int j = i / 4, half = i / 2 % 2, column = lane() % 4 * 2 + i % 2;
@@ -85,9 +86,9 @@ struct StripSums {
 };
 
 template <class T>
-__global__ void __launch_bounds__(threads, 3)
-    weight_grad_kernel(const T* x, const T* dy, float* parts, const __grid_constant__ WeightGradTiling t,
-                       const __grid_constant__ Extent filter_packs) {
+__device__ __forceinline__ void sum_part(const WeightGradTiling& t, const Addresses& addresses) {
+  const T *const x = static_cast<const T*>(addresses.in), *const dy = static_cast<const T*>(addresses.factors);
+  float* const parts = static_cast<float*>(addresses.third);
   constexpr int pack = cuda::pack_size<T>, strip_packs = side / pack, strip_floats = side * sum_pitch(block_filters);
   int part = static_cast<int>(blockIdx.x);
   const int first_filter = take(part, t.filter_blocks) * block_filters;
@@ -96,7 +97,7 @@ __global__ void __launch_bounds__(threads, 3)
   const int first_strip = warp() % t.strip_warps, share = warp() / t.strip_warps, shares = warps / t.strip_warps;
 
   StripSums<T> own;
-  own.count = (t.strips - first_strip + t.strip_warps - 1) / t.strip_warps;
+  own.count = (t.strips + t.strip_warps - 1) / t.strip_warps;
 #pragma unroll
   for (int s = 0; s < warp_strips; ++s)
     own.offsets[s] = offset_in_patch(t, first_pack + (first_strip + s * t.strip_warps) * strip_packs + own.own_pack());
@@ -111,7 +112,7 @@ __global__ void __launch_bounds__(threads, 3)
     const Position corner = corner_of(t, part + step * t.parts);
     stage_window(to, x, t, corner, group, chunk);
     stage(to + gradients, dy + (group * t.out_channels + first_filter) * t.out.channel, t.out, t.tile_pixels,
-          filter_packs, t.out_channels - first_filter, [&](int pixel) {
+          t.filter_packs, t.out_channels - first_filter, [&](int pixel) {
             const Output at = output_of(t, corner, pixel);
             reinterpret_cast<int*>(to + patches)[pixel] = at.in_window;
             const int offset = at.image * t.out.outer + at.row * t.out.row + at.column * t.out.column;
@@ -119,7 +120,7 @@ __global__ void __launch_bounds__(threads, 3)
           });
   };
   in_two_stages(shared_packs(), t.stage_packs, (t.tiles - part + t.parts - 1) / t.parts, fill, [&](const Four* from) {
-#pragma unroll 1
+#pragma unroll(has_constant_tiling ? 2 : 1)
     for (int pixel = share * own.depth; pixel < t.tile_pixels; pixel += shares * own.depth) {
       own.add(from, ones, reinterpret_cast<const int*>(from + patches) + pixel,
               from + gradients + pixel * gradient_pitch<T>);
@@ -127,7 +128,8 @@ __global__ void __launch_bounds__(threads, 3)
   });
 
   float* const sums = reinterpret_cast<float*>(shared_packs());
-  own.save(sums + (share * t.strips + first_strip) * strip_floats, t.strip_warps * strip_floats);
+  own.save(sums + (share * t.strips + first_strip) * strip_floats,
+           (t.strips - first_strip + t.strip_warps - 1) / t.strip_warps, t.strip_warps * strip_floats);
   __syncthreads();
   const int all_filters = t.groups * t.out_channels, patch_size = t.in_channels * t.taps.size;
   const int four = static_cast<int>(threadIdx.x) % (block_filters / 4) * 4, filter = first_filter + four;
@@ -140,8 +142,11 @@ __global__ void __launch_bounds__(threads, 3)
     const bool is_bias = tap == t.taps.size && channel == 0;
     if (filter >= t.out_channels || !(is_bias || (tap < t.taps.size && channel < t.in_channels))) continue;
     Four total{};
-    for (int i = 0; i < shares; ++i)
-      mma::add_to(total, cuda::load<4>(sums + i * t.strips * strip_floats + weight * sum_pitch(block_filters) + four));
+    for (int i = 0; i < shares; ++i) {
+      const Four terms = cuda::load<4>(sums + i * t.strips * strip_floats + weight * sum_pitch(block_filters) + four);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) total[j] += terms[j];
+    }
     float* const to = first + (is_bias ? patch_size : channel * t.taps.size + tap) * all_filters;
     if (t.out_channels % 4 == 0) {
       cuda::store(to, total);
@@ -154,15 +159,9 @@ __global__ void __launch_bounds__(threads, 3)
   }
 }
 
-}  // namespace
-
-void weight_grad(const Call& call, const WeightGradTiling& tiling) {
-  with_f32_sums(call.output().dtype(), [&]<class T>() {
-    cuda::launch_early(call, weight_grad_kernel<T>,
-                       {narrow<unsigned>(tiling.blocks), threads, narrow<size_t>(tiling.shared_bytes)}, call.in<T>(0),
-                       call.in<T>(1), call.scratch<float>(), tiling, Extent(block_filters / cuda::pack_size<T>));
-  });
-  add_parts(call, tiling.parts, PartOrder::by_tap_then_bias);
+template <class T, int... Words, class Store>
+__device__ __forceinline__ void sum_part_constant(const Addresses& addresses, const Store& /*unused*/) {
+  sum_part<T>(from_words<WeightGradTiling, Words...>(), addresses);
 }
 
 }  // namespace kiln::detail::conv::window
