@@ -39,7 +39,7 @@ constexpr Pass passes[] = {
     {.whole = drop_dead_calls},
     // Patterns of particular ops.
     {{"index_add", choose_base_of_index_add}},
-    {{"index_add", fold_terms_into_index_add}},
+    {{"index_add", fold_terms_into_index_add}, {"sum", fold_selections_into_sum}},
     {{"cat", join_attention_grads}},
     {{"max_pool2d", pool_before_monotonic}},
     {{"conv2d", split_off_bias}},
