@@ -15,16 +15,24 @@ inline constexpr bool is_compiled = false;
 inline constexpr bool is_compiled = true;
 #endif
 
+/// Four warps with rows of more than 256 bytes would need more shared memory than the 99 KiB that every GPU gives.
+template <class T, int Size>
+inline constexpr int usual_warps = Size * sizeof(T) <= 256 ? 4 : 2;
+
 /// What a kernel is compiled for: heads of up to `Size` elements. Only a general one takes a mask, a bias or dropout.
-template <class T, int Size, bool IsGeneral>
+template <class T, int Size, bool IsGeneral, int Warps = usual_warps<T, Size>>
 struct Variant {
   using Element = T;
   using Rows = Strip<T, Size>;
   static constexpr bool is_general = IsGeneral;
   static constexpr int row_bytes = Size * sizeof(T);
-  /// Four warps with longer rows would need more than the 99 KiB of shared memory that every GPU gives a block.
-  static constexpr int warps = row_bytes <= 256 ? 4 : 2;
+  static constexpr int warps = Warps;
   static constexpr int tile_rows = warps * side, threads = warps * cuda::warp_size;
+};
+
+/// Where a square lies: its first query and key, and its strips in the tiles of a stage.
+struct Place {
+  int query, key, stage, query_strip, key_strip;
 };
 
 /// A block's shared memory. Two tensors stream through it, in two stages each. A warp fills only its own strip of any
@@ -33,11 +41,16 @@ template <class V>
 struct Tiles {
   using T = typename V::Element;
 
+  /// The words of dropout's bits that a tile of keys reaches into. With an odd number of warps, it may start within
+  /// one.
+  static constexpr int kept_words = ceil_div(V::warps, 2);
+
   typename V::Rows first[2][V::warps], second[2][V::warps];
-  typename V::Rows own[V::warps];            // never read by another warp
-  float2 of_query[2][V::tile_rows];          // log_sum, and dout . out
-  float offsets[2][V::tile_rows];            // of log_sum
-  uint16_t kept[2][V::tile_rows][V::warps];  // dropout's bits for a tile of queries and a tile of keys
+  typename V::Rows own[V::warps];    // never read by another warp
+  float2 of_query[2][V::tile_rows];  // log_sum, and dout . out
+  float offsets[2][V::tile_rows];    // of log_sum
+  // For each query of a tile, a bit for each key of a tile: of dropout, and of the mask.
+  uint16_t kept[2][V::tile_rows][2 * kept_words], seen[2][V::tile_rows][V::warps];
 
   __device__ __forceinline__ static Tiles& get() {
     extern __shared__ uint4 shared_words[];
@@ -59,20 +72,54 @@ struct Tiles {
     own[warp].fetch(sight.query_rows<T>(p.out, p.value_size), start + warp * side);
   }
 
-  /// The same for dropout's bits, of the tiles that start at this query and key. A lane copies one word.
-  __device__ __forceinline__ void fetch_kept(int stage, int warp, const Sight& sight, int query, int key) {
-    const int row = warp * side + lane() / 2, word = lane() % 2;
-    if (!V::is_general || !sight.p.kept.exists() || word * word_bits >= V::tile_rows) return;
-    const float* from = &sight.p.kept.of<const float>(sight.head)(query + row, key / word_bits + word);
-    detail::copy_async<1>(reinterpret_cast<float*>(&kept[stage][row][2 * word]), from,
-                          query + row < sight.queries && key + word * word_bits < sight.keys);
+  /// The same for the bits of dropout and of the mask, for the tiles that start at this query and key.
+  __device__ __forceinline__ void fetch_bits(int stage, int warp, const Sight& sight, int query, int key) {
+    if (V::is_general && sight.p.kept.exists()) {
+#pragma unroll
+      for (int done = 0; done < side * kept_words; done += cuda::warp_size) {
+        const int n = done + lane(), row = warp * side + n / kept_words, word = key / word_bits + n % kept_words;
+        if (n >= side * kept_words) continue;
+        detail::copy_async<1>(reinterpret_cast<float*>(&kept[stage][row][n % kept_words * 2]),
+                              &sight.p.kept.of<const float>(sight.head)(query + row, word),
+                              query + row < sight.queries && word * word_bits < sight.keys);
+      }
+    }
+    if (V::is_general && sight.p.mask.exists()) {
+#pragma unroll 1
+      for (int n = lane(); n < side * V::warps; n += cuda::warp_size) {
+        const int row = warp * side + n / V::warps, strip = n % V::warps;
+        seen[stage][row][strip] = static_cast<uint16_t>(sight.mask_bits(query + row, key + strip * side));
+      }
+    }
   }
 
-  /// Clears what dropout drops, in the square of these strips of the tiles of queries and keys.
+  /// Clears what dropout drops.
   template <bool Transposed>
-  __device__ __forceinline__ void drop(Square& square, int stage, int query_strip, int key_strip) const {
+  __device__ __forceinline__ void drop(Square& square, const Sight& sight, const Place& at) const {
+    if (!V::is_general || !sight.p.kept.exists()) return;
+    const int skipped = V::warps % 2 == 0 ? 0 : (at.key / side - at.key_strip) % 2;
+    set_where_clear<Transposed>(square, 0, kept[at.stage], at.query_strip, at.key_strip + skipped);
+  }
+
+  /// Sets what the mask hides to `value`.
+  template <bool Transposed>
+  __device__ __forceinline__ void fill(Square& square, float value, const Sight& sight, const Place& at) const {
+    if (V::is_general && sight.p.mask.exists())
+      set_where_clear<Transposed>(square, value, seen[at.stage], at.query_strip, at.key_strip);
+  }
+
+  /// Whether the mask hides the whole square, so that it can be left out.
+  __device__ __forceinline__ bool is_hidden(const Sight& sight, const Place& at) const {
+    return V::is_general && sight.p.may_skip_masked &&
+           __all_sync(0xFFFFFFFFU, seen[at.stage][at.query_strip * side + lane() % side][at.key_strip] == 0) != 0;
+  }
+
+ private:
+  template <bool Transposed, class Bits>
+  __device__ __forceinline__ static void set_where_clear(Square& square, float value, const Bits& bits, int query_strip,
+                                                         int key_strip) {
     for_each_pair<Transposed>(query_strip * side, 0, [&](int e, int i, int j) {
-      if ((kept[stage][i][key_strip] & 1U << j) == 0) square[e] = 0;
+      if ((bits[i][key_strip] & 1U << j) == 0) square[e] = value;
     });
   }
 };
@@ -104,6 +151,13 @@ void with_size(const Problem& p, const Body& body) {
   body(Variant<T, Size, IsGeneral>());
 }
 
+/// Whether tiles of 80 rows save a third of the padded scores. A length just past 64, as of 8 x 8 patches and one more
+/// token, would otherwise take twice the blocks, and a block with one row takes nearly as long as a full one.
+inline bool suits_five_warps(const Problem& p) {
+  const auto padded = [&](int64_t tile) { return ceil_div(p.queries, tile) * ceil_div(p.keys, tile) * tile * tile; };
+  return padded(5 * side) <= padded(4 * side) / 3 * 2;
+}
+
 /// The table of what is compiled. Each entry costs nvcc's time, so only the commonest case has sizes in between.
 template <class Body>
 void with_variant(const Problem& p, const Body& body) {
@@ -111,16 +165,19 @@ void with_variant(const Problem& p, const Body& body) {
   if (p.query.dtype == DType::f32) return with_size<float, true, 32, 64, 128>(p, body);
   if (p.query.dtype == DType::f16 && is_general) return with_size<Half, true, 32, 64, 128>(p, body);
   if (p.query.dtype == DType::f16) return with_size<Half, false, 32, 64, 128>(p, body);
+  const int64_t size = std::max(p.head_size, p.value_size);
+  if (size > 32 && size <= 64 && suits_five_warps(p)) return body(Variant<BFloat16, 64, true, 5>());
   if (is_general) return with_size<BFloat16, true, 32, 64, 128>(p, body);
   with_size<BFloat16, false, 32, 48, 64, 96, 128>(p, body);
 }
 
 /// Launches `blocks_of_head` neighbouring blocks for each head, which then share its rows in the L2 cache.
 template <class V>
-void launch_on_tiles(const Call& call, void (*kernel)(Problem, float, unsigned), const Problem& p,
+void launch_on_tiles(const Call& call, void (*kernel)(Problem, Factors, unsigned), const Problem& p,
                      int64_t blocks_of_head) {
   const auto blocks = static_cast<unsigned>(p.batch * p.heads * blocks_of_head);
-  cuda::launch_early(call, kernel, {blocks, V::threads, sizeof(Tiles<V>)}, p, static_cast<float>(p.scale),
+  const Factors factors{static_cast<float>(p.scale), static_cast<float>(p.kept_scale), static_cast<float>(p.fill)};
+  cuda::launch_early(call, kernel, {blocks, V::threads, sizeof(Tiles<V>)}, p, factors,
                      static_cast<unsigned>(blocks_of_head));
 }
 

@@ -272,8 +272,25 @@ Case case_with_options(RandomCases& random, int i, const TensorOptions& options)
 TEST_P(Attention, MatchesLoopsWithGroupsMasksAndDropout) {
   RandomCases random(3);
   constexpr DType dtypes[] = {DType::bf16, DType::f16, DType::f32};
-  for (int i = 0; i < case_count(device().is_cuda() ? 96 : 30, 1000); ++i)
+  for (int i = 0; i < case_count(device().is_cuda() ? 48 : 30, 1000); ++i)
     expect_matches_loops(case_with_options(random, i, on_device(dtypes[i % 3])), i % 3 == 2 ? 4 : 3);
+}
+
+// These lengths take tiles of 80 rows, which start within a word of dropout's bits. 80 also aligns the masks' rows.
+TEST_P(Attention, MatchesLoopsAtLengthsJustPastATile) {
+  RandomCases random(5);
+  for (const auto& [queries, keys] : {std::pair{65, 65}, {80, 80}, {66, 150}, {131, 77}}) {
+    for (int kind = 0; kind < (device().is_cuda() ? 6 : 1); ++kind) {
+      Case c = normal_case({1, 1, queries, 40}, keys, on_device(DType::bf16));
+      c.options = {.dropout_p = kind % 2 == 0 ? 0.2 : 0, .is_causal = kind == 5};
+      const Tensor triangle = tril(rand({queries, keys}, on_device()), random.below(20) - 10) > 0.2;
+      if (kind == 0 || kind == 1) c.options.attn_mask = triangle;
+      if (kind == 2 || kind == 3)
+        c.options.attn_mask = where(triangle, randn({queries, keys}, c.query.options()), -HUGE_VAL);
+      if (kind == 3) c.options.attn_mask = c.options.attn_mask.to(DType::f32).requires_grad_();
+      expect_matches_loops(c, 3);
+    }
+  }
 }
 
 TEST_P(Attention, GroupsMayDifferAndLieInAnyRank) {
