@@ -8,7 +8,7 @@
 ///
 ///   gather(x, index) -> the elements, in the index's shape
 ///   scatter_add(source, index, x or none for zeros) -> the sums
-///   scatter(source, index, x) -> x with the source's elements in it. scatter_ writes x itself.
+///   scatter(source, index, x) -> x with the source's elements in it.
 ///
 /// Outside the one dimension, all their tensors have the same sizes.
 namespace kiln::detail {
@@ -48,6 +48,17 @@ inline Shape distinct_shape(const Tensor& index, int dim) {
     if (other != dim && index.strides()[other] == 0) shape[other] = std::min<int64_t>(shape[other], 1);
   }
   return shape;
+}
+
+/// A walk over the corner `shape` of scatter's index, in row-major order. The operands are the index, the lines of the
+/// output and the source, and then any `extra`.
+inline ElementwiseLoop scatter_loop(const Call& call, const Shape& shape, const Tensor& extra = {}) {
+  const Tensor &source = call.input(0), &index = call.input(1);
+  TensorList operands = {restrided(index, shape, index.strides()),
+                         lines_of(call.output(), call.attrs<SelectAttrs>().dim, shape),
+                         restrided(source, shape, source.strides())};
+  if (extra.defined()) operands.push_back(extra);
+  return make_loop(restrided(index, shape, contiguous_strides(shape)), operands, nullptr, DType::i64);
 }
 
 /// scatter_add's sizes, where the index is [outer, count, inner] as the source is.

@@ -25,8 +25,8 @@ struct AddPlan {
   int width;         ///< Elements in a pack.
   int lanes, teams;  ///< Threads in a team, and teams in a block.
   int64_t tiles;     ///< In a row.
-  bool by_entry;
-  int64_t units;  ///< A team's work: [outer, rows or entries, tiles].
+  bool by_entry;     ///< Whether the output is filled first.
+  int64_t units;     ///< A team's work: [outer, rows or entries, tiles].
   int64_t piece, pieces;
   int64_t jobs;  ///< A block's work: [outer, pieces, tiles]. Each has a ticket, and room for its sums.
   cuda::Divider by_tiles, by_rows, by_piece, by_pieces, by_head_size;

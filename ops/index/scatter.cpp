@@ -1,23 +1,13 @@
 // Writing by an index: scatter and index_put. Of the entries that name one place, the last counts.
-#include "index/scatter.h"
-
 #include <cstring>
 
+#include "index/gather.h"
 #include "kiln/detail/expands_to.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
 namespace detail {
 namespace {
-
-/// So that a bad index leaves a tensor that is written in place as it was.
-void check_entries(const ElementwiseLoop& loop, const IndexReader& index) {
-  const int64_t length = loop.sizes[0], step = loop.in[0].strides[0];
-  for (int64_t run = 0; run * length < loop.count; ++run) {
-    const int64_t start = start_of_run(loop, loop.in[0], run);
-    for (int64_t i = 0; i < length; ++i) index.checked(run * length + i, start + i * step);
-  }
-}
 
 template <class Bits>
 void write_in_order(const ElementwiseLoop& loop, const IndexReader index, int64_t stride) {
@@ -39,13 +29,12 @@ void write_in_order(const ElementwiseLoop& loop, const IndexReader index, int64_
 }
 
 void scatter_in_order(const Call& call) {
-  const Tensor &target = start_scatter(call), &index = call.input(1);
+  const Tensor &out = call.output(), &index = call.input(1);
+  start_from_input(call);
   if (index.numel() == 0) return;
   const auto& attrs = call.attrs<SelectAttrs>();
-  const IndexReader entries(call, 1, attrs.size);
-  if (call.writes(2)) check_entries(scatter_loop(call, target, distinct_shape(index, attrs.dim)), entries);
-  with_bits(target.dtype(), [&]<class Bits>() {
-    write_in_order<Bits>(scatter_loop(call, target, index.shape()), entries, target.stride(attrs.dim));
+  with_bits(out.dtype(), [&]<class Bits>() {
+    write_in_order<Bits>(scatter_loop(call, index.shape()), IndexReader(call, 1, attrs.size), out.stride(attrs.dim));
   });
 }
 
@@ -80,29 +69,11 @@ const Op& scatter_op = define_op({
     .samples = scatter_samples,
 });
 
-const Op& scatter_in_place_op = define_op({
-    .name = "scatter_",
-    .infer =
-        [](Call& call) {
-          check_scatter(call);
-          call.will_write(2);
-        },
-    .kernels = {{.name = "in_order", .strided = true, .run = scatter_in_order}},
-    .samples = scatter_samples,
-    .cost = [](const Call& call) { return Cost{static_cast<double>(call.input(0).nbytes())}; },
-});
-
 Tensor call_scatter(const Tensor& source, const Tensor& index, const Tensor& x, const SelectAttrs& attrs) {
   return scatter_op({source, index, x}, attrs);
 }
 
 }  // namespace
-
-void scatter_in_place(const Tensor& x, int dim, const Tensor& index, const Tensor& source) {
-  const auto apart = [&](const Tensor& input) { return &storage_of(input) == &storage_of(x) ? input.clone() : input; };
-  scatter_in_place_op.call({apart(source), apart(index), x}, SelectAttrs{dim, x.size(dim)});
-}
-
 }  // namespace detail
 
 Tensor scatter(const Tensor& x, int64_t dim, const Tensor& index, const Operand& src) {

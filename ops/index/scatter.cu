@@ -1,7 +1,7 @@
 // A thread writes an element unless a later entry of its line names the same place. In a short line it looks for one.
 // For long lines, two launches first leave in scratch memory the number of the last entry that names each place. They
 // touch only those places, and take an expanded index once.
-#include "index/scatter.h"
+#include "index/gather.h"
 
 namespace kiln::detail {
 namespace {
@@ -22,20 +22,20 @@ using Mark = unsigned long long;  // as atomicMax takes it
 struct ScatterWalk {
   DeviceLoop<int64_t, 4> loop;  ///< The operands of `scatter_loop`, and then the lines of the marks.
   IndexReader index;
-  int64_t count, index_stride, target_stride, mark_stride;
+  int64_t count, index_stride, out_stride, mark_stride;
   cuda::Divider by_inner, by_count;
   Mark* marks;
 
-  ScatterWalk(const Call& call, const Tensor& target, const Shape& shape)
+  ScatterWalk(const Call& call, const Shape& shape)
       : index(call, 1, call.attrs<SelectAttrs>().size), marks(call.scratch<Mark>()) {
     const int dim = call.attrs<SelectAttrs>().dim;
     const Shape marked = shape_of_marks(call);
-    const Tensor all_marks = restrided(target, marked, contiguous_strides(marked));
+    const Tensor all_marks = restrided(call.output(), marked, contiguous_strides(marked));
     loop = device_loop<int64_t, 4>(
-        scatter_loop(call, target, shape, lines_of(all_marks, dim, distinct_shape(call.input(1), dim))), 1);
+        scatter_loop(call, shape, lines_of(all_marks, dim, distinct_shape(call.input(1), dim))), 1);
     count = shape[dim];
     index_stride = call.input(1).stride(dim);
-    target_stride = target.stride(dim);
+    out_stride = call.output().stride(dim);
     mark_stride = all_marks.stride(dim);
     by_inner = cuda::Divider(around_dim(shape, dim).inner);
     by_count = cuda::Divider(count);
@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(scatter_threads) scatter_kernel(const __grid_c
     for (int64_t later = 1; walk.marks == nullptr && entry + later < walk.count; ++later) {
       if (walk.index[offsets[0] + later * walk.index_stride] == row) return;
     }
-    static_cast<Bits*>(walk.loop.arrays[1].data)[offsets[1] + row * walk.target_stride] =
+    static_cast<Bits*>(walk.loop.arrays[1].data)[offsets[1] + row * walk.out_stride] =
         static_cast<const Bits*>(walk.loop.arrays[2].data)[offsets[2]];
   });
 }
@@ -84,24 +84,23 @@ size_t bytes_of_marks(const Call& call) {
 }
 
 void scatter_last_entries(const Call& call) {
-  const Tensor &target = start_scatter(call), &index = call.input(1);
+  const Tensor& index = call.input(1);
+  start_from_input(call);
   if (index.numel() == 0) return;
   if (call.scratch_bytes() > 0) {
-    const ScatterWalk distinct(call, target, distinct_shape(index, call.attrs<SelectAttrs>().dim));
+    const ScatterWalk distinct(call, distinct_shape(index, call.attrs<SelectAttrs>().dim));
     for (const bool clears : {true, false}) cuda::launch(call, mark_kernel, distinct.shape(), distinct, clears);
   }
-  const ScatterWalk walk(call, target, index.shape());
-  with_bits(target.dtype(), [&]<class Bits>() { cuda::launch(call, scatter_kernel<Bits>, walk.shape(), walk); });
+  const ScatterWalk walk(call, index.shape());
+  with_bits(call.output().dtype(), [&]<class Bits>() { cuda::launch(call, scatter_kernel<Bits>, walk.shape(), walk); });
 }
 
-const Kernel last_entries{.name = "last_entries",
-                          .device = DeviceType::cuda,
-                          .strided = true,
-                          .scratch = bytes_of_marks,
-                          .run = scatter_last_entries,
-                          .may_overlap = true};
-const Kernel& scatter_cuda = add_kernel("scatter", last_entries);
-const Kernel& scatter_in_place_cuda = add_kernel("scatter_", last_entries);
+const Kernel& scatter_cuda = add_kernel("scatter", {.name = "last_entries",
+                                                    .device = DeviceType::cuda,
+                                                    .strided = true,
+                                                    .scratch = bytes_of_marks,
+                                                    .run = scatter_last_entries,
+                                                    .may_overlap = true});
 
 }  // namespace
 }  // namespace kiln::detail

@@ -1,5 +1,4 @@
 // index_add, scatter and index_put, and indices that are expanded.
-#include "kiln/detail/index_ops.h"
 #include "support/places.h"
 
 namespace kiln::test {
@@ -96,10 +95,7 @@ TEST_P(Scatter, AgreesWithLoopsForAnyExpansionOfTheIndex) {
     const Tensor index = cases.layout_of(randint(0, shape[dim], distinct, on_device(DType::i64))).expand(picked);
     EXPECT_TRUE(has_same_bits(gather(x, dim, index), gather(x, dim, index.contiguous())));
     EXPECT_TRUE(has_same_bits(scatter_add(x, dim, index, source), scattered_by_loops(x, dim, index, source, true)));
-    const Tensor wanted = scattered_by_loops(x, dim, index, source, false);
-    EXPECT_TRUE(has_same_bits(scatter(x, dim, index, source), wanted));
-    detail::scatter_in_place(x, dim, index, source);
-    EXPECT_TRUE(has_same_bits(x, wanted));
+    EXPECT_TRUE(has_same_bits(scatter(x, dim, index, source), scattered_by_loops(x, dim, index, source, false)));
   }
 }
 

@@ -45,9 +45,4 @@ struct IndexAddInput {
 /// Sorts the index and calls "index_add".
 Tensor sort_and_add(const Tensor& source, const Tensor& index, const Tensor& base, const IndexAddAttrs& attrs);
 
-/// Writes each element of `source` into `x`, at the place along `dim` that `index` gives. It touches nothing else, and
-/// the tape does not record it. The index and the source have one shape, which is x's outside `dim`; either may be
-/// expanded. Of repeated indices the last counts.
-void scatter_in_place(const Tensor& x, int dim, const Tensor& index, const Tensor& source);
-
 }  // namespace kiln::detail
