@@ -27,7 +27,7 @@ LOOSE_MATRIX_CALLS = listed("""
     multinomial(p.detach(), 1); multinomial(p.detach(), 2); multinomial(p.detach(), 8, True)
     topk(a, 2, 0)[0]; topk(a, 2, 1)[0]
 """)
-LOOSE_IMAGE_CALLS = listed("dropout(a, 0.1); random_horizontal_flip(a); random_crop(a, (H, W), 4)")
+LOOSE_IMAGE_CALLS = listed("dropout(a, 0.1); dropout2d(a, 0.1); random_horizontal_flip(a); random_crop(a, (H, W), 4)")
 LOOSE = {*LOOSE_MATRIX_CALLS, *LOOSE_IMAGE_CALLS}
 
 ALONG_A_DIMENSION = """sum mean var std amax amin max min argmax argmin logsumexp softmax log_softmax cumsum"""
@@ -43,7 +43,7 @@ MATRIX_CALLS = [
     *each("{}(a, 1)", ALONG_A_DIMENSION),
     *each("a.{}()", "contiguous float double half bfloat16 long int bool"),
     *each("out.{}(target)", "copy_ add_ sub_ mul_ div_"),
-    *each("{}(a, b)", "mse_loss l1_loss cosine_similarity"),
+    *each("{}(a, b)", "mse_loss l1_loss huber_loss smooth_l1_loss cosine_similarity"),
     *listed("""
     a + dense; a * row; a * column; a * 2; a > 0; a**2; a**3; p**0.7; pow(p, a); gelu(a, approximate='tanh'); j + j
     clamp(a, -1, 1); lerp(a, b, p); where(m, a, b); masked_fill(a, m, 0); logical_not(m); bitwise_not(j)
@@ -65,7 +65,8 @@ MATRIX_CALLS = [
     cross_entropy(a, labels); cross_entropy(a, labels, label_smoothing=0.1); nll_loss(a, labels)
     binary_cross_entropy_with_logits(a, target); positional_encoding(column[:, 0].detach(), C // 2 * 2)
     a @ row; column.t() @ a; matmul(a[:, None, :], b[:, :, None]); linear(a, weight); outer(column[:, 0], row)
-    einsum('ij,ij->i', a, b); cdist(a, weight)
+    einsum('ij,ij->i', a, b); cdist(a, weight); binary_cross_entropy(p, target); cross_entropy(a, target)
+    kl_div(a, target, reduction='batchmean')
     """),
     *LOOSE_MATRIX_CALLS,
 ]
@@ -82,24 +83,40 @@ IMAGE_CALLS = [
     conv2d(a, filters, padding=1); conv2d(a, filters, stride=2); conv2d(a, weight[:, :, None, None])
     conv2d(a, depthwise, padding=1, groups=C); conv_transpose2d(a, filters.transpose(0, 1), stride=2)
     conv1d(a.flatten(2), filters[:, :, 0]); a @ b.mT
+    conv_transpose1d(a.flatten(2), filters[:, :, 0].transpose(0, 1), stride=2)
+    conv3d(a.transpose(0, 1)[None], filters[:, :, None].expand(-1, -1, 2, -1, -1), padding=1)
+    max_pool1d(a.flatten(2), 2); avg_pool1d(a.flatten(2), 2); adaptive_avg_pool1d(a.flatten(2), 4)
+    interpolate(a, scale_factor=2); interpolate(a, scale_factor=2, mode='bilinear'); interpolate(a, size=(20, 20))
+    grid_sample(a, grid, align_corners=False); pixel_unshuffle(a[:, :, 1:, 1:], 2)
+    pixel_shuffle(a.repeat(1, 4, 1, 1), 2); rotary_embedding(a[..., 1:])
     scaled_dot_product_attention(a, b, dense); scaled_dot_product_attention(a, b, dense, is_causal=True)
     """),
     *LOOSE_IMAGE_CALLS,
 ]
+
+
+def positional_encoding(positions: Any, dim: int) -> Any:
+    steps = torch.linspace(0, 1, dim // 2, device=positions.device)
+    angles = positions[:, None] * 10000**-steps
+    return torch.cat([angles.sin(), angles.cos()], 1)
+
+
+def rotary_embedding(x: Any) -> Any:
+    first, second = x.chunk(2, -1)
+    places, pairs = (torch.arange(size, device=x.device) for size in first.shape[-2:])
+    angles = places[:, None] * 10000 ** (-pairs / len(pairs))
+    sin, cos = angles.sin(), angles.cos()
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
+
 
 # What PyTorch runs in place of the functions that it lacks.
 STAND_INS: dict[str, Callable[..., Any]] = {
     "to_channels_last": lambda x: x.contiguous(memory_format=torch.channels_last),
     "random_horizontal_flip": lambda x: torch.where(torch.rand_like(x[:, :1, :1, :1]) < 0.5, x.flip(3), x),
     "random_crop": lambda x, size, by: torch.nn.functional.pad(x, [by] * 4)[..., 2 : size[0] + 2, 2 : size[1] + 2] + 0,
-    "positional_encoding": lambda x, dim: sines_and_cosines(x.float(), dim // 2).to(x.dtype),
+    "positional_encoding": positional_encoding,
+    "rotary_embedding": rotary_embedding,
 }
-
-
-def sines_and_cosines(positions: Any, half: int) -> Any:
-    angles = positions[:, None] * 10000 ** -torch.linspace(0, 1, half, device=positions.device)
-    return torch.cat([angles.sin(), angles.cos()], 1)
-
 
 # The public functions and methods that no call names, by the reason.
 UNTIMED = {
@@ -134,6 +151,7 @@ OPERANDS: dict[str, Callable[..., Any]] = {
     "columns": lambda r, c: torch.randint(c, (c,)),
     "labels": lambda r, c, *pixels: torch.randint(c, (r, *pixels)),
     "weight": lambda r, c, *_: torch.randn(5, c),
+    "grid": lambda r, c, h, w: 2 * torch.rand(r, h, w, 2) - 1,
     "filters": lambda r, c, *_: torch.randn(16, c, 3, 3),
     "depthwise": lambda r, c, *_: torch.randn(c, 1, 3, 3),
 }
