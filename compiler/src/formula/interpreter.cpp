@@ -290,7 +290,7 @@ class BlockRunner {
 /// A task is some rows of one tile of columns: a block of them or, where there are totals, a part.
 void run_formula(const Formula& formula, const Tensor* inputs) {
   const Matrix matrix = matrix_of(formula);
-  const CpuTile tile = cpu_tile(matrix);
+  const CpuTile tile = cpu_tile(formula, matrix);
   const bool gathers = has_totals(formula, matrix);
   const int64_t tiles = ceil_div(matrix.column_count, tile.columns), chunks = ceil_div(matrix.row_count, tile.rows);
   const int64_t parts = gathers ? formula.parts : chunks;
@@ -298,7 +298,7 @@ void run_formula(const Formula& formula, const Tensor* inputs) {
   parallel_for(tiles * parts, grain_for(work), [&](int64_t begin, int64_t end) {
     BlockRunner runner(formula, matrix, tile.rows * tile.columns, inputs);
     for (int64_t task = begin; task < end; ++task) {
-      const int64_t part = task / tiles, column = task % tiles * tile.columns;
+      const int64_t part = task % parts, column = task / parts * tile.columns;
       const int64_t first = gathers ? part * chunks / parts : part,
                     last = gathers ? (part + 1) * chunks / parts : part + 1;
       for (int64_t row = first * tile.rows; row < last * tile.rows; row += tile.rows) {

@@ -120,7 +120,7 @@ int slots_for(const Formula& formula, const Matrix& matrix, int width) {
 
 int64_t count_parts(const Formula& formula, const Matrix& matrix) {
   if (!formula.device.is_cuda()) {  // the cut depends on the shape alone, not on the threads
-    const CpuTile tile = cpu_tile(matrix);
+    const CpuTile tile = cpu_tile(formula, matrix);
     const int64_t wanted = std::min(formula.count() >> 16, 32 / ceil_div(matrix.column_count, tile.columns));
     return std::clamp<int64_t>(wanted, 1, ceil_div(matrix.row_count, tile.rows));
   }
@@ -203,8 +203,8 @@ GpuTile gpu_tile(const Formula& formula, const Matrix& matrix) {
     const int most =
         matrix.is_turned ? threads / power_of_two_from(row_packs, std::max(least_run / width, 1)) : threads;
     int lanes = power_of_two_from(ceil_div(column_packs, easy_values / width), most);
-    const int64_t most_spread =
-        has_totals(formula, matrix) ? 1 : std::min<int64_t>(column_packs, matrix.is_turned ? most : 32);
+    const bool needs_no_parts = has_totals(formula, matrix) && row_packs * lanes <= 2 * threads;
+    const int64_t most_spread = needs_no_parts ? 1 : std::min<int64_t>(column_packs, matrix.is_turned ? most : 32);
     while (lanes < most_spread && row_packs * lanes < few_threads) lanes *= 2;
     return {width, static_cast<int>(ceil_div(column_packs, lanes)), lanes, 1, ceil_div(row_packs, threads / lanes)};
   }
@@ -222,7 +222,7 @@ GpuTile gpu_tile(const Formula& formula, const Matrix& matrix) {
   return {width, slots, lanes, ceil_div(column_packs, lanes), ceil_div(row_packs, threads / lanes * slots)};
 }
 
-CpuTile cpu_tile(const Matrix& matrix) {
+CpuTile cpu_tile(const Formula& formula, const Matrix& matrix) {
   constexpr int64_t positions = 1024;  // a few nodes' values stay in the L1 cache
   if (matrix.is_turned) {
     const int64_t rows = std::min(
@@ -230,7 +230,9 @@ CpuTile cpu_tile(const Matrix& matrix) {
     return {rows, matrix.holds_rows ? matrix.column_count : std::min(positions / rows, matrix.column_count)};
   }
   const int64_t most = matrix.holds_rows ? matrix.column_count : matrix.transposes ? 64 : 2 * positions;
-  const int64_t columns = std::min(matrix.column_count, most);
+  // Columns that lie outside the rows, as an image's number does, are far apart in memory.
+  const int64_t together = formula.count(~(std::bit_ceil(matrix.rows + 1) - 1));
+  const int64_t columns = std::min(matrix.holds_rows || together < least_run ? matrix.column_count : together, most);
   return {std::min(ceil_div(positions, columns), matrix.row_count), columns};
 }
 

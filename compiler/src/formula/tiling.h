@@ -50,7 +50,7 @@ bool is_packed(const Formula::Array& array, int width);
 struct CpuTile {
   int64_t rows, columns;
 };
-CpuTile cpu_tile(const Matrix& matrix);
+CpuTile cpu_tile(const Formula& formula, const Matrix& matrix);
 
 /// Has several blocks or threads each take a part of a formula's totals, if it is large, and gives the formulas that
 /// add those parts up, in a fixed order, in a later launch. It makes the tensors between them. Every formula must go

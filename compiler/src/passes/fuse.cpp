@@ -18,10 +18,11 @@ std::string gist_of(const std::string& reason) {
 /// Adds the ops of these fusions whose functors NVRTC cannot compile. Returns whether there were any.
 bool refuse_culprits(const std::vector<FusionFailure>& failed, std::set<const Op*>& refused, Program& program) {
   const size_t before = refused.size();
+  std::set<const Op*> tried = refused;
   for (const FusionFailure& failure : failed) {
     for (const Formula& formula : failure.fusion->formulas) {
       for (const Formula::Node& node : formula.nodes) {
-        if (node.op == nullptr || refused.contains(node.op)) continue;
+        if (node.op == nullptr || !tried.insert(node.op).second) continue;
         const std::string reason = KernelLoader::why_functor_fails(*node.op);
         if (reason.empty()) continue;
         refused.insert(node.op);
