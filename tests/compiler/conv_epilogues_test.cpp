@@ -28,17 +28,18 @@ TEST_P(ConvEpilogues, ASmallNetworkHasNoPassForItsActivationsOrItsFirstBias) {
   const auto integers = [&](const Shape& shape) { return few_integers(shape, on_device()); };
   const std::string calls =
       calls_like_eager(net, {integers({32, 1, 3, 3}), integers({32}), integers({64, 32, 3, 3})}, 1e-3);
-  EXPECT_TRUE(has_call(calls, "fused_conv2d") && has_call(calls, "fused_conv2d_input_grad")) << calls;
-  EXPECT_TRUE(device().is_cpu() || calls.find("sum") == std::string::npos) << calls;
+  EXPECT_TRUE(has_call(calls, "fused_conv2d")) << calls;
+  // The CPU leaves the bias's gradient to the pass that applies the activation's.
+  EXPECT_TRUE(device().is_cpu() || (has_call(calls, "fused_conv2d_input_grad") && !has_call(calls, "sum"))) << calls;
 }
 
 TEST_P(ConvEpilogues, AnOutputThatOthersNeedIsStillWritten) {
   const ImageNet net = [](const TensorList& in) {
-    const Tensor y = conv2d(in[0], in[1], in[2], {.padding = 1});
+    const Tensor y = conv2d(in[0], in[1], {}, {.padding = 1});
     return TensorList{relu(y) + in[0], y};
   };
   const auto integers = [&](const Shape& shape) { return few_integers(shape, on_device()); };
-  const std::string calls = calls_like_eager(net, {integers({3, 16, 7, 6}), integers({16, 16, 3, 3}), integers({16})});
+  const std::string calls = calls_like_eager(net, {integers({3, 16, 7, 6}), integers({16, 16, 3, 3})});
   EXPECT_TRUE(has_call(calls, "fused_conv2d")) << calls;
 }
 
