@@ -48,7 +48,8 @@ bool few_channels_suits(const Call& call) {
 bool depthwise_suits(const Call& call) {
   const ConvGeometry g = geometry_of(call);
   if (!has_cudnn || g.batch * g.in_channels * g.in_pixels() < 1 << 20) return true;
-  if (is_sequence(g)) return g.filter_taps() <= 16 || (is_weight_grad(call) && !is_16_bit(call));
+  if (is_sequence(g) && g.filter_taps() > 16) return false;
+  if (is_sequence(g) && is_weight_grad(call)) return true;
   return !is_16_bit(call) || g.filter_taps() > 9 || g.batch * g.in_channels * g.in_pixels() < 1 << 22;
 }
 
@@ -106,9 +107,7 @@ bool window_suits(const Call& call) {
   const bool cudnn_is_fast =
       needs_no_copy && !is_weight_grad(call) && (is_16_bit(call) || pass_of(call) == ConvPass::forward);
   if (!has_cudnn) return g.in_per_group() > 1 || g.groups == 1;
-  return is_narrow(call, !cudnn_is_fast   ? 32 * 64 * 16
-                         : is_sequence(g) ? 32 * 64
-                                          : 32 * 32 * 12) &&
+  return is_narrow(call, cudnn_is_fast ? 32 * 32 * 11 : 32 * 64 * 16) &&
          (is_sequence(g) || channel_pairs(g) <= 32 * 96);
 }
 

@@ -54,7 +54,8 @@ TEST_F(WindowConv2d, SeededShapes) {
     const int64_t groups = i % 4 == 0 ? pick(1, 3) : 1, rows = pick(1, 4), columns = pick(1, 8);
     const auto channels = [&] { return pick(0, 1) == 0 ? 8 * pick(1, 9) : pick(1, 40); };
     Conv2dOptions options{.padding = {pick(0, 3), pick(0, 3)}, .groups = groups};
-    (i % 2 == 0 ? options.stride : options.dilation) = {pick(1, 3), pick(1, i % 2 == 0 ? 4 : 20)};
+    if (i % 2 == 0) options.stride = Size2d(pick(1, 3), pick(1, 4));
+    if (i % 2 == 1) options.dilation = Size2d(pick(1, 3), pick(1, 20));
     const int64_t in = channels();
     const Shape x{pick(1, 3), groups * in, (rows - 1) * options.dilation.height + pick(1, 12),
                   (columns - 1) * options.dilation.width + pick(1, 30)};

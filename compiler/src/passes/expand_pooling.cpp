@@ -75,13 +75,11 @@ bool is_worth_expanding(const Rewriter& rewriter, Formulas& formulas, const Link
              : fuses(rewriter.last_writer(link.step, large));
 }
 
-}  // namespace
-
-void expand_pooling(Rewriter& rewriter, Formulas& formulas) {
+void expand_poolings(Rewriter& rewriter, Formulas& formulas, bool gradients) {
   constexpr int64_t most_taps = 9;  // each has loads of its own
   for (int step = 0; step < rewriter.size(); ++step) {
     for (const PoolingExpansion& expansion : pooling_expansions) {
-      const Link link = link_at(rewriter, step, expansion.op);
+      const Link link = expansion.is_gradient == gradients ? link_at(rewriter, step, expansion.op) : Link();
       const std::optional<PoolWindows> windows = link ? windows_inside(*link.call) : std::nullopt;
       if (!windows || (expansion.needs_tiling && !windows->tile_the_image)) continue;
       const int64_t taps = windows->size.height * windows->size.width;
@@ -94,5 +92,10 @@ void expand_pooling(Rewriter& rewriter, Formulas& formulas) {
     }
   }
 }
+
+}  // namespace
+
+void expand_pooling(Rewriter& rewriter, Formulas& formulas) { expand_poolings(rewriter, formulas, false); }
+void expand_unpooling(Rewriter& rewriter, Formulas& formulas) { expand_poolings(rewriter, formulas, true); }
 
 }  // namespace kiln::detail

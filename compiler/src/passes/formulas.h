@@ -46,8 +46,11 @@ bool settle(FormulaList& formulas);
 void expand_channel_norms(Rewriter& rewriter, Formulas& formulas);
 
 // expand_pooling.cpp
-/// Writes a pooling of small windows, or its gradient, in ops that fuse, if what makes or reads the large images fuses.
+/// Writes a pooling of small windows in ops that fuse, if what makes its input fuses.
 void expand_pooling(Rewriter& rewriter, Formulas& formulas);
+/// The same for its gradient and what reads that. It runs once the pooling is one launch, or the ops that number the
+/// winning taps would move into the backward pass, and keep a mask for each tap until then.
+void expand_unpooling(Rewriter& rewriter, Formulas& formulas);
 
 // join_formulas.cpp: each of these makes a change only where `estimate_seconds` says that it pays.
 /// Joins each launch with those that wrote what it reads: first where nothing else needs that, then where something

@@ -97,11 +97,11 @@ constexpr void (*stages[])(Rewriter&, Formulas&) = {
     expand_channel_norms, [](Rewriter& rewriter, Formulas& /*formulas*/) { drop_dead_calls(rewriter); },
     take_side_sums,       expand_pooling,
     join_formulas,        recompute_values,
-    join_formulas,        recompute_values,
-    generate_lone_calls,  split_launches,
-    join_formulas,        split_launches,
-    take_epilogues,       widen_products,
-    batch_formulas,
+    expand_unpooling,     join_formulas,
+    recompute_values,     generate_lone_calls,
+    split_launches,       join_formulas,
+    split_launches,       take_epilogues,
+    widen_products,       batch_formulas,
 };
 
 }  // namespace

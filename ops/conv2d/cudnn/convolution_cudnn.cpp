@@ -21,9 +21,14 @@ bool pads_evenly(int64_t in, int64_t out, int64_t filter, int64_t stride, int64_
   return room > 0 && ceil_div(room, stride) == out;
 }
 
+/// An input of one channel lies in both layouts, so there y decides.
+bool wants_channels_last(const Call& call) {
+  return lies_channels_last(call.input(0).size(1) == 1 ? operands_of(call).y : call.input(0));
+}
+
 class CudnnConvolution {
  public:
-  explicit CudnnConvolution(const Call& call) : call_(call), channels_last_(lies_channels_last(call.input(0))) {
+  explicit CudnnConvolution(const Call& call) : call_(call), channels_last_(wants_channels_last(call)) {
     const auto [x, weight, y] = operands_of(call);
     tensors_ = {&x, &weight, &y};
     for (size_t i = 0; i < tensors_.size(); ++i) {

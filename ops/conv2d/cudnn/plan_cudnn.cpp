@@ -131,20 +131,21 @@ struct Cudnn {
 };
 
 /// Heuristic A is a decision tree, and B a neural network. Over the layers of `./dev bench convolutions`, A's first
-/// suggestion is the better one, but for strided f32 layers, and the gradients of strided layers, of contiguous f32
-/// images and of few channels, where it can take ten times as long. B knows nothing of the engines for many groups.
-cudnnBackendHeurMode_t heuristic_for(const CudnnProblem& problem) {
+/// suggestion is the better one, but for the cases below, where it can take ten times as long as B's.
+bool takes_heuristic_b(const CudnnProblem& problem) {
   const auto& [x, weight, y] = problem.shapes;
-  const bool is_hard = problem.stride[0] * problem.stride[1] > 1 || weight[1] < 8 ||
-                       (problem.dtype == DType::f32 && !problem.channels_last);
-  const bool is_strided_f32 =
-      problem.dtype == DType::f32 && problem.stride[0] * problem.stride[1] > 1 && weight[1] >= 8;
-  const bool takes_b = x[1] < 8 * weight[1] && (problem.pass == ConvPass::forward ? is_strided_f32 : is_hard);
-  return takes_b ? CUDNN_HEUR_MODE_B : CUDNN_HEUR_MODE_INSTANT;
+  const bool is_strided = problem.stride[0] * problem.stride[1] > 1, is_f32 = problem.dtype == DType::f32;
+  const bool has_few_inputs = weight[1] < 8, has_many_groups = x[1] >= 8 * weight[1];
+  if (problem.pass == ConvPass::forward) return is_f32 && is_strided && !has_few_inputs && !has_many_groups;
+  if (has_many_groups) return weight[1] == 1 && !problem.channels_last;
+  return is_strided || has_few_inputs || (is_f32 && !problem.channels_last);
 }
 
+// Either heuristic may suggest nothing.
 std::optional<CudnnPlan> choose_plan(Device device, const CudnnProblem& problem) {
-  for (const cudnnBackendHeurMode_t mode : {heuristic_for(problem), CUDNN_HEUR_MODE_FALLBACK}) {
+  std::array modes{CUDNN_HEUR_MODE_INSTANT, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK};
+  if (takes_heuristic_b(problem)) std::swap(modes[0], modes[1]);
+  for (const cudnnBackendHeurMode_t mode : modes) {
     for (const Suggestion& suggestion : suggestions(device, problem, mode)) {
       if (!suggestion.is_acceptable(problem)) continue;
       std::optional<CudnnPlan> plan = make_plan(device, suggestion);

@@ -15,8 +15,12 @@ namespace kiln::detail::conv {
 namespace few_channels {
 namespace {
 
+/// The blocks that a multiprocessor holds, where a thread sums 8 pixels of a pack of this many channels.
+constexpr int forward_blocks(int pack) { return pack == 8 ? 4 : 6; }
+
 template <class T>
-__global__ void __launch_bounds__(threads) forward_kernel(const __grid_constant__ Problem p, T* y) {
+__global__ void __launch_bounds__(threads, forward_blocks(cuda::pack_size<T>))
+    forward_kernel(const __grid_constant__ Problem p, T* y) {
   forward<T>(p, PlainStore<T>{y, true});
 }
 
@@ -168,7 +172,7 @@ void launch_forward(const Call& call, const Launch& launch) {
   const int pack = narrow(16 / size_of(call.input(0).dtype()));
   const Problem p = problem_of(call, pack);
   const size_t shared_bytes = (p.taps * tile + (p.taps + 1) * p.channels) * sizeof(float);
-  launch(cuda::LaunchShape{blocks_of(call, pack == 8 ? 4 : 6), threads, shared_bytes}, p);
+  launch(cuda::LaunchShape{blocks_of(call, forward_blocks(pack)), threads, shared_bytes}, p);
 }
 
 /// The rows of sums that a thread keeps. The sizes fit 3 by 3 filters on one, three and four channels.
@@ -223,12 +227,14 @@ std::optional<EpiloguePlan> plan_few_channels_epilogue(const Call& call) {
         call, "few_channels", few_channels::parts_of(call),
         [](const Call& launched, const Epilogue& /*epilogue*/) { few_channels::fill_parts(launched); });
   const DType dtype = call.output().dtype();
-  return EpiloguePlan{.name = "few_channels",
-                      .run = few_channels::run_with_epilogue,
-                      .header = "conv2d/few_channels/forward.cuh",
-                      .bodies = {{concat("conv::few_channels::forward<", type_in_source(dtype), '>'),
-                                  "conv::few_channels::Problem", few_channels::threads, 4}},
-                      .width = narrow(16 / size_of(dtype))};
+  const int pack = narrow(16 / size_of(dtype));
+  return EpiloguePlan{
+      .name = "few_channels",
+      .run = few_channels::run_with_epilogue,
+      .header = "conv2d/few_channels/forward.cuh",
+      .bodies = {{concat("conv::few_channels::forward<", type_in_source(dtype), '>'), "conv::few_channels::Problem",
+                  few_channels::threads, few_channels::forward_blocks(pack)}},
+      .width = pack};
 }
 
 Kernel few_channels_conv() {

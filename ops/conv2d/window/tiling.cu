@@ -15,13 +15,6 @@ namespace {
 /// Offsets and coordinates are sums of a few such numbers, or products of a tile's size with a step, in 32 bits.
 constexpr int64_t max_offset = 1 << 29, max_step = 1 << 12;
 
-#ifdef KILN_TUNE
-int tune[4];
-#define TUNED(i, value) (tune[i] != 0 ? tune[i] : (value))
-#else
-#define TUNED(i, value) (value)
-#endif
-
 int pack_of(const Call& call) { return narrow(16 / size_of(call.output().dtype())); }
 
 /// `channels` are those of one group, along `channel_dim`.
@@ -123,8 +116,7 @@ std::optional<CorrelationTiling> correlation_tiling(const Call& call, int warp_t
 
   // Chunks are as large as lets a multiprocessor hold its share of the blocks, or three of them. One of a single pack
   // would read half of each sector, so only the GPU's limit forces that.
-  const int wanted_bytes =
-      shared_bytes_of_each(call, std::min(ceil_div(t.blocks, cuda::multiprocessors(call)), TUNED(1, 3)));
+  const int wanted_bytes = shared_bytes_of_each(call, std::min(ceil_div(t.blocks, cuda::multiprocessors(call)), 3));
   for (int most = 16; most >= 1; most /= 2) {
     set_chunk(t, pack, most);
     t.stage_packs = t.window_pixels * t.pitch() + channels * t.filter_pitch();
@@ -138,9 +130,6 @@ std::optional<CorrelationTiling> correlation_tiling(const Call& call, int warp_t
 /// The largest tile of a warp that the channels fill, and that leaves nearly two blocks for each multiprocessor. Large
 /// filters take longer to copy than a window does, and so get tiles of many pixels and few channels.
 std::optional<CorrelationTiling> correlation_tiling(const Call& call) {
-#ifdef KILN_TUNE
-  if (tune[0] != 0) return correlation_tiling(call, tune[0] - 1);
-#endif
   const Correlation<int> c = correlation_of<int>(call);
   const int channels = ceil_div(c.out_channels, pack_of(call)) * pack_of(call) * c.rows.spread * c.columns.spread;
   const int taps = ceil_div(c.rows.taps, c.rows.spread) * ceil_div(c.columns.taps, c.columns.spread);
@@ -154,7 +143,7 @@ std::optional<CorrelationTiling> correlation_tiling(const Call& call) {
 
 std::optional<WeightGradTiling> weight_grad_tiling(const Call& call) {
   const int pack = pack_of(call), strip_packs = side / pack, block_strips = warps * warp_strips;
-  for (int pixels = TUNED(2, 128); pixels >= 2 * side; pixels /= 2) {
+  for (int pixels = 128; pixels >= 2 * side; pixels /= 2) {
     WeightGradTiling t{};
     static_cast<Tiling&>(t) = tiling_of(call, pixels);
     set_chunk(t, pack, std::clamp((block_strips * strip_packs - 1) / t.taps.size, 2, 16));
@@ -166,7 +155,7 @@ std::optional<WeightGradTiling> weight_grad_tiling(const Call& call) {
     const int sums = warps / t.strip_warps * t.strips * side * sum_pitch(block_filters);
     t.shared_bytes = std::max(2 * t.stage_packs * 16, sums * 4);
     if (t.shared_bytes > shared_bytes_of_each(call, pixels > 2 * side ? 2 : 1)) continue;
-    const int resident = TUNED(3, t.shared_bytes > shared_bytes_of_each(call, 3) ? 2 : 3);
+    const int resident = t.shared_bytes > shared_bytes_of_each(call, 3) ? 2 : 3;
 
     t.filter_blocks = ceil_div(t.out_channels, block_filters);
     t.strip_blocks = ceil_div(strips, t.strips);
@@ -210,7 +199,6 @@ void run(const Call& call) {
 }  // namespace
 }  // namespace window
 
-#ifndef KILN_TUNE
 std::optional<EpiloguePlan> plan_window_epilogue(const Call& call) {
   if (!window::accepts(call)) return {};
   return window::is_of_weight(call) ? plan(call, *window::weight_grad_tiling(call))
@@ -226,6 +214,5 @@ Kernel window_conv() {
           .run = window::run,
           .may_overlap = true};
 }
-#endif
 
 }  // namespace kiln::detail::conv
