@@ -81,7 +81,7 @@ TEST_P(Epilogues, ReadsAnOperandBeforeItIsOverwritten) {
 }
 
 TEST_P(Epilogues, PassesNanThroughRelu) {
-  const Tensor x = floats({NAN, 1, -2, 1, 2, 1}, {3, 2}), weight = floats({1, 1}, {1, 2});
+  const Tensor x = floats({NAN, 1, -2, 1, 2, 1}, {3, 2}), weight = floats({1, 1, 1, -1}, {2, 2});
   EXPECT_EQ(count_in_compiled("fused_linear", [&] { return TensorList{relu(linear(x, weight))}; }), 1);
 }
 
@@ -171,10 +171,11 @@ TEST_P(Epilogues, AgreeWithEagerOnRandomProducts) {
     const Tensor a = operand(m, k, dtype), b = operand(k, n, dtype), bias = whole({n}, dtype), y = whole({m, n}, dtype);
     SCOPED_TRACE(::testing::Message() << dtype << ' ' << m << " x " << n << " x " << k << " with strides "
                                       << a.strides() << " and " << b.strides());
-    const Step step = [&] {
-      return TensorList{dropout(linear(a, b.transpose(0, 1), bias), 0.5) * y, matmul(a, b) + y, sum(a, 1)};
-    };
-    EXPECT_EQ(count_in_compiled("fused_linear", step), device().is_cuda() || dtype == DType::f32 ? 1 : 0);
+    const Step layer = [&] { return TensorList{dropout(linear(a, b.transpose(0, 1), bias), 0.5) * y}; };
+    const Step gradients = [&] { return TensorList{matmul(a, b) + y, sum(a, 1)}; };
+    const int fused = device().is_cuda() || dtype == DType::f32 ? 1 : 0;
+    EXPECT_EQ(count_in_compiled("fused_linear", layer), fused);
+    EXPECT_EQ(count_in_compiled("fused_matmul", gradients), fused);
   }
 }
 

@@ -44,7 +44,11 @@ class MergeProducts : public OnDevice {
     return count;
   }
 
-  static int products_in(const std::string& plan) { return count_in(plan, "matmul") + count_in(plan, "linear"); }
+  static int products_in(const std::string& plan) {
+    int count = 0;
+    for (const char* op : {"matmul", "linear", "fused_matmul", "fused_linear"}) count += count_in(plan, op);
+    return count;
+  }
 };
 INSTANTIATE_TEST_SUITE_P(, MergeProducts, ::testing::Values(DeviceType::cpu, DeviceType::cuda), device_suffix);
 

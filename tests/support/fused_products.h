@@ -4,20 +4,18 @@
 
 namespace kiln::test {
 
-/// Products of a and b with the usual epilogues, from a compiled step.
+/// Products of a and b with the usual epilogues, each from a compiled step of its own, so that they are not merged.
 struct FusedProducts {
   Tensor rectified;  // relu(a b + bias)
   Tensor scaled;     // a b * y
   Tensor product, row_sums;
 
   FusedProducts(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& y) {
-    const TensorList results = compile([&] {
-      return TensorList{relu(linear(a, b.transpose(0, 1), bias)), matmul(a, b) * y, matmul(a, b), sum(a, 1)};
-    })();
-    rectified = results[0];
-    scaled = results[1];
-    product = results[2];
-    row_sums = results[3];
+    rectified = compile([&] { return relu(linear(a, b.transpose(0, 1), bias)); })();
+    scaled = compile([&] { return matmul(a, b) * y; })();
+    const TensorList both = compile([&] { return TensorList{matmul(a, b), sum(a, 1)}; })();
+    product = both[0];
+    row_sums = both[1];
   }
 };
 

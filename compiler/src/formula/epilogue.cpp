@@ -14,18 +14,17 @@ namespace {
 
 const Fusion& hosted_fusion(const Call& call) { return *call.attrs<FusedAttrs>().fusion; }
 
-size_t count_formula_inputs(const Formula& formula) {
-  return std::ranges::count_if(formula.nodes, &Formula::Node::has_array) + formula.stores.size();
-}
+/// The formula's inputs follow these.
+size_t count_operands(const Host& host) { return host.call.inputs().size() + host.call.outputs().size(); }
 
 class FormulaEpilogue final : public Epilogue {
  public:
   explicit FormulaEpilogue(const Call& fused) : fused_(fused) {}
 
   Finisher finisher() const override {
-    const Formula& formula = hosted_fusion(fused_).formulas.front();
-    if (formula.stores.empty()) return [](int64_t /*first*/, int64_t /*count*/) {};
-    return make_finisher(formula, fused_.inputs().data());
+    const Fusion& fusion = hosted_fusion(fused_);
+    if (fusion.formulas.front().stores.empty()) return [](int64_t /*first*/, int64_t /*count*/) {};
+    return make_finisher(fusion.formulas.front(), fused_.inputs().data() + count_operands(*fusion.host));
   }
 
   void launch([[maybe_unused]] size_t body, [[maybe_unused]] const BlockGrid& grid,
@@ -41,11 +40,9 @@ class FormulaEpilogue final : public Epilogue {
 
 void infer_hosted(Call& call) {
   const Fusion& fusion = hosted_fusion(call);
-  const Formula& formula = fusion.formulas.front();
-  const size_t own = count_formula_inputs(formula);
-  for (size_t i = own - formula.stores.size(); i < own; ++i) call.will_write(i);
-  for (size_t i = own + fusion.host->call.inputs().size(); i < call.inputs().size(); ++i) {
-    if (call.has_input(i)) call.will_write(i);
+  const size_t count = call.inputs().size(), first_store = count - fusion.formulas.front().stores.size();
+  for (size_t i = fusion.host->call.inputs().size(); i < count; ++i) {
+    if (call.has_input(i) && (i < count_operands(*fusion.host) || i >= first_store)) call.will_write(i);
   }
 }
 
@@ -64,7 +61,7 @@ Cost hosted_cost(const Call& call) {
 void run_hosted(const Call& fused) {
   const Fusion& fusion = hosted_fusion(fused);
   Call call = fusion.host->call;
-  size_t next = count_formula_inputs(fusion.formulas.front());
+  size_t next = 0;
   for (TensorList* operands : {&CallAccess::inputs(call), &CallAccess::outputs(call)}) {
     for (Tensor& operand : *operands) {
       if (fused.has_input(next)) operand = fused.input(next);
@@ -159,16 +156,15 @@ std::optional<Formula> as_epilogue(Formula formula, const Host& host) {
 
 void call_hosted(const Fusion& fusion) {
   const Host& host = *fusion.host;
-  TensorList inputs = inputs_of(fusion);
-  inputs.insert(inputs.end(), host.call.inputs().begin(), host.call.inputs().end());
-  const size_t first_output = inputs.size();
-  inputs.insert(inputs.end(), host.call.outputs().begin(), host.call.outputs().end());
+  TensorList inputs = host.call.inputs();
+  std::ranges::copy(host.call.outputs(), std::back_inserter(inputs));
+  std::ranges::copy(inputs_of(fusion), std::back_inserter(inputs));
   if (host.call.device().is_cuda()) {
-    inputs[first_output] = Tensor();
-    auto input = inputs.begin();
+    inputs[host.call.inputs().size()] = Tensor();
+    size_t next = count_operands(host);
     for (const Formula::Node& node : fusion.formulas.front().nodes) {
-      if (host.gives(node)) *input = Tensor();
-      if (node.has_array()) ++input;
+      if (host.gives(node)) inputs[next] = Tensor();
+      if (node.has_array()) ++next;
     }
   }
   hosted_op(host).call(std::move(inputs), FusedAttrs{&fusion});

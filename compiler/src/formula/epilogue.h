@@ -26,9 +26,9 @@ Formula empty_epilogue(const Tensor& output);
 /// The formula with its axes in the order of the places, if it can be this host's epilogue.
 std::optional<Formula> as_epilogue(Formula formula, const Host& host);
 
-/// Calls the op that runs a fusion with a host. It is named after the host's, as "fused_linear" is. Its inputs are
-/// those of the formula, as "fused" has them, and then the host's inputs and outputs. On a GPU the first output is left
-/// out of both, so it is written only if the formula stores it.
+/// Calls the op that runs a fusion with a host. It is named after the host's, as "fused_linear" is. Its inputs are the
+/// host's inputs and outputs, and then those of the formula, as "fused" has them. On a GPU the first output is left out
+/// of both, so it is written only if the formula stores it.
 void call_hosted(const Fusion& fusion);
 
 /// For a GPU: a kernel "fused0", "fused1" and so on for each of the plan's bodies, which take the words as their store.

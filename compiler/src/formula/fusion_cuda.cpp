@@ -61,8 +61,10 @@ void load_functions(Fusion& fusion) {
 std::vector<uint64_t> words_of(const Call& call) {
   const FusedKernel& kernel = fusion_of(call)->kernel;
   std::vector<uint64_t> words = kernel.words;
-  for (size_t i = 0; i < kernel.address_words.size(); ++i) {
-    if (call.has_input(i)) words[kernel.address_words[i]] = reinterpret_cast<uintptr_t>(call.input(i).raw_data());
+  size_t input = call.inputs().size() - kernel.address_words.size();  // a host's operands come first
+  for (const size_t word : kernel.address_words) {
+    if (call.has_input(input)) words[word] = reinterpret_cast<uintptr_t>(call.input(input).raw_data());
+    ++input;
   }
   return words;
 }
