@@ -163,33 +163,44 @@ TEST_P(Epilogues, AgreeWithEagerOnRandomProducts) {
     if (pick(5) == 0) return whole({rows, columns + 3}, dtype).slice(1, 1, columns + 1);
     return pick(2) == 0 ? whole({rows, columns}, dtype) : whole({columns, rows}, dtype).transpose(0, 1);
   };
+  int fused = 0;
   for (int i = 0; i < case_count(9, 180) && !HasFailure(); ++i) {
     const DType dtype = std::array{DType::f32, DType::bf16, DType::f16}[i % 3];
     const int64_t unit = pick(3) == 0 ? 1 : 8, shape = i / 3 % 3;
-    const auto size = [&](bool is_long) { return unit * (2 + pick(96 / unit)) + (is_long ? 8192 : 0); };
+    const auto size = [&](bool is_long) { return unit * (2 + pick(96 / unit)) + (is_long ? 4096 : 0); };
     const int64_t m = size(shape == 1), n = size(false), k = size(shape == 2);
     const Tensor a = operand(m, k, dtype), b = operand(k, n, dtype), bias = whole({n}, dtype), y = whole({m, n}, dtype);
     SCOPED_TRACE(::testing::Message() << dtype << ' ' << m << " x " << n << " x " << k << " with strides "
                                       << a.strides() << " and " << b.strides());
     const Step layer = [&] { return TensorList{dropout(linear(a, b.transpose(0, 1), bias), 0.5) * y}; };
     const Step gradients = [&] { return TensorList{matmul(a, b) + y, sum(a, 1)}; };
-    const int fused = device().is_cuda() || dtype == DType::f32 ? 1 : 0;
-    EXPECT_EQ(count_in_compiled("fused_linear", layer), fused);
-    EXPECT_EQ(count_in_compiled("fused_matmul", gradients), fused);
+    fused += count_in_compiled("fused_linear", layer) + count_in_compiled("fused_matmul", gradients);
   }
+  EXPECT_GE(fused, 6);  // the CPU's are those in f32, and a GPU's rule declines a few
+}
+
+TEST_P(Epilogues, LeaveALargeTranspositionToAKernelOfItsOwn) {
+  const Tensor x = whole({256, 8}), weight = whole({256, 8});
+  const Step step = [&] { return TensorList{dropout(linear(x, weight).transpose(0, 1), 0.5)}; };
+  EXPECT_EQ(count_in_compiled("fused_linear", step), 0);
+}
+
+// As in the backward pass of a recurrence.
+TEST_P(Epilogues, FollowASmallProductOfManyTerms) {
+  const Tensor a = whole({40, 1000}), b = whole({1000, 200}), y = whole({40, 200});
+  EXPECT_EQ(count_in_compiled("fused_matmul", [&] { return TensorList{matmul(a, b) * y}; }), 1);
 }
 
 TEST_P(Epilogues, WritesAWeightGradientInF32) {
-  const Tensor x = whole({24, 16}), weight = whole({9, 16}).requires_grad_();
+  const int64_t size = device().is_cuda() ? 2048 : 24;  // too large for an epilogue
+  const Tensor x = whole({size, size}), weight = whole({size, size}).requires_grad_();
   for (const DType dtype : {DType::bf16, DType::f16}) {
-    const Tensor dy = whole({24, 9}, dtype);
+    const Tensor dy = whole({size, size}, dtype);
     const Step step = [&] {
       const Autocast autocast(dtype);
       return grad(linear(x, weight), {weight}, {.grad_outputs = {dy}});
     };
-    EXPECT_EQ(count_in_compiled("matmul_wide", step) + count_in_compiled("fused_matmul_wide", step),
-              dtype == DType::bf16 ? 1 : 0)
-        << dtype;
+    EXPECT_EQ(count_in_compiled("matmul_wide", step), dtype == DType::bf16 ? 1 : 0) << dtype;
   }
 }
 

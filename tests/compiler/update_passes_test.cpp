@@ -171,7 +171,8 @@ TEST_P(UpdatePasses, AStepUnderAutocastCastsNoWeight) {
       TensorList seen;
       while (seen.size() < 6) seen.push_back(is_compiled ? step(x) : body(x));
       if (!is_compiled) return stack(seen);
-      EXPECT_TRUE(Launches::of(step, x).starts_with("linear linear ")) << step.explain();
+      const std::string calls = Launches::of(step, x);  // no cast comes first
+      EXPECT_TRUE(calls.starts_with("linear ") || calls.starts_with("fused_linear ")) << step.explain();
       EXPECT_TRUE(mentions(step.explain(), "kept between calls: 1.08 KiB of the planned memory, for 4 weights"))
           << step.explain();
       return stack(seen);

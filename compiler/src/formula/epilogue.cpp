@@ -106,6 +106,17 @@ void follow(Formula& formula, const Formula::Array& leader) {
   Formula::for_each_array(formula, [&](Formula::Array& array) { reorder(array.strides); });
 }
 
+/// Whether some large array would be reached an element or two at a time, which costs more than a launch that walks it
+/// in a better order.
+bool scatters(const Formula& formula) {
+  constexpr int64_t few_positions = 1 << 14, short_run = 8;
+  bool is_scattered = formula.sizes[-1] < short_run;
+  Formula::for_each_array(formula, [&](const Formula::Array& array) {
+    is_scattered = is_scattered || (array.strides[-1] > 1 && formula.count(array.axes()) > few_positions);
+  });
+  return is_scattered && formula.count() > few_positions;
+}
+
 /// Whether the array is one whole gate of the output, in order.
 bool is_gate(const Formula& formula, const Formula::Array& array, const Tensor& output, int gates) {
   const std::vector<Run> runs = runs_of(formula, array, formula.all_axes());
@@ -140,6 +151,7 @@ std::optional<Formula> as_epilogue(Formula formula, const Host& host) {
   const Formula::Array& given =
       std::ranges::find_if(formula.nodes, [&](const Formula::Node& node) { return host.gives(node); })->array;
   follow(formula, given);
+  if (scatters(formula)) return {};
   for (const Formula::Node& node : formula.nodes) {
     if (node.kind == Formula::Node::Kind::reduction) return {};
     if (node.kind != Formula::Node::Kind::load) continue;

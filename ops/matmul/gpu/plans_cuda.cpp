@@ -1,7 +1,7 @@
 // Which of kiln's own kernels runs a product that has an epilogue, and whether that is faster than cuBLASLt and a
 // further launch.
 #include <algorithm>
-#include <cstdlib>
+#include <tuple>
 
 #include "kiln/detail/epilogue.h"
 #include "kiln/detail/functor_source.h"
@@ -12,11 +12,6 @@
 
 namespace kiln::detail::product {
 namespace {
-
-int64_t tuned(const char* name, int64_t usual) {  // TUNING
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::atoi(text) : usual;
-}
 
 constexpr const char* arguments_type = "product::Arguments";
 
@@ -46,33 +41,46 @@ EpiloguePlan plan_small(const Call& call, const Gemm& gemm, int gates) {
           .width = width_dividing(gemm.n, 4)};
 }
 
+/// Whether it is small, but would leave so few blocks with so many terms that a second launch costs less.
+bool is_narrow_and_deep(const Gemm& gemm) {
+  return is_small(gemm) && blocks_along(gemm.m, small_tile) * blocks_along(gemm.n, small_tile) <= 16 && gemm.k >= 768 &&
+         loads_of_a(gemm) != Loads::single && loads_of_b(gemm) != Loads::single;
+}
+
 /// How tiled_product.cuh shares a product out.
 struct Tiling {
   Gemm gemm;
   int64_t element_bytes, multiprocessors;
-  int64_t rows, columns, depth, stages;  // of a tile, of a stage, and of the ring
-  int64_t splits = 1, split_terms;
+  int64_t rows, columns, depth;  // of a tile, and of a stage
+  int64_t stages = 3, splits = 1, split_terms;
 
   Tiling(const Gemm& product, const gpu::Properties& device)
       : gemm(product),
         element_bytes(static_cast<int64_t>(size_of(gemm.dtype))),
         multiprocessors(device.multiprocessors),
-        rows(covering(gemm.m, 16, tuned("KT_TOP", 64))),
-        columns(covering(gemm.n, 16, tuned("KT_COLUMNS", 64))),
-        depth(covering(gemm.k * element_bytes, 32, tuned("KT_DEPTH", 128)) / element_bytes),
-        stages(tuned("KT_STAGES", 3)),
+        rows(covering(gemm.m, 16, 64)),
+        columns(covering(gemm.n, 16, 64)),
+        depth(covering(gemm.k * element_bytes, 32, 128) / element_bytes),
         split_terms(gemm.k) {
     // Taller tiles read b less often, and shorter ones spread a small c over the GPU.
-    const int64_t wanted_blocks = tuned("KT_BLOCKS", 2) * multiprocessors;
-    if (tiles() >= 4 * wanted_blocks && gemm.m > 64) rows = tuned("KT_ROWS", 128);
-    const int64_t most_splits = gemm.k / (tuned("KT_SPLIT", 4) * depth);
-    if (const int64_t wanted = std::min(wanted_blocks / tiles(), most_splits); wanted > 2) {
-      split_terms = ceil_div(gemm.k, wanted * depth) * depth;
-      splits = ceil_div(gemm.k, split_terms);
-      stages = tuned("KT_SPLIT_STAGES", 4);
-    } else if (tiles() < multiprocessors * tuned("KT_SPREAD", 1)) {
+    if ((tiles() <= 4 && gemm.k >= 4096) || is_narrow_and_deep(gemm)) {
+      split();
+    } else if (tiles() >= 8 * multiprocessors && gemm.m > rows) {
+      rows *= 2;
+    } else if (tiles() < multiprocessors) {
       rows = std::min<int64_t>(rows, 32);
     }
+  }
+
+  /// A product of a few microseconds waits mostly for latency, so it gets more blocks, with less for each to do.
+  void split() {
+    const bool is_short = gemm.m * gemm.n * gemm.k * element_bytes <= int64_t{1} << 27;
+    if (is_short) std::tie(rows, columns) = std::pair(std::min<int64_t>(rows, 32), std::min<int64_t>(columns, 32));
+    const int64_t blocks = (is_short ? 4 : 2) * multiprocessors, least_steps = is_short ? 2 : 4;
+    const int64_t wanted = std::min(std::max<int64_t>(blocks / tiles(), 1), gemm.k / (least_steps * depth));
+    split_terms = ceil_div(gemm.k, wanted * depth) * depth;
+    splits = ceil_div(gemm.k, split_terms);
+    stages = 4;
   }
 
   /// The least power of two between these that is `count` or more.
@@ -101,19 +109,27 @@ struct Tiling {
   }
 };
 
-// Both kernels move the same bytes, so the difference is in the arithmetic that those do not hide. The rates are for
-// each multiprocessor and microsecond, in 16 bits; TF32 has half.
+// Both kernels move the same bytes, so the difference is in the arithmetic and the latency that those do not hide. The
+// figures are an H100's, in microseconds and for each multiprocessor, rounded so that a tie goes to the library.
 bool beats_library(const Tiling& tiling, DType out, const Savings& savings) {
-  constexpr double bytes_rate = 25e3, own_rate = 1.2e6, library_rate = 4e6, launch_us = 2, step_us = 0.25;
-  if (tuned("KT_ALWAYS", 0) != 0) return tuned("KT_ALWAYS", 0) > 0;
+  constexpr double memory_rate = 25e3, cache_rate = 50e3;  // bytes
+  constexpr double launch_us = 1, step_us = 0.35;
   const Gemm& g = tiling.gemm;
-  const auto per_multiprocessor = [&](double amount) { return amount / static_cast<double>(tiling.multiprocessors); };
-  const auto bytes = static_cast<double>((g.m + g.n) * g.k * tiling.element_bytes + g.m * g.n * size_of(out));
-  const double moving = per_multiprocessor(bytes) / bytes_rate;
-  const double operations = per_multiprocessor(static_cast<double>(g.m * g.n * g.k * tiling.element_bytes));
-  const double own = std::max({moving, operations / own_rate, static_cast<double>(tiling.steps() - 4) * step_us});
-  const double library = std::max(moving, operations / library_rate);
-  return own < library + savings.launches * launch_us + per_multiprocessor(savings.bytes) / bytes_rate;
+  const double own_rate = g.dtype == DType::f32 ? 0.57e6 : 0.8e6, library_rate = g.dtype == DType::f32 ? 2e6 : 4e6;
+  const auto each = [&](auto amount) {
+    return static_cast<double>(amount) / static_cast<double>(tiling.multiprocessors);
+  };
+  const double moving = each((g.m + g.n) * g.k * tiling.element_bytes + g.m * g.n * size_of(out)) / memory_rate;
+  const int64_t padded = tiling.tiles() * tiling.rows * tiling.columns * ceil_div(g.k, tiling.depth) * tiling.depth;
+  double own = std::max(each(2 * padded) / own_rate, static_cast<double>(tiling.steps() - 2) * step_us);
+  double library = std::max(moving, each(2 * g.m * g.n * g.k) / library_rate);
+  // Without 16-byte accesses, this kernel needs more instructions, and the library also wastes bandwidth.
+  if (loads_of_a(g) == Loads::single || loads_of_b(g) == Loads::single || g.n % packed_width(out) != 0) {
+    own *= 3;
+    library *= 2;
+  }
+  if (tiling.splits > 1) library += launch_us;  // it is slow to add its own parts
+  return std::max(own, moving) < library + savings.launches * launch_us + each(savings.bytes) / cache_rate;
 }
 
 EpiloguePlan plan_tiled(const Call& call, const Tiling& tiling, int gates) {
@@ -137,13 +153,13 @@ EpiloguePlan plan_tiled(const Call& call, const Tiling& tiling, int gates) {
     epilogue.launch(0, grid, &arguments);
     if (is_split) epilogue.launch(1, {blocks_along(part_size / 4, added_fours)}, &arguments);
   };
-  const int resident_threads = static_cast<int>(tuned("KT_THREADS", 512));
-  EpiloguePlan plan{.name = "tiled",
-                    .run = run,
-                    .header = "matmul/gpu/tiled_product.cuh",
-                    .bodies = {{function, arguments_type, tiling.threads(),
-                                std::max(1, resident_threads / static_cast<int>(tiling.threads()))}},
-                    .width = width_dividing(gemm.n, packed_width(out))};
+  constexpr unsigned resident_threads = 512;  // with 128 registers each
+  EpiloguePlan plan{
+      .name = "tiled",
+      .run = run,
+      .header = "matmul/gpu/tiled_product.cuh",
+      .bodies = {{function, arguments_type, tiling.threads(), static_cast<int>(resident_threads / tiling.threads())}},
+      .width = width_dividing(gemm.n, packed_width(out))};
   if (is_split) {
     plan.bodies.push_back({"product::tiled::add_parts<" + results + '>', arguments_type, adding_lanes * added_fours});
     plan.scratch = tiling.splits * part_size * sizeof(float);
@@ -160,8 +176,8 @@ std::optional<EpiloguePlan> plan_gated(const Call& call, const Savings& savings,
   if (gemm->dtype == DType::f64 || (gemm->dtype == DType::f32 && !allow_tf32())) return {};
   gemm->n = gemm->n / gates * gate_places(gates);
   if (gates > 1 && !gemm->b.transposed) gemm->b.alignment = 1;  // its interleaved lines are not neighbours
-  if (is_small(*gemm) && tuned("KT_SMALL", 1) != 0)
-    return savings.launches > 0 ? std::optional(plan_small(call, *gemm, gates)) : std::nullopt;
+  if (is_small(*gemm) && savings.launches == 0) return {};
+  if (is_small(*gemm) && !is_narrow_and_deep(*gemm)) return plan_small(call, *gemm, gates);
   if (gates > 1 && !gemm->b.transposed) return {};
   const Tiling tiling(*gemm, device);
   const DType out = call.output().dtype();
