@@ -70,7 +70,6 @@ struct Problem {
   int64_t batch = 0, heads = 0, queries = 0, keys = 0, head_size = 0, value_size = 0;
   unsigned group = 1;  // how many heads of query share one of key and value
   bool is_causal = false;
-  bool may_skip_masked = false;  // there is a mask, and what it hides has no weight and needs no `dscores`
   double scale = 0, kept_scale = 1, fill = 0, blind_result = 0;
 
   template <class Index>

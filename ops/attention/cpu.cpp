@@ -160,7 +160,7 @@ class Worker {
     const int64_t end = gather_bits(seen_bits_, [&](int64_t query, int64_t key) {
       return packed(&mask(query, key), mask.column_stride, std::min<int64_t>(word_bits, seen_ - key));
     });
-    if (p_.may_skip_masked) seen_ = end;
+    if (std::isinf(p_.fill) && !p_.dscores.exists()) seen_ = end;
   }
 
   void drop(const Matrix<C>& weights) const {

@@ -34,41 +34,46 @@ struct Slopes {
   /// `of_query(e)` gives an element's `log_sum` and dout . out, `offset(e)` its offset, and `dweights()` the square of
   /// dout . value. Returns false, with half of the work or less done, if all weights are 0.
   template <class OfQuery, class Offset, class Dweights>
-  __device__ __forceinline__ bool find(const Sight& sight, const Factors& factors, const Place& at, const Square& dots,
+  __device__ __forceinline__ bool find(const Sight& sight, const Place& at, const Square& scores,
                                        const OfQuery& of_query, const Offset& offset, const Dweights& dweights) {
     const Problem& p = sight.p;
-    const auto& tiles = Tiles<V>::get();
-    weights = scaled(dots, factors.scale);
+    weights = scores;
+    unsigned filled = 0;
     if (V::is_general && p.has_mask_or_bias()) {
-      tiles.template fill<Transposed>(weights, factors.fill, sight, at);
-      sight.add_bias<typename V::Element, Transposed>(weights, at.query, at.key);
+      filled = sight.adjust<typename V::Element, Transposed>(weights, at.query, at.key);
+      bool are_negligible = !p.dscores.exists() || Transposed;
 #pragma unroll
-      for (int e = 0; e < 8; ++e) weights[e] -= offset(e);
-      if (sight.may_have_negligible_scores() && (Transposed || !p.dscores.exists())) {
-        bool are_negligible = true;
-#pragma unroll
-        for (int e = 0; e < 8; ++e) are_negligible &= weights[e] - of_query(e).x < negligible_score;
-        if (__all_sync(0xFFFFFFFFU, are_negligible) != 0) return false;
+      for (int e = 0; e < 8; ++e) {
+        weights[e] -= offset(e);
+        are_negligible &= weights[e] - of_query(e).x < negligible_score;
       }
+      if (__all_sync(0xFFFFFFFFU, are_negligible) != 0) return false;
     }
 
     slopes = dweights();
     sight.hide<Transposed>(weights, at.query, at.key);
-    tiles.template drop<Transposed>(slopes, sight, at);
-    const float kept_scale = V::is_general ? factors.kept_scale : 1.0F;
+    drop(sight, at, slopes);
+    const float kept_scale = V::is_general ? static_cast<float>(p.kept_scale) : 1.0F;
 #pragma unroll
     for (int e = 0; e < 8; ++e) {
       const float2 known = of_query(e);
       weights[e] = probability(weights[e] - known.x);
       slopes[e] = weights[e] * (kept_scale * slopes[e] - known.y);
     }
-    if constexpr (Transposed) tiles.template drop<true>(weights, sight, at);
+    if constexpr (Transposed) drop(sight, at, weights);
     if constexpr (V::is_general && !Transposed) write_dscores(sight, at);
-    if (!p.may_skip_masked) tiles.template fill<Transposed>(slopes, 0, sight, at);
+    if (V::is_general && p.mask.exists()) {
+#pragma unroll
+      for (int e = 0; e < 8; ++e) slopes[e] = (filled >> e & 1U) != 0 ? 0.0F : slopes[e];
+    }
     return true;
   }
 
  private:
+  __device__ __forceinline__ static void drop(const Sight& sight, const Place& at, Square& square) {
+    if (V::is_general && sight.p.kept.exists()) Tiles<V>::get().template drop<Transposed>(square, at);
+  }
+
   __device__ __forceinline__ void write_dscores(const Sight& sight, const Place& at) const {
     if (!sight.p.dscores.exists()) return;
     const Matrix<float> dscores = sight.p.dscores.of<float>(sight.head);
@@ -79,14 +84,14 @@ struct Slopes {
 };
 
 template <class V>
-__device__ __forceinline__ void sum_for_queries(const Sight& sight, int first, const Factors& factors) {
+__device__ __forceinline__ void sum_for_queries(const Sight& sight, int first, float scale) {
   using Rows = typename V::Rows;
   const Problem& p = sight.p;
   auto& tiles = Tiles<V>::get();
   const int warp = find_warp(), query = first + warp * side;
   const auto fetch = [&](int stage, int key) {
     tiles.fetch_keys(stage, warp, sight, key);
-    tiles.fetch_bits(stage, warp, sight, first, key);
+    tiles.fetch_kept(stage, warp, sight, first, key);
   };
 
   // The block's own rows pass through the stage that is not yet in use.
@@ -107,24 +112,21 @@ __device__ __forceinline__ void sum_for_queries(const Sight& sight, int first, c
   stream_tiles<V>(0, end_for(first, V::tile_rows), fetch, [&](int stage, int start) {
 #pragma unroll 1
     for (int i = 0; i < V::warps && start + i * side < key_end; ++i) {
-      const Place at{query, start + i * side, stage, warp, i};
-      if (tiles.is_hidden(sight, at)) continue;
       const Rows& keys = tiles.first[stage][i];
       Slopes<V, false> square;
       const bool matters = square.find(
-          sight, factors, at, keys.dots(queries),
+          sight, {query, start + i * side, stage, warp, i}, scaled(keys.dots(queries), scale),
           [&](int e) { return make_float2(log_sums[half_of(e)], out_dots[half_of(e)]); },
           [&](int e) { return offsets[half_of(e)]; }, [&] { return tiles.second[stage][i].dots(douts); });
       if (matters) keys.add_weighted(dquery, square.slopes);
     }
   });
-  tiles.own[warp].write(sight.query_rows<typename V::Element>(p.dquery, p.head_size), query, dquery,
-                        {{factors.scale, factors.scale}});
+  tiles.own[warp].write(sight.query_rows<typename V::Element>(p.dquery, p.head_size), query, dquery, {{scale, scale}});
 }
 
 /// Here the squares are transposed, with a row for each key, so that they are left operands as they come.
 template <class V>
-__device__ __forceinline__ void sum_for_keys(const Sight& sight, int first, const Factors& factors) {
+__device__ __forceinline__ void sum_for_keys(const Sight& sight, int first, float scale) {
   using T = typename V::Element;
   using Rows = typename V::Rows;
   const Problem& p = sight.p;
@@ -133,7 +135,7 @@ __device__ __forceinline__ void sum_for_keys(const Sight& sight, int first, cons
   Halves log_sums, offsets;
   const auto fetch = [&](int stage, int start) {
     tiles.fetch_queries(stage, warp, sight, start);
-    tiles.fetch_bits(stage, warp, sight, start, first);
+    tiles.fetch_kept(stage, warp, sight, start, first);
     log_sums = read_log_sums(sight, start + warp * side, 0);
     if constexpr (V::is_general) offsets = read_log_sums(sight, start + warp * side, 1);
   };
@@ -160,15 +162,16 @@ __device__ __forceinline__ void sum_for_keys(const Sight& sight, int first, cons
   stream_tiles<V>(begin, sight.queries, fetch, [&](int stage, int start) {
 #pragma unroll 1
     for (int i = 0; i < V::warps; ++i) {
-      const Place at{start + i * side, key, stage, i, warp};
-      if (key >= sight.key_end(at.query, side) || tiles.is_hidden(sight, at)) continue;
+      const int query = start + i * side;
+      if (key >= sight.key_end(query, side)) continue;
       const Rows &queries = tiles.first[stage][i], &douts = tiles.second[stage][i];
       const auto posted = [&](const auto* numbers, int e) {
         return cuda::load<2>(&numbers[i * side + column_of(e - e % 2)])[e % 2];
       };
       Slopes<V, true> square;
       const bool matters = square.find(
-          sight, factors, at, queries.dots(keys), [&](int e) { return posted(tiles.of_query[stage], e); },
+          sight, {query, key, stage, i, warp}, scaled(queries.dots(keys), scale),
+          [&](int e) { return posted(tiles.of_query[stage], e); },
           [&](int e) { return posted(tiles.offsets[stage], e); }, [&] { return douts.dots(values); });
       if (!matters) continue;
       douts.add_weighted(dvalue, square.weights);
@@ -176,7 +179,7 @@ __device__ __forceinline__ void sum_for_keys(const Sight& sight, int first, cons
     }
     if (start + V::tile_rows < sight.queries) post(stage ^ 1);
   });
-  const float scale = factors.scale, kept_scale = factors.kept_scale;
+  const auto kept_scale = static_cast<float>(p.kept_scale);
   tiles.own[warp].write(sight.key_rows<T>(p.dkey, p.head_size, sight.head), key, dkey, {{scale, scale}});
   tiles.own[warp].write(sight.key_rows<T>(p.dvalue, p.value_size, sight.head), key, dvalue, {{kept_scale, kept_scale}});
 }
@@ -189,16 +192,16 @@ constexpr int backward_blocks(int row_bytes, int warps) {
 
 template <class V>
 __global__ void __launch_bounds__(V::threads, backward_blocks(V::row_bytes, V::warps))
-    attend_backward(const __grid_constant__ Problem p, Factors factors, unsigned blocks_of_head) {
+    attend_backward(const __grid_constant__ Problem p, float scale, unsigned blocks_of_head) {
   if constexpr (is_compiled) {
     const Sight sight(p, p.head(blockIdx.x / blocks_of_head));
     const auto block = static_cast<int>(blockIdx.x % blocks_of_head);
     cuda::wait_for_earlier_kernels();
     // Early keys and late queries have the most to do, so they start first.
     if (block < ceil_div(sight.keys, V::tile_rows)) {
-      sum_for_keys<V>(sight, block * V::tile_rows, factors);
+      sum_for_keys<V>(sight, block * V::tile_rows, scale);
     } else {
-      sum_for_queries<V>(sight, (static_cast<int>(blocks_of_head) - 1 - block) * V::tile_rows, factors);
+      sum_for_queries<V>(sight, (static_cast<int>(blocks_of_head) - 1 - block) * V::tile_rows, scale);
     }
   }
 }

@@ -59,40 +59,31 @@ struct Gatherer {
     return __all_sync(0xFFFFFFFFU, are_all) != 0;
   }
 
-  /// Takes in a tile from `key` on. Unless all of it is seen, the squares that are wholly hidden are skipped.
+  /// Takes in a tile from `key` on. Unless all of it is seen, the squares past the last key in sight are skipped.
   template <bool SeesAll>
-  __device__ __forceinline__ void gather(int stage, int warp, const Sight& sight, int query, int key,
-                                         const Factors& factors) {
+  __device__ __forceinline__ void gather(int stage, int warp, const Sight& sight, int query, int key, float scale) {
     const auto& tiles = Tiles<V>::get();
-    const auto place = [&](int i) { return Place{query, key + i * side, stage, warp, i}; };
     const int in_sight = SeesAll ? V::tile_rows : sight.key_end(query, side) - key;
-    bool is_seen[warps], sees_any = false;
-#pragma unroll
-    for (int i = 0; i < warps; ++i) {
-      is_seen[i] = i * side < in_sight && !tiles.is_hidden(sight, place(i));
-      sees_any |= is_seen[i];
-    }
-    if (!sees_any) return;
-
+    if (in_sight <= 0) return;
     Square scores[warps];
 #pragma unroll
     for (int i = 0; i < warps; ++i) {
-      if (is_seen[i]) {
-        scores[i] = scaled(tiles.first[stage][i].dots(queries), factors.scale);
-        tiles.template fill<false>(scores[i], factors.fill, sight, place(i));
-        if constexpr (V::is_general) sight.add_bias<typename V::Element, false>(scores[i], query, key + i * side);
+      if (i * side < in_sight) {
+        scores[i] = scaled(tiles.first[stage][i].dots(queries), scale);
+        if constexpr (V::is_general) sight.adjust<typename V::Element, false>(scores[i], query, key + i * side);
         if constexpr (!SeesAll) sight.hide<false>(scores[i], query, key + i * side);
       } else {
 #pragma unroll
         for (float& score : scores[i].values) score = -math::infinity<float>();
       }
     }
-    if (V::is_general && sight.may_have_negligible_scores() && are_negligible(scores)) return;
+    if (V::is_general && sight.p.has_mask_or_bias() && are_negligible(scores)) return;
     weigh(scores);
 #pragma unroll
     for (int i = 0; i < warps; ++i) {
-      if (!is_seen[i]) continue;
-      tiles.template drop<false>(scores[i], sight, place(i));
+      if (i * side >= in_sight) continue;
+      if (V::is_general && sight.p.kept.exists())
+        tiles.template drop<false>(scores[i], {query, key + i * side, stage, warp, i});
       tiles.second[stage][i].add_weighted(sums, scores[i]);
     }
   }
@@ -104,7 +95,7 @@ constexpr int forward_blocks = std::min<int>(4, 227 * 1024 / sizeof(Tiles<V>));
 
 template <class V>
 __global__ void __launch_bounds__(V::threads, forward_blocks<V>)
-    attend(const __grid_constant__ Problem p, Factors factors, unsigned blocks_of_head) {
+    attend(const __grid_constant__ Problem p, float scale, unsigned blocks_of_head) {
   if constexpr (is_compiled) {
     using T = typename V::Element;
     auto& tiles = Tiles<V>::get();
@@ -116,7 +107,7 @@ __global__ void __launch_bounds__(V::threads, forward_blocks<V>)
     const int query = first + warp * side;
     const auto fetch = [&](int stage, int key) {
       tiles.fetch_keys(stage, warp, sight, key);
-      tiles.fetch_bits(stage, warp, sight, first, key);
+      tiles.fetch_kept(stage, warp, sight, first, key);
     };
 
     cuda::wait_for_earlier_kernels();
@@ -127,20 +118,20 @@ __global__ void __launch_bounds__(V::threads, forward_blocks<V>)
     stream_tiles<V>(0, sight.key_end(first, V::tile_rows), fetch, [&](int stage, int key) {
       if constexpr (!V::is_general) {
         if (sight.sees_all(query, key, V::tile_rows))
-          return rows.template gather<true>(stage, warp, sight, query, key, factors);
+          return rows.template gather<true>(stage, warp, sight, query, key, scale);
       }
-      rows.template gather<false>(stage, warp, sight, query, key, factors);
+      rows.template gather<false>(stage, warp, sight, query, key, scale);
     });
 
-    Halves row_factors;
+    Halves factors;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const RowEnd end(p, rows.top[half], cuda::warp_reduce(rows.total[half], cuda::Plus{}, row_lanes));
       const int row = query + row_in_half(half);
       if (row < sight.queries && lane() % row_lanes == 0) end.write(p.log_sum.of<float>(sight.head), row);
-      row_factors[half] = end.factor;
+      factors[half] = end.factor;
     }
-    own.write(sight.query_rows<T>(p.out, p.value_size), query, rows.sums, row_factors);
+    own.write(sight.query_rows<T>(p.out, p.value_size), query, rows.sums, factors);
   }
 }
 

@@ -26,11 +26,6 @@ __device__ __forceinline__ Square scaled(Square dots, float scale) {
   return dots;
 }
 
-/// A problem's numbers in f32.
-struct Factors {
-  float scale, kept_scale, fill;
-};
-
 /// One head of a problem.
 struct Sight {
   const Problem& p;
@@ -66,11 +61,6 @@ struct Sight {
     return query + side <= queries && key + count <= key_end(query, 1);
   }
 
-  /// Whether large negative numbers may stand for hidden keys, so that it pays to look for squares with no weight.
-  __device__ __forceinline__ bool may_have_negligible_scores() const {
-    return p.bias.exists() || (p.mask.exists() && !p.may_skip_masked);
-  }
-
   /// Sets scores to minus infinity past the last query or key, and past the diagonal of a causal problem.
   template <bool Transposed>
   __device__ __forceinline__ void hide(Square& scores, int query, int key) const {
@@ -80,50 +70,34 @@ struct Sight {
     });
   }
 
-  /// The mask of one query for the 16 keys from `key` on, as bits. Those past the last key mean nothing.
-  __device__ __forceinline__ unsigned mask_bits(int query, int key) const {
-    if (query >= queries || key >= keys) return 0;
-    const bool* const from = &p.mask.of<const bool>(head)(query, key);
-    const auto across = static_cast<unsigned>(p.mask.strides[3]);
-    unsigned bits = 0;
-    if (across == 1 && key + side <= keys && reinterpret_cast<uintptr_t>(from) % 16 == 0) {
-      const auto words = cuda::load<4>(reinterpret_cast<const uint32_t*>(from));
-#pragma unroll
-      for (int i = 0; i < 4; ++i) bits |= words[i] * 0x01020408U >> 24 << 4 * i;  // byte n lands on bit 24 + n
-    } else {
-#pragma unroll 8
-      for (int i = 0; i < side; ++i) bits |= unsigned{from[min(i, keys - 1 - key) * across]} << i;
-    }
-    return bits;
-  }
-
+  /// Applies the mask and the bias. Gives a bit for each score that the mask replaced.
   template <class T, bool Transposed>
-  __device__ __forceinline__ void add_bias(Square& scores, int query, int key) const {
-    if (!p.bias.exists()) return;
-    if (std::is_same_v<T, float> || p.bias.dtype == DType::f32)
-      return add_bias_of<float, Transposed>(scores, query, key);
-    add_bias_of<T, Transposed>(scores, query, key);
+  __device__ __forceinline__ unsigned adjust(Square& scores, int query, int key) const {
+    unsigned filled = 0;
+    if (p.mask.exists()) {
+      const auto fill = static_cast<float>(p.fill);
+      read<bool, Transposed>(p.mask, query, key, [&](int e, bool is_seen) {
+        scores[e] = is_seen ? scores[e] : fill;
+        filled |= is_seen ? 0U : 1U << e;
+      });
+    }
+    const auto add = [&](int e, auto bias) { scores[e] += convert<float>(bias); };
+    if (p.bias.exists() && (std::is_same_v<T, float> || p.bias.dtype == DType::f32)) {
+      read<float, Transposed>(p.bias, query, key, add);
+    } else if (p.bias.exists()) {
+      read<T, Transposed>(p.bias, query, key, add);
+    }
+    return filled;
   }
 
  private:
-  template <class T, bool Transposed>
-  __device__ __forceinline__ void add_bias_of(Square& scores, int query, int key) const {
-    const T* const data = p.bias.of<const T>(head).data;
-    const auto down = static_cast<unsigned>(p.bias.strides[2]), across = static_cast<unsigned>(p.bias.strides[3]);
-    const bool has_pairs = across == 1 && down % 2 == 0 && reinterpret_cast<uintptr_t>(data) % (2 * sizeof(T)) == 0;
-    if (!has_pairs || query + side > queries || key + side > keys) {
-      // The last row and column stand in for any beyond.
-      for_each_pair<Transposed>(query, key, [&](int e, int i, int j) {
-        scores[e] += convert<float>(data[min(i, queries - 1) * down + min(j, keys - 1) * across]);
-      });
-      return;
-    }
-    // A lane's elements lie at constant distances from its first in each row, and unless `Transposed` in pairs.
-    const T* const first = data + key + (Transposed ? row_in_half(0) : column_of(0));
-    for_each_pair<Transposed>(query, 0, [&](int e, int i, int /*j*/) {
-      const T* const row = first + i * down;
-      scores[e] += convert<float>(Transposed ? row[half_of(e) * 8] : cuda::load<2>(row + e / 4 * 8)[e % 2]);
-    });
+  /// Calls `use(e, element)` for a square of the mask or the bias, whose last row and column stand in for any beyond.
+  template <class Element, bool Transposed, class Use>
+  __device__ __forceinline__ void read(const Heads& x, int query, int key, const Use& use) const {
+    const Element* const data = x.of<const Element>(head).data;
+    const auto down = static_cast<unsigned>(x.strides[2]), across = static_cast<unsigned>(x.strides[3]);
+    for_each_pair<Transposed>(
+        query, key, [&](int e, int i, int j) { use(e, data[min(i, queries - 1) * down + min(j, keys - 1) * across]); });
   }
 };
 

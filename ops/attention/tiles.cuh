@@ -46,11 +46,10 @@ struct Tiles {
   static constexpr int kept_words = ceil_div(V::warps, 2);
 
   typename V::Rows first[2][V::warps], second[2][V::warps];
-  typename V::Rows own[V::warps];    // never read by another warp
-  float2 of_query[2][V::tile_rows];  // log_sum, and dout . out
-  float offsets[2][V::tile_rows];    // of log_sum
-  // For each query of a tile, a bit for each key of a tile: of dropout, and of the mask.
-  uint16_t kept[2][V::tile_rows][2 * kept_words], seen[2][V::tile_rows][V::warps];
+  typename V::Rows own[V::warps];                  // never read by another warp
+  float2 of_query[2][V::tile_rows];                // log_sum, and dout . out
+  float offsets[2][V::tile_rows];                  // of log_sum
+  uint16_t kept[2][V::tile_rows][2 * kept_words];  // dropout's bits for a tile of queries and a tile of keys
 
   __device__ __forceinline__ static Tiles& get() {
     extern __shared__ uint4 shared_words[];
@@ -72,8 +71,8 @@ struct Tiles {
     own[warp].fetch(sight.query_rows<T>(p.out, p.value_size), start + warp * side);
   }
 
-  /// The same for the bits of dropout and of the mask, for the tiles that start at this query and key.
-  __device__ __forceinline__ void fetch_bits(int stage, int warp, const Sight& sight, int query, int key) {
+  /// The same for dropout's bits, of the tiles that start at this query and key.
+  __device__ __forceinline__ void fetch_kept(int stage, int warp, const Sight& sight, int query, int key) {
     if (V::is_general && sight.p.kept.exists()) {
 #pragma unroll
       for (int done = 0; done < side * kept_words; done += cuda::warp_size) {
@@ -84,42 +83,14 @@ struct Tiles {
                               query + row < sight.queries && word * word_bits < sight.keys);
       }
     }
-    if (V::is_general && sight.p.mask.exists()) {
-#pragma unroll 1
-      for (int n = lane(); n < side * V::warps; n += cuda::warp_size) {
-        const int row = warp * side + n / V::warps, strip = n % V::warps;
-        seen[stage][row][strip] = static_cast<uint16_t>(sight.mask_bits(query + row, key + strip * side));
-      }
-    }
   }
 
   /// Clears what dropout drops.
   template <bool Transposed>
-  __device__ __forceinline__ void drop(Square& square, const Sight& sight, const Place& at) const {
-    if (!V::is_general || !sight.p.kept.exists()) return;
+  __device__ __forceinline__ void drop(Square& square, const Place& at) const {
     const int skipped = V::warps % 2 == 0 ? 0 : (at.key / side - at.key_strip) % 2;
-    set_where_clear<Transposed>(square, 0, kept[at.stage], at.query_strip, at.key_strip + skipped);
-  }
-
-  /// Sets what the mask hides to `value`.
-  template <bool Transposed>
-  __device__ __forceinline__ void fill(Square& square, float value, const Sight& sight, const Place& at) const {
-    if (V::is_general && sight.p.mask.exists())
-      set_where_clear<Transposed>(square, value, seen[at.stage], at.query_strip, at.key_strip);
-  }
-
-  /// Whether the mask hides the whole square, so that it can be left out.
-  __device__ __forceinline__ bool is_hidden(const Sight& sight, const Place& at) const {
-    return V::is_general && sight.p.may_skip_masked &&
-           __all_sync(0xFFFFFFFFU, seen[at.stage][at.query_strip * side + lane() % side][at.key_strip] == 0) != 0;
-  }
-
- private:
-  template <bool Transposed, class Bits>
-  __device__ __forceinline__ static void set_where_clear(Square& square, float value, const Bits& bits, int query_strip,
-                                                         int key_strip) {
-    for_each_pair<Transposed>(query_strip * side, 0, [&](int e, int i, int j) {
-      if ((bits[i][key_strip] & 1U << j) == 0) square[e] = value;
+    for_each_pair<Transposed>(at.query_strip * side, 0, [&](int e, int i, int j) {
+      if ((kept[at.stage][i][at.key_strip + skipped] & 1U << j) == 0) square[e] = 0;
     });
   }
 };
@@ -173,11 +144,10 @@ void with_variant(const Problem& p, const Body& body) {
 
 /// Launches `blocks_of_head` neighbouring blocks for each head, which then share its rows in the L2 cache.
 template <class V>
-void launch_on_tiles(const Call& call, void (*kernel)(Problem, Factors, unsigned), const Problem& p,
+void launch_on_tiles(const Call& call, void (*kernel)(Problem, float, unsigned), const Problem& p,
                      int64_t blocks_of_head) {
   const auto blocks = static_cast<unsigned>(p.batch * p.heads * blocks_of_head);
-  const Factors factors{static_cast<float>(p.scale), static_cast<float>(p.kept_scale), static_cast<float>(p.fill)};
-  cuda::launch_early(call, kernel, {blocks, V::threads, sizeof(Tiles<V>)}, p, factors,
+  cuda::launch_early(call, kernel, {blocks, V::threads, sizeof(Tiles<V>)}, p, static_cast<float>(p.scale),
                      static_cast<unsigned>(blocks_of_head));
 }
 

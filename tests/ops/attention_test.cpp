@@ -276,7 +276,7 @@ TEST_P(Attention, MatchesLoopsWithGroupsMasksAndDropout) {
     expect_matches_loops(case_with_options(random, i, on_device(dtypes[i % 3])), i % 3 == 2 ? 4 : 3);
 }
 
-// These lengths take tiles of 80 rows, which start within a word of dropout's bits. 80 also aligns the masks' rows.
+// These lengths take tiles of 80 rows, which start within a word of dropout's bits.
 TEST_P(Attention, MatchesLoopsAtLengthsJustPastATile) {
   RandomCases random(5);
   for (const auto& [queries, keys] : {std::pair{65, 65}, {80, 80}, {66, 150}, {131, 77}}) {
