@@ -14,8 +14,8 @@
 namespace kiln::detail {
 namespace {
 
-constexpr int add_threads = 256, add_warps = add_threads / cuda::warp_size;
-constexpr int resident_add_blocks = 4;
+constexpr int add_threads = 128, add_warps = add_threads / cuda::warp_size;
+constexpr int resident_add_blocks = 8;
 /// About as many blocks as fill a large GPU.
 constexpr int64_t enough_jobs = 1024;
 /// The rows that a thread loads before it adds one.
