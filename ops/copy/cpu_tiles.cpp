@@ -38,6 +38,13 @@ void for_each_tile(const ElementwiseLoop& loop, int across, int64_t length, int6
   });
 }
 
+/// In pieces that `copy_row` moves itself. For a few kilobytes, memmove takes an instruction that is slow on some
+/// processors unless both rows are aligned alike.
+void copy_long_row(std::byte* to, const std::byte* from, int64_t bytes) {
+  constexpr int64_t piece = 512;
+  for (int64_t at = 0; at < bytes; at += piece) copy_row(to + at, from + at, std::min(piece, bytes - at));
+}
+
 constexpr int64_t tile_side = 64;
 
 /// A tile is read into a buffer first, because rows a power of two apart would push each other out of the cache.
@@ -64,7 +71,7 @@ bool copy_by_tiles(const ElementwiseLoop& loop) {
     constexpr int64_t area = 8192;
     for_each_tile(loop, 1, area, ceil_div(area, loop.sizes[0]), [&](const Tile tile) {
       const int64_t to_step = out.strides[1] * bytes, from_step = in.strides[1] * bytes, size = tile.length * bytes;
-      for (int64_t i = 0; i < tile.lines; ++i) copy_row(tile.to + i * to_step, tile.from + i * from_step, size);
+      for (int64_t i = 0; i < tile.lines; ++i) copy_long_row(tile.to + i * to_step, tile.from + i * from_step, size);
     });
     return true;
   }

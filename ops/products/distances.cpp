@@ -51,7 +51,8 @@ Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, const CosineSimilar
   Shape along = Shape::filled(shape.rank(), 1);
   if (!shape.empty()) along[dim] = shape[dim];
   const auto directions = [&](const Tensor& x) {
-    return unit_vectors(x.to(dtype).expand(broadcast_shapes(x.shape(), along)), {.dim = dim, .eps = options.eps});
+    const Tensor vectors = x.to(compute_dtype(dtype)).expand(broadcast_shapes(x.shape(), along));
+    return unit_vectors(vectors, {.dim = dim, .eps = options.eps});
   };
   return sum(directions(a) * directions(b), dim).to(dtype);
 }

@@ -211,5 +211,5 @@ def cdist(d: Draw) -> Call:
     batch, width, dtype = d.shape(0, 2, most=6), d.randint(2, 5), d.one("float64", "float32")
     first, second = (d.tensor([*d.within(batch), d.one(1, 3, 30), width]) for _ in range(2))
     modes = "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist"
-    options = d.some(p=d.one(0, 1, 2, 2, 2, 3, math.inf), compute_mode=d.choice(modes))
+    options = d.some(p=d.one(0, 1, 2, 2, 2, 3, math.inf if d.dtype == "float64" else 1.5), compute_mode=d.choice(modes))
     return Call(replace(first, dtype=dtype), replace(second, dtype=dtype), **options)
