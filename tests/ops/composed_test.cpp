@@ -24,8 +24,8 @@ TEST_P(Composed, LogicalFunctionsTakeAnyDtypeAndOperatorsOnlyBools) {
   for (const Tensor& either : {logical_or(x, y), a | b}) EXPECT_TRUE(has_values(either, {0, 1, 1, 1}));
   for (const Tensor& one : {logical_xor(x, y), a ^ b}) EXPECT_TRUE(has_values(one, {0, 1, 1, 0}));
   for (const Tensor& other : {logical_not(x), ~a, a ^ true}) EXPECT_TRUE(has_same_bits(other, x == 0));
-  EXPECT_TRUE(fails_with([&] { (void)(a & y); }, {"operator&", "bool", "i64"}));
-  EXPECT_TRUE(fails_with([&] { (void)~x; }, {"operator~", "f32"}));
+  EXPECT_TRUE(fails_with([&] { (void)(a & x); }, {"bitwise_and", "f32"}));
+  EXPECT_TRUE(fails_with([&] { (void)~x; }, {"bitwise_not", "f32"}));
 }
 
 TEST_P(Composed, EqualAndAllcloseCompareWholeTensors) {
