@@ -18,7 +18,7 @@ TEST_P(Composed, AnyAndAllCountWhatIsNotZero) {
   EXPECT_TRUE(all(floats({})).item<bool>());
 }
 
-TEST_P(Composed, LogicalFunctionsTakeAnyDtypeAndOperatorsOnlyBools) {
+TEST_P(Composed, LogicalFunctionsTakeAnyDtypeAndOperatorsNoFloats) {
   const Tensor x = floats({0, 0, 0.5, -3}), y = indices({0, 7, 0, 256}), a = x != 0, b = y != 0;
   for (const Tensor& both : {logical_and(x, y), a & b}) EXPECT_TRUE(has_values(both, {0, 0, 0, 1}));
   for (const Tensor& either : {logical_or(x, y), a | b}) EXPECT_TRUE(has_values(either, {0, 1, 1, 1}));
