@@ -18,14 +18,14 @@ TEST_P(Composed, AnyAndAllCountWhatIsNotZero) {
   EXPECT_TRUE(all(floats({})).item<bool>());
 }
 
-TEST_P(Composed, LogicalFunctionsTakeAnyDtypeAndOperatorsOnlyBools) {
+TEST_P(Composed, LogicalFunctionsTakeAnyDtypeAndOperatorsNoFloats) {
   const Tensor x = floats({0, 0, 0.5, -3}), y = indices({0, 7, 0, 256}), a = x != 0, b = y != 0;
   for (const Tensor& both : {logical_and(x, y), a & b}) EXPECT_TRUE(has_values(both, {0, 0, 0, 1}));
   for (const Tensor& either : {logical_or(x, y), a | b}) EXPECT_TRUE(has_values(either, {0, 1, 1, 1}));
   for (const Tensor& one : {logical_xor(x, y), a ^ b}) EXPECT_TRUE(has_values(one, {0, 1, 1, 0}));
   for (const Tensor& other : {logical_not(x), ~a, a ^ true}) EXPECT_TRUE(has_same_bits(other, x == 0));
-  EXPECT_TRUE(fails_with([&] { (void)(a & y); }, {"operator&", "bool", "i64"}));
-  EXPECT_TRUE(fails_with([&] { (void)~x; }, {"operator~", "f32"}));
+  EXPECT_TRUE(fails_with([&] { (void)(a & x); }, {"bitwise_and", "f32"}));
+  EXPECT_TRUE(fails_with([&] { (void)~x; }, {"bitwise_not", "f32"}));
 }
 
 TEST_P(Composed, EqualAndAllcloseCompareWholeTensors) {
