@@ -57,14 +57,21 @@ std::vector<double> read_values(const Settings& s) {
           std::quoted(target.is_text() ? target.classes.back() : ""),
           ". Name a column of numbers with --target, or the spelling of a missing cell with --missing");
   const io::Column& first = table.columns.front();
-  const std::vector<double> times = first.values.to_vector<double>();  // of a text, its place in sorted order
+  std::vector<double> times = first.values.to_vector<double>();  // of a text, its place in sorted order
   const bool falls = &first != &target && times.size() > 2 && std::ranges::is_sorted(times, std::greater()) &&
                      times.front() > times.back();
   require(s.newest_first || !falls, "the column ", std::quoted(first.name),
           " falls from row to row. Say whether the rows go back in time, with --newest-first true or false");
   std::vector<double> values = target.values.to_vector<double>();
-  if (s.newest_first.value_or(false)) std::ranges::reverse(values);
-  std::cout << "forecasting " << std::quoted(target.name) << " from " << values.size() << " rows\n";
+  if (s.newest_first.value_or(false)) {
+    std::ranges::reverse(values);
+    std::ranges::reverse(times);
+  }
+  std::cout << "forecasting " << std::quoted(target.name) << " from " << values.size() << " rows";
+  if (first.is_text() && times.front() >= 0 && times.back() >= 0)
+    std::cout << ", taking " << std::quoted(first.classes[times.front()]) << " as the oldest and "
+              << std::quoted(first.classes[times.back()]) << " as the newest";
+  std::cout << '\n';
   return values;
 }
 

@@ -56,6 +56,20 @@ LAYERS = [
     ("Conv2d", (4, 6, (3, 2), (2, 1), (1, 2), (1, 3), 2), {}, IMAGE),
     ("Conv2d", (4, 6, 3), {"padding": "same", "bias": False}, IMAGE),
     ("ConvTranspose2d", (4, 6, 3, (2, 3), (1, 0), (1, 2), 2, False, (2, 1)), {}, IMAGE),
+    ("Conv3d", (2, 4, (2, 3, 1), (1, 2, 3), (0, 1, 2), (2, 1, 1), 2, False), {}, IMAGE),
+    ("ConvTranspose1d", (4, 6, (3,), (3,), (1,), (2,), 2, False, (2,)), {}, (2, 4, 11)),
+    ("InstanceNorm1d", (4, 0.1, 0.3, True, True), {}, (2, 4, 11)),
+    ("InstanceNorm2d", (4,), {}, IMAGE),
+    ("MaxPool1d", (3, 2, 1, 2), {"ceil_mode": True}, (2, 4, 11)),
+    ("AvgPool1d", (3, 2, 1, True, False), {}, (2, 4, 12)),
+    ("AdaptiveAvgPool1d", (3,), {}, (2, 4, 11)),
+    ("Upsample", (None, (1.5, 2), "bilinear", True), {}, IMAGE),
+    ("PixelShuffle", (2,), {}, IMAGE),
+    ("PixelUnshuffle", (2,), {}, (3, 4, 6)),
+    ("ELU", (0.5,), {}, IMAGE),
+    ("Softplus", (2, 1), {}, IMAGE),
+    ("GLU", (1,), {}, IMAGE),
+    ("Dropout2d", (1.0,), {}, IMAGE),
     ("LayerNorm", ((7, 9), 0.1), {"bias": False}, IMAGE),
     ("RMSNorm", (9, 0.1), {}, IMAGE),
     ("GroupNorm", (2, 4, 0.1, False), {}, IMAGE),
@@ -72,13 +86,33 @@ LAYERS = [
     ("Flatten", (0, 2), {}, IMAGE),
     ("Dropout", (1.0,), {}, IMAGE),
     ("Embedding", (5, 3), {"padding_idx": 2}, None),
-    *((name, (), {}, IMAGE) for name in ("ReLU", "SiLU", "Sigmoid", "Tanh", "Identity")),
+    *(
+        (name, (), {}, IMAGE)
+        for name in ("ReLU", "SiLU", "Sigmoid", "Tanh", "Identity", "Mish", "Hardswish", "LogSigmoid")
+    ),
 ]
 
 
+# The layers that take or give more than a tensor, and how often they take their input [5, 8].
+SEQUENCE_LAYERS = dict.fromkeys(["LSTM", "GRU", "LSTMCell", "GRUCell", "TransformerEncoderLayer"], 1)
+SEQUENCE_LAYERS["MultiheadAttention"] = 3
+
+
+@pytest.mark.parametrize("name", SEQUENCE_LAYERS)
+def test_a_sequence_layer_is_copied_and_compiled(device, name):
+    layer = getattr(nn, name)(8, 2, device=device, dtype=kiln.float64).eval()
+    inputs = [kiln.randn(5, 8, dtype=kiln.float64, device=device)] * SEQUENCE_LAYERS[name]
+    twin, expected = kiln.compile(copy.deepcopy(layer)), layer(*inputs)[0].detach()
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    assert twin(*inputs)[0].allclose(expected)
+    assert not layer(*inputs)[0].any()
+
+
 def test_every_layer_is_listed():
-    others = {"Module", "ModuleList", "Parameter", "Sequential", "SkippedKeys", "utils"}
-    assert {layer[0] for layer in LAYERS} == set(nn.__all__) - others
+    others = {"Module", "ModuleList", "Parameter", "Sequential", "SkippedKeys", "utils", "init"}
+    others |= {"checkpoint", "is_recomputing", "update_moving_average"}
+    assert {layer[0] for layer in LAYERS} | SEQUENCE_LAYERS.keys() == set(nn.__all__) - others
 
 
 @pytest.mark.parametrize(("name", "args", "kwargs", "shape"), LAYERS, ids=[layer[0] for layer in LAYERS])
