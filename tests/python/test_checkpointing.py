@@ -18,15 +18,16 @@ def block(momentum):
 def train(call, device, compiled, dtype):
     """The state after three steps, and the next random number."""
     kiln.manual_seed(1)
-    model = nn.Sequential(block(0.1), block(None), nn.TransformerEncoderLayer(8, 2, 16)).to(device)
-    optimizer = kiln.optim.SGD(model.parameters(), 0.1)
+    wide = kiln.float64 if dtype is None else kiln.float32
+    model = nn.Sequential(block(0.1), block(None), nn.TransformerEncoderLayer(8, 2, 16)).to(device, wide)
+    optimizer = kiln.optim.SGD(model.parameters(), 0.01)
     layers = [kiln.compile(layer) for layer in model] if compiled == "layers" else list(model)
 
     def forward(x):
         with kiln.autocast(dtype, enabled=dtype is not None):
             for layer in layers:
                 x = call(layer, x)
-        return x.float().sin().sum()
+        return x.to(wide).sin().sum()
 
     loss_of = kiln.compile(forward) if compiled == "forward" else forward
 
@@ -37,7 +38,7 @@ def train(call, device, compiled, dtype):
 
     run = kiln.compile(step, fixed=compiled == "fixed") if compiled in ("step", "fixed") else step
     for _ in range(3):
-        run(kiln.randn(6, 8, device=device))
+        run(kiln.randn(6, 8, dtype=wide, device=device))
     return [*model.state_dict().values(), kiln.rand(1)]
 
 
@@ -46,7 +47,7 @@ def train(call, device, compiled, dtype):
 def test_training_ends_as_without_it(compiled, dtype, device):
     is_eager = compiled in ("nothing", "layers")  # a compiled function runs op by op inside a checkpoint
     expected = train(lambda layer, x: layer(x), device, "nothing" if is_eager else compiled, dtype)
-    tolerance = 0 if is_eager else 0.1 if dtype else 2e-3
+    tolerance = 0 if is_eager else 0.1 if dtype else 1e-9
     for a, b in zip(train(nn.checkpoint, device, compiled, dtype), expected, strict=True):
         assert kiln.allclose(a, b, tolerance, tolerance)
 
