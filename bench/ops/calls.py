@@ -52,7 +52,7 @@ MATRIX_CALLS = [
     cumprod(near_one, 0); cumprod(near_one, 1); sort(a, dim=0, stable=True); argsort(a, dim=1, stable=True)
     zeros(R, C, device=device); ones(R, C, device=device); full((R, C), 2.5, device=device); full_like(a, 2.5)
     eye(R, C, device=device); arange(R * C, device=device); linspace(0, 1, R * C, device=device)
-    out.fill_(2); out.zero_(); out.pow_(1); a.t().contiguous(); a.reshape(-1); a[:, 1]; a[1:, :-1]; a.diagonal()
+    out.fill_(2); out.zero_(); out.pow_(-1); a.t().contiguous(); a.reshape(-1); a[:, 1]; a[1:, :-1]; a.diagonal()
     cat([a, b], 0); cat([a, b], 1); stack([a, b], 0); stack([a, b], 2); chunk(a, 3, 1); split(a, 2 * R // 3)
     unbind(a[:3, :], 0); unbind(a[:, :3], 1); glu(a[:, : C // 2 * 2]); flip(a, [0]); flip(a, [1])
     roll(a, 1, 0); roll(a, 1, 1); a.repeat(2, 2); repeat_interleave(a, 2, 0); repeat_interleave(a, 2, 1)

@@ -19,7 +19,7 @@ Tensor logical_and(const Tensor& x, const Operand& other) { return truth_of(x) &
 
 Tensor logical_or(const Tensor& x, const Operand& other) { return truth_of(x) | truth_of(other); }
 
-Tensor logical_xor(const Tensor& x, const Operand& other) { return truth_of(x) != truth_of(other); }
+Tensor logical_xor(const Tensor& x, const Operand& other) { return truth_of(x) ^ truth_of(other); }
 
 Tensor logical_not(const Tensor& x) { return x.dtype() == DType::boolean ? ~x : x == 0; }
 

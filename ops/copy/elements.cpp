@@ -1,5 +1,6 @@
 #include "copy/elements.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "copy/cpu_tiles.h"
@@ -18,6 +19,16 @@ ElementwiseLoop make_copy_loop(const Call& call, const Tensor& out, const Operan
   return make_loop(out, {source.tensor()}, &number, as);
 }
 
+/// Converts the number once, and not for each element.
+void fill_flat(const ElementwiseLoop& loop) {
+  with_dtype(loop.out.dtype, [&]<class T>() {
+    const auto value = convert<T>(loop.numbers[0].as<Compute<T>>());
+    T* const to = static_cast<T*>(loop.out.data);
+    parallel_for(loop.count, 2 * parallel_grain,
+                 [=](int64_t begin, int64_t end) { std::fill(to + begin, to + end, value); });
+  });
+}
+
 }  // namespace
 
 void copy_elements(const Call& call, const Tensor& out, const Operand& source) {
@@ -32,10 +43,10 @@ void copy_elements(const Call& call, const Tensor& out, const Operand& source) {
   static_cast<void>(call);
 #endif
   if (copy_by_tiles(loop)) return;
-  if (!source.is_tensor() || loop.rank > 1 || loop.in[0].dtype != out.dtype() || loop.in[0].strides[0] != 1 ||
-      loop.out.strides[0] != 1) {
+  const bool is_flat = loop.rank == 1 && loop.out.strides[0] == 1;
+  if (is_flat && !source.is_tensor()) return fill_flat(loop);
+  if (!is_flat || loop.in[0].dtype != out.dtype() || loop.in[0].strides[0] != 1)
     return run_on_cpu<functors::Identity>(loop);
-  }
   parallel_for(static_cast<int64_t>(out.nbytes()), 8 * parallel_grain, [&](int64_t begin, int64_t end) {
     std::memmove(static_cast<char*>(loop.out.data) + begin, static_cast<const char*>(loop.in[0].data) + begin,
                  end - begin);

@@ -47,10 +47,12 @@ void recur_on_cpu(const Call& call) {
     const T *a = call.in<T>(0), *b = call.in<T>(1);
     T* y = call.out<T>();
     parallel_for(extent.outer * panels, grain_for(work), [&](int64_t begin, int64_t end) {
-      for (int64_t task = begin; task < end; ++task) {
+      for (int64_t at = begin * extent.size; extent.inner == 1 && at < end * extent.size; at += extent.size)
+        recur<1>(extent, reverse, 1, a + at, b != nullptr ? b + at : nullptr, y + at);
+      for (int64_t task = begin; extent.inner > 1 && task < end; ++task) {
         const int64_t column = task % panels * panel, at = task / panels * extent.size * extent.inner + column;
-        (extent.inner == 1 ? recur<1, T> : recur<panel, T>)(extent, reverse, std::min(panel, extent.inner - column),
-                                                            a + at, b != nullptr ? b + at : nullptr, y + at);
+        recur<panel>(extent, reverse, std::min(panel, extent.inner - column), a + at, b != nullptr ? b + at : nullptr,
+                     y + at);
       }
     });
   });

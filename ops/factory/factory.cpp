@@ -63,7 +63,9 @@ Tensor zeros_like(const Tensor& input, const LikeOptions& options) { return full
 Tensor ones_like(const Tensor& input, const LikeOptions& options) { return full_like(input, 1, options); }
 
 Tensor eye(int64_t n, std::optional<int64_t> m, const TensorOptions& options) {
-  return triu(tril(ones({n, m.value_or(n)}, options)));
+  Tensor identity = zeros({n, m.value_or(n)}, options);
+  diagonal(identity).fill_(1);
+  return identity;
 }
 
 }  // namespace kiln

@@ -15,6 +15,11 @@ KILN_FUNCTOR(BinaryCrossEntropy, floating, (T x, T target, T pos_weight), {
   return of_one * finite_if_one + of_zero * finite_if_zero;
 });
 
+KILN_FUNCTOR(Huber, floating, (T x, T target, T delta, T divisor), {
+  const T size = math::abs(x - target), slope = size > delta ? delta : size;
+  return slope * (size - T(0.5) * slope) / divisor;
+});
+
 // The bound keeps the loss of a probability of 0 or 1 finite.
 KILN_FUNCTOR(ProbabilityCrossEntropy, floating, (T x, T target), {
   return (target - 1) * math::max(math::log1p(-x), T(-100)) - target * math::max(math::log(x), T(-100));

@@ -46,10 +46,22 @@ TensorList binary_backward(const Backward& b) {
   return grads;
 }
 
-Tensor huber(const Tensor& difference, double delta) {
-  const Tensor slope = clamp(difference, -delta, delta);
-  return slope * (difference - 0.5 * slope);
+TensorList huber_backward(const Backward& b) {
+  const auto delta = operand(b, 2).number().as<double>();
+  const Tensor slope = clamp(b.input(0) - b.input(1), -delta, delta) * b.grad() / operand(b, 3);
+  return {slope, b.needs(1) ? -slope : Tensor()};
 }
+
+const Op& huber_op = define_elementwise<functors::Huber>({
+    .name = "huber",
+    .keeps = {keep_input(0), keep_input(1)},
+    .backward = huber_backward,
+    .constant_inputs = {2, 3},
+    .samples = []() -> std::vector<Sample> {
+      const Tensor x = randint(-4, 4, {3, 7}, {DType::f64}), target = rand({3, 7}, {DType::f64}) * 0.25;
+      return {{{x, target, {}, {}}, Numbers{{0, 0, 1.5, 2}}}};  // no difference is near 1.5
+    },
+});
 
 }  // namespace
 
@@ -66,14 +78,15 @@ Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& opt
 Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOptions& options) {
   require_in("huber_loss", options.delta > 0, "delta must be positive but is ", options.delta);
   const PairedLoss loss("huber_loss", input, target);
-  return loss.reduced(huber(loss.widened(input) - loss.widened(target), options.delta), options.reduction);
+  return loss.reduced(apply_elementwise(huber_op, {loss.widened(input), loss.widened(target), options.delta, 1}),
+                      options.reduction);
 }
 
 Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1LossOptions& options) {
   require_in("smooth_l1_loss", options.beta >= 0, "beta must not be negative but is ", options.beta);
   const PairedLoss loss("smooth_l1_loss", input, target);
-  const Tensor difference = loss.widened(input) - loss.widened(target);
-  return loss.reduced(options.beta == 0 ? abs(difference) : huber(difference, options.beta) / options.beta,
+  const Tensor x = loss.widened(input), y = loss.widened(target);
+  return loss.reduced(options.beta == 0 ? abs(x - y) : apply_elementwise(huber_op, {x, y, options.beta, options.beta}),
                       options.reduction);
 }
 

@@ -5,6 +5,7 @@ namespace kiln {
 namespace {
 
 const Kernel& kernel = add_elementwise_cuda_kernel<functors::BinaryCrossEntropy>("binary_cross_entropy_with_logits");
+const Kernel& huber_kernel = add_elementwise_cuda_kernel<functors::Huber>("huber");
 const Kernel& probability_kernel =
     add_elementwise_cuda_kernel<functors::ProbabilityCrossEntropy>("binary_cross_entropy");
 

@@ -51,8 +51,12 @@ Tensor prod(const Tensor& x, const Dims& dim, const ReduceOptions& options) {
   return product.reshape(detail::reduced_shape(x.shape(), attrs)).to(input.dtype());
 }
 
-Tensor any(const Tensor& x, const Dims& dims, const ReduceOptions& options) { return sum(x != 0, dims, options) > 0; }
+Tensor any(const Tensor& x, const Dims& dims, const ReduceOptions& options) {
+  return sum(x.dtype() == DType::boolean ? x : x != 0, dims, options) > 0;
+}
 
-Tensor all(const Tensor& x, const Dims& dims, const ReduceOptions& options) { return sum(x == 0, dims, options) == 0; }
+Tensor all(const Tensor& x, const Dims& dims, const ReduceOptions& options) {
+  return sum(logical_not(x), dims, options) == 0;
+}
 
 }  // namespace kiln

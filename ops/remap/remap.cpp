@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kiln/detail/cpu_rows.h"
 #include "kiln/detail/independent_iterations.h"
 #include "kiln/detail/tensor_access.h"
 
@@ -50,33 +51,66 @@ Remap plan(const Tensor& input, const Tensor& output, const AxisMaps& axes) {
   return remap;
 }
 
-/// Writes cells `first` to `last` of the row `to`, from the row `from`, or with the fill value alone if that is null.
+/// For a few bytes, a call of memcpy costs more than two moves that overlap.
+inline void move_bytes(std::byte* to, const std::byte* from, int64_t count) {
+  const auto by_ends = [&]<int64_t Size>() {
+    std::memcpy(to, from, Size);
+    std::memcpy(to + count - Size, from + count - Size, Size);
+  };
+  if (count >= 32) return copy_row(to, from, count);
+  if (count >= 16) return by_ends.operator()<16>();
+  if (count >= 8) return by_ends.operator()<8>();
+  if (count >= 4) return by_ends.operator()<4>();
+  std::memcpy(to, from, count);
+}
+
+/// Rows that are made alike, from rows that lie evenly spaced, or from the fill value alone if `from` is null.
+struct AlikeRows {
+  const std::byte* from;
+  std::byte* to;
+  int64_t count, from_stride, to_stride;
+
+  template <class Bytes>
+  void move(int64_t to_offset, int64_t from_offset, Bytes bytes) const {
+    for (int64_t row = 0; row < count; ++row)
+      move_bytes(to + row * to_stride + to_offset, from + row * from_stride + from_offset, bytes);
+  }
+};
+
+/// Writes cells `first` to `last` of each row. Where a cell comes from is worked out once for all the rows.
 template <class Bytes>
-void write_row(const AxisMap axis, Bytes bytes, uint64_t fill, const std::byte* from, std::byte* to, int64_t first,
-               int64_t last) {
-  const bool has_runs = !axis.reversed && axis.input_stride == bytes;
+void write_rows(const AxisMap axis, Bytes bytes, uint64_t fill, const AlikeRows rows, int64_t first, int64_t last) {
+  const bool has_no_gaps = rows.from != nullptr && axis.input_stride == bytes;
+  if (axis.reversed && has_no_gaps && last <= axis.input_size && last - first >= 8) {
+    for (int64_t row = 0; row < rows.count; ++row) {
+      const std::byte* const end = rows.from + row * rows.from_stride + (axis.input_size - 1) * bytes;
+      std::byte* const to = rows.to + row * rows.to_stride;
+      KILN_INDEPENDENT_ITERATIONS
+      for (int64_t i = first; i < last; ++i) move_bytes(to + i * bytes, end - i * bytes, bytes);
+    }
+    return;
+  }
   for (int64_t i = first; i < last; ++i) {
-    const int64_t entry = from == nullptr ? -1 : axis.source(i);
+    const int64_t entry = rows.from == nullptr ? -1 : axis.source(i);
     if (entry < 0) {
+      const AlikeRows filled{reinterpret_cast<const std::byte*>(&fill), rows.to, rows.count, 0, rows.to_stride};
       for (int64_t done = 0; done < bytes; done += 8)
-        std::memcpy(to + i * bytes + done, &fill, std::min<int64_t>(bytes - done, 8));
-    } else if (has_runs && entry == i - axis.shift) {
+        filled.move(i * bytes + done, 0, std::min<int64_t>(bytes - done, 8));
+    } else if (has_no_gaps && !axis.reversed && entry == i - axis.shift) {
       const int64_t run = std::min(last - i, axis.input_size - entry);
-      std::memcpy(to + i * bytes, from + entry * bytes, run * bytes);
+      rows.move(i * bytes, entry * bytes, run * bytes);
       i += run - 1;
     } else {
-      std::memcpy(to + i * bytes, from + entry * axis.input_stride, bytes);
+      rows.move(i * bytes, entry * axis.input_stride, bytes);
     }
   }
 }
 
-/// Reverses rows whose cells have no gaps, and which follow one another at a fixed stride.
-template <class Bytes>
-void reverse_rows(Bytes bytes, int64_t length, int64_t rows, int64_t row_stride, const std::byte* from, std::byte* to) {
-  for (int64_t row = 0; row < rows; ++row, from += row_stride, to += length * bytes) {
-    KILN_INDEPENDENT_ITERATIONS
-    for (int64_t i = 0; i < length; ++i) std::memcpy(to + i * bytes, from + (length - 1 - i) * bytes, bytes);
-  }
+/// How many entries of the output, from `place` on, show successive entries of the input; at least 1.
+int64_t successive_entries(const AxisMap& axis, int64_t place) {
+  const int64_t entry = place - axis.shift;
+  if (axis.reversed || entry < 0 || entry >= axis.input_size) return 1;
+  return std::min(axis.size - place, axis.input_size - entry);
 }
 
 template <class Bytes>
@@ -85,7 +119,7 @@ void write_cells(const Remap& remap, Bytes bytes, int64_t begin, int64_t end) {
     const int64_t size = remap.axes[axis].size;
     return n < size ? std::pair(int64_t{0}, n) : std::pair(n / size, n % size);
   };
-  const int64_t length = remap.axes[0].size;
+  const int64_t length = remap.axes[0].size, cells_in_cache = 8192 / bytes;
   Move move;
   int64_t next_image_at = remap.cells_per_image > 0 ? 0 : remap.cells;
   for (int64_t row = begin / length; row * length < end; ++row) {
@@ -96,18 +130,15 @@ void write_cells(const Remap& remap, Bytes bytes, int64_t begin, int64_t end) {
       next_image_at = (image + 1) * remap.cells_per_image;
     }
     const int64_t start = remap.input != nullptr ? remap.start_of(row, move, divide) : -1;  // it may be empty
-    const AxisMap axis = remap.axes[0].after(move);
     const int64_t first = std::max<int64_t>(begin - cell, 0), last = std::min(end - cell, length);
-    std::byte* const to = remap.output + cell * bytes;
-    if (!axis.reversed || start < 0 || axis.input_stride != bytes || axis.input_size != length) {
-      write_row(axis, bytes, remap.fill, start < 0 ? nullptr : remap.input + start, to, first, last);
-      continue;
-    }
-    const AxisMap& next = remap.axes[1];
-    const bool are_alike = last - first == length && is_unchanged(next) && remap.cells_per_image == 0;
-    const int64_t rows = are_alike ? std::min(next.size - divide(1, row).second, (end - cell) / length) : 1;
-    reverse_rows(bytes, last - first, rows, next.input_stride, remap.input + start + (length - last) * bytes,
-                 to + first * bytes);
+    const AxisMap next = remap.axes[1].after(move);
+    const int64_t alike = last - first == length ? successive_entries(next, divide(1, row).second) : 1;
+    const int64_t room = std::min({end - cell, next_image_at - cell, cells_in_cache});
+    const int64_t rows = alike > 1 && room > length ? std::min(alike, room / length) : 1;
+    write_rows(remap.axes[0].after(move), bytes, remap.fill,
+               {start < 0 ? nullptr : remap.input + start, remap.output + cell * bytes, rows, next.input_stride,
+                length * bytes},
+               first, last);
     row += rows - 1;
   }
 }
