@@ -22,10 +22,11 @@ ElementwiseLoop make_copy_loop(const Call& call, const Tensor& out, const Operan
 /// Converts the number once, and not for each element.
 void fill_flat(const ElementwiseLoop& loop) {
   with_dtype(loop.out.dtype, [&]<class T>() {
-    const auto value = convert<T>(loop.numbers[0].as<Compute<T>>());
-    T* const to = static_cast<T*>(loop.out.data);
+    using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, T>;  // a loop over structs would not vectorise
+    const auto bits = bit_cast<Bits>(convert<T>(loop.numbers[0].as<Compute<T>>()));
+    auto* const to = static_cast<Bits*>(loop.out.data);
     parallel_for(loop.count, 2 * parallel_grain,
-                 [=](int64_t begin, int64_t end) { std::fill(to + begin, to + end, value); });
+                 [=](int64_t begin, int64_t end) { std::fill(to + begin, to + end, bits); });
   });
 }
 

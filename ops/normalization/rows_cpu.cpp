@@ -16,6 +16,12 @@ template <class C, class Term>
 C mean_of(int64_t size, const Term& term) {
   constexpr int lanes = 16;
   constexpr int64_t block = 2048;
+  if (size < 4 * lanes) {  // setting up the lanes below would take longer than the sum
+    C sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int64_t i = 0; i < size; ++i) sum += term(i);
+    return sum / static_cast<C>(size);
+  }
   double total = 0;
   for (int64_t i = 0; i < size;) {
     const int64_t end = std::min(i + block, size);

@@ -75,42 +75,46 @@ struct AlikeRows {
     for (int64_t row = 0; row < count; ++row)
       move_bytes(to + row * to_stride + to_offset, from + row * from_stride + from_offset, bytes);
   }
+
+  /// Moves `cells` cells that lie `step` apart in the input.
+  template <class Bytes>
+  [[gnu::always_inline]] void move_run(int64_t to_offset, int64_t from_offset, Bytes bytes, int64_t cells,
+                                       int64_t step) const {
+    for (int64_t row = 0; row < count; ++row) {
+      std::byte* const out = to + row * to_stride + to_offset;
+      const std::byte* const in = from + row * from_stride + from_offset;
+      KILN_INDEPENDENT_ITERATIONS
+      for (int64_t i = 0; i < cells; ++i) move_bytes(out + i * bytes, in + i * step, bytes);
+    }
+  }
 };
+
+/// How many entries of the output, from `place` on, show neighbouring entries of the input in turn; at least 1.
+int64_t successive_entries(const AxisMap& axis, int64_t place) {
+  const int64_t passed = axis.reversed ? place : place - axis.shift;
+  return passed < 0 || passed >= axis.input_size ? 1 : std::min(axis.size - place, axis.input_size - passed);
+}
 
 /// Writes cells `first` to `last` of each row. Where a cell comes from is worked out once for all the rows.
 template <class Bytes>
 void write_rows(const AxisMap axis, Bytes bytes, uint64_t fill, const AlikeRows rows, int64_t first, int64_t last) {
-  const bool has_no_gaps = rows.from != nullptr && axis.input_stride == bytes;
-  if (axis.reversed && has_no_gaps && last <= axis.input_size && last - first >= 8) {
-    for (int64_t row = 0; row < rows.count; ++row) {
-      const std::byte* const end = rows.from + row * rows.from_stride + (axis.input_size - 1) * bytes;
-      std::byte* const to = rows.to + row * rows.to_stride;
-      KILN_INDEPENDENT_ITERATIONS
-      for (int64_t i = first; i < last; ++i) move_bytes(to + i * bytes, end - i * bytes, bytes);
-    }
-    return;
-  }
-  for (int64_t i = first; i < last; ++i) {
+  for (int64_t i = first; i < last;) {
     const int64_t entry = rows.from == nullptr ? -1 : axis.source(i);
+    const int64_t run = entry < 0 ? 1 : std::min(last - i, successive_entries(axis, i));
+    const int64_t to = i * bytes, from = entry * axis.input_stride,
+                  step = axis.reversed ? -axis.input_stride : axis.input_stride;
     if (entry < 0) {
       const AlikeRows filled{reinterpret_cast<const std::byte*>(&fill), rows.to, rows.count, 0, rows.to_stride};
-      for (int64_t done = 0; done < bytes; done += 8)
-        filled.move(i * bytes + done, 0, std::min<int64_t>(bytes - done, 8));
-    } else if (has_no_gaps && !axis.reversed && entry == i - axis.shift) {
-      const int64_t run = std::min(last - i, axis.input_size - entry);
-      rows.move(i * bytes, entry * bytes, run * bytes);
-      i += run - 1;
-    } else {
-      rows.move(i * bytes, entry * axis.input_stride, bytes);
+      for (int64_t done = 0; done < bytes; done += 8) filled.move(to + done, 0, std::min<int64_t>(bytes - done, 8));
+    } else if (step == bytes) {
+      rows.move(to, from, run * bytes);
+    } else if (run < 8) {
+      for (int64_t j = 0; j < run; ++j) rows.move(to + j * bytes, from + j * step, bytes);
+    } else {  // a constant step lets a reversal vectorise
+      step == -bytes ? rows.move_run(to, from, bytes, run, -bytes) : rows.move_run(to, from, bytes, run, step);
     }
+    i += run;
   }
-}
-
-/// How many entries of the output, from `place` on, show successive entries of the input; at least 1.
-int64_t successive_entries(const AxisMap& axis, int64_t place) {
-  const int64_t entry = place - axis.shift;
-  if (axis.reversed || entry < 0 || entry >= axis.input_size) return 1;
-  return std::min(axis.size - place, axis.input_size - entry);
 }
 
 template <class Bytes>
@@ -136,8 +140,8 @@ void write_cells(const Remap& remap, Bytes bytes, int64_t begin, int64_t end) {
     const int64_t room = std::min({end - cell, next_image_at - cell, cells_in_cache});
     const int64_t rows = alike > 1 && room > length ? std::min(alike, room / length) : 1;
     write_rows(remap.axes[0].after(move), bytes, remap.fill,
-               {start < 0 ? nullptr : remap.input + start, remap.output + cell * bytes, rows, next.input_stride,
-                length * bytes},
+               {start < 0 ? nullptr : remap.input + start, remap.output + cell * bytes, rows,
+                next.reversed ? -next.input_stride : next.input_stride, length * bytes},
                first, last);
     row += rows - 1;
   }
