@@ -129,7 +129,8 @@ void multiply_block(const Gemm& gemm, const TiledOperands& operands, const Produ
     const Terms terms = is_column ? Terms{a, b, step_down(gemm.a), step_across(gemm.a), step_down(gemm.b), gemm.k}
                                   : Terms{b, a, step_across(gemm.b), step_down(gemm.b), step_across(gemm.a), gemm.k};
     LongSums<float> running{sums, totals.data(), count};
-    terms.term_stride == 1 ? sum_along_rows<Bytes>(running, terms) : sum_down_columns(running, terms);
+    const bool has_dots = terms.term_stride == 1 && (terms.depth > 1 || terms.sum_stride != 1);
+    has_dots ? sum_along_rows<Bytes>(running, terms) : sum_down_columns(running, terms);
     running.finish();
   }
   for (int64_t i = 0; lie_apart && i < count; ++i) c[i * gemm.c.leading] = sums[i];
