@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import kiln
 import torch
 from calls import ARRANGED, LAYOUTS, LOOSE, OPERANDS, STAND_INS, UNTIMED, UNTRACKED, Layout
+from torch.utils.dlpack import from_dlpack
 
 Work = Callable[[], object]
 BAR = 1.5
@@ -95,7 +96,7 @@ class Call:
 
 
 def as_torch(x: Any) -> Any:
-    return torch.tensor(x) if isinstance(x, bool) else torch.from_dlpack(x.detach())
+    return torch.tensor(x) if isinstance(x, bool) else from_dlpack(x.detach())
 
 
 def agree(ours: Any, expected: Any, tolerance: float, is_loose: bool) -> bool:
