@@ -46,14 +46,14 @@ struct Kernel {
   bool may_overlap = false;
   /// Whether it mostly waits for other devices, and so had best keep out of the way of kernels that compute.
   bool is_remote = false;
-  /// Whether it does just what its op's functor does (or a plain copy, fill or dropout), so that a compiled step may
-  /// fuse the call with its neighbours and run generated code in its place.
+  /// Whether it does just what its op's functor does, or the built-in op's definition, so that a compiled step may fuse
+  /// the call with its neighbours and run generated code in its place.
   bool may_fuse = false;
-  /// Of a product or a convolution on a GPU: whether the op that also applies a relu or its gradient, or sums a bias's
-  /// gradient, has a kernel that is as fast for the same call. A compiled step then calls that op instead.
+  /// Of a built-in product or convolution: whether a compiled step may give it an epilogue, which is the elementwise
+  /// work on its result, done before that is stored.
   bool has_epilogue = false;
-  /// Of a convolution: whether adding the bias costs it a further pass over the output. A compiled step then leaves
-  /// the bias to a max pooling that follows.
+  /// Of a convolution: whether adding the bias costs it a further pass over the output. A compiled step then makes an
+  /// `add` of it, which fuses with what follows.
   bool adds_bias_apart = false;
 };
 
