@@ -15,11 +15,6 @@ using cuda::wait_for_earlier_kernels;
 inline constexpr int block_threads = 256, warp_threads = 32;
 
 template <class T>
-__device__ __forceinline__ T* address(uint64_t word) {
-  return static_cast<T*>(__cvta_global_to_generic(word));
-}
-
-template <class T>
 __device__ __forceinline__ T number(uint64_t word) {
   return bit_cast<T>(static_cast<std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>(word));
 }
@@ -124,7 +119,8 @@ __device__ __forceinline__ void across_lanes(T (&values)[Count]) {
 /// elements. One that is past the end loads the first row or column in its place, and stores nothing, so that every
 /// thread can take part in a reduction. An array's `walk(row, column)` gives the offset of a pack's first element, and
 /// the others are `Stride` apart.
-template <class Index, Index Columns, bool IsTurned, bool HoldsRows, int Width, int Slots, int ColumnLanes>
+template <class Index, Index Columns, bool IsTurned, bool HoldsRows, int Width, int Slots, int ColumnLanes,
+          bool IsEpilogue = false>
 class Tile {
   static constexpr int row_lanes = block_threads / ColumnLanes;
   static constexpr int row_width = IsTurned ? Width : 1, column_width = IsTurned ? 1 : Width;
@@ -280,6 +276,17 @@ class Tile {
   }
 
  private:
+  /// The compiler makes better code where it knows that memory is global. But told so inside some hand-written kernels,
+  /// the optimiser of CUDA 13.0 never ends.
+  template <class T>
+  __device__ __forceinline__ static T* address(uint64_t word) {
+    if constexpr (IsEpilogue) {
+      return reinterpret_cast<T*>(word);
+    } else {
+      return static_cast<T*>(__cvta_global_to_generic(word));
+    }
+  }
+
   __device__ __forceinline__ Index chunks() const { return (rows_ + chunk_rows - 1) / chunk_rows; }
   __device__ __forceinline__ Index first_row_of(Index chunk) const {
     const unsigned lane = IsTurned ? threadIdx.x % row_lanes : threadIdx.x / ColumnLanes;

@@ -140,7 +140,7 @@ class FormulaWriter {
     for (const Formula::Store& store : formula_.stores) rest += stored(store);
     return concat(
         "  static constexpr int W = ", tile_.width, ", S = 1;\n  using I = ", index_,
-        ";\n  using Piece = Tile<I, 1, true, false, W, S, 1>;\n  struct Loaded {", members, " };\n",
+        ";\n  using Piece = Tile<I, 1, true, false, W, S, 1, true>;\n  struct Loaded {", members, " };\n",
         "  static __forceinline__ Loaded load(const uint64_t* w, const Piece& tile) {\n    return {\n", loads,
         "    };\n  }\n  static __forceinline__ void finish(const uint64_t* w, const Piece& tile, const Values<",
         type_in_source(host.call.output().dtype()), ", W, S>* given, const Loaded& loaded) {\n", rest, "  }\n");
