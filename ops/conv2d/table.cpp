@@ -121,6 +121,12 @@ std::optional<EpiloguePlan> plan_in_place_of_cudnn(const Call& call) {
 #endif
 #endif
 
+/// With fewer channels its vectors are short, and with more taps the plain kernel's tiles in registers win.
+bool cpu_depthwise_suits(const Call& call) {
+  const ConvGeometry g = geometry_of(call);
+  return g.in_channels >= 16 && g.filter_taps() <= 25;
+}
+
 struct TableRow {
   Kernel (*kernel)();
   int priority;
@@ -130,6 +136,7 @@ struct TableRow {
 };
 
 constexpr TableRow kernel_table[] = {
+    {cpu_depthwise_conv, 1, cpu_depthwise_suits},
     {cpu_conv, 0, nullptr, plan_cpu_epilogue},
 #ifdef KILN_WITH_CUDA
     {few_channels_conv, 30, few_channels_suits, plan_few_channels_epilogue, false},
