@@ -141,8 +141,9 @@ TEST_P(FusedReductions, BatchAndGroupNormsTakeInAnyActivation) {
       const double tolerance = dtype == DType::f32 ? 1e-3 : 0.1;
       EXPECT_LE(calls_with_gradients(trained, {x, weight, bias}, tolerance), 4);
       EXPECT_LE(calls_with_gradients(frozen, {x, weight, bias}, tolerance), 3);
-      EXPECT_LE(
-          calls_with_gradients([&] { return gelu(group_norm(x, 4, weight, bias)); }, {x, weight, bias}, tolerance), 7);
+      // Two passes over the images each way, and five calls that see only a value for each channel.
+      const auto grouped = [&] { return gelu(group_norm(x, 4, weight, bias)); };
+      EXPECT_LE(calls_with_gradients(grouped, {x, weight, bias}, tolerance), 9);
     }
   }
 }

@@ -37,11 +37,17 @@ const std::map<std::string, Origin> origins = {
     {"dropout_bits", {Maker::function, "`scaled_dot_product_attention`"}},
     {"fill", {Maker::function, "`fill_`, `full`, `zeros`, `ones`"}},
     {"gelu_tanh", {Maker::function, "`gelu`"}},
+    {"group_statistics", {Maker::function, "`group_norm`, `instance_norm`"}},
+    {"huber", {Maker::function, "`huber_loss`, `smooth_l1_loss`"}},
     {"multinomial_scores", {Maker::function, "`multinomial`"}},
     {"multinomial_search", {Maker::function, "`multinomial`"}},
+    {"polygamma", {Maker::function, "`digamma`"}},
     {"record_tokens", {Maker::function, "`TokenCountPool`"}},
+    {"recurrence", {Maker::function, "`cumprod`"}},
     {"sgd", {Maker::function, "`SGD`"}},
     {"sgd_momentum", {Maker::function, "`SGD`"}},
+    {"small_pow", {Maker::function, "`pow`"}},
+    {"sort_index", {Maker::function, "`index_add`, `scatter_add`"}},
     {"sum_over_ranks", {Maker::function, "`DataParallel`, `Job::sum`"}},
     {"topk_indices", {Maker::function, "`topk`"}},
     {"total_norm", {Maker::function, "`clip_grad_norm_`"}},
@@ -50,7 +56,9 @@ const std::map<std::string, Origin> origins = {
     {"update_loss_scale", {Maker::function, "`GradScaler`"}},
     {"max_pool2d_pick", {Maker::rule}},
     {"batch_statistics", {Maker::compiler}},
+    {"fused_index_add", {Maker::compiler}},
     {"matmul_wide", {Maker::compiler}},
+    {"selected_dots", {Maker::compiler}},
 };
 
 // Kernels that a build with CUDA may still lack.
@@ -61,7 +69,7 @@ constexpr std::string_view introduction = R"(# Ops and kernels
 <!-- Written from the registry by tests/docs/ops_page.cpp. The test docs.ops gives the command. -->
 
 These are the names that errors, `KernelLog`, the profiler and `explain` show, and that `ForceKernel`, `add_kernel` and
-`check_op` take. A function of the [API reference](api.md) that has no op here, such as `var`, `stack` or `mse_loss`, is
+`check_op` take. A function of the [API reference](api.md) that has no op here, such as `einsum`, `stack` or `mse_loss`, is
 composed of others. Kernels may change in any release, and so may internal ops, but for the gradient ops to which
 [you can add a kernel](custom-ops.md#a-kernel-for-a-built-in-op).
 
