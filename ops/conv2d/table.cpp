@@ -121,11 +121,8 @@ std::optional<EpiloguePlan> plan_in_place_of_cudnn(const Call& call) {
 #endif
 #endif
 
-/// With fewer channels its vectors are short, and with more taps the plain kernel's tiles in registers win.
-bool cpu_depthwise_suits(const Call& call) {
-  const ConvGeometry g = geometry_of(call);
-  return g.in_channels >= 16 && g.filter_taps() <= 25;
-}
+/// With fewer channels its vectors are short.
+bool cpu_depthwise_suits(const Call& call) { return geometry_of(call).in_channels >= 16; }
 
 struct TableRow {
   Kernel (*kernel)();

@@ -1,6 +1,11 @@
-// One filter for each channel, on channels-last images. Vector lanes run across the channels, and each tap adds its
-// products to a whole row of the result, which stays in the L1 cache.
+// One filter for each channel, on channels-last images. Vector lanes run across the channels.
+//
+// The three passes are one computation. A pixel of the result, or a tap of the weight's gradient, is a sum of products
+// of the two other operands over a rectangle. The sums of up to 8 vectors of channels stay in registers meanwhile.
 #include <algorithm>
+#include <span>
+#include <utility>
+#include <vector>
 
 #include "conv2d/kernels.h"
 #include "kiln/detail/cpu_rows.h"
@@ -12,82 +17,143 @@ namespace {
 /// The weight's gradient is summed in so many parts at most. The cut depends on the shape alone, not on the threads.
 constexpr int64_t depthwise_parts = 16;
 
+/// One side of such a rectangle: where it starts in each of the two operands, and their steps, in elements.
+struct RectangleSide {
+  int64_t a = 0, b = 0, a_step = 0, b_step = 0, count = 0;
+
+  void add(int64_t in_a, int64_t in_b) {
+    if (count == 0) a = in_a, b = in_b;
+    if (count == 1) a_step = in_a - a, b_step = in_b - b;
+    ++count;
+  }
+  RectangleSide part(int64_t first, int64_t most) const {
+    return {a + first * a_step, b + first * b_step, a_step, b_step, std::min(most, count - first)};
+  }
+};
+
+/// For each row or column of the pass's result, the side of its rectangle. The filters lie as [rows, columns,
+/// channels].
+std::vector<RectangleSide> sides_along(int dim, ConvPass pass, const ConvGeometry& g, const ConvOperands& tensors) {
+  const bool is_down = dim == 2;
+  const int64_t inputs = tensors.x.size(dim), outputs = tensors.y.size(dim), taps = tensors.weight.size(dim);
+  const int64_t stride = is_down ? g.stride_height : g.stride_width, pad = is_down ? g.pad_top : g.pad_left;
+  const int64_t dilation = is_down ? g.dilation_height : g.dilation_width;
+  const int64_t x_step = tensors.x.stride(dim), y_step = tensors.y.stride(dim);
+  const int64_t tap_step = (is_down ? g.filter_width : 1) * g.in_channels;
+  std::vector<RectangleSide> sides(pass == ConvPass::forward ? outputs : pass == ConvPass::input_grad ? inputs : taps);
+  for (int64_t y = 0; y < outputs; ++y) {
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const int64_t x = y * stride + tap * dilation - pad;
+      if (x < 0 || x >= inputs) continue;
+      if (pass == ConvPass::forward) sides[y].add(x * x_step, tap * tap_step);
+      if (pass == ConvPass::input_grad) sides[x].add(y * y_step, tap * tap_step);
+      if (pass == ConvPass::weight_grad) sides[tap].add(x * x_step, y * y_step);
+    }
+  }
+  return sides;
+}
+
+/// For the channels from `first` on: to = start + the sum of a * b over the rectangle. It takes `Count` vectors at a
+/// time, then fewer, and then single channels.
+template <int Bytes, int Count, class T>
+[[gnu::always_inline]] inline void sum_rectangle(T* to, const T* start, const T* a, const T* b,
+                                                 const RectangleSide& down, const RectangleSide& across, int64_t first,
+                                                 int64_t channels) {
+  constexpr int64_t lanes = Bytes / sizeof(T);
+  for (; first + Count * lanes <= channels; first += Count * lanes) {
+    Lanes<T, Bytes> sums[Count], left, right;
+#pragma GCC unroll 8
+    for (int v = 0; v < Count; ++v) load_lanes(sums[v], start + first + v * lanes);
+    for (int64_t i = 0; i < down.count; ++i) {
+      int64_t in_a = down.a + i * down.a_step + across.a + first, in_b = down.b + i * down.b_step + across.b + first;
+      for (int64_t j = 0; j < across.count; ++j, in_a += across.a_step, in_b += across.b_step) {
+#pragma GCC unroll 8
+        for (int v = 0; v < Count; ++v) {
+          load_lanes(left, a + in_a + v * lanes);
+          load_lanes(right, b + in_b + v * lanes);
+          sums[v] += left * right;
+        }
+      }
+    }
+#pragma GCC unroll 8
+    for (int v = 0; v < Count; ++v) store_lanes(to + first + v * lanes, sums[v]);
+  }
+  if (first == channels) return;
+  if constexpr (Count > 1) {
+    sum_rectangle<Bytes, Count / 2>(to, start, a, b, down, across, first, channels);
+  } else if constexpr (lanes > 1) {
+    sum_rectangle<(Bytes > 16 ? Bytes / 2 : sizeof(T)), 1>(to, start, a, b, down, across, first, channels);
+  }
+}
+
 template <class T>
 class DepthwiseRows {
  public:
   explicit DepthwiseRows(const Call& call)
-      : call_(call),
-        g_(geometry_of(call)),
-        tensors_(operands_of(call)),
-        channels_(g_.in_channels),
-        x_step_(tensors_.x.strides()[3]),
-        y_step_(tensors_.y.strides()[3]) {}
+      : call_(call), g_(geometry_of(call)), tensors_(operands_of(call)), channels_(g_.in_channels) {}
 
-  void forward() const {
-    const T *const filters = packed_filters(), *const bias = call_.in<T>(2);
-    const int64_t bias_step = bias != nullptr ? call_.input(2).strides()[0] : 0;
-    for_each_row(g_.out_height, [&](int64_t image, int64_t i) {
-      T* const y = row_of(tensors_.y, image, i);
-      for (int64_t c = 0; c < channels_; ++c) y[c] = bias != nullptr ? bias[c * bias_step] : 0;
-      for (int64_t j = 1; j < g_.out_width; ++j) copy_row(y + j * y_step_, y, channels_);
-      for_each_tap(image, i, [&](int64_t tap, T* x, int64_t first, int64_t count) {
-        add_products(y + first * y_step_, y_step_, x, x_step_ * g_.stride_width, filters + tap * channels_, 0, count);
-      });
-    });
-  }
+  /// The forward pass or the input's gradient. The scratch has the filters, and then the bias or zeros.
+  void make_images() const {
+    const int64_t weights = g_.filter_taps() * channels_;
+    T *const filters = call_.scratch<T>(), *const start = filters + weights;
+    const T* const bias = call_.in<T>(2);
+    for (int64_t i = 0; i < weights; ++i) filters[i] = weight_at(i);
+    for (int64_t c = 0; c < channels_; ++c) start[c] = bias != nullptr ? bias[c * call_.input(2).stride(0)] : 0;
 
-  void input_grad() const {
-    const T* const filters = packed_filters();
-    for_each_row(g_.in_height, [&](int64_t image, int64_t row) {
-      T* const dx = row_of(tensors_.x, image, row);
-      for (int64_t j = 0; j < g_.in_width; ++j) std::fill_n(dx + j * x_step_, channels_, T{0});
-      for (int64_t r = 0; r < g_.filter_height; ++r) {
-        const int64_t down = row + g_.pad_top - r * g_.dilation_height, i = down / g_.stride_height;
-        if (down < 0 || down % g_.stride_height != 0 || i >= g_.out_height) continue;
-        for_each_tap_across(dx, r, [&](int64_t tap, T* x, int64_t first, int64_t count) {
-          const T* const dy = row_of(tensors_.y, image, i) + first * y_step_;
-          add_products(x, x_step_ * g_.stride_width, dy, y_step_, filters + tap * channels_, 0, count);
-        });
+    const Tensor &from = call_.input(0), &to = call_.output();
+    const auto rows = sides_along(2, pass_of(call_), g_, tensors_),
+               columns = sides_along(3, pass_of(call_), g_, tensors_);
+    const int64_t height = std::ssize(rows);
+    parallel_for(g_.batch * height, grain_for(g_.out_width * weights / 4), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        sum_row(to.data<T>() + row / height * to.stride(0) + row % height * to.stride(2), to.stride(3), start, 0,
+                from.data<T>() + row / height * from.stride(0), filters, rows[row % height], columns);
       }
     });
   }
 
-  // The scratch has, for each part, totals in f64 for each tap, and then the sums of a short stretch of one row.
-  void weight_grad() const {
-    constexpr int64_t stretch = 256;
-    const int64_t rows = g_.batch * g_.out_height, parts = std::min(rows, depthwise_parts);
-    const int64_t weights = g_.filter_taps() * channels_, room = weights + channels_;
+  /// It takes a few rows and columns of dy at a time, which stay in the cache for all the taps. Each part has totals in
+  /// f64 in the scratch, and beside them the sums of the last few hundred terms.
+  void make_weight_grad() const {
+    constexpr int64_t most_terms = 256, band_elements = 4096;
+    const int64_t weights = g_.filter_taps() * channels_, width = std::min(g_.out_width, most_terms);
+    const int64_t height = std::clamp<int64_t>(band_elements / channels_ / width, 1, most_terms / width);
+    const int64_t bands = ceil_div(g_.out_height, height), stretches = ceil_div(g_.out_width, width);
+    const int64_t pieces = g_.batch * bands * stretches, parts = std::min(pieces, depthwise_parts);
+    const int64_t pieces_in_a_sum = most_terms / (height * width);
+    const auto rows = sides_along(2, ConvPass::weight_grad, g_, tensors_);
+    const auto columns = sides_along(3, ConvPass::weight_grad, g_, tensors_);
     auto* const all = call_.scratch<double>();
-    parallel_for(parts, grain_for(rows / parts * g_.out_width * weights), [&](int64_t begin, int64_t end) {
+
+    parallel_for(parts, grain_for(pieces / parts * height * width * weights / 4), [&](int64_t begin, int64_t end) {
+      std::vector<RectangleSide> stretch = columns;
       for (int64_t part = begin; part < end; ++part) {
-        double* const totals = all + part * room;
+        double* const totals = all + part * 2 * weights;
         T* const sums = reinterpret_cast<T*>(totals + weights);
         std::fill_n(totals, weights, 0.0);
-        for (int64_t row = part * rows / parts; row < (part + 1) * rows / parts; ++row) {
-          const T* const dy = row_of(tensors_.y, row / g_.out_height, row % g_.out_height);
-          for_each_tap(row / g_.out_height, row % g_.out_height, [&](int64_t tap, T* x, int64_t first, int64_t count) {
-            const int64_t step = x_step_ * g_.stride_width;
-            for (int64_t done = 0; done < count; done += stretch) {
-              std::fill_n(sums, channels_, T{0});
-              add_products(sums, 0, x + done * step, step, dy + (first + done) * y_step_, y_step_,
-                           std::min(stretch, count - done));
-              for (int64_t c = 0; c < channels_; ++c) totals[tap * channels_ + c] += sums[c];
-            }
-          });
+        std::fill_n(sums, weights, T{0});
+        const int64_t last = (part + 1) * pieces / parts - 1;
+        for (int64_t piece = part * pieces / parts; piece <= last; ++piece) {
+          const int64_t image = piece / stretches / bands, band = piece / stretches % bands;
+          for (size_t s = 0; s < columns.size(); ++s) stretch[s] = columns[s].part(piece % stretches * width, width);
+          for (int64_t r = 0; r < g_.filter_height; ++r) {
+            T* const row = sums + r * g_.filter_width * channels_;
+            sum_row(row, channels_, row, channels_, tensors_.x.template data<T>() + image * tensors_.x.stride(0),
+                    tensors_.y.template data<T>() + image * tensors_.y.stride(0), rows[r].part(band * height, height),
+                    stretch);
+          }
+          if ((last - piece) % pieces_in_a_sum != 0) continue;
+          for (int64_t i = 0; i < weights; ++i) totals[i] += std::exchange(sums[i], 0);
         }
       }
     });
     for (int64_t i = 0; i < weights; ++i) {
-      for (int64_t part = 1; part < parts; ++part) all[i] += all[part * room + i];
+      for (int64_t part = 1; part < parts; ++part) all[i] += all[part * 2 * weights + i];
       weight_at(i) = static_cast<T>(all[i]);
     }
   }
 
  private:
-  static T* row_of(const Tensor& images, int64_t image, int64_t row) {
-    return images.data<T>() + image * images.strides()[0] + row * images.strides()[2];
-  }
-
   /// Element i of the weight as [taps, channels].
   T& weight_at(int64_t i) const {
     const Strides& steps = tensors_.weight.strides();
@@ -96,65 +162,18 @@ class DepthwiseRows {
                                               tap % g_.filter_width * steps[3]];
   }
 
-  const T* packed_filters() const {
-    T* const filters = call_.scratch<T>();
-    for (int64_t i = 0; i < g_.filter_taps() * channels_; ++i) filters[i] = weight_at(i);
-    return filters;
-  }
-
-  template <class Body>
-  void for_each_row(int64_t height, const Body& body) const {
-    const int64_t work = g_.out_width * g_.filter_taps() * channels_ / 4;
-    parallel_for(g_.batch * height, grain_for(work), [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) body(row / height, row % height);
-    });
-  }
-
-  /// Calls `body(tap, x, first, count)` for the taps of filter row r: `count` outputs from column `first` on meet this
-  /// row of x, the first of them at `x`.
-  template <class Body>
-  void for_each_tap_across(T* row, int64_t r, const Body& body) const {
-    for (int64_t s = 0; s < g_.filter_width; ++s) {
-      const int64_t shift = s * g_.dilation_width - g_.pad_left;
-      const int64_t first = ceil_div(std::max<int64_t>(-shift, 0), g_.stride_width);
-      const int64_t end = std::min(ceil_div(std::max<int64_t>(g_.in_width - shift, 0), g_.stride_width), g_.out_width);
-      if (first < end)
-        body(r * g_.filter_width + s, row + (first * g_.stride_width + shift) * x_step_, first, end - first);
-    }
-  }
-
-  /// The same for all taps of output row i.
-  template <class Body>
-  void for_each_tap(int64_t image, int64_t i, const Body& body) const {
-    for (int64_t r = 0; r < g_.filter_height; ++r) {
-      const int64_t row = i * g_.stride_height + r * g_.dilation_height - g_.pad_top;
-      if (row >= 0 && row < g_.in_height) for_each_tap_across(row_of(tensors_.x, image, row), r, body);
-    }
-  }
-
-  /// to += a * b, for the channels of `count` pixels that are these steps apart.
-  void add_products(T* to, int64_t to_step, const T* a, int64_t a_step, const T* b, int64_t b_step,
-                    int64_t count) const {
+  void sum_row(T* to, int64_t to_step, const T* start, int64_t start_step, const T* a, const T* b, RectangleSide down,
+               std::span<const RectangleSide> columns) const {
     with_vectors_for<T>([=, channels = channels_]<int Bytes>(VectorBytes<Bytes>) {
-      constexpr int64_t lanes = Bytes / sizeof(T);
-      for (int64_t j = 0; j < count; ++j) {
-        int64_t c = 0;
-        for (; c + lanes <= channels; c += lanes) {
-          Lanes<T, Bytes> sum, left, right;
-          load_lanes(sum, to + j * to_step + c);
-          load_lanes(left, a + j * a_step + c);
-          load_lanes(right, b + j * b_step + c);
-          store_lanes(to + j * to_step + c, sum + left * right);
-        }
-        for (; c < channels; ++c) to[j * to_step + c] += a[j * a_step + c] * b[j * b_step + c];
-      }
+      for (int64_t j = 0; j < std::ssize(columns); ++j)
+        sum_rectangle<Bytes, 8>(to + j * to_step, start + j * start_step, a, b, down, columns[j], 0, channels);
     });
   }
 
   const Call& call_;
   ConvGeometry g_;
   ConvOperands tensors_;
-  int64_t channels_, x_step_, y_step_;
+  int64_t channels_;
 };
 
 bool is_depthwise_by_rows(const Call& call) {
@@ -164,11 +183,16 @@ bool is_depthwise_by_rows(const Call& call) {
          tensors.x.numel() > 0 && tensors.x.strides()[1] == 1 && tensors.y.strides()[1] == 1;
 }
 
+size_t depthwise_rows_scratch(const Call& call) {
+  const ConvGeometry g = geometry_of(call);
+  const int64_t copies = pass_of(call) == ConvPass::weight_grad ? 2 * depthwise_parts : 2;
+  return copies * g.filter_taps() * g.in_channels * sizeof(double);
+}
+
 template <class T>
 void run_depthwise_rows(const Call& call) {
   const DepthwiseRows<T> rows(call);
-  if (pass_of(call) == ConvPass::forward) return rows.forward();
-  pass_of(call) == ConvPass::input_grad ? rows.input_grad() : rows.weight_grad();
+  pass_of(call) == ConvPass::weight_grad ? rows.make_weight_grad() : rows.make_images();
 }
 
 }  // namespace
@@ -177,16 +201,10 @@ Kernel cpu_depthwise_conv() {
   return {.name = "depthwise_rows",
           .strided = true,
           .accepts = is_depthwise_by_rows,
-          .scratch =
-              [](const Call& call) {
-                const ConvGeometry g = geometry_of(call);
-                return static_cast<size_t>(depthwise_parts * (g.filter_taps() + 1) * g.in_channels) * sizeof(double);
-              },
-          .run =
-              [](const Call& call) {
-                call.output().dtype() == DType::f32 ? run_depthwise_rows<float>(call)
-                                                    : run_depthwise_rows<double>(call);
-              }};
+          .scratch = depthwise_rows_scratch,
+          .run = [](const Call& call) {
+            call.output().dtype() == DType::f32 ? run_depthwise_rows<float>(call) : run_depthwise_rows<double>(call);
+          }};
 }
 
 }  // namespace kiln::detail::conv

@@ -21,7 +21,10 @@ def both_ways(call, arrays):
 @pytest.mark.parametrize("seed", range(12))
 def test_depthwise_convolution_of_channels_last_images(seed):
     rng = np.random.default_rng(seed)
-    channels, (height, width) = int(rng.choice([16, 19, 40])), (12, 300) if seed == 0 else rng.integers(9, 14, 2)
+    channels, (height, width) = (
+        int(rng.choice([16, 19, 40, 127, 200])),
+        (12, 300) if seed == 0 else rng.integers(9, 14, 2),
+    )
     stride, padding, dilation, taps = (
         tuple(rng.integers(*span, 2).tolist()) for span in ((1, 4), (0, 4), (1, 3), (1, 6))
     )
