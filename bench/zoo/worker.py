@@ -77,9 +77,10 @@ class Training:
             (torch if NAME == "kiln" else torch.cuda).synchronize()
 
     def step_us(self, run: Callable[[], object]) -> float:
-        """The median of 7 runs of 30 steps, or on a CPU of 3 steps, after one that is not timed."""
-        samples, steps = [], 30 if self.on_gpu else 1
-        for _ in range(8 if self.on_gpu else 4):
+        """The median of 7 runs of 30 steps, or on a CPU of single steps for a second or more. The first is left out."""
+        samples: list[float] = []
+        steps, least_runs, least_us = (30, 8, 0) if self.on_gpu else (1, 4, 1e6)
+        while len(samples) < least_runs or sum(samples) < least_us:
             self.synchronize()
             started = time.perf_counter()
             for _ in range(steps):

@@ -96,7 +96,7 @@ TensorList pad_backward(const Backward& b) {
   for (int dim = 0; dim < grad.rank(); ++dim)
     grad =
         fold_borders(grad, dim, std::max<int64_t>(attrs.before[dim], 0), std::max<int64_t>(attrs.after[dim], 0), mode);
-  return {grad.clone()};  // with no gaps where the borders were
+  return {pad_op({grad}, PadAttrs{})};  // a copy in the same order, with no gaps where the borders were
 }
 
 }  // namespace

@@ -51,9 +51,14 @@ struct Learner {
   optim::AdamW optimizer;
 };
 
+/// A GPU's fused kernels add in another order than its eager ones.
 void expect_same(const TensorList& actual, const TensorList& wanted) {
   ASSERT_EQ(actual.size(), wanted.size());
-  for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(has_same_bits(actual[i], wanted[i])) << "tensor " << i;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    const bool is_rounded = actual[i].device().is_cuda() && is_floating(actual[i].dtype());
+    EXPECT_TRUE(is_rounded ? is_close(actual[i], wanted[i], 1e-5) : has_same_bits(actual[i], wanted[i]))
+        << "tensor " << i;
+  }
 }
 
 /// A run that changes, between steps, each kind of state that a plan depends on. Returns all that it saw.

@@ -78,7 +78,7 @@ def test_it_lowers_the_peak_of_memory(compiled, has_products, device):
         return [layer for _ in range(6) for layer in (nn.Linear(32, 32) if has_products else nn.Softmax(1), nn.Tanh())]
 
     model = nn.Sequential(nn.Linear(32, 32), *(nn.Sequential(*layers()) for _ in range(8))).to(device)
-    x = kiln.randn(2048, 32, device=device)
+    x = kiln.randn(2048 if device == "cpu" else 65536, 32, device=device)  # far more than a GPU's workspaces
 
     def peak(call):
         def step(y):
