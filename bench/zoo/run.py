@@ -20,6 +20,7 @@ from typing import Any, TypeAlias
 
 HERE = Path(__file__).resolve().parent
 Rows: TypeAlias = dict[tuple[str, str], dict[str, Any]]  # by model and library
+SAMPLES = 7
 
 
 def chosen_names(given: argparse.Namespace) -> list[str]:
@@ -32,6 +33,13 @@ def chosen_names(given: argparse.Namespace) -> list[str]:
     if unknown := [name for name in given.names if name not in known]:
         sys.exit(f"there is no model {unknown[0]}, only {', '.join(known)}")
     return list(dict.fromkeys(given.names)) or known
+
+
+def is_ready(worker: "subprocess.Popen[str]", after: str = "") -> bool:
+    """Waits for the worker, after an order if there is one. False if it has failed."""
+    if after:
+        print(after, file=worker.stdin, flush=True)
+    return "ready\n" in (worker.stdout or ())
 
 
 def measure(given: argparse.Namespace, names: list[str], libraries: list[str]) -> Rows:
@@ -48,8 +56,12 @@ def measure(given: argparse.Namespace, names: list[str], libraries: list[str]) -
             for name in names
             for library in libraries
         }
-        ready = [key for key, worker in workers.items() if "ready\n" in (worker.stdout or ())]
-    printed = {key: workers[key].communicate("\n")[0] for key in ready}
+        ready = [key for key, worker in workers.items() if is_ready(worker)]
+    for name in names:  # the libraries alternate, so that a change in the machine's load or heat reaches both
+        for key in [key for key in ready if key[0] == name] * SAMPLES:
+            if key in ready and not is_ready(workers[key], after="time"):
+                ready.remove(key)
+    printed = {key: workers[key].communicate("end\n")[0] for key in ready}
     return {key: json.loads(text.splitlines()[-1]) for key, text in printed.items() if workers[key].returncode == 0}
 
 

@@ -1,4 +1,7 @@
-"""Times one model in one library, for run.py. It prepares, prints "ready", waits for a line, and prints its figures."""
+"""Times one model in one library, for run.py. It prints "ready" whenever it waits for an order.
+
+On the line "time" it takes one sample of each mode. On any other it prints its figures, and ends.
+"""
 
 import contextlib
 import fcntl
@@ -77,17 +80,18 @@ class Training:
             (torch if NAME == "kiln" else torch.cuda).synchronize()
 
     def step_us(self, run: Callable[[], object]) -> float:
-        """The median of 7 runs of 30 steps, or on a CPU of single steps for a second or more. The first is left out."""
-        samples: list[float] = []
-        steps, least_runs, least_us = (30, 8, 0) if self.on_gpu else (1, 4, 1e6)
-        while len(samples) < least_runs or sum(samples) < least_us:
-            self.synchronize()
-            started = time.perf_counter()
+        """Times runs of 30 steps, or on a CPU of one. It repeats short ones to warm up, and the last counts."""
+        steps, least_seconds = (30, 0.01) if self.on_gpu else (1, 0.1)
+        self.synchronize()
+        first = ended = time.perf_counter()
+        while True:
+            started = ended
             for _ in range(steps):
                 run()
             self.synchronize()
-            samples.append((time.perf_counter() - started) / steps * 1e6)
-        return round(statistics.median(samples[1:]), 1)
+            ended = time.perf_counter()
+            if ended - first >= least_seconds:
+                return (ended - started) / steps * 1e6
 
 
 def prepare_kiln(kind: Callable[[], Any], device: str, lock: str) -> tuple[Row, Modes]:
@@ -135,10 +139,15 @@ def main(request: dict[str, Any]) -> None:
         torch.set_num_threads(request["threads"])
     prepare = prepare_kiln if NAME == "kiln" else prepare_torch
     row, modes = prepare(runpy.run_path(request["models"])["MODELS"][request["name"]], device, request["lock"])
+    samples: dict[str, list[float]] = {mode: [] for mode in modes}
     print("ready", flush=True)
-    if not sys.stdin.readline():
+    while (order := sys.stdin.readline()) == "time\n":
+        for mode, (training, run) in modes.items():
+            samples[mode].append(training.step_us(run))
+        print("ready", flush=True)
+    if not order:
         return
-    times = {mode: training.step_us(run) for mode, (training, run) in modes.items()}
+    times = {mode: round(statistics.median(each), 1) for mode, each in samples.items()}
     row |= {"device": device, "us": times.get("fixed", min(times.values())), "modes": times}
     if NAME == "kiln" and request["explain"]:
         fixed: Any = modes["fixed"][1]
