@@ -90,7 +90,9 @@ bool has_large_patches(const Call& call) {
 bool is_narrow(const Call& call, int64_t most_weights) {
   const ConvGeometry g = geometry_of(call);
   const int64_t taps = g.filter_taps(), pack = is_16_bit(call) ? 8 : 4;
-  if (channel_pairs(g) * taps > most_weights || channel_pairs(g) > 64 * 64 || has_large_patches(call)) return false;
+  // On sequences cuDNN leads from `1d 64->128 k3 d64` on.
+  const int64_t most_pairs = is_sequence(g) && taps > 1 ? std::max<int64_t>(64 * 64, 64 * 64 * 4 / taps) : 64 * 64;
+  if (channel_pairs(g) * taps > most_weights || channel_pairs(g) > most_pairs || has_large_patches(call)) return false;
   if ((taps == 1 && !is_strided(g)) || (g.groups > 1 && g.in_per_group() < 8)) return false;
   // Channels are padded to a pack, or as outputs to 16, and that costs as much as the real ones where taps are many.
   if (pass_of(call) == ConvPass::input_grad)

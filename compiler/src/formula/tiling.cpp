@@ -142,6 +142,12 @@ struct Prices {
 constexpr int64_t line_bytes = 32;
 constexpr Prices gpu_prices{1.5e6, 0.33, 0.05, 0.3}, cpu_prices{1e6, 50, 80, 5000};
 
+/// A block keeps a row to itself, so a few long rows leave most of a GPU idle.
+double busy_share(const Formula& formula, const Matrix& matrix) {
+  if (!matrix.holds_rows || matrix.column_count <= 4 * threads) return 1;
+  return std::min(1.0, static_cast<double>(matrix.row_count) / gpu::properties(formula.device).multiprocessors);
+}
+
 }  // namespace
 
 std::optional<Matrix> find_matrix(const Formula& formula) {
@@ -290,11 +296,12 @@ double estimate_seconds(const FormulaList& formulas, bool is_handwritten) {
   double total = prices.launch * (0.75 + 0.25 * static_cast<double>(formulas.size()));
   for (const Formula& formula : formulas) {
     const Matrix matrix = matrix_of(formula);
+    double own = 0;
     // What changes only from row to row, or from column to column, is found once for many positions.
     const auto positions = [&](Axes axes) {
-      const int64_t own =
+      const int64_t count =
           ((axes & matrix.rows) != 0 ? matrix.row_count : 1) * ((axes & matrix.columns) != 0 ? matrix.column_count : 1);
-      return static_cast<double>(std::max(own, formula.count() / (is_gpu ? 8 : 256)));
+      return static_cast<double>(std::max(count, formula.count() / (is_gpu ? 8 : 256)));
     };
     const int width = is_gpu ? widest_pack(formula) : 0;
     // How many positions one access serves.
@@ -311,9 +318,9 @@ double estimate_seconds(const FormulaList& formulas, bool is_handwritten) {
       return runs_of(formula, array, formula.all_axes()).front().size * bytes < line_bytes ? 2.0 : 1.0;
     };
     const auto move = [&](const Array& array) {
-      total += prices.byte * static_cast<double>(formula.count(array.axes()) * size_of(array.tensor.dtype())) *
-               waste_of(array);
-      total += prices.access * positions(array.axes()) / static_cast<double>(run_of(array));
+      own += prices.byte * static_cast<double>(formula.count(array.axes()) * size_of(array.tensor.dtype())) *
+             waste_of(array);
+      own += prices.access * positions(array.axes()) / static_cast<double>(run_of(array));
     };
     const std::vector<Axes> axes = formula.axes_of_nodes();
     double work = 0;
@@ -327,7 +334,8 @@ double estimate_seconds(const FormulaList& formulas, bool is_handwritten) {
       if (node.kind == Node::Kind::dropout) work += positions(axes[i]) * (draws_together ? 10 : is_gpu ? 40 : 120);
     }
     for (const Store& store : formula.stores) move(store.array);
-    total += prices.functor * work * (is_handwritten && std::ranges::any_of(formula.nodes, is_reduction) ? 0.4 : 1);
+    own += prices.functor * work * (is_handwritten && std::ranges::any_of(formula.nodes, is_reduction) ? 0.4 : 1);
+    total += own / (is_gpu ? busy_share(formula, matrix) : 1);
   }
   return total * 1e-12;
 }
