@@ -90,7 +90,7 @@ if(KILN_EXAMPLES)
   add_test(NAME examples.pinn COMMAND pinn) # it fails unless it matches the known solution
   add_test(NAME examples.pinn.untrained COMMAND pinn --steps 1)
   set_tests_properties(examples.pinn.untrained PROPERTIES PASS_REGULAR_EXPRESSION "error: the largest error is above")
-  add_test(NAME examples.train_ppo COMMAND train_ppo --envs 512) # it fails unless it solves the task
+  add_test(NAME examples.train_ppo COMMAND train_ppo --envs 1024) # it fails unless it solves the task
   add_test(NAME examples.train_table COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:train_table>
     -DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/train_table -P ${CMAKE_CURRENT_SOURCE_DIR}/examples/train_table.cmake)
   add_test(NAME examples.train_lstm COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:train_lstm>
