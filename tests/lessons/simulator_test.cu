@@ -223,7 +223,14 @@ __global__ void swap_twice(const float* x, float* y, int distance) {
   }
 }
 
+__global__ void count_too_soon(const float*, float*, int) {
+  __shared__ int count;
+  if (threadIdx.x == 0) count = 0;
+  atomicAdd(&count, 1);
+}
+
 TEST_F(Simulator, ReportsRaces) {
+  EXPECT_TRUE(fault(count_too_soon, {1, 2}).starts_with("shared-memory race"));
   EXPECT_EQ(fault(swap_twice<block, block>, {2, 64}, 32), "none");
   EXPECT_EQ(fault(swap_twice<warp, warp>, {2, 64}, 1), "none");
   EXPECT_EQ(fault(swap_twice<block, none>, {2, 64}, 32),
@@ -231,6 +238,48 @@ TEST_F(Simulator, ReportsRaces) {
             "`tile`, which thread (0, 0, 0) writes, with no barrier between them");
   EXPECT_TRUE(fault(swap_twice<none, block>, {2, 64}, 1).starts_with("shared-memory race"));
   EXPECT_TRUE(fault(swap_twice<warp, warp>, {2, 64}, 32).starts_with("shared-memory race"));
+}
+
+enum Meeting { add_plainly, store_own, store_same, read_neighbour, clear_then_add, fence_then_read };
+
+__global__ void meet(const float* x, float* y, int how) {
+  const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (how == add_plainly) y[0] += x[i];
+  if (how == store_own) y[0] = x[i];
+  if (how == store_same) y[0] = 1;
+  if (how == read_neighbour) {
+    y[i] = x[i];
+    __syncthreads();
+    y[100 + i] = y[i ^ 1];
+  }
+  if (how == clear_then_add) {
+    if (i == 0) y[0] = 0;
+    atomicAdd(y, 1);
+  }
+  if (how == fence_then_read) {
+    y[1 + i] = x[i];
+    __threadfence();
+    if (atomicAdd(y + 100, 1) == 1) y[0] = y[1] + y[2];
+  }
+}
+
+TEST_F(Simulator, ReportsRacesInGlobalMemory) {
+  EXPECT_EQ(fault(meet, {1, 1}, add_plainly), "none");
+  EXPECT_EQ(
+      fault(meet, {1, 2}, add_plainly),
+      "global-memory race in meet: thread (1, 0, 0) of block (0, 0, 0) reads 4 bytes at byte 0 of y, which thread "
+      "(0, 0, 0) writes, with no barrier between them");
+  EXPECT_EQ(
+      fault(meet, {2, 1}, store_own),
+      "global-memory race in meet: thread (0, 0, 0) of block (1, 0, 0) writes 4 bytes at byte 0 of y, which thread "
+      "(0, 0, 0) of block (0, 0, 0) writes, and blocks run in any order");
+  EXPECT_EQ(fault(meet, {2, 64}, store_same), "none");
+  EXPECT_EQ(fault(meet, {2, 2}, read_neighbour), "none");
+  EXPECT_TRUE(fault(meet, {2, 1}, read_neighbour).starts_with("global-memory race"));  // a barrier joins no blocks
+  EXPECT_TRUE(fault(meet, {2, 1}, clear_then_add).starts_with("global-memory race"));
+  std::fill_n(y, size, 0.0F);
+  EXPECT_EQ(fault(meet, {2, 1}, fence_then_read), "none");
+  EXPECT_EQ(y[0], x[0] + x[1]);
 }
 
 __global__ void part_ways(const float*, float*, int how) {

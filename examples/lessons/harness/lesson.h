@@ -24,6 +24,7 @@ struct Table {
   /// enough to give them. If none does, they are the op's own.
   std::function<std::vector<kiln::Sample>()> samples = {};
   /// The call that the simulator counts, in the dtypes that it is to have: a few million accesses at most.
+  /// Without it, the steps are checked and not measured.
   std::function<kiln::Sample()> simulated = {};
   /// The call that a GPU times: larger than its caches. The harness moves the inputs there.
   std::function<kiln::Sample()> timed = {};
@@ -32,6 +33,8 @@ struct Table {
   bool tf32 = false;
   /// False for an op that the lesson defines itself, which has no such row.
   bool is_built_in = true;
+  /// Whether the simulator's table has a column for the temporary memory that each step asks for.
+  bool shows_scratch = false;
 };
 
 struct Lesson {

@@ -21,8 +21,14 @@ int teach(const Lesson& lesson) {
   int checked = 0;
   for (const Step& step : all_steps()) {
     if (step.run == nullptr) continue;
-    ++checked;
-    if (std::string text = check_step(lesson, step); !text.empty()) failures[&step] = std::move(text);
+    std::string text = check_step(lesson, step);
+    if (step.is_broken) {
+      std::cout << "\n\"" << step.name << "\" is wrong on purpose. The report:\n" << text << "\n\n";
+      text = text.empty() ? "the checks should have found its fault" : "";
+    } else {
+      ++checked;
+    }
+    if (!text.empty()) failures[&step] = std::move(text);
   }
   // A fault on a GPU spoils all later work there, and would hide its own report.
   if (failures.empty() || build().is_simulated) {

@@ -48,12 +48,15 @@ simulator::Buffer buffer_of(const Tensor& tensor, std::string name) {
 void simulate(const Step& step, const Call& call) {
   std::vector<simulator::Buffer> buffers = {{"the scratch memory", call.scratch(), call.scratch_bytes()}};
   for (size_t i = 0; i < call.inputs().size(); ++i) {
-    if (call.has_input(i)) buffers.push_back(buffer_of(call.input(i), "input " + std::to_string(i)));
+    if (!call.has_input(i)) continue;
+    buffers.push_back(buffer_of(call.input(i), "input " + std::to_string(i)));
+    buffers.back().finds_races = call.writes(i);  // check_op reports any other input that is written
   }
   for (size_t i = 0; i < call.outputs().size(); ++i)
     buffers.push_back(buffer_of(call.output(i), "output " + std::to_string(i)));
   const unsigned order = simulation().block_order.value_or(step.repeatable ? registry().launches++ : 0);
   simulator::configure({std::move(buffers), simulation().counts, order});
+  if (simulation().counts != nullptr) simulation().counts->scratch_bytes = static_cast<int64_t>(call.scratch_bytes());
   try {
     step.run(call);
   } catch (const simulator::Fault& fault) {

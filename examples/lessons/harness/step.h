@@ -26,6 +26,8 @@ struct Step {
   double tolerance_scale = 1;
   /// False if the order in which blocks run changes the result's last bits, as with atomic sums of floats.
   bool repeatable = true;
+  /// True for a step that is wrong on purpose. The checks must find that, and their report is shown.
+  bool is_broken = false;
 };
 
 /// How the file with the steps is compiled.

@@ -4,7 +4,6 @@
 #include <chrono>
 #include <iomanip>
 #include <iostream>
-#include <span>
 #include <sstream>
 
 #include "harness/checks.h"
@@ -13,63 +12,19 @@
 #include "kiln/kernel/require.h"
 #include "kiln/kernel_choice.h"
 #include "kiln/random.h"
+#include "simulator/text.h"
 
 namespace lesson {
 namespace {
 
 using namespace kiln;
-using Row = std::vector<std::string>;
-
-std::string fixed(double value, int decimals) {
-  std::ostringstream text;
-  text << std::fixed << std::setprecision(decimals) << value;
-  return text.str();
-}
+using simulator::fixed;
+using simulator::Row;
 
 std::string brief(double difference) {
   std::ostringstream text;
   text << std::scientific << std::setprecision(0) << difference;
   return difference == 0 ? "0" : text.str();
-}
-
-/// The first row is the heading. A row of two cells is a name and a remark. A column of nothing but "-" is left out.
-void print_rows(const std::vector<Row>& rows) {
-  std::vector<size_t> widths(rows[0].size());
-  for (const Row& row : std::span(rows).subspan(1)) {
-    for (size_t i = 0; i < (row.size() == 2 ? 1 : row.size()); ++i) {
-      if (row[i] != "-") widths[i] = std::max({widths[i], row[i].size(), rows[0][i].size()});
-    }
-  }
-  const bool has_figures =
-      std::ranges::any_of(widths.begin() + 1, widths.end(), [](size_t width) { return width > 0; });
-  for (const Row& row : std::span(rows).subspan(has_figures ? 0 : 1)) {
-    std::cout << "  " << std::left << std::setw(static_cast<int>(widths[0])) << row[0] << std::right;
-    if (row.size() == 2) std::cout << "  " << row[1];
-    for (size_t i = 1; row.size() > 2 && i < row.size(); ++i) {
-      if (widths[i] > 0) std::cout << std::setw(static_cast<int>(widths[i]) + 2) << row[i];
-    }
-    std::cout << '\n';
-  }
-}
-
-Row row_of_counts(const Step& step, const simulator::Counts& counts, double off_by) {
-  const auto unless_0 = [](int64_t count) { return count == 0 ? "-" : std::to_string(count); };
-  const auto sectors = [](const simulator::GlobalTraffic& traffic) {
-    return traffic.requests == 0 ? "-" : fixed(traffic.sectors_per_request(), 1);
-  };
-  const int64_t shared = counts.shared_loads.requests + counts.shared_stores.requests;
-  return {step.name,
-          std::to_string(counts.launches),
-          std::to_string(counts.loads.requests + counts.stores.requests),
-          sectors(counts.loads),
-          sectors(counts.stores),
-          fixed(static_cast<double>(counts.bytes_moved()) / 1024, 0),
-          unless_0(shared),
-          shared == 0 ? "-" : std::to_string(counts.bank_conflicts()),
-          unless_0(counts.atomics),
-          unless_0(counts.barriers),
-          unless_0(counts.shuffles),
-          brief(off_by)};
 }
 
 /// The median time of a call, among calls queued back to back so that the GPU never waits for the host.
@@ -121,7 +76,10 @@ class Measurer {
     const std::string lack = build().is_exercise && lesson_.goal ? lesson_.goal(counts_) : "";
     require(lack.empty(), "the values are right, but ", lack);
     if (!step.repeatable) note_order(step, *result);
-    return row_of_counts(step, counts_, off_by);
+    Row row = simulator::row_of_counts(step.name, counts_);
+    const auto scratch = static_cast<double>(counts_.scratch_bytes);
+    row.insert(row.end(), {table_.shows_scratch ? fixed(scratch / 1024, 0) : "-", brief(off_by)});
+    return row;
   }
 
   bool is_for(const Step& step) const { return wanted_.dtype() == step.dtype; }
@@ -134,8 +92,8 @@ class Measurer {
     std::cout << "giving " << wanted_.dtype() << ' ' << wanted_.shape() << "\nthe floor: ";
     if (build().is_simulated) {
       std::cout << fixed(cost_.bytes / 1024, 0) << " KiB\n";
-      rows.insert(rows.begin(), {"step", "launches", "requests", "sectors/load", "sectors/store", "KiB moved", "shared",
-                                 "conflicts", "atomics", "barriers", "shuffles", "off by"});
+      rows.insert(rows.begin(), simulator::heading_of_counts("step"));
+      rows[0].insert(rows[0].end(), {"scratch KiB", "off by"});
     } else {
       std::cout << fixed(1e6 * floor_seconds(), 1) << " us, set by "
                 << (floor_seconds() > cost_.bytes / memory_bandwidth(device()) ? "f32 arithmetic\n" : "memory\n");
@@ -143,7 +101,7 @@ class Measurer {
     }
     for (const Rival& rival : table_.rivals) rows.push_back(rival_row(rival));
     if (has_shipped_kernel_) rows.push_back(rival_row({"kiln's kernel", "", table_.tf32}));
-    print_rows(rows);
+    simulator::print_rows(std::cout, rows);
     std::cout << notes_ << std::flush;
   }
 
@@ -200,10 +158,22 @@ class Measurer {
   std::string notes_;
 };
 
+std::vector<const Step*> print_verdicts(const Table& table, const Failures& failures) {
+  std::vector<const Step*> shown;
+  for (const Step& step : all_steps()) {
+    if (step.op != table.op) continue;
+    const char* verdict = failures.contains(&step) ? "fails " : step.is_broken ? "caught" : "passes";
+    std::cout << "  " << verdict << "  " << step.name << '\n';
+    shown.push_back(&step);
+  }
+  return shown;
+}
+
 }  // namespace
 
 std::vector<const Step*> print_table(const Lesson& lesson, const Table& table, Failures& failures) {
   if (std::ranges::count(all_steps(), table.op, &Step::op) == 0) return {};
+  if (!table.simulated) return print_verdicts(table, failures);
   manual_seed(0);
   Measurer measurer(lesson, table);
   std::vector<const Step*> shown;
@@ -229,6 +199,7 @@ std::vector<const Step*> print_table(const Lesson& lesson, const Table& table, F
 
 void run_once(const Lesson& lesson, const std::vector<std::string>& names) {
   for (const Table& table : lesson.tables) {
+    if (!table.simulated) continue;
     manual_seed(0);
     const Sample sample = on_device(table.simulated());
     for (const Step& step : all_steps()) {

@@ -21,4 +21,10 @@ bool is_observing();
 /// Checks and counts an access, if a kernel is making it.
 void observe(const Access& access);
 
+/// If set, it is given the accesses that host code makes in the files that hold kernels.
+extern void (*host_observer)(const Access& access);
+
+/// "reads", "writes" or "atomically updates".
+const char* verb(Action action);
+
 }  // namespace simulator

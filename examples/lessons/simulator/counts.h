@@ -32,9 +32,10 @@ struct Counts {
   GlobalTraffic stores;
   SharedTraffic shared_loads;
   SharedTraffic shared_stores;
-  int64_t atomics = 0;   ///< One for each thread's, on global or shared memory.
-  int64_t barriers = 0;  ///< One for each block's.
-  int64_t shuffles = 0;  ///< One for each warp's.
+  int64_t atomics = 0;        ///< One for each thread's, on global or shared memory.
+  int64_t barriers = 0;       ///< One for each block's.
+  int64_t shuffles = 0;       ///< One for each warp's.
+  int64_t scratch_bytes = 0;  ///< The temporary memory of a lesson's step, which its harness notes.
 
   /// What the loads and stores ask of the caches and the memory behind them.
   int64_t bytes_moved() const { return (loads.sectors + stores.sectors) * sector_bytes; }

@@ -35,6 +35,21 @@ void observe_copy(const void* to, const void* from, size_t bytes, const void* ca
   void __tsan_unaligned_read##bytes(void* at) { observe_pieces(at, bytes, 4, Action::load, CALLER); } \
   void __tsan_unaligned_write##bytes(void* at) { observe_pieces(at, bytes, 4, Action::store, CALLER); }
 
+#define UPDATE(bits, T, name, builtin) \
+  T __tsan_atomic##bits##_##name(T* at, T value, int) { return builtin(at, value, __ATOMIC_SEQ_CST); }
+#define COMPARE(bits, T, name)                                                                          \
+  int __tsan_atomic##bits##_##name(T* at, T* expected, T value, int, int) {                             \
+    return __atomic_compare_exchange_n(at, expected, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST); \
+  }
+#define ATOMICS(bits, T)                                                                                   \
+  T __tsan_atomic##bits##_load(const T* at, int) { return __atomic_load_n(at, __ATOMIC_SEQ_CST); }         \
+  void __tsan_atomic##bits##_store(T* at, T value, int) { __atomic_store_n(at, value, __ATOMIC_SEQ_CST); } \
+  UPDATE(bits, T, exchange, __atomic_exchange_n)                                                           \
+  UPDATE(bits, T, fetch_add, __atomic_fetch_add)                                                           \
+  UPDATE(bits, T, fetch_sub, __atomic_fetch_sub)                                                           \
+  COMPARE(bits, T, compare_exchange_strong)                                                                \
+  COMPARE(bits, T, compare_exchange_weak)
+
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 
@@ -72,9 +87,10 @@ void __tsan_func_entry(void*) {}
 void __tsan_func_exit() {}
 void __tsan_vptr_read(void*) {}
 void __tsan_vptr_update(void*, void*) {}
-char __tsan_atomic8_load(const char* at, int) { return __atomic_load_n(at, __ATOMIC_SEQ_CST); }
-int __tsan_atomic32_load(const int* at, int) { return __atomic_load_n(at, __ATOMIC_SEQ_CST); }
-int64_t __tsan_atomic64_load(const int64_t* at, int) { return __atomic_load_n(at, __ATOMIC_SEQ_CST); }
-int __tsan_atomic32_fetch_add(int* at, int value, int) { return __atomic_fetch_add(at, value, __ATOMIC_SEQ_CST); }
+void __tsan_atomic_thread_fence(int) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+ATOMICS(8, char)
+ATOMICS(16, int16_t)
+ATOMICS(32, int32_t)
+ATOMICS(64, int64_t)
 }
 // NOLINTEND(readability-identifier-naming)

@@ -25,6 +25,7 @@ struct Job {
   void (*run)(const void* arguments);
   const void* arguments;
   size_t argument_bytes;
+  const char* name = nullptr;  ///< If null, that of the function `kernel`.
 };
 
 /// Runs every thread of every block, or throws a Fault.
@@ -46,11 +47,12 @@ struct alignas(shared_spacing) Position {
 };
 extern Position position;
 
-void* dynamic_shared_memory();
+/// The memory that `extern __shared__` names. A launch may use as much of it as it asked for.
+alignas(shared_spacing) extern std::byte dynamic_shared_memory[size_t{48} << 10];
 
 template <class T>
 T* dynamic_shared() {
-  return static_cast<T*>(dynamic_shared_memory());
+  return reinterpret_cast<T*>(dynamic_shared_memory);
 }
 
 /// Waits for the whole block at the barrier on this line. Gives the number of threads whose `vote` was true.
@@ -65,11 +67,14 @@ uint64_t shuffle(unsigned mask, uint64_t bits, int source);
 /// Waits for the lanes of `mask`, and gives a bit for each whose `vote` was true.
 unsigned ballot(unsigned mask, bool vote);
 
+/// Takes every access to global memory so far to be ordered before those that follow.
+void fence();
+
 /// The running thread's place in its warp.
 int lane();
 
 /// Checks and counts an atomic operation, which the caller then does unobserved.
-void note_atomic(const void* address, size_t bytes);
+void note_atomic(const void* address, size_t bytes, const void* instruction);
 
 uint16_t float_to_half(float value);
 float half_to_float(uint16_t bits);

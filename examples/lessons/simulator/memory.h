@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -9,7 +10,7 @@
 
 namespace simulator {
 
-/// The memory of one launch: what a kernel may touch, and which thread last touched each part of shared memory.
+/// The memory of one launch: what a kernel may touch, and which thread last touched each part of it.
 class Memory {
  public:
   /// Who made an access, and when, by a clock that every barrier moves on.
@@ -29,8 +30,10 @@ class Memory {
     uintptr_t start;
     size_t bytes;
     bool is_shared;
-    size_t grain = 4;  ///< The narrowest access yet. `history` is kept at each multiple of it.
-    std::vector<History> history = {};
+    bool finds_races = true;
+    bool is_counted = true;
+    /// For each `page_bytes` that have been touched, a history for each piece as wide as the narrowest access there.
+    std::vector<std::vector<History>> pages = {};
     uint32_t block_start = 0;  ///< Of the last block that used it.
   };
 
@@ -41,27 +44,28 @@ class Memory {
   /// Where an access that `find` has no region for went, as in "4 bytes past the end of output 0".
   std::string describe_stray(const Access& access) const;
 
-  /// Notes an access to shared memory. Gives another thread's that it races with, if there is one.
+  /// Notes an access. Gives another thread's that it races with, if there is one.
   std::optional<Touch> touch(Region& region, const Access& access, int thread);
 
-  void start_block() { block_start_ = block_synced_ = ++now_; }
+  /// How many blocks had run before the one that made this access.
+  size_t turn_of(const Touch& earlier) const;
+
+  void start_block() { block_starts_.push_back(block_synced_ = ++now_); }
+  void fence() { fenced_ = ++now_; }
   void sync_block() { block_synced_ = ++now_; }
   void sync_lanes(int first_thread, unsigned mask);
 
-  void* dynamic_shared() { return dynamic_shared_.data(); }
-
  private:
-  struct alignas(128) Row {
-    std::byte bytes[128];
-  };
+  static constexpr size_t page_bytes = 1024;
 
-  bool is_before(const Touch& earlier, int thread) const;
+  static std::span<History> histories(Region& region, const Access& access);
+  bool is_before(const Touch& earlier, int thread, bool is_shared) const;
 
-  std::vector<Row> dynamic_shared_;
   std::vector<Region> regions_;
   std::vector<Region*> recent_;  // all of them, with those in use in front
   uint32_t now_ = 0;
-  uint32_t block_start_ = 0;
+  uint32_t fenced_ = 1;
+  std::vector<uint32_t> block_starts_;
   uint32_t block_synced_ = 0;
   std::vector<uint32_t> warp_synced_;  // for each thread
 };

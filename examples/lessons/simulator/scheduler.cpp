@@ -1,25 +1,28 @@
 // Runs a grid: one block at a time, in it one warp at a time, and in that each lane until it has to wait for others.
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <deque>
 #include <numeric>
 #include <random>
 #include <span>
-#include <sstream>
 #include <utility>
 
 #include "simulator/fiber.h"
 #include "simulator/memory.h"
 #include "simulator/requests.h"
 #include "simulator/symbols.h"
+#include "simulator/text.h"
 
 namespace simulator {
 
 Position position;
+alignas(shared_spacing) std::byte dynamic_shared_memory[size_t{48} << 10];
+void (*host_observer)(const Access& access) = nullptr;
 
 namespace {
 
 constexpr size_t most_threads = 1024;
-constexpr size_t most_dynamic_shared_bytes = size_t{48} << 10;
 
 enum class State { ready, at_barrier, at_syncwarp, at_shuffle, at_ballot, finished };
 
@@ -34,12 +37,14 @@ struct Thread {
   uint64_t received = 0;
 };
 
-template <class... Parts>
-std::string concat(const Parts&... parts) {
-  std::ostringstream text;
-  (text << ... << parts);
-  return text.str();
-}
+/// A store to global memory where another thread has stored. That is harmless if it changes nothing, as when many
+/// threads raise one flag, which shows only after it is done.
+struct Overwrite {
+  Access access;
+  const Memory::Region* region;
+  Memory::Touch other;
+  std::array<std::byte, 16> old = {};
+};
 
 size_t volume(dim3 size) { return size_t{size.x} * size.y * size.z; }
 
@@ -50,9 +55,7 @@ uint3 index_in(dim3 size, size_t number) {
 
 std::string text_of(uint3 index) { return concat('(', index.x, ", ", index.y, ", ", index.z, ')'); }
 
-const char* verb(Action action) {
-  return action == Action::load ? "reads" : action == Action::store ? "writes" : "atomically updates";
-}
+std::string kernel_of(const Job& job) { return job.name != nullptr ? job.name : kernel_name(job.kernel); }
 
 class Launch;
 Setting setting;
@@ -72,13 +75,13 @@ class Launch {
   }
 
   void run() {
-    std::vector<size_t> order(volume(grid_.blocks));
-    std::iota(order.begin(), order.end(), 0);
-    if (setting.block_order != 0) std::shuffle(order.begin(), order.end(), std::mt19937(setting.block_order));
+    order_.resize(volume(grid_.blocks));
+    std::iota(order_.begin(), order_.end(), 0);
+    if (setting.block_order != 0) std::shuffle(order_.begin(), order_.end(), std::mt19937(setting.block_order));
     position.blocks = grid_.blocks;
     position.threads = grid_.threads;
     ++counts_.launches;
-    for (const size_t block : order) run_block(block);
+    for (const size_t block : order_) run_block(block);
   }
 
   /// Called on the thread's fiber, to which it does not return if the access is wrong.
@@ -88,11 +91,11 @@ class Launch {
       return;
     Memory::Region* const region = memory_.find(access);
     if (region == nullptr && access.action == Action::load && is_constant(access.address)) return;
-    fault_ = find_fault(thread, access, region);
-    if (!fault_.empty()) thread.fiber->yield();
+    find_fault(thread, access, region);
+    if (fault_) thread.fiber->yield();
     if (access.action == Action::atomic) {
       ++counts_.atomics;
-    } else if (setting.counts != nullptr) {
+    } else if (setting.counts != nullptr && region->is_counted) {
       requests_.add(thread.number % warp_size, access, region->is_shared);
     }
   }
@@ -103,23 +106,44 @@ class Launch {
   std::string name_of(int thread) const { return "thread " + text_of(index_in(grid_.threads, thread)); }
 
   std::string report(const char* kind, const Thread& thread, const std::string& what) const {
-    return concat(kind, " in ", kernel_name(job_.kernel), ": ", name_of(thread.number), " of block ",
-                  text_of(position.block), ' ', what);
+    return concat(kind, " in ", kernel_of(job_), ": ", name_of(thread.number), " of block ", text_of(position.block),
+                  ' ', what);
   }
 
-  std::string find_fault(const Thread& thread, const Access& access, Memory::Region* region) {
-    const auto deed = [&] { return concat(verb(access.action), ' ', access.bytes, " bytes "); };
-    if (region == nullptr) return report("out of bounds", thread, deed() + memory_.describe_stray(access));
-    const auto place = [&] { return concat("at byte ", access.address - region->start, " of ", region->name); };
-    if (const size_t excess = access.address & (access.bytes - 1); excess != 0) {
-      return report("misaligned access", thread,
-                    concat(deed(), place(), ", an address that is ", excess, " past a multiple of ", access.bytes));
+  Fault access_fault(const char* kind, const Thread& thread, const Access& access, const std::string& where) const {
+    return Fault(report(kind, thread, concat(verb(access.action), ' ', access.bytes, " bytes ", where)),
+                 access.instruction);
+  }
+
+  static std::string place(const Access& access, const Memory::Region& region) {
+    return concat("at byte ", access.address - region.start, " of ", region.name);
+  }
+
+  Fault race(const Thread& thread, const Access& access, const Memory::Region& region, Memory::Touch other) const {
+    const std::string block = text_of(index_in(grid_.blocks, order_[memory_.turn_of(other)]));
+    const bool is_own = block == text_of(position.block);
+    return access_fault(
+        region.is_shared ? "shared-memory race" : "global-memory race", thread, access,
+        concat(place(access, region), ", which ", name_of(other.thread), is_own ? "" : " of block " + block, ' ',
+               verb(other.action), is_own ? ", with no barrier between them" : ", and blocks run in any order"));
+  }
+
+  void find_fault(const Thread& thread, const Access& access, Memory::Region* region) {
+    if (region == nullptr) {
+      const std::string where = setting.locate != nullptr ? setting.locate(access.address) : "";
+      fault_ = access_fault("out of bounds", thread, access, where.empty() ? memory_.describe_stray(access) : where);
+    } else if (const size_t excess = access.address & (access.bytes - 1); excess != 0) {
+      fault_ = access_fault(
+          "misaligned access", thread, access,
+          concat(place(access, *region), ", an address that is ", excess, " past a multiple of ", access.bytes));
+    } else if (const auto other = region->finds_races ? memory_.touch(*region, access, thread.number) : std::nullopt) {
+      if (region->is_shared || access.action != Action::store || other->action != Action::store) {
+        fault_ = race(thread, access, *region, *other);
+      } else {
+        overwrites_.push_back({access, region, *other});
+        std::memcpy(overwrites_.back().old.data(), reinterpret_cast<const void*>(access.address), access.bytes);
+      }
     }
-    const auto other = region->is_shared ? memory_.touch(*region, access, thread.number) : std::nullopt;
-    if (!other) return {};
-    return report("shared-memory race", thread,
-                  concat(deed(), place(), ", which ", name_of(other->thread), ' ', verb(other->action),
-                         ", with no barrier between them"));
   }
 
   static void run_thread() {
@@ -168,7 +192,12 @@ class Launch {
     running = &thread;
     thread.fiber->resume();
     running = nullptr;
-    if (!fault_.empty()) throw Fault(fault_);
+    if (fault_) throw Fault(*fault_);
+    for (const auto& [access, region, other, old] : overwrites_) {
+      if (std::memcmp(old.data(), reinterpret_cast<const void*>(access.address), access.bytes) != 0)
+        throw race(thread, access, *region, other);
+    }
+    overwrites_.clear();
     if (waits_for_lanes(thread) && !is_in(thread.mask, thread))
       throw Fault(report("wrong mask", thread, "is not in the mask of its own shuffle or __syncwarp"));
   }
@@ -237,7 +266,9 @@ class Launch {
   Counts& counts_;
   WarpRequests requests_;
   std::vector<Thread> threads_;
-  std::string fault_;
+  std::vector<size_t> order_;  // of the blocks
+  std::vector<Overwrite> overwrites_;
+  std::optional<Fault> fault_;
 };
 
 /// Stops the running thread until the others have come, and gives what they leave it.
@@ -257,7 +288,7 @@ void configure(Setting new_setting) { setting = std::move(new_setting); }
 void run_grid(const Job& job, const Grid& grid) {
   const auto require = [&](bool condition, const char* rule) {
     if (condition) return;
-    throw Fault(concat("invalid launch of ", kernel_name(job.kernel), " with ",
+    throw Fault(concat("invalid launch of ", kernel_of(job), " with ",
                        text_of({grid.blocks.x, grid.blocks.y, grid.blocks.z}), " blocks of ",
                        text_of({grid.threads.x, grid.threads.y, grid.threads.z}), " threads: ", rule));
   };
@@ -265,7 +296,7 @@ void run_grid(const Job& job, const Grid& grid) {
           "a block has 1 to 1024 threads, and at most 64 along z");
   require(volume(grid.blocks) > 0 && grid.blocks.x <= INT32_MAX && std::max(grid.blocks.y, grid.blocks.z) <= 65535,
           "a grid has at least one block, fewer than 2^31 along x, and at most 65535 along y and z");
-  require(grid.shared_bytes <= most_dynamic_shared_bytes, "a block has at most 48 KiB of shared memory");
+  require(grid.shared_bytes <= sizeof(dynamic_shared_memory), "a block has at most 48 KiB of shared memory");
   Launch launch(job, grid);
   current_launch = &launch;
   launch.run();
@@ -276,7 +307,10 @@ bool is_observing() { return running != nullptr; }
 void observe(const Access& access) {
   // A thread's own variables and its indices would be in registers.
   Thread* const thread = running;
-  if (thread == nullptr) return;
+  if (thread == nullptr) {
+    if (host_observer != nullptr) host_observer(access);
+    return;
+  }
   running = nullptr;
   if (!thread->fiber->holds(access.address) &&
       access.address - reinterpret_cast<uintptr_t>(&position) >= sizeof(position))
@@ -284,11 +318,15 @@ void observe(const Access& access) {
   running = thread;
 }
 
-void note_atomic(const void* address, size_t bytes) {
-  observe({reinterpret_cast<uintptr_t>(address), bytes, Action::atomic, 0});
+const char* verb(Action action) {
+  return action == Action::load ? "reads" : action == Action::store ? "writes" : "atomically updates";
 }
 
-void* dynamic_shared_memory() { return current_launch->memory().dynamic_shared(); }
+void note_atomic(const void* address, size_t bytes, const void* instruction) {
+  observe({reinterpret_cast<uintptr_t>(address), bytes, Action::atomic, reinterpret_cast<uintptr_t>(instruction)});
+}
+
+void fence() { current_launch->memory().fence(); }
 
 int lane() { return running->number % warp_size; }
 

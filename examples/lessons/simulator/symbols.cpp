@@ -10,7 +10,7 @@
 #include "simulator/launch.h"
 #include "simulator/simulator.h"
 
-extern "C" const char __executable_start[], edata[];  // from the linker
+extern "C" const char __executable_start[], __data_start[], edata[];  // from the linker
 
 namespace simulator {
 namespace {
@@ -73,7 +73,8 @@ const std::vector<Symbol>& shared_variables() {
     for (const Elf64_Sym& symbol : table().symbols) {
       const uintptr_t start = table().load_address + symbol.st_value;
       if (ELF64_ST_TYPE(symbol.st_info) == STT_OBJECT && symbol.st_size > 0 && symbol.st_value % shared_spacing == 0 &&
-          start >= reinterpret_cast<uintptr_t>(edata) && start != reinterpret_cast<uintptr_t>(&position)) {
+          start >= reinterpret_cast<uintptr_t>(edata) && start != reinterpret_cast<uintptr_t>(&position) &&
+          start != reinterpret_cast<uintptr_t>(dynamic_shared_memory)) {
         found.push_back(table().describe(symbol));
       }
     }
@@ -91,7 +92,10 @@ std::string kernel_name(const void* kernel) {
 }
 
 bool is_constant(uintptr_t address) {
-  return address >= reinterpret_cast<uintptr_t>(__executable_start) && address < reinterpret_cast<uintptr_t>(edata);
+  return address >= reinterpret_cast<uintptr_t>(__executable_start) &&
+         address < reinterpret_cast<uintptr_t>(__data_start);
 }
+
+uintptr_t address_in_file(uintptr_t address) { return address - table().load_address; }
 
 }  // namespace simulator

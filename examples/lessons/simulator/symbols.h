@@ -19,7 +19,10 @@ const std::vector<Symbol>& shared_variables();
 
 std::string kernel_name(const void* kernel);
 
-/// Whether this is in the program's code or initialised data, as a table of constants is.
+/// Whether this is in the program's code or read-only data, as a table of constants is.
 bool is_constant(uintptr_t address);
+
+/// An address of the program's code, as tools that read its file know it.
+uintptr_t address_in_file(uintptr_t address);
 
 }  // namespace simulator

@@ -14,7 +14,12 @@ struct alignas(2 * sizeof(T)) Vector2 {
 };
 
 template <class T>
-struct alignas(4 * sizeof(T)) Vector4 {
+struct Vector3 {
+  T x, y, z;
+};
+
+template <class T>
+struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) Vector4 {
   T x, y, z, w;
   Vector4() = default;
   [[gnu::always_inline]] constexpr Vector4(T a, T b, T c, T d) : x(a), y(b), z(c), w(d) {}
@@ -22,25 +27,19 @@ struct alignas(4 * sizeof(T)) Vector4 {
 
 }  // namespace simulator
 
-using float2 = simulator::Vector2<float>;
-using double2 = simulator::Vector2<double>;
-using int2 = simulator::Vector2<int>;
-using uint2 = simulator::Vector2<unsigned>;
-using float4 = simulator::Vector4<float>;
-using int4 = simulator::Vector4<int>;
-using uint4 = simulator::Vector4<unsigned>;
-
-[[gnu::always_inline]] inline float2 make_float2(float x, float y) { return {x, y}; }
-[[gnu::always_inline]] inline double2 make_double2(double x, double y) { return {x, y}; }
-[[gnu::always_inline]] inline int2 make_int2(int x, int y) { return {x, y}; }
-[[gnu::always_inline]] inline uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
-[[gnu::always_inline]] inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
-[[gnu::always_inline]] inline int4 make_int4(int x, int y, int z, int w) { return {x, y, z, w}; }
-[[gnu::always_inline]] inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
-
-struct uint3 {
-  unsigned x, y, z;
-};
+#define SIMULATOR_VECTORS(name, T)                                                          \
+  using name##2 = simulator::Vector2<T>;                                                    \
+  using name##3 = simulator::Vector3<T>;                                                    \
+  using name##4 = simulator::Vector4<T>;                                                    \
+  [[gnu::always_inline]] inline name##2 make_##name##2(T x, T y) { return {x, y}; }         \
+  [[gnu::always_inline]] inline name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; } \
+  [[gnu::always_inline]] inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
+SIMULATOR_VECTORS(float, float)
+SIMULATOR_VECTORS(double, double)
+SIMULATOR_VECTORS(int, int)
+SIMULATOR_VECTORS(uint, unsigned)
+SIMULATOR_VECTORS(uchar, unsigned char)
+#undef SIMULATOR_VECTORS
 
 struct dim3 {
   unsigned x, y, z;

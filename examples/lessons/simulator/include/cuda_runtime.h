@@ -9,15 +9,19 @@
 
 #include "simulator/launch.h"
 
+#ifdef SIMULATOR_PROGRAM  // a whole program, in which translate.py replaces the keywords that are not defined here
+#include <cuda_runtime_api.h>
+#else
 // Inlining gives each use of a function's loads an address of its own, by which a warp's requests are told apart.
 #define __device__ __attribute__((always_inline))
-#define __forceinline__ inline
 #define __global__
+// Blocks run one at a time, so they can all use the same variable.
+#define __shared__ static __attribute__((aligned(simulator::shared_spacing)))
+#endif
+#define __forceinline__ inline
 #define __host__
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
-// Blocks run one at a time, so they can all use the same variable.
-#define __shared__ static __attribute__((aligned(simulator::shared_spacing)))
 
 inline constexpr const uint3& threadIdx = simulator::position.thread;
 inline constexpr const uint3& blockIdx = simulator::position.block;
@@ -32,7 +36,8 @@ inline int __syncthreads_count(int vote, int line = __builtin_LINE()) { return s
 inline int __syncthreads_or(int vote, int line = __builtin_LINE()) { return simulator::sync_block(line, vote) > 0; }
 inline int __syncthreads_and(int vote, int line = __builtin_LINE()) { return simulator::sync_block(line, !vote) == 0; }
 inline void __syncwarp(unsigned mask = ~0U) { simulator::sync_warp(mask); }
-inline void __threadfence() {}
+inline void __threadfence() { simulator::fence(); }
+inline void __threadfence_block() {}
 inline unsigned __ballot_sync(unsigned mask, int vote) { return simulator::ballot(mask, vote); }
 inline int __any_sync(unsigned mask, int vote) { return simulator::ballot(mask, vote) != 0; }
 inline int __all_sync(unsigned mask, int vote) { return simulator::ballot(mask, !vote) == 0; }
@@ -73,7 +78,7 @@ __device__ inline T __shfl_xor_sync(unsigned mask, T value, int bits, int width 
 #define SIMULATOR_ATOMIC(name, result)                                                   \
   template <class T>                                                                     \
   __attribute__((no_sanitize("thread"))) T name(T* address, std::type_identity_t<T> x) { \
-    simulator::note_atomic(address, sizeof(T));                                          \
+    simulator::note_atomic(address, sizeof(T), __builtin_return_address(0));             \
     const T old = *address;                                                              \
     *address = result;                                                                   \
     return old;                                                                          \
@@ -84,13 +89,16 @@ SIMULATOR_ATOMIC(atomicExch, x)
 SIMULATOR_ATOMIC(atomicMin, x < old ? x : old)
 SIMULATOR_ATOMIC(atomicMax, x > old ? x : old)
 SIMULATOR_ATOMIC(atomicOr, old | x)
+SIMULATOR_ATOMIC(atomicAnd, (old & x))
+SIMULATOR_ATOMIC(atomicXor, old ^ x)
+SIMULATOR_ATOMIC(atomicDec, old == 0 || old > x ? x : old - 1)
 SIMULATOR_ATOMIC(atomicInc, old >= x ? 0 : old + 1)
 #undef SIMULATOR_ATOMIC
 
 template <class T>
 __attribute__((no_sanitize("thread"))) T atomicCAS(T* address, std::type_identity_t<T> expected,
                                                    std::type_identity_t<T> x) {
-  simulator::note_atomic(address, sizeof(T));
+  simulator::note_atomic(address, sizeof(T), __builtin_return_address(0));
   const T old = *address;
   if (old == expected) *address = x;
   return old;
@@ -116,8 +124,13 @@ __device__ inline T __ldg(const T* address) {
 #define __sincosf sincosf
 #define __fmaf_rn fmaf
 #define __popc __builtin_popcount
+#define __popcll __builtin_popcountll
 #define __ffs __builtin_ffs
 
+inline int __clz(int x) { return x == 0 ? 32 : __builtin_clz(x); }
+inline float __fadd_rn(float a, float b) { return a + b; }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __frcp_rn(float x) { return 1 / x; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
@@ -128,6 +141,8 @@ inline void sincospif(float x, float* sine, float* cosine) {
 }
 inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
+inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
+inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 
