@@ -4,6 +4,7 @@
 #include <device_launch_parameters.h>
 
 #include <cassert>
+#include <cstdio>
 #include <cstring>
 #include <memory>
 #include <vector>

@@ -1,7 +1,7 @@
 // Stands in for CUDA's header of this name: the functions that a whole program's host code calls. ../program/ has them.
 #pragma once
 
-// nvcc includes the first four without being asked.
+// A program for nvcc often relies on these without including them.
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
