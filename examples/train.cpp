@@ -11,9 +11,8 @@
 #include "common/fashion_mnist.h"
 #include "common/interrupt.h"
 #include "common/models.h"
-#include "common/plot.h"
 #include "common/program.h"
-#include "common/progress.h"
+#include "common/step_timer.h"
 #include "common/training_run.h"
 
 using namespace kiln;
@@ -63,7 +62,7 @@ std::optional<int> train(nn::Sequential& model, const LabelledImages& data, cons
   const Interrupt interrupt;
   StepTimer timer;
   bool stops = false;
-  for (Progress progress("training", steps, done); done < steps && !stops;) {
+  for (ProgressBar progress("training", steps, done); done < steps && !stops;) {
     int64_t unread = 0;
     int traces = step.stats().traces;
     for (const auto& [images, labels] : parallel.shards(batches)) {  // after a load, the rest of an epoch
@@ -90,9 +89,9 @@ std::optional<int> train(nn::Sequential& model, const LabelledImages& data, cons
 }
 
 void save_loss_curve(TrainingRun& run) {
-  Plot curve{.title = "Fashion-MNIST", .x_label = "step", .y_label = "training loss"};
+  LinePlot curve{.title = "Fashion-MNIST", .x_label = "step", .y_label = "training loss"};
   std::istringstream numbers(run.note());
-  for (Plot::Point point{}; numbers >> point.x >> point.y;) curve.points.push_back(point);
+  for (LinePlot::Point point{}; numbers >> point.x >> point.y;) curve.points.push_back(point);
   save_svg(run.path("loss.svg"), curve);
   std::cout << "saved " << run.path("loss.svg") << '\n' << std::flush;
 }

@@ -15,7 +15,6 @@
 #include "common/interrupt.h"
 #include "common/picture.h"
 #include "common/program.h"
-#include "common/progress.h"
 #include "common/training_run.h"
 
 using namespace kiln;
@@ -149,7 +148,7 @@ int train(const Settings& s, TrainingRun& run) {
 
   const Interrupt interrupt;
   const auto goes_on = [&] { return scheduler.step_count() < s.steps && !interrupt.requested(); };
-  for (Progress progress("training", s.steps, scheduler.step_count()); goes_on();) {
+  for (ProgressBar progress("training", s.steps, scheduler.step_count()); goes_on();) {
     for (const auto& [images, labels] : batches) {  // after a load, the rest of an epoch
       const int64_t done = scheduler.step_count() + 1;
       const Tensor loss = step(images, labels, done / (done + 20.0));  // it averages about the last twentieth

@@ -10,7 +10,6 @@
 #include "common/gpt.h"
 #include "common/interrupt.h"
 #include "common/program.h"
-#include "common/progress.h"
 #include "common/text.h"
 #include "common/training_run.h"
 
@@ -118,7 +117,7 @@ int train(Gpt& best, const Tensor& training_text, const Tensor& held_out, const 
   });
 
   const Interrupt interrupt;
-  for (Progress progress("training", s.steps, scheduler.step_count());
+  for (ProgressBar progress("training", s.steps, scheduler.step_count());
        scheduler.step_count() < s.steps && !interrupt.requested();) {
     const Tensor loss = step();
     scheduler.step();

@@ -13,7 +13,6 @@
 
 #include "common/arguments.h"
 #include "common/program.h"
-#include "common/progress.h"
 
 using namespace kiln;
 
@@ -156,7 +155,7 @@ void train(Forecaster& model, const Series& series, const Settings& s) {
 
   Forecaster best = nn::clone(model, model.width, model.scale);
   double best_error = error_of(model, series, series.validation);
-  example::Progress progress("training", s.steps);
+  ProgressBar progress("training", s.steps);
   for (int64_t done = 1; done <= s.steps; ++done) {
     const Tensor loss = step();
     scheduler.step();

@@ -10,7 +10,6 @@
 #include "common/interrupt.h"
 #include "common/models.h"
 #include "common/program.h"
-#include "common/progress.h"
 #include "common/training_run.h"
 
 using namespace kiln;
@@ -88,7 +87,7 @@ int train(const Settings& s, TrainingRun& run) {
   });
 
   const Interrupt interrupt;
-  for (Progress progress("training", steps, scheduler.step_count());
+  for (ProgressBar progress("training", steps, scheduler.step_count());
        scheduler.step_count() < steps && !interrupt.requested();) {
     for (const auto& [images, labels] : batches) {  // after a load, the rest of an epoch
       const Tensor loss = step(images, labels);

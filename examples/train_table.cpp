@@ -12,7 +12,6 @@
 #include "common/arguments.h"
 #include "common/interrupt.h"
 #include "common/program.h"
-#include "common/progress.h"
 #include "common/table_encoding.h"
 
 using namespace kiln;
@@ -144,7 +143,7 @@ int run(const Settings& settings) {
   });
   const example::Interrupt interrupt;
   {
-    example::Progress progress("training", steps, scheduler.step_count());
+    ProgressBar progress("training", steps, scheduler.step_count());
     while (batches.epoch() < settings.epochs && !interrupt.requested()) {
       for (const auto& [x, y] : batches) {
         const Tensor loss = step(x, y);

@@ -1,21 +1,15 @@
 #include <unistd.h>
 
-#include <algorithm>
 #include <cmath>
 #include <filesystem>
 #include <fstream>
-#include <sstream>
 
 #include "examples/common/fashion_mnist.h"
-#include "examples/common/plot.h"
 #include "examples/common/program.h"
-#include "examples/common/progress.h"
 #include "support/support.h"
 
 namespace kiln::test {
 namespace {
-
-bool holds(const std::string& text, std::string_view part) { return text.find(part) != std::string::npos; }
 
 class ExampleData : public ::testing::Test {
  protected:
@@ -59,29 +53,6 @@ TEST_F(ExampleData, RefusesWhatIsNotLikeFashionMnist) {
 // Checkpoints hold these, so the hash must stay FNV-1a, whose published value for "foobar" this is.
 TEST(ExampleDigest, NeverChanges) {
   EXPECT_EQ(example::digest(tensor<uint8_t>({'f', 'o', 'o', 'b', 'a', 'r'})), std::to_string(0x85944171f73967e8U));
-}
-
-TEST(ExamplePlot, HasRoundTicksAndEscapedText) {
-  const std::string svg = example::to_svg({"a <b> & c", "step", "loss", {{0, 2.5}, {250, NAN}, {500, 0}}});
-  EXPECT_TRUE(holds(svg, ">a &lt;b&gt; &amp; c<"));
-  for (const char* tick : {">100<", ">500<", ">0.5<", ">2.5<"}) EXPECT_TRUE(holds(svg, tick)) << tick;
-  EXPECT_TRUE(holds(svg, "points='70,50 690,380 '"));  // from corner to corner
-  EXPECT_FALSE(holds(example::to_svg({}), "nan"));
-  EXPECT_THROW(example::save_svg(::testing::TempDir(), {}), std::runtime_error);
-}
-
-TEST(ExampleProgress, IsOneLineOnATerminalAndTenElsewhere) {
-  for (const bool as_bar : {false, true}) {
-    std::ostringstream out;
-    {
-      example::Progress progress("epoch 1", 47, out, as_bar);
-      for (int done = 1; done <= 47; ++done) progress.show(done, 0.5);
-    }
-    const std::string text = out.str();
-    EXPECT_EQ(std::count(text.begin(), text.end(), '\n'), as_bar ? 1 : 10);
-    EXPECT_EQ(holds(text, "\r"), as_bar);
-    EXPECT_TRUE(holds(text, "step 47/47  loss 0.5000"));
-  }
 }
 
 }  // namespace

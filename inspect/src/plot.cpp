@@ -1,13 +1,17 @@
-#include "plot.h"
+#include "kiln/plot.h"
 
 #include <algorithm>
 #include <cmath>
-#include <fstream>
+#include <locale>
 #include <sstream>
-#include <stdexcept>
 
-namespace example {
+#include "kiln/detail/save_text.h"
+#include "printable.h"
+
+namespace kiln {
 namespace {
+
+using Point = LinePlot::Point;
 
 // The picture's size, and the edges of the frame in it
 constexpr double width = 720, height = 440;
@@ -25,14 +29,14 @@ struct Axis {
 };
 
 /// About five ticks, spaced by 1, 2 or 5 times a power of ten.
-Axis axis_for(const std::vector<Plot::Point>& points, double Plot::Point::*part, double from_pixel, double to_pixel) {
+Axis axis_for(const std::vector<Point>& points, double Point::*part, double from_pixel, double to_pixel) {
   double low = 0, high = 0;
-  for (const Plot::Point& point : points) {
+  for (const Point& point : points) {
     low = std::min(low, point.*part);
     high = std::max(high, point.*part);
   }
-  if (low == high) high = 1;
-  const double rough = (high - low) / 6, power = std::pow(10, std::floor(std::log10(rough)));
+  if (high - low < 1e-300) high = 1;
+  const double rough = high / 6 - low / 6, power = std::pow(10, std::floor(std::log10(rough)));
   double spacing = 10 * power;
   for (const double factor : {5, 2, 1}) {
     if (factor * power >= rough) spacing = factor * power;
@@ -43,12 +47,12 @@ Axis axis_for(const std::vector<Plot::Point>& points, double Plot::Point::*part,
 
 std::string escaped(const std::string& text) {
   std::string result;
-  for (const char c : text) {
+  for (const char c : detail::printable(text)) {
     switch (c) {
       case '&': result += "&amp;"; break;
       case '<': result += "&lt;"; break;
       case '>': result += "&gt;"; break;
-      default: result += static_cast<unsigned char>(c) < ' ' ? ' ' : c;  // XML has no control characters
+      default: result += c;
     }
   }
   return result;
@@ -59,7 +63,7 @@ void draw_text(std::ostream& svg, double x, double y, const Text& text, const ch
   svg << "<text x='" << x << "' y='" << y << "' " << style << '>' << text << "</text>\n";
 }
 
-void draw_line(std::ostream& svg, Plot::Point from, Plot::Point to, const char* colour) {
+void draw_line(std::ostream& svg, Point from, Point to, const char* colour) {
   svg << "<path d='M" << from.x << ' ' << from.y << 'L' << to.x << ' ' << to.y << "' stroke='" << colour << "'/>\n";
 }
 
@@ -81,12 +85,13 @@ void draw_axes(std::ostream& svg, const Axis& x, const Axis& y) {
 
 }  // namespace
 
-std::string to_svg(const Plot& plot) {
-  std::vector<Plot::Point> points = plot.points;
-  std::erase_if(points, [](const Plot::Point& point) { return !std::isfinite(point.x) || !std::isfinite(point.y); });
-  const Axis x = axis_for(points, &Plot::Point::x, left, right), y = axis_for(points, &Plot::Point::y, bottom, top);
+std::string to_svg(const LinePlot& plot) {
+  std::vector<Point> points = plot.points;
+  std::erase_if(points, [](const Point& point) { return !std::isfinite(point.x) || !std::isfinite(point.y); });
+  const Axis x = axis_for(points, &Point::x, left, right), y = axis_for(points, &Point::y, bottom, top);
 
   std::ostringstream svg;
+  svg.imbue(std::locale::classic());
   svg << "<svg xmlns='http://www.w3.org/2000/svg' width='" << width << "' height='" << height << "' viewBox='0 0 "
       << width << ' ' << height << "' font-family='sans-serif' font-size='13'>\n"
       << "<rect width='" << width << "' height='" << height << "' fill='white'/>\n";
@@ -95,7 +100,7 @@ std::string to_svg(const Plot& plot) {
   draw_text(svg, (left + right) / 2, height - 16, escaped(plot.x_label));
   draw_text(svg, -(top + bottom) / 2, 22, escaped(plot.y_label), "text-anchor='middle' transform='rotate(-90)'");
   svg << "<polyline fill='none' stroke='#c2410c' stroke-width='2' stroke-linejoin='round' points='";
-  for (const Plot::Point& point : points) svg << x.pixel(point.x) << ',' << y.pixel(point.y) << ' ';
+  for (const Point& point : points) svg << x.pixel(point.x) << ',' << y.pixel(point.y) << ' ';
   svg << "'/>\n";
   if (!points.empty()) {  // marks the end, and shows a lone point
     svg << "<circle cx='" << x.pixel(points.back().x) << "' cy='" << y.pixel(points.back().y)
@@ -105,11 +110,8 @@ std::string to_svg(const Plot& plot) {
   return svg.str();
 }
 
-void save_svg(const std::string& path, const Plot& plot) {
-  std::ofstream file(path);
-  file << to_svg(plot);
-  file.close();
-  if (!file) throw std::runtime_error("cannot write " + path);
+void save_svg(const std::string& path, const LinePlot& plot) {
+  detail::save_text("save_svg", path, ".svg", to_svg(plot));
 }
 
-}  // namespace example
+}  // namespace kiln
