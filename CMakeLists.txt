@@ -56,7 +56,7 @@ set_target_properties(kiln PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   BUILD_WITH_INSTALL_RPATH ON)
 set_property(TARGET kiln APPEND PROPERTY INSTALL_RPATH ${kiln_cuda_rpath})
-kiln_carry_libzip(kiln)
+kiln_carry_libraries(kiln)
 # Calls within the library go straight to its own functions, and never to a program's copy of an inline one.
 target_link_options(kiln PRIVATE LINKER:-Bsymbolic-functions)
 target_compile_features(kiln PUBLIC cxx_std_20)
@@ -74,7 +74,7 @@ if(KILN_QUICK_BUILD) # the compiler's CPU kernel is optimised as those of ops ar
     SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<IF:$<BOOL:${KILN_KERNEL_TESTS_ONLY}>,-O3,-O2>)
 endif()
 kiln_layer(compiler ABOVE ops)
-kiln_layer(io ABOVE ops USES kiln_libzip ZLIB::ZLIB nlohmann_json::nlohmann_json)
+kiln_layer(io ABOVE ops USES kiln_libzip kiln_image_libraries ZLIB::ZLIB nlohmann_json::nlohmann_json)
 kiln_layer(nn ABOVE io)
 kiln_layer(inspect ABOVE nn USES nlohmann_json::nlohmann_json)
 kiln_layer(check ABOVE compiler nn)
