@@ -74,7 +74,7 @@ if(KILN_QUICK_BUILD) # the compiler's CPU kernel is optimised as those of ops ar
     SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<IF:$<BOOL:${KILN_KERNEL_TESTS_ONLY}>,-O3,-O2>)
 endif()
 kiln_layer(compiler ABOVE ops)
-kiln_layer(io ABOVE ops USES kiln_libzip kiln_image_libraries ZLIB::ZLIB nlohmann_json::nlohmann_json)
+kiln_layer(io ABOVE ops USES kiln_libzip kiln_image_libraries kiln_event_libraries ZLIB::ZLIB nlohmann_json::nlohmann_json)
 kiln_layer(nn ABOVE io)
 kiln_layer(inspect ABOVE nn USES nlohmann_json::nlohmann_json)
 kiln_layer(check ABOVE compiler nn)

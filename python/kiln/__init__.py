@@ -38,6 +38,11 @@ from ._tensor import HookHandle as HookHandle
 from ._tensor import Tensor as Tensor
 from ._types import device as device
 from ._types import dtype as dtype
+from ._watching import LinePlot as LinePlot
+from ._watching import ProgressBar as ProgressBar
+from ._watching import SummaryWriter as SummaryWriter
+from ._watching import save_svg as save_svg
+from ._watching import to_svg as to_svg
 
 __version__ = "0.1.0"
 

@@ -30,6 +30,7 @@ void bind_compile(py::module_& module);
 void bind_gradcheck(py::module_& module);
 void bind_registry(py::module_& module);
 void bind_io(py::module_& module);
+void bind_watching(py::module_& module);
 void bind_dlpack(py::module_& module);
 void bind_generated(py::module_& module);  ///< Written by scripts/python_bindings.py.
 

@@ -101,6 +101,7 @@ PYBIND11_MODULE(_kiln, module) {
   bind_gradcheck(module);
   bind_registry(module);
   bind_io(module);
+  bind_watching(module);
   bind_dlpack(module);
   bind_generated(module);
 }

@@ -70,6 +70,9 @@ endforeach()
 
 set_tests_properties(docs.distributed PROPERTIES PASS_REGULAR_EXPRESSION "loss 0\\.[01]")
 set_tests_properties(docs.files PROPERTIES PASS_REGULAR_EXPRESSION "^pear weighs 0\\.18\n")
+if(NOT TARGET kiln_event_proto OR NOT KILN_PNG_LIBRARY)
+  set_tests_properties(docs.watching PROPERTIES DISABLED ON)
+endif()
 set_tests_properties(docs.interop PROPERTIES PASS_REGULAR_EXPRESSION "^pixel 5\n")
 set_tests_properties(docs.readme docs.training PROPERTIES PASS_REGULAR_EXPRESSION "^accuracy (0\\.9[5-9]|1\n)")
 # That page's program would resume from the checkpoint of its last run, and not train.

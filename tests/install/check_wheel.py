@@ -18,7 +18,7 @@ ALLOWED = [
     r"kiln/[\w/]+\.pyi?",
     r"kiln/include/kiln/[\w/]+\.(h|cuh)",  # with the CMake package, to build custom ops against
     r"kiln/lib/cmake/kiln/[\w-]+\.cmake",
-    r"kiln/lib/kiln\.libs/lib(zip|png16|jpeg|exif)\.so\.\d+",
+    r"kiln/lib/kiln\.libs/lib(zip|png16|jpeg|exif|isal)\.so\.\d+",
     r"kiln/share/doc/kiln/LICENSE",
     r"kiln-[\d.]+\.dist-info/.+",
 ]

@@ -25,8 +25,8 @@ class SummaryWriter {
   explicit SummaryWriter(const std::string& log_dir, const SummaryWriterOptions& options = {});
   /// Closes the log, and prints to standard error if that fails.
   ~SummaryWriter();
-  SummaryWriter(SummaryWriter&&) noexcept;
-  SummaryWriter& operator=(SummaryWriter&&) noexcept;
+  SummaryWriter(SummaryWriter&& other) noexcept;
+  SummaryWriter& operator=(SummaryWriter&& other) noexcept;
 
   /// Whether kiln was built with the libraries that event files need: protobuf and ISA-L.
   static bool can_write_events();
@@ -35,7 +35,7 @@ class SummaryWriter {
   void add_scalar(const std::string& tag, double scalar_value, int64_t global_step);
   /// Logs the only element of a tensor, of any dtype and on any device.
   void add_scalar(const std::string& tag, const Tensor& scalar_value, int64_t global_step);
-  /// Logs a picture [channels, height, width] with 1, 3 or 4 channels, or [height, width]: u8, or floats from 0 to 1.
+  /// Logs a picture as `io::save_image` takes it: [channels, height, width] or a batch, of u8 or floats from 0 to 1.
   void add_image(const std::string& tag, const Tensor& img_tensor, int64_t global_step);
 
   /// Waits until all that was logged is on the disk. If a write fails, this or the next call is an error, and the
