@@ -21,6 +21,8 @@ size_t padding_at_start(std::string_view text) {
   return found == paddings.end() ? 0 : found->size();
 }
 
+}  // namespace
+
 std::string_view trimmed(std::string_view text) {
   while (const size_t bytes = padding_at_start(text)) text.remove_prefix(bytes);
   while (!text.empty() && !is_visible_ascii(text.back())) {
@@ -31,8 +33,6 @@ std::string_view trimmed(std::string_view text) {
   }
   return text;
 }
-
-}  // namespace
 
 std::ostream& operator<<(std::ostream& out, const Place& place) {
   return out << "line " << std::to_string(place.line) << ", column " << std::to_string(place.column);

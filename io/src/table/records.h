@@ -11,6 +11,9 @@
 
 namespace kiln::detail::csv {
 
+/// A cell without the padding round it.
+std::string_view trimmed(std::string_view text);
+
 /// Where a cell starts. Both count from 1.
 struct Place {
   int64_t line = 0;

@@ -87,6 +87,17 @@ struct Score {
   }
 };
 
+// Cells that are all in quotes show what separates them, whatever the texts below them hold.
+bool fits_quoted_header(const Sample& sample) {
+  if (sample.rows.empty() || sample.width == 1) return false;
+  const Record& header = sample.rows.front();
+  for (size_t i = 0; i < header.size(); ++i) {
+    if (!header.is_quoted(i)) return false;
+  }
+  return std::ranges::all_of(sample.rows,
+                             [&](const Record& row) { return row.size() == header.size() && row.fault().empty(); });
+}
+
 // Excel's way to name the separator: a first line such as "sep=;".
 std::optional<char> declared_separator(InputFile& file, const io::TableOptions& options) {
   std::string_view line;
@@ -111,6 +122,7 @@ Sample take_sample(InputFile& file, const io::TableOptions& options) {
   std::optional<Sample> best;
   for (const char separator : separators) {
     Sample sample = sample_with(file, options, separator, skip_lines);
+    if (fits_quoted_header(sample)) return sample;
     const bool has_no_better = separator == separators.back() && Score(*best).rows == 0;
     if (!best || has_no_better || Score(sample).beats(Score(*best))) best = std::move(sample);
   }

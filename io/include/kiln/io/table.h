@@ -38,7 +38,7 @@ struct Column {
   /// these with a missing cell, which is NaN. Text is i64: an index into `classes`, or -1 where it is missing.
   Tensor values;
   /// The distinct texts, in UTF-8 and sorted by their bytes. Empty unless the column is text.
-  std::vector<std::string> classes;
+  std::vector<std::string> classes = {};
 
   /// Whether `values` are indices into `classes`.
   bool is_text() const { return !classes.empty(); }
@@ -60,5 +60,10 @@ struct Table {
 /// Reads a table of text, gzipped or not. What is ambiguous or wrong is an error that gives the line and column,
 /// and the option that settles it.
 Table load_table(const std::string& path, const TableOptions& options = {});
+
+/// Writes a table as CSV in UTF-8, or with tabs if `path` ends in ".tsv", whole or not at all. A column's values may
+/// have any dtype and device, and no digit is lost. A name or class that would not be read back as it is, such as an
+/// empty one, is an error.
+void save_table(const std::string& path, const Table& table);
 
 }  // namespace kiln::io
