@@ -22,6 +22,7 @@ using detail::StateLoader;
 constexpr const char* version_key = "kiln.checkpoint";
 constexpr const char* reserved = "__kiln__.";  // starts every name but the model's
 constexpr const char* random_name = "random";
+constexpr size_t longest_prefix = 200;      // that an error suggests
 constexpr int first_format_with_names = 2;  // for an optimizer's parameters
 
 /// The file's format, or 0 if it is no checkpoint; an error if it is one that this library cannot read.
@@ -48,6 +49,29 @@ void complete_ties(const StateDict& targets, StateDict& source) {
       if (source.contains(other)) source.emplace(name, source.at(other));
     }
   }
+}
+
+/// A training checkpoint of PyTorch's has the model under a key, and DataParallel adds "module". There may be several,
+/// such as the model and its average, so the caller must choose.
+void refuse_model_under_prefix(const std::string& function, const StateDict& targets, const StateDict& source,
+                               const std::string& given) {
+  std::map<std::string, size_t> matches;
+  size_t most = 0;
+  for (const auto& entry : source) {
+    const std::string& name = entry.first;
+    if (targets.contains(name)) return;
+    for (size_t dot = name.find('.'); dot < longest_prefix; dot = name.find('.', dot + 1)) {
+      if (targets.contains(name.substr(dot + 1))) most = std::max(most, ++matches[name.substr(0, dot)]);
+    }
+  }
+  if (2 * most <= targets.size()) return;
+  const char* const joint = given.empty() || given.ends_with('.') ? "" : ".";
+  std::string choices;
+  for (const auto& [prefix, count] : matches) {
+    if (count == most) choices += detail::concat(choices.empty() ? "" : " or ", '"', given, joint, prefix, '"');
+  }
+  detail::fail_in(function, "the file has the model's entries only under longer names; set the option prefix to ",
+                  choices);
 }
 
 /// Puts each kind of part's entries into `entries`, under `name`.
@@ -206,8 +230,9 @@ SkippedWeights load_weights(nn::Module& model, const std::string& path, const Lo
   detail::forbid_in_trace("load_weights");
   const std::string function = "load_weights: " + path;
   const bool has_other_parts = format_of(function, path) != 0;
-  StateDict source = io::load(path), targets = model.state_dict();
+  StateDict source = io::load(path, {.prefix = options.prefix}), targets = model.state_dict();
   if (has_other_parts) std::erase_if(source, [](const auto& entry) { return entry.first.starts_with(reserved); });
+  refuse_model_under_prefix(function, targets, source, options.prefix);
   complete_ties(targets, source);
   detail::drop_absent_batch_counts(targets, source);
 

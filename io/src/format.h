@@ -17,20 +17,25 @@ struct Format {
 
   std::string_view name;
   bool (*recognises)(std::string_view head);
-  /// A format with names reads only those that `pick` gives.
+  /// A format with names reads only those that `pick` gives. It may leave out those that lack the prefix, which
+  /// is empty or ends in a dot, and which the option `names` already has in front.
   StateDict (*read)(InputFile& file, const io::LoadOptions& options);
   /// Null for a format that has none.
   io::Metadata (*read_metadata)(InputFile& file) = nullptr;
   /// Null unless the content as one array differs from the only array of `read`.
   Tensor (*read_one)(InputFile& file, const io::TableOptions& options) = nullptr;
+  /// Null unless the head cannot settle it. It leaves the file at its start.
+  bool (*confirms)(InputFile& file) = nullptr;
 };
 
 extern const Format idx_format;
 extern const Format npy_format;
 extern const Format npz_format;
+extern const Format old_torch_format;
 extern const Format safetensors_format;
 extern const Format shards_format;
 extern const Format table_format;
+extern const Format torch_format;
 
 /// Each checks the names and metadata, then replaces the file at `path` in one step.
 void write_npy(const std::string& path, const Tensor& tensor);
@@ -42,6 +47,9 @@ const Format& format_of(InputFile& file, const io::TableOptions& options = {});
 
 /// Those of a file's names that are wanted, or all if `wanted` is empty. An error if the file lacks one.
 std::set<std::string> pick(const std::vector<std::string>& names, const std::vector<std::string>& wanted);
+
+/// An error, which lists the prefixes that there are, unless `prefix` is empty or starts one of the names.
+void require_under_prefix(const std::vector<std::string>& names, const std::string& prefix);
 
 /// What `io::load` gives for a file in this format.
 StateDict read_arrays(const Format& format, InputFile& file, const io::LoadOptions& options);

@@ -12,7 +12,8 @@ namespace kiln::detail {
 namespace {
 
 // The first that recognises a file reads it, so the strictest comes first.
-constexpr std::array formats{&safetensors_format, &idx_format, &npy_format, &npz_format, &shards_format, &table_format};
+constexpr std::array formats{&safetensors_format, &idx_format, &npy_format,    &torch_format,
+                             &old_torch_format,   &npz_format, &shards_format, &table_format};
 
 struct Signature {
   std::string_view start, meaning;
@@ -21,7 +22,7 @@ struct Signature {
 
 // Files that are often passed by mistake.
 constexpr std::array<Signature, 15> strangers{{
-    {"\x80", "a Python pickle"},
+    {"\x80", "a Python pickle that torch.save did not write; save a state_dict with that"},
     {"\x89HDF", "an HDF5 file"},
     {"PAR1", "a Parquet file"},
     {"\xD0\xCF\x11\xE0", "an Excel workbook, which can be saved as CSV"},
@@ -37,6 +38,18 @@ constexpr std::array<Signature, 15> strangers{{
     {"<?xml", "XML", true},
     {"[{", "JSON", true},
 }};
+
+bool has_format(InputFile& file, const Format& format, std::string_view head) {
+  return format.recognises(head) && (format.confirms == nullptr || format.confirms(file));
+}
+
+void refuse_tar(InputFile& file) {
+  constexpr size_t magic_at = 257;
+  const std::string head = file.head(magic_at + 5);
+  require(head.size() <= magic_at || head.substr(magic_at) != "ustar",
+          "this is a tar archive: unpack it first. If it holds weights in the format of PyTorch 0.1, with the members "
+          "pickle, tensors and storages, load them with torch.load and save their state_dict again");
+}
 
 Tensor only_array(const StateDict& tensors) {
   require(!tensors.empty(), "the file holds no array");
@@ -66,13 +79,14 @@ const Format& format_of(InputFile& file, const io::TableOptions& options) {
   std::string known;
   for (const Format* format : formats) {
     const bool is_table = format == &table_format;
-    if (is_table ? !is_other_text && (options.encoding || format->recognises(head)) : format->recognises(head)) {
+    if (is_table ? !is_other_text && (options.encoding || format->recognises(head)) : has_format(file, *format, head)) {
       require(is_table || options == io::TableOptions{}, "the options are for a table, but the file's format is ",
               format->name);
       return *format;
     }
     known.append(known.empty() ? "" : ", ").append(format->name);
   }
+  refuse_tar(file);
   fail("the content is in no format that kiln reads (", known, ")",
        stranger == strangers.end() ? "; a table in UTF-16 needs the option encoding"
                                    : concat("; it seems to be ", stranger->meaning));
@@ -86,6 +100,16 @@ std::set<std::string> pick(const std::vector<std::string>& names, const std::vec
       fail("the option names lists ", excerpt(name), ", but the file holds ", all.empty() ? "nothing" : list_of(names));
   }
   return {wanted.begin(), wanted.end()};
+}
+
+void require_under_prefix(const std::vector<std::string>& names, const std::string& prefix) {
+  std::set<std::string> others;
+  for (const std::string& name : names) {
+    if (name.starts_with(prefix)) return;
+    others.insert(name.substr(0, name.find('.')));
+  }
+  require(prefix.empty(), "the option prefix is ", excerpt(prefix), ", but the file's arrays are under ",
+          others.empty() ? "nothing" : list_of({others.begin(), others.end()}));
 }
 
 StateDict read_arrays(const Format& format, InputFile& file, const io::LoadOptions& options) {
@@ -114,7 +138,17 @@ Tensor load_tensor(const std::string& path, const TableOptions& options) {
 StateDict load(const std::string& path, const LoadOptions& options) {
   return on_file("io::load", path, [&] {
     InputFile file(path);
-    return read_arrays(format_of(file, options.table), file, options);
+    LoadOptions in_full = options;
+    if (!options.prefix.empty() && !options.prefix.ends_with('.')) in_full.prefix += '.';
+    for (std::string& name : in_full.names) name.insert(0, in_full.prefix);
+    StateDict tensors = read_arrays(format_of(file, options.table), file, in_full);
+    if (options.prefix.empty()) return tensors;
+    detail::require_under_prefix(detail::keys_of(tensors), in_full.prefix);
+    StateDict chosen;
+    for (const auto& [name, tensor] : tensors) {
+      if (name.starts_with(in_full.prefix)) chosen[name.substr(in_full.prefix.size())] = tensor;
+    }
+    return chosen;
   });
 }
 

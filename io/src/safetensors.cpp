@@ -195,6 +195,8 @@ std::string make_header(const std::vector<const Named*>& ordered, const io::Meta
 
 }  // namespace
 
+const StoredType& safetensors_type(const std::string& name) { return type_named(name); }
+
 constinit const Format safetensors_format{
     .name = "safetensors", .recognises = is_safetensors, .read = read_safetensors, .read_metadata = read_metadata};
 

@@ -74,8 +74,9 @@ bool stays_inside(const std::string& shard) {
 StateDict read_shard(const std::string& path, const std::vector<std::string>& names) {
   InputFile file(path);
   const Format& format = format_of(file);
-  require(&format == &safetensors_format || &format == &npz_format, "its format is ", format.name,
-          ", but a shard is safetensors or .npz");
+  const std::array kinds{&safetensors_format, &npz_format, &torch_format, &old_torch_format};
+  require(std::ranges::find(kinds, &format) != kinds.end(), "its format is ", format.name,
+          ", but a shard is safetensors, .npz or torch.save's");
   return read_arrays(format, file, {.names = names});
 }
 

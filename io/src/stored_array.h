@@ -44,6 +44,9 @@ constexpr StoredType stored_converted() {
           }};
 }
 
+/// The type that safetensors gives this name, such as "F32"; an error if kiln has no dtype that holds it.
+const StoredType& safetensors_type(const std::string& name);
+
 /// The first entry of a format's table of types that loads as `dtype`. There must be one.
 template <class Types>
 const auto& type_written_for(const Types& types, DType dtype) {

@@ -48,12 +48,13 @@ class Checkpoint:
         _kiln.use_checkpoint(self._model._mirror(only_saved=True), parts, encoded(path), metadata)
 
 
-def load_weights(model: Module, path: Path, strict: bool = True) -> SkippedKeys:
+def load_weights(model: Module, path: Path, strict: bool = True, *, prefix: str = "") -> SkippedKeys:
     """Loads only parameters and buffers, from a checkpoint or a plain file. A tied weight needs one of its names.
 
     Without `strict`, missing and unexpected entries are passed over and returned. After an error nothing has changed.
+    `prefix` says where the model is in a file that holds more, such as "state_dict" in a checkpoint of `torch.save`.
     """
-    return SkippedKeys(*_kiln.load_weights(model._mirror(only_saved=True), encoded(path), strict))
+    return SkippedKeys(*_kiln.load_weights(model._mirror(only_saved=True), encoded(path), strict, prefix))
 
 
 def _native(part: Part) -> object:

@@ -1,7 +1,7 @@
 """Reading and writing tensors.
 
-A file's format is found from its content: safetensors, .npy, .npz, IDX, an index of shards or a table of text, each
-gzipped or not. Tensors are loaded on the CPU. Every error names the file.
+A file's format is found from its content: safetensors, .npy, .npz, what `torch.save` writes, IDX, an index of shards or
+a table of text, each gzipped or not. Tensors are loaded on the CPU. Every error names the file.
 """
 
 import codecs
@@ -14,7 +14,7 @@ from . import _kiln
 from ._arguments import Path, checked_state, encoded
 from ._tensor import Tensor
 
-__all__ = ["Column", "Table", "load", "load_metadata", "load_table", "load_tensor", "save", "save_tensor"]
+__all__ = ["Column", "Table", "load", "load_metadata", "load_table", "load_tensor", "save", "save_table", "save_tensor"]
 
 # Where iconv's name for an encoding is not Python's.
 _ICONV_NAMES = {"utf-8-sig": "UTF-8", "mac-roman": "MACINTOSH"}
@@ -89,16 +89,20 @@ def _table_options(function: str, **given: Any) -> _kiln.TableOptions:
     return options
 
 
-def load(path: Path, names: str | Iterable[str] | None = None, **options: Any) -> dict[str, Tensor]:
+def load(path: Path, names: str | Iterable[str] | None = None, *, prefix: str = "", **options: Any) -> dict[str, Tensor]:
     """A file's arrays, or the columns of a table with a header. One without a name is called "data".
 
     `names` picks some, and the others are not read. A table takes the options of `load_table`. An index such as
-    "model.safetensors.index.json" gives the arrays of the files that it lists.
+    "model.safetensors.index.json" gives the arrays of the files that it lists. With `prefix="model"`, it gives only
+    "model.x" and its like, and calls it "x".
+
+    In a file of `torch.save`, nested dicts and lists give dotted names. Nothing in it is executed, and an object that
+    is neither a tensor nor plain data is an error, unless `names` or `prefix` leave it out.
     """
     picked = [] if names is None else _texts(names)
     if names is not None and not picked:
         raise ValueError("load: names is empty; leave it out to load all arrays")
-    return _kiln.load(encoded(path), picked, _table_options("load", **options))
+    return _kiln.load(encoded(path), picked, _table_options("load", **options), prefix)
 
 
 def load_tensor(path: Path, **options: Any) -> Tensor:
@@ -146,7 +150,10 @@ def load_table(
 
 
 def load_metadata(path: Path) -> dict[str, str]:
-    """The text that is stored beside a file's tensors, without reading those."""
+    """The text that is stored beside a file's tensors, without reading those.
+
+    For `torch.save` that is the numbers and texts among them, such as an epoch.
+    """
     return _kiln.load_metadata(encoded(path))
 
 
@@ -157,6 +164,16 @@ def save(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str] 
     old content or all of the new.
     """
     _kiln.save(encoded(path), checked_state("save", tensors), dict(metadata or {}))
+
+
+def save_table(path: Path, table: Table | Mapping[str, Tensor]) -> None:
+    """Writes a table, or vectors by name, as CSV in UTF-8, or with tabs if `path` ends in ".tsv".
+
+    No digit is lost. A name or class that would not be read back as it is, such as an empty one, is an error.
+    """
+    if not isinstance(table, Table):
+        table = Table([Column(name, 0, values, []) for name, values in checked_state("save_table", table).items()])
+    _kiln.save_table(encoded(path), [(c.name, c.number, c.values, c.classes) for c in table.columns])
 
 
 def save_tensor(path: Path, tensor: Tensor, metadata: Mapping[str, str] | None = None) -> None:

@@ -35,8 +35,9 @@ void use_checkpoint(nn::Module& model, const py::dict& given, const std::string&
   checkpoint.load(path);
 }
 
-StateDict load(const std::string& path, const std::vector<std::string>& names, const io::TableOptions& table) {
-  return io::load(path, {names, table});
+StateDict load(const std::string& path, const std::vector<std::string>& names, const io::TableOptions& table,
+               const std::string& prefix) {
+  return io::load(path, {names, table, prefix});
 }
 
 using ColumnFields = std::tuple<std::string, int64_t, Tensor, std::vector<std::string>>;
@@ -50,10 +51,16 @@ std::vector<ColumnFields> load_table(const std::string& path, const io::TableOpt
   return columns;
 }
 
-Tensor table_to_tensor(const std::vector<ColumnFields>& columns) {
+io::Table table_of(const std::vector<ColumnFields>& columns) {
   io::Table table;
   for (const auto& [name, number, values, classes] : columns) table.columns.push_back({name, number, values, classes});
-  return table.to_tensor();
+  return table;
+}
+
+Tensor table_to_tensor(const std::vector<ColumnFields>& columns) { return table_of(columns).to_tensor(); }
+
+void save_table(const std::string& path, const std::vector<ColumnFields>& columns) {
+  io::save_table(path, table_of(columns));
 }
 
 void save(const std::string& path, const StateDict& tensors, const io::Metadata& metadata) {
@@ -64,8 +71,8 @@ void save_tensor(const std::string& path, const Tensor& tensor, const io::Metada
   io::save_tensor(path, tensor, {metadata});
 }
 
-auto load_only_weights(nn::Module& model, const std::string& path, bool strict) {
-  const SkippedWeights skipped = load_weights(model, path, {strict});
+auto load_only_weights(nn::Module& model, const std::string& path, bool strict, const std::string& prefix) {
+  const SkippedWeights skipped = load_weights(model, path, {strict, prefix});
   return std::pair(skipped.missing, skipped.unexpected);
 }
 
@@ -89,6 +96,7 @@ void bind_io(py::module_& module) {
   module.def("load", load, WithoutGil());
   module.def("load_table", load_table, WithoutGil());
   module.def("table_to_tensor", table_to_tensor, WithoutGil());
+  module.def("save_table", save_table, WithoutGil());
   module.def("load_tensor", io::load_tensor, WithoutGil());
   module.def("load_metadata", io::load_metadata, WithoutGil());
   module.def("save", save, WithoutGil());

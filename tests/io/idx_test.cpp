@@ -84,7 +84,7 @@ TEST(Load, RefusesAFileCutAnywhere) {
 
 TEST(Load, SaysWhatItWasGivenInstead) {
   EXPECT_TRUE(is_refused("", {"empty"}));
-  EXPECT_TRUE(is_refused("\x01\x02", {"no format", "safetensors, IDX, .npy, .npz", "CSV"}));
+  EXPECT_TRUE(is_refused("\x01\x02", {"no format", "safetensors, IDX, .npy, torch.save", ".npz", "CSV"}));
   EXPECT_TRUE(is_refused("some text", {"no column of numbers"}));
   EXPECT_TRUE(is_refused("{\"a\": 1, \"b\": 2}", {"JSON"}));
   EXPECT_TRUE(is_refused("<!DOCTYPE html>", {"web page"}));

@@ -101,7 +101,7 @@ TEST(Npz, EqualTensorsGiveEqualFilesAndNoneAnEmptyArchive) {
 }
 
 TEST(Npz, SaysWhatAnotherArchiveIs) {
-  EXPECT_TRUE(is_refused(zip({{"model/data.pkl", "x"}}), {"torch.save"}));
+  EXPECT_TRUE(is_refused(zip({{"model/archive_format", "pt2"}}), {"torch.export"}));
   EXPECT_TRUE(is_refused(zip({{"xl/workbook.xml", "x"}}), {"Excel"}));
   EXPECT_TRUE(is_refused(zip({{"notes", "some long text"}}), {"member \"notes\"", "not a NumPy array"}));
   EXPECT_TRUE(is_refused(zip({{"a.npy", sample()}, {"a", sample()}}), {"two arrays called \"a\""}));

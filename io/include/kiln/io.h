@@ -9,9 +9,9 @@
 #include "kiln/state_dict.h"
 
 /// Reading and writing tensors. A file's format is found from its content, whatever its name: safetensors, .npy,
-/// .npz, IDX, an index of shards or a table of text, each gzipped or not. Tensors are loaded on the CPU, contiguous.
-/// Elements of a type that kiln lacks are widened where that loses nothing, and are otherwise an error. Every error
-/// names the file.
+/// .npz, what `torch.save` writes, IDX, an index of shards or a table of text, each gzipped or not. Tensors are loaded
+/// on the CPU, contiguous. Elements of a type that kiln lacks are widened where that loses nothing, and are otherwise
+/// an error. Every error names the file.
 namespace kiln::io {
 
 /// Text that is stored beside a file's tensors.
@@ -24,13 +24,17 @@ Tensor load_tensor(const std::string& path, const TableOptions& options = {});
 struct LoadOptions {
   std::vector<std::string> names = {};  ///< The arrays or columns to give, if not all. The others are not read.
   TableOptions table = {};              ///< Only for a table.
+  std::string prefix = {};              ///< With "model", gives only "model.x" and its like, and calls it "x".
 };
 
 /// A file's arrays, or the columns of a table with a header. Where the file has no names, its one array is called
-/// "data". An index such as "model.safetensors.index.json" gives the arrays of the files that it lists.
+/// "data". An index such as "model.safetensors.index.json" gives the arrays of the files that it lists. In a file of
+/// `torch.save`, nested dicts and lists give dotted names. Nothing in it is executed, and an object that is neither a
+/// tensor nor plain data is an error, unless the options leave it out.
 StateDict load(const std::string& path, const LoadOptions& options = {});
 
-/// A file's metadata, without reading its arrays; empty if it has none.
+/// A file's metadata, without reading its arrays; empty if it has none. That of `torch.save` is the numbers and texts
+/// that stand beside the tensors, such as an epoch.
 Metadata load_metadata(const std::string& path);
 
 /// Options of `save`.

@@ -29,8 +29,10 @@ void check_member_name(const std::string& name) {
 
 void refuse_other_archives(std::string_view name) {
   if (name.ends_with(npy_suffix)) return;
-  require(!name.ends_with("/data.pkl"), "this zip archive is from torch.save, whose pickles kiln does not read; ",
-          "write it with safetensors.torch.save_file");
+  require(!name.ends_with("/archive_format") && !name.ends_with("/.data/version"),
+          "this zip archive is from torch.export or torch.package; save a state_dict with torch.save");
+  require(!name.ends_with(".pt") && !name.ends_with(".pth"), "this zip archive holds ", excerpt(name),
+          "; unpack it first");
   require(!name.starts_with("xl/workbook."), "this is an Excel workbook; save its sheet as CSV");
   require(!name.ends_with(".csv") && !name.ends_with(".tsv"), "this zip archive holds the table ", excerpt(name),
           "; unpack it first");

@@ -11,8 +11,11 @@ constexpr const char* zip_damage = "the zip archive is cut short or damaged: ";
 
 class ZipMember final : public ByteSource {
  public:
-  ZipMember(const ZipArchive& archive, const zip_stat_t& entry)
-      : archive_(archive), file_(zip_fopen_index(archive.get(), entry.index, 0), zip_fclose), size_(entry.size) {
+  ZipMember(const ZipArchive& archive, const zip_stat_t& entry, bool has_crc)
+      : archive_(archive),
+        file_(zip_fopen_index(archive.get(), entry.index, 0), zip_fclose),
+        size_(entry.size),
+        has_crc_(has_crc) {
     archive.check(file_ != nullptr);
   }
 
@@ -26,7 +29,7 @@ class ZipMember final : public ByteSource {
     }
     position_ += bytes;
     char extra = 0;  // libzip checks the CRC when it meets the end
-    require(position_ < size_ || read_up_to(&extra, 1) == 0, zip_damage, "the data goes on past its size");
+    require(position_ < size_ || !has_crc_ || read_up_to(&extra, 1) == 0, zip_damage, "the data goes on past its size");
   }
 
  private:
@@ -41,6 +44,7 @@ class ZipMember final : public ByteSource {
   const ZipArchive& archive_;
   std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file_;
   uint64_t size_, position_ = 0;
+  bool has_crc_;
 };
 
 std::string unpacked_archive(InputFile& file, uint64_t size) {
@@ -119,10 +123,10 @@ void ZipReader::check(const std::vector<zip_stat_t>& members) const {
 
 // No checksum covers a name, but the member's header repeats it. libzip compares the two only under ZIP_CHECKCONS,
 // which also refuses sound archives, such as macOS makes. So the name is sought where libzip reads that header.
-std::unique_ptr<ByteSource> ZipReader::open(const zip_stat_t& entry) {
+std::unique_ptr<ByteSource> ZipReader::open(const zip_stat_t& entry, bool has_crc) {
   constexpr size_t bytes_before_name = 30;
   first_read_.reset();
-  auto member = std::make_unique<ZipMember>(archive_, entry);
+  auto member = std::make_unique<ZipMember>(archive_, entry, has_crc);
   if (!first_read_) return member;  // it is empty
   std::string header(bytes_before_name + std::string_view(entry.name).size(), '\0');
   read_at(*first_read_, header.data(), header.size());

@@ -23,8 +23,8 @@ class ZipReader {
   std::vector<zip_stat_t> entries() const;
   /// Fails unless these members can be unpacked, and the file can hold all that they promise.
   void check(const std::vector<zip_stat_t>& members) const;
-  /// A checked member's content. Reading its last byte checks its CRC.
-  std::unique_ptr<ByteSource> open(const zip_stat_t& entry);
+  /// A checked member's content. Reading its last byte checks its CRC, if it has one.
+  std::unique_ptr<ByteSource> open(const zip_stat_t& entry, bool has_crc = true);
 
  private:
   int64_t answer(zip_source_cmd_t command, void* data, uint64_t bytes);

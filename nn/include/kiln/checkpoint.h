@@ -63,7 +63,8 @@ class Checkpoint {
 
 /// Options of `load_weights`.
 struct LoadWeightsOptions {
-  bool strict = true;  ///< If not, missing and unexpected entries are passed over. Misshapen ones never are.
+  bool strict = true;       ///< If not, missing and unexpected entries are passed over. Misshapen ones never are.
+  std::string prefix = {};  ///< Where the model is in a file that holds more, such as "state_dict" or "model.module".
 };
 
 /// The names that `load_weights` passed over.
@@ -73,8 +74,8 @@ struct SkippedWeights {
 };
 
 /// Loads only a model's parameters and buffers, from a checkpoint or from a plain file of weights, such as PyTorch
-/// writes with safetensors. A tied weight needs only one of its names, and a batch norm no `num_batches_tracked`. After
-/// an error the model has not changed.
+/// writes with `torch.save`. A tied weight needs only one of its names, and a batch norm no `num_batches_tracked`.
+/// After an error the model has not changed.
 SkippedWeights load_weights(nn::Module& model, const std::string& path, const LoadWeightsOptions& options = {});
 
 }  // namespace kiln
