@@ -89,7 +89,9 @@ def _table_options(function: str, **given: Any) -> _kiln.TableOptions:
     return options
 
 
-def load(path: Path, names: str | Iterable[str] | None = None, *, prefix: str = "", **options: Any) -> dict[str, Tensor]:
+def load(
+    path: Path, names: str | Iterable[str] | None = None, *, prefix: str = "", **options: Any
+) -> dict[str, Tensor]:
     """A file's arrays, or the columns of a table with a header. One without a name is called "data".
 
     `names` picks some, and the others are not read. A table takes the options of `load_table`. An index such as

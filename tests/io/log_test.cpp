@@ -21,7 +21,12 @@ KILN_DEVICE_SUITE(Log);
 TEST_P(Log, KeepsEachValueOfAnOverwrittenTensorAndNeverWaits) {
   const Folder folder;
   const Tensor count = zeros({}, {.device = device()});
-  auto step = compile([&](const Tensor& x) { return (count += x) * 2; }, {.fixed = true});
+  auto step = compile(
+      [&](const Tensor& x) {
+        count += x;
+        return count * 2;
+      },
+      {.fixed = true});
   const Tensor one = ones({}, {.device = device()});
   for (int i = 0; i < 3; ++i) step(one);
   count.zero_();

@@ -51,7 +51,7 @@ TEST(TorchFile, RefusesAViewThatLeavesItsStorage) {
 
 TEST(TorchFile, RefusesWhatIsPastALimit) {
   const auto refuses = [](const std::string& value, std::string_view cause) {
-    return is_refused(old_file(value, 6, six_bytes), {cause});
+    return fails_with([&] { loaded(old_file(value, 6, six_bytes)); }, {cause});
   };
   const auto doubled = [](const std::string& value, int count) { return value + times(count, "q\x01h\x01\x86"); };
   const std::string tensor = of_six(0, {6}, {1});

@@ -122,7 +122,7 @@ def test_every_table_option_works_in_every_load(tmp_path):
     }
     header = (Path(__file__).parents[2] / "io/include/kiln/io/table.h").read_text()
     assert (
-        re.findall(r"(\w+) = \{\};", header)
+        re.findall(r"(\w+) = \{\};", header.partition("struct Column")[0])
         == list(options)
         == list(inspect.signature(kiln.io.load_table).parameters)[1:]
     )

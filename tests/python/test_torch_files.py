@@ -45,7 +45,7 @@ def network(nn):
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 def test_every_dtype_and_kind_of_tensor(save, protocol):
     values = torch.arange(-3.0, 3).view(2, 3) * 1.7
-    names = "float64 float32 float16 bfloat16 int64 int32 uint8 bool".split()
+    names = ['float64', 'float32', 'float16', 'bfloat16', 'int64', 'int32', 'uint8', 'bool']
     tensors = {name: values.to(getattr(torch, name)) for name in names}
     noted, frozen = values.clone(), torch.nn.Parameter(values, requires_grad=False)
     noted.note = frozen.note = "an attribute"
@@ -114,7 +114,7 @@ def test_a_training_checkpoint(save, protocol):
     assert {name: plain[name] for name in wanted} == wanted
 
     for strict in (True, False):
-        with pytest.raises(kiln.Error, match='prefix to "model"$'):
+        with pytest.raises(kiln.Error, match=r'prefix to "model"$'):
             kiln.load_weights(ours, path, strict)
     kiln.load_weights(ours, path, prefix="model")
     torch.testing.assert_close(torch.from_dlpack(ours.eval()(kiln.from_dlpack(x)).detach()), theirs.eval()(x))

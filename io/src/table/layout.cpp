@@ -165,9 +165,24 @@ class LayoutFinder {
     return verdict == FirstRow::names;
   }
 
+  // As R and save_table write a header. A comma would have needed the quotes anyway.
+  bool is_quoted_above_bare_values(const Record& row, std::span<const Record> below) const {
+    bool has_such_column = false;
+    for (size_t i = 0; i < width_; ++i) {
+      if (!row.is_quoted(i)) return false;
+      const auto is_bare_value = [&](const Record& r) {
+        return r.fits(width_) && !r.is_quoted(i) && (is_value(r[i]) || r[i] == "nan");
+      };
+      has_such_column |= (is_word(row[i]) || is_value(row[i])) && row[i].find(',') == std::string_view::npos &&
+                         !below.empty() && std::ranges::all_of(below, is_bare_value);
+    }
+    return has_such_column;
+  }
+
   FirstRow judge(const Record& row, const Votes& votes, bool has_commented_header) const {
     if (votes.for_header && !votes.for_data) return FirstRow::names;
     const std::span<const Record> below = rows_.subspan(1);
+    if (is_quoted_above_bare_values(row, below)) return FirstRow::names;
     std::vector<size_t> numbered;
     bool has_word = false, has_number_above_text = false;
     for (size_t i = 0; i < width_; ++i) {

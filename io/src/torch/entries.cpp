@@ -67,7 +67,7 @@ const Maker* known_maker(std::string_view name) {
 }
 
 bool has_role(const Value& value, Role role) {
-  const Maker* maker = known_maker(maker_of(value));
+  const Maker* maker = value.kind == Kind::call ? known_maker(maker_of(value)) : nullptr;
   return maker != nullptr && maker->role == role;
 }
 
@@ -166,7 +166,8 @@ class Walk {
       }
       enter_pairs(value.items, depth);
     } else {
-      visit_(depth == 0 ? Format::unnamed : name_, value);
+      if (depth == 0) name_ = Format::unnamed;
+      visit_(name_, value);
     }
   }
 

@@ -16,7 +16,7 @@ namespace {
 using pickle::argument;
 
 // An expanded view repeats elements, and overlapping views do too.
-constexpr double freely_viewed_bytes = 256 << 20, max_view_growth = 16;
+constexpr double freely_viewed_bytes = 32 << 20, max_view_growth = 16;
 
 struct TorchType {
   std::string_view storage, dtype;
@@ -116,7 +116,7 @@ TorchStorages::TorchStorages(const pickle::Reader& reader, const pickle::Value& 
     with_prefix([&] { add(entry.first, *entry.second); }, "tensor ", excerpt(entry.first), ": ");
   const double most = freely_viewed_bytes + max_view_growth * stored_bytes_;
   require(viewed_bytes_ <= most, "its expanded or overlapping views would make tensors of ", viewed_bytes_,
-          " bytes from ", stored_bytes_, ", and the limit is 256 MiB more than ", max_view_growth,
+          " bytes from ", stored_bytes_, ", and the limit is 32 MiB more than ", max_view_growth,
           " times that; call contiguous() on them before saving");
 }
 
@@ -148,9 +148,10 @@ void TorchStorages::add(const std::string& name, const pickle::Value& tensor) {
 
   const auto [found, is_new] = storages_.try_emplace(storage_key(storage), Storage{bytes});
   require(found->second.bytes == bytes, "another tensor gives its storage another size");
-  if (is_new) stored_bytes_ += static_cast<double>(bytes);
+  const auto loaded_size = static_cast<double>(size_of(view.type->dtype));
+  if (is_new) stored_bytes_ += static_cast<double>(stored) * loaded_size;
   std::vector<std::string>& names = found->second.names[view];
-  if (names.empty()) viewed_bytes_ += static_cast<double>(count) * static_cast<double>(view.type->size);
+  if (names.empty()) viewed_bytes_ += static_cast<double>(count) * loaded_size;
   names.push_back(name);
 }
 
