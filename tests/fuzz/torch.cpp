@@ -48,7 +48,7 @@ bool run_torch(const std::string& input) {
   const std::optional<StateDict> zipped = torch_tensors(pickled::archive(input, elements));
   const std::optional<StateDict> old = torch_tensors(pickled::old_file(input, 12, elements));
   // A pickle that ends early leaves the rest of the input to be read as the older format's next parts.
-  if (zipped && old && input.find("\x80") == std::string::npos) check_same(*old, *zipped);
+  if (zipped && old && input.find('\x80') == std::string::npos) check_same(*old, *zipped);
   return zipped.has_value();
 }
 

@@ -69,9 +69,9 @@ TEST(TorchFile, RefusesWhatIsPastALimit) {
 
 TEST(TorchFile, NamesAnObjectWhereverItIs) {
   const std::string object = call(global("shapes", "Circle"), whole(3)), tensor = of_six(0, {6}, {1});
-  for (const std::string& value : {object, object + '0' + tensor, dict(text("w") + tensor) + object + 'b',
-                                   global("shapes", "Circle") + "(S'x'\ntR"})
-    EXPECT_TRUE(is_refused(archive(value, six_bytes), {"shapes.Circle"}));
+  const std::vector<std::string> values{object, object + '0' + tensor, dict(text("w") + tensor) + object + 'b',
+                                        global("shapes", "Circle") + "(S'x'\ntR"};
+  for (const std::string& value : values) EXPECT_TRUE(is_refused(archive(value, six_bytes), {"shapes.Circle"}));
 }
 
 }  // namespace

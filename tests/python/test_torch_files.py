@@ -45,7 +45,7 @@ def network(nn):
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 def test_every_dtype_and_kind_of_tensor(save, protocol):
     values = torch.arange(-3.0, 3).view(2, 3) * 1.7
-    names = ['float64', 'float32', 'float16', 'bfloat16', 'int64', 'int32', 'uint8', 'bool']
+    names = ["float64", "float32", "float16", "bfloat16", "int64", "int32", "uint8", "bool"]
     tensors = {name: values.to(getattr(torch, name)) for name in names}
     noted, frozen = values.clone(), torch.nn.Parameter(values, requires_grad=False)
     noted.note = frozen.note = "an attribute"

@@ -53,7 +53,9 @@ def test_any_tag_and_any_number(device, tmp_path):
     for _ in range(2):  # the second run must recognise each tag
         with kiln.SummaryWriter(tmp_path) as log:
             for step, value in enumerate(values):
-                for tag, kind in zip(tags, [float, np.float32, lambda x: kiln.tensor([[x]], device=device)] * 3, strict=False):
+                for tag, kind in zip(
+                    tags, [float, np.float32, lambda x: kiln.tensor([[x]], device=device)] * 3, strict=False
+                ):
                     log.add_scalar(tag, kind(value), step << 40)
     np.testing.assert_equal(curves(tmp_path), {tag: [(i << 40, x) for i, x in enumerate(values)] for tag in tags})
     table = pytest.importorskip("pandas").read_csv(tmp_path / "scalars.csv")

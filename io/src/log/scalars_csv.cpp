@@ -21,7 +21,11 @@ std::string first_cell(std::string_view text) {
   if (!text.starts_with('"')) return std::string(text.substr(0, text.find(',')));
   std::string cell;
   for (size_t i = 1; i < text.size(); ++i) {
-    if (text[i] == '"' && !text.substr(++i).starts_with('"')) break;
+    if (text.substr(i).starts_with("\"\"")) {
+      ++i;
+    } else if (text[i] == '"') {
+      break;
+    }
     cell += text[i];
   }
   return cell;
