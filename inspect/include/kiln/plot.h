@@ -12,7 +12,9 @@ struct LinePlot {
     double x, y;
   };
 
-  std::string title = {}, x_label = {}, y_label = {};
+  std::string title = {};
+  std::string x_label = {};
+  std::string y_label = {};
   std::vector<Point> points = {};  ///< Those that are not finite are left out.
 };
 
