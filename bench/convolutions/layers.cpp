@@ -84,6 +84,7 @@ const std::vector<Sizes> transposed_sequences = {{16, 1024, 64, 32, 4, 2}, {16, 
 
 std::vector<Layer> ordinary_layers() {
   std::vector<Layer> layers;
+  layers.reserve(128);
   for (const Sizes& sizes : sequences) layers.push_back(layer("1d", sizes, false, false));
   for (const Sizes& sizes : transposed_sequences) layers.push_back(layer("1dT", sizes, false, true));
   for (const Sizes& sizes : transposed_images) layers.push_back(layer("2dT", sizes, true, true));

@@ -55,9 +55,8 @@ void run_on_masks(const Call& call) {
 }
 
 template <class Functor>
-const Op& define_bitwise(const char* name, std::vector<Kernel> kernels = {}) {
-  return define_elementwise<Functor>(
-      {.name = name, .infer = require_bits, .kernels = std::move(kernels), .samples = bit_samples});
+const Op& define_bitwise(const char* name, const std::vector<Kernel>& kernels = {}) {
+  return define_elementwise<Functor>({.name = name, .infer = require_bits, .kernels = kernels, .samples = bit_samples});
 }
 
 template <class Functor>

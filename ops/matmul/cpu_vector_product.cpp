@@ -27,24 +27,23 @@ using FourFloats = Lanes<float, 16>;
 template <int Bytes, int Rows>
 void add_dots(float* sums, const float* rows, int64_t stride, const float* vector, int64_t depth) {
   int64_t term = 0;
-  // Adds the next terms of row i, as many as a part has lanes, to `parts[i]`.
-  const auto take = [&]<class Part>(Part* parts) {
+  // Adds terms of row i from `first` on, as many as a part has lanes, to `parts[i]`.
+  const auto take = [&]<class Part>(Part* parts, int64_t first) {
     Part factors, values;
-    load_lanes(factors, vector + term);
+    load_lanes(factors, vector + first);
 #pragma GCC unroll 4
     for (int i = 0; i < Rows; ++i) {
-      load_lanes(values, rows + i * stride + term);
+      load_lanes(values, rows + i * stride + first);
       parts[i] += values * factors;
     }
-    term += sizeof(Part) / sizeof(float);
   };
   FourFloats fours[Rows] = {};
   if (depth >= 16) {
     constexpr int vectors = 64 / Bytes;
     Lanes<float, Bytes> parts[vectors][Rows] = {};
-    while (term + 16 <= depth) {
+    for (; term + 16 <= depth; term += 16) {
 #pragma GCC unroll 4
-      for (int j = 0; j < vectors; ++j) take(parts[j]);
+      for (int j = 0; j < vectors; ++j) take(parts[j], term + j * Bytes / 4);
     }
 #pragma GCC unroll 4
     for (int i = 0; i < Rows; ++i) {
@@ -55,11 +54,11 @@ void add_dots(float* sums, const float* rows, int64_t stride, const float* vecto
       for (int j = 0; j < Bytes / 4; j += 4) fours[i] += FourFloats{part[j], part[j + 1], part[j + 2], part[j + 3]};
     }
   }
-  while (term + 4 <= depth) take(fours);
+  for (; term + 4 <= depth; term += 4) take(fours, term);
   float totals[Rows];
 #pragma GCC unroll 4
   for (int i = 0; i < Rows; ++i) totals[i] = (fours[i][0] + fours[i][2]) + (fours[i][1] + fours[i][3]);
-  for (int rest = 0; rest < 3 && term < depth; ++rest) take(totals);
+  for (int rest = 0; rest < 3 && term + rest < depth; ++rest) take(totals, term + rest);
 #pragma GCC unroll 4
   for (int i = 0; i < Rows; ++i) sums[i] += totals[i];
 }

@@ -185,6 +185,7 @@ std::optional<Formula> join_by(const Formula& host, const Array& hosted, Formula
   if (!alignment) return {};
   Formula joined{guest.device, guest.sizes};
   std::vector<int> places;
+  places.reserve(host.nodes.size());
   for (const Node& node : host.nodes) places.push_back(add_with(joined, alignment->moved(node), places));
   for (const Store& store : host.stores) joined.stores.push_back({alignment->moved(store.array), places[store.node]});
   append(joined, guest, [&](const Node& load) -> std::optional<int> {
