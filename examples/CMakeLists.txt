@@ -6,7 +6,7 @@ file(GLOB common_sources CONFIGURE_DEPENDS common/*.cpp)
 kiln_join_sources(common_sources examples)
 add_library(kiln_examples_common STATIC ${common_sources})
 target_include_directories(kiln_examples_common PUBLIC .)
-target_link_libraries(kiln_examples_common PUBLIC kiln::kiln CLI11::CLI11 kiln_warnings PRIVATE ZLIB::ZLIB)
+target_link_libraries(kiln_examples_common PUBLIC kiln::kiln CLI11::CLI11 kiln_warnings)
 kiln_share_kiln_h(kiln_examples_common)
 
 file(GLOB programs CONFIGURE_DEPENDS *.cpp)

@@ -13,7 +13,6 @@
 
 #include "common/fashion_mnist.h"
 #include "common/interrupt.h"
-#include "common/picture.h"
 #include "common/program.h"
 #include "common/training_run.h"
 
@@ -111,11 +110,10 @@ Tensor sample(const UNet& model, const Tensor& labels, int64_t steps) {
 }
 
 void save_samples(const UNet& model, const Settings& s, const TrainingRun& run) {
-  constexpr int64_t columns = 12, cell = side + 2;
+  constexpr int64_t columns = 12;
   const Tensor labels = arange(classes, {.device = run.device()}).unsqueeze(1).expand({classes, columns}).flatten();
-  const Tensor cells = pad((sample(model, labels, s.sampling_steps) + 1) * 127.5, {1, 1, 1, 1});
-  const Tensor sheet = cells.view({classes, columns, cell, cell}).transpose(1, 2).reshape({1, 1, classes * cell, -1});
-  save_png(run.path("samples.png"), round(interpolate(sheet, {.scale_factor = 2}))[0][0].to(DType::u8));
+  const Tensor pictures = interpolate((sample(model, labels, s.sampling_steps) + 1) / 2, {.scale_factor = 2});
+  io::save_image(run.path("samples.png"), io::make_grid(pictures, {.nrow = columns, .padding = 4}));
   std::cout << "saved " << run.path("samples.png") << '\n';
 }
 

@@ -88,6 +88,7 @@ struct Saver {
     const io::BatchPlace place = batches->place();
     add({{"epoch", full({}, place.epoch)}, {"row", full({}, place.row)}});
     if (place.order.defined()) add({{"order", place.order}});
+    if (place.seed) add({{"seed", full({}, static_cast<int64_t>(*place.seed))}});
   }
   template <class T>
   void operator()(T* part) const {
@@ -110,8 +111,9 @@ struct Stager {
     loader.load(module->state_dict());
   }
   void operator()(io::BatchesBase* batches) const {
-    const io::BatchPlace place{loader.integer(name + ".epoch", 0, INT64_MAX - 1), loader.integer(name + ".row"),
-                               loader.optional(name + ".order")};
+    io::BatchPlace place{loader.integer(name + ".epoch", 0, INT64_MAX - 1), loader.integer(name + ".row"),
+                         loader.optional(name + ".order")};
+    if (loader.has(name + ".seed")) place.seed = static_cast<uint64_t>(loader.integer(name + ".seed", INT64_MIN));
     io::BatchesBase moved = *batches;
     try {
       moved.set_place(place);

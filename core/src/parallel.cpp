@@ -9,6 +9,7 @@
 #include <exception>
 
 #include "cpu_quota.h"
+#include "kiln/detail/worker_thread.h"
 #include "kiln/device.h"
 #include "kiln/kernel/require.h"
 #include "team_size.h"
@@ -48,6 +49,8 @@ void set_num_threads(int count) {
           count);
   thread_count().store(count, std::memory_order_relaxed);
 }
+
+void detail::run_kernels_alone() { team_size.stay_alone(); }
 
 void detail::run_parallel(int64_t count, int64_t grain, void (*run)(const void* body, int64_t, int64_t),
                           const void* body) {

@@ -1,9 +1,11 @@
 #include "kiln/random.h"
 
 #include <mutex>
+#include <utility>
 
 #include "kiln/detail/draw_log.h"
 #include "kiln/detail/trace.h"
+#include "kiln/detail/worker_thread.h"
 #include "kiln/kernel/philox.h"
 
 namespace kiln {
@@ -11,13 +13,22 @@ namespace {
 
 std::mutex state_mutex;
 RandomState process_state;
+constinit thread_local RandomState* own_state = nullptr;
+
+RandomState& state_of_this_thread() { return own_state != nullptr ? *own_state : process_state; }
 
 }  // namespace
 
+detail::OwnRandomSequence::OwnRandomSequence(RandomState start)
+    : state_(start), previous_(std::exchange(own_state, &state_)) {}
+
+detail::OwnRandomSequence::~OwnRandomSequence() { own_state = previous_; }
+
 RandomState detail::take_draws(uint64_t count) {
   const std::lock_guard lock(state_mutex);
-  const RandomState before = process_state;
-  process_state.draw += count;
+  RandomState& state = state_of_this_thread();
+  const RandomState before = state;
+  state.draw += count;
   return before;
 }
 
@@ -43,7 +54,7 @@ RandomState random_state() {
 void set_random_state(RandomState state) {
   detail::forbid_in_trace("set_random_state");
   const std::lock_guard lock(state_mutex);
-  process_state = state;
+  state_of_this_thread() = state;
 }
 
 }  // namespace kiln

@@ -192,10 +192,11 @@ void DataParallel::begin_pass(const io::BatchesBase& batches, const std::functio
       shuffle);
 }
 
-Tensor DataParallel::shard(const Tensor& batch) {
-  set_batch_rows(batch.size(0));
-  const Rows rows = rows_of(batch.size(0), state_->job.rank(), state_->job.size());
-  return rows.stop - rows.start == batch.size(0) ? batch : batch.slice(0, rows.start, rows.stop);
+detail::RowChoice DataParallel::own_rows() const {
+  return [rank = state_->job.rank(), ranks = state_->job.size()](int64_t count) {
+    const Rows rows = rows_of(count, rank, ranks);
+    return detail::RowRange{rows.start, rows.stop};
+  };
 }
 
 int64_t DataParallel::batch_rows() const { return *state_->batch_rows; }

@@ -121,7 +121,7 @@ bool TrainingRun::parse(int argc, const char* const* argv) {
   }
   if (!resume_ && !overwrite_) {
     refuse_to_replace({checkpoint_path()}, resume_or_move);
-    refuse_to_replace({path("model.safetensors"), path("loss.svg"), path("samples.png")},
+    refuse_to_replace({path("model.safetensors"), path("loss.svg"), path("samples.png"), path("model.onnx")},
                       "--out DIR to use another folder");
   }
   output_folder(out_);

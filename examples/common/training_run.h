@@ -51,6 +51,7 @@ class TrainingRun {
   /// holds an earlier run's files, unless a flag says what to do with them.
   bool parse(int argc, const char* const* argv);
 
+  bool resumes() const { return resume_; }
   kiln::Device device() const { return device_; }
   /// As --device gave it.
   const std::string& device_name() const { return device_name_; }

@@ -35,6 +35,7 @@ class InputFile final : public ByteSource {
   explicit InputFile(const std::string& path);
 
   const std::string& path() const { return path_; }
+  int descriptor() const { return descriptor_.get(); }
   /// The content's first bytes, fewer if it is short. Leaves the file at its start.
   std::string head(size_t bytes);
   void read(void* to, size_t bytes, const char* what) override;

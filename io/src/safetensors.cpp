@@ -122,10 +122,7 @@ std::vector<const NamedEntry*> entries_in_file_order(const Header& header, const
   return entries;
 }
 
-StateDict read_safetensors(InputFile& file, const io::LoadOptions& options) {
-  const Header header = read_safetensors_header(file);
-  const std::set<std::string> picked = pick(keys_of(header.tensors), options.names);
-  const std::vector<const NamedEntry*> entries = entries_in_file_order(header, picked);
+void require_data_covered(InputFile& file, const std::vector<const NamedEntry*>& entries) {
   uint64_t covered = 0;
   for (const NamedEntry* named : entries) {
     const uint64_t begin = named->second.data_offsets[0];
@@ -134,6 +131,13 @@ StateDict read_safetensors(InputFile& file, const io::LoadOptions& options) {
     covered = named->second.data_offsets[1];
   }
   file.expect_remaining(covered);
+}
+
+StateDict read_safetensors(InputFile& file, const io::LoadOptions& options) {
+  const Header header = read_safetensors_header(file);
+  const std::set<std::string> picked = pick(keys_of(header.tensors), options.names);
+  const std::vector<const NamedEntry*> entries = entries_in_file_order(header, picked);
+  require_data_covered(file, entries);
   const uint64_t data = file.position();
   StateDict tensors;
   for (const NamedEntry* named : entries) {
@@ -199,6 +203,18 @@ const StoredType& safetensors_type(const std::string& name) { return type_named(
 
 constinit const Format safetensors_format{
     .name = "safetensors", .recognises = is_safetensors, .read = read_safetensors, .read_metadata = read_metadata};
+
+std::map<std::string, PlacedArray> place_safetensors(InputFile& file, const std::vector<std::string>& names) {
+  const Header header = read_safetensors_header(file);
+  const std::set<std::string> picked = pick(keys_of(header.tensors), names);
+  require_data_covered(file, entries_in_file_order(header, picked));
+  std::map<std::string, PlacedArray> arrays;
+  for (const std::string& name : picked) {
+    const Header::Entry& entry = header.tensors.at(name);
+    arrays.emplace(name, PlacedArray{array_of(entry), file.position() + entry.data_offsets[0]});
+  }
+  return arrays;
+}
 
 void write_safetensors(const std::string& path, const StateDict& tensors, const io::Metadata& metadata) {
   const std::vector<const Named*> ordered = in_file_order(tensors);

@@ -53,4 +53,11 @@ void StoredArray::read_elements(ByteSource& file, std::byte* to, size_t count) c
   if (type_.size == 8) reverse_bytes<8>(to, count);
 }
 
+Tensor PlacedArray::upright(const Tensor& as_stored) const {
+  if (!is_reversed) return as_stored;
+  Shape reversed;
+  for (int dim = as_stored.rank(); dim-- > 0;) reversed.push_back(dim);
+  return as_stored.permute(reversed);
+}
+
 }  // namespace kiln::detail

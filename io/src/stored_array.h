@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "input_file.h"
@@ -69,6 +71,17 @@ class StoredArray {
   uint64_t bytes() const { return static_cast<uint64_t>(shape_.numel()) * type_.size; }
   /// Reads it from where the file stands.
   Tensor read(ByteSource& file) const;
+  const StoredType& type() const { return type_; }
+  /// Whether its bytes are those of its tensor.
+  bool is_stored_as_is() const {
+    return type_.convert == nullptr && (byte_order_ == std::endian::native || type_.size == 1);
+  }
+  /// The same with `size` entries along `dim`.
+  StoredArray resized(int dim, int64_t size) const {
+    StoredArray part = *this;
+    part.shape_[dim] = size;
+    return part;
+  }
 
  private:
   void read_elements(ByteSource& file, std::byte* to, size_t count) const;
@@ -77,5 +90,19 @@ class StoredArray {
   Shape shape_;
   std::endian byte_order_;
 };
+
+/// An array, and where it starts in its file.
+struct PlacedArray {
+  StoredArray stored;
+  uint64_t offset;
+  bool is_reversed = false;  ///< Whether its dimensions are stored in reverse, as Fortran has them.
+
+  /// The array as its user sees it, from a tensor of the stored one.
+  Tensor upright(const Tensor& as_stored) const;
+};
+
+/// From a file's header, which is checked against its size. An empty `names` stands for all.
+PlacedArray place_npy(InputFile& file);
+std::map<std::string, PlacedArray> place_safetensors(InputFile& file, const std::vector<std::string>& names);
 
 }  // namespace kiln::detail

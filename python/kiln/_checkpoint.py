@@ -5,11 +5,12 @@ from typing import TypeAlias
 
 from . import _kiln
 from ._arguments import Path, encoded
+from ._batches import Batches
 from ._tensor import Tensor
 from .nn import Module, SkippedKeys
 from .optim import GradScaler, Optimizer, Scheduler
 
-Part: TypeAlias = Module | Optimizer | Scheduler | GradScaler | Tensor
+Part: TypeAlias = Module | Optimizer | Scheduler | GradScaler | Batches | Tensor
 
 
 class Checkpoint:
@@ -25,7 +26,7 @@ class Checkpoint:
             if not isinstance(part, Part):
                 raise TypeError(
                     f"Checkpoint: {name} is a {type(part).__name__}, but must be a module, optimizer, scheduler, "
-                    "scaler or tensor. Keep a number in a tensor, which a load can change"
+                    "scaler, batches or tensor. Keep a number in a tensor, which a load can change"
                 )
         self._model, self._parts = model, parts
 

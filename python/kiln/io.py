@@ -12,9 +12,26 @@ from typing import Any
 
 from . import _kiln
 from ._arguments import Path, checked_state, encoded
+from ._batches import Batches, batches
+from ._datasets import ArrayDataset, Dataset, ImageFolder, Subset, map_tensor, map_tensors
+from ._images import (
+    decode_image,
+    encode_jpeg,
+    encode_png,
+    load_image,
+    make_grid,
+    random_resized_crop,
+    resize,
+    resize_and_crop,
+    save_image,
+)
 from ._tensor import Tensor
 
 __all__ = ["Column", "Table", "load", "load_metadata", "load_table", "load_tensor", "save", "save_table", "save_tensor"]
+
+__all__ += ["ArrayDataset", "Batches", "Dataset", "ImageFolder", "Subset", "batches", "map_tensor", "map_tensors"]
+__all__ += ["decode_image", "encode_jpeg", "encode_png", "load_image", "make_grid", "save_image"]
+__all__ += ["random_resized_crop", "resize", "resize_and_crop"]
 
 # Where iconv's name for an encoding is not Python's.
 _ICONV_NAMES = {"utf-8-sig": "UTF-8", "mac-roman": "MACINTOSH"}

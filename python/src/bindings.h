@@ -24,6 +24,8 @@ void bind_tensor(py::module_& module);
 void bind_indexing(py::module_& module);
 void bind_nn(py::module_& module);
 void bind_optim(py::module_& module);
+void bind_images(py::module_& module);
+void bind_data(py::module_& module);
 void bind_derivatives(py::module_& module);
 void bind_distributions(py::module_& module);
 void bind_compile(py::module_& module);

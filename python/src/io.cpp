@@ -25,6 +25,8 @@ void use_checkpoint(nn::Module& model, const py::dict& given, const std::string&
       parts.emplace_back(name, part.cast<optim::Scheduler&>());
     } else if (py::isinstance<optim::GradScaler>(part)) {
       parts.emplace_back(name, part.cast<optim::GradScaler&>());
+    } else if (py::isinstance<io::BatchesBase>(part)) {
+      parts.emplace_back(name, part.cast<io::BatchesBase&>());
     } else {
       parts.emplace_back(name, part.cast<nn::Module&>());
     }

@@ -95,6 +95,8 @@ PYBIND11_MODULE(_kiln, module) {
   bind_indexing(module);
   bind_nn(module);
   bind_optim(module);
+  bind_images(module);
+  bind_data(module);
   bind_derivatives(module);
   bind_distributions(module);
   bind_compile(module);

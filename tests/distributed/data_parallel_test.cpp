@@ -1,6 +1,7 @@
 // The reference is the same training in one process, on whole batches, which each rank runs for itself.
 #include <unistd.h>
 
+#include <atomic>
 #include <bit>
 #include <filesystem>
 #include <random>
@@ -140,6 +141,36 @@ TEST(DataParallel, ShardsTakeEachRowOnceEvenIfARankHasDrawnMore) {
     for (const int64_t id : ids.to_vector<int64_t>()) seen[id] += 1;
   }
   EXPECT_TRUE(is_close(job().sum(seen), ones({rows}), 0));
+}
+
+TEST(DataParallel, EachRankLoadsOnlyItsOwnSamplesOfADataset) {
+  struct Counted : io::Dataset {
+    int64_t size() const override { return 7 * job().size(); }
+    TensorList get(int64_t index) const override {
+      ++loads;
+      return {rand({3}), full({}, index)};
+    }
+    mutable std::atomic<int64_t> loads = 0;
+  };
+  const auto data = std::make_shared<Counted>();
+  const io::BatchOptions options{.size = 2 * job().size(), .shuffle = true, .num_workers = 2};
+  const auto by_sample = [&](const auto& pass) {
+    Tensor values = zeros({data->size(), 3});
+    for (const auto& [x, ids] : pass) values = index_add(values, 0, ids, x);
+    return values;
+  };
+  Net net = make_net(1);
+  DataParallel parallel(job(), net);
+  manual_seed(4);
+  const Tensor sharded = by_sample(parallel.shards(io::batches(data, options)));
+  EXPECT_EQ(data->loads, 7);
+  manual_seed(4);
+  EXPECT_TRUE(has_same_bits(job().sum(sharded), by_sample(io::batches(data, options))));
+
+  io::BatchOptions padded = options;
+  padded.buckets = {3};
+  manual_seed(4);
+  EXPECT_TRUE(has_same_bits(by_sample(parallel.shards(io::batches(data, padded))), sharded));
 }
 
 TEST(DataParallel, EachRankDrawsItsOwnNumbersAndRankZeroThoseOfOneProcess) {

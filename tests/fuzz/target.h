@@ -24,10 +24,10 @@ struct Target {
 };
 
 extern const Target safetensors_target, npy_target, npz_target, idx_target, table_target, checkpoint_target,
-    settings_target, torch_target;
+    settings_target, torch_target, image_target;
 inline const std::vector<const Target*> targets{&safetensors_target, &npy_target,   &npz_target,
                                                 &idx_target,         &table_target, &checkpoint_target,
-                                                &settings_target,    &torch_target};
+                                                &settings_target,    &torch_target, &image_target};
 
 /// This process's folder, in memory where there is /dev/shm.
 const Folder& scratch();

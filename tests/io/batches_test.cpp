@@ -69,7 +69,7 @@ TEST_P(Batches, OwnTheirTensorsAndNeverWaitForTheDevice) {
 
 TEST_P(Batches, ResumeAfterAnyBatchInTheSameOrder) {
   const Tensor x = arange(7, on_device(DType::i64));
-  for (const io::BatchOptions options : {io::BatchOptions{3, true}, {3, true, true}, {3, false}}) {
+  for (const io::BatchOptions& options : {io::BatchOptions{3, true}, {3, true, true}, {3, false}}) {
     const auto whole = io::batches(x, options);
     Rows rows;
     std::vector<std::pair<io::BatchPlace, RandomState>> places;

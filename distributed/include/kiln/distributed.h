@@ -119,7 +119,7 @@ class DataParallel {
   struct State;
 
   void begin_pass(const io::BatchesBase& batches, const std::function<void()>& shuffle);
-  Tensor shard(const Tensor& batch);
+  detail::RowChoice own_rows() const;
   int64_t batch_rows() const;
   void set_batch_rows(int64_t rows);
 
@@ -136,9 +136,8 @@ class Shards {
   class Iterator {
    public:
     typename Whole::Batch operator*() const {
-      typename Whole::Batch batch = *place_;
-      for (Tensor& tensor : batch) tensor = parallel_->shard(tensor);
-      return batch;
+      parallel_->set_batch_rows(place_.rows());
+      return *place_;
     }
     Iterator& operator++() {
       ++place_;
@@ -161,7 +160,7 @@ class Shards {
   /// The pass, as a range.
   Iterator begin() const {
     std::optional<typename Whole::Iterator> first;
-    parallel_.begin_pass(batches_, [&] { first = batches_.begin(); });
+    parallel_.begin_pass(batches_, [&] { first = batches_.begin(parallel_.own_rows()); });
     return {parallel_, *std::move(first)};
   }
   typename Whole::End end() const { return {}; }

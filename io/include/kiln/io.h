@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "kiln/io/batches.h"
+#include "kiln/io/image.h"
+#include "kiln/io/image_folder.h"
 #include "kiln/io/table.h"
 #include "kiln/state_dict.h"
 

@@ -158,6 +158,17 @@ StoredType npy_type_of(std::string_view descr) {
   fail("kiln has no dtype that holds ", meaning_of(name), " (", excerpt(descr), ")");
 }
 
+// Leaves the source at the elements.
+PlacedArray npy_array_of(ByteSource& source) {
+  const std::string text = read_npy_header(source);
+  NpyHeader header = NpyHeaderParser(text).parse();
+  if (header.fortran_order) std::ranges::reverse(header.shape);
+  const StoredArray array(npy_type_of(header.descr), header.shape,
+                          header.descr.starts_with('>') ? std::endian::big : std::endian::little);
+  source.expect_remaining(array.bytes());
+  return {array, 0, header.fortran_order};
+}
+
 }  // namespace
 
 std::string npy_header_of(const Tensor& tensor) {
@@ -174,17 +185,14 @@ std::string npy_header_of(const Tensor& tensor) {
 }
 
 Tensor read_npy(ByteSource& source) {
-  const std::string text = read_npy_header(source);
-  NpyHeader header = NpyHeaderParser(text).parse();
-  if (header.fortran_order) std::ranges::reverse(header.shape);
-  const StoredArray array(npy_type_of(header.descr), header.shape,
-                          header.descr.starts_with('>') ? std::endian::big : std::endian::little);
-  source.expect_remaining(array.bytes());
-  Tensor stored = array.read(source);
-  if (!header.fortran_order) return stored;
-  Shape reversed;
-  for (int dim = stored.rank(); dim-- > 0;) reversed.push_back(dim);
-  return stored.permute(reversed).contiguous();
+  const PlacedArray array = npy_array_of(source);
+  return array.upright(array.stored.read(source)).contiguous();
+}
+
+PlacedArray place_npy(InputFile& file) {
+  PlacedArray array = npy_array_of(file);
+  array.offset = file.position();
+  return array;
 }
 
 void write_npy(const std::string& path, const Tensor& tensor) {

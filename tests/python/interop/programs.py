@@ -9,12 +9,16 @@ import kiln
 import pytest
 
 
-def run(name, *arguments, status=0):
-    """Gives all that the program printed."""
+def path_of(name):
     program = Path(os.environ.get("KILN_PROGRAMS", Path(kiln.__file__).parents[2] / "bin")) / name
     if not program.exists():
         pytest.skip(f"{program} is not built")
-    result = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True)
+    return program
+
+
+def run(name, *arguments, status=0):
+    """Gives all that the program printed."""
+    result = subprocess.run([path_of(name), *map(str, arguments)], capture_output=True, text=True)
     assert result.returncode == status, result.stdout + result.stderr
     return result.stdout + result.stderr
 

@@ -6,7 +6,7 @@
 
 #include "common/gpt.h"
 #include "common/program.h"
-#include "resnet18.h"
+#include "common/resnet18.h"
 #include "workloads.h"
 
 using namespace kiln;
@@ -15,7 +15,7 @@ namespace {
 
 bench::Workload make_model(const bench::Case& source, Device device) {
   if (source.text("workload") == "resnet18") {
-    const auto model = std::make_shared<test::ResNet18>();
+    const auto model = std::make_shared<example::ResNet18>();
     model->to(device);
     return {model, [model](const Tensor& x) { return (*model)(x); }, {}, {}};
   }

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "kiln/ops/window.h"
 #include "kiln/tensor.h"
 
 namespace kiln::io {
@@ -54,5 +55,20 @@ struct GridOptions {
 /// Lays pictures [N, C, H, W] out in rows, as one picture [C, height, width] on their device. As in torchvision, one
 /// channel becomes three, and a single picture gets no padding.
 Tensor make_grid(const Tensor& images, const GridOptions& options = {});
+
+/// Scales a u8 picture [channels, height, width] on the CPU, as Pillow's bilinear filter does: in a smaller picture,
+/// each pixel averages all those that it covers.
+Tensor resize(const Tensor& image, Size2d size);
+/// Scales such a picture until it just covers `size`, and cuts that out of its middle.
+Tensor resize_and_crop(const Tensor& image, Size2d size);
+
+/// Options of `random_resized_crop`.
+struct ResizedCropOptions {
+  std::pair<double, double> scale = {0.08, 1};           ///< The least and the greatest share of the area.
+  std::pair<double, double> ratio = {3.0 / 4, 4.0 / 3};  ///< The least and the greatest width over height.
+};
+
+/// Cuts a random part out of such a picture, and scales that to `size`.
+Tensor random_resized_crop(const Tensor& image, Size2d size, const ResizedCropOptions& options = {});
 
 }  // namespace kiln::io
