@@ -68,6 +68,7 @@ foreach(page README.md ${pages})
   kiln_test_page(${page})
 endforeach()
 
+set_tests_properties(docs.data PROPERTIES PASS_REGULAR_EXPRESSION "^.2, 8. .2, 16. .2, 16. ")
 set_tests_properties(docs.distributed PROPERTIES PASS_REGULAR_EXPRESSION "loss 0\\.[01]")
 set_tests_properties(docs.files PROPERTIES PASS_REGULAR_EXPRESSION "^pear weighs 0\\.18\n")
 if(NOT TARGET kiln_event_proto OR NOT KILN_PNG_LIBRARY)

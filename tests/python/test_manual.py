@@ -28,7 +28,17 @@ def pytorch_model_and_checkpoint():
     return {"model": torch.nn.ModuleDict(layers), "safetensors": pytest.importorskip("safetensors")}
 
 
-CONTEXTS = {"training.md": pytorch_model_and_checkpoint}
+def folder_of_photos():
+    """What data.md's block takes for granted."""
+    images = pytest.importorskip("test_images")
+    images.require_image_libraries()
+    for name in ("cats", "dogs"):
+        Path("photos", name).mkdir(parents=True)
+        images.noise().save(f"photos/{name}/1.jpg")
+    return {}
+
+
+CONTEXTS = {"training.md": pytorch_model_and_checkpoint, "data.md": folder_of_photos}
 PAGES = sorted(filter(blocks_of, [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")]))
 
 
