@@ -41,6 +41,7 @@ void add_flags(TrainingRun& run, Settings& s) {
 struct Classifier : ResNet18 {
   using ResNet18::ResNet18;
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): so the weights keep their names
   Tensor operator()(const Tensor& images) const {
     const Tensor mean = tensor({0.485, 0.456, 0.406}, {3, 1, 1}, images.options());
     const Tensor deviation = tensor({0.229, 0.224, 0.225}, {3, 1, 1}, images.options());
@@ -91,6 +92,7 @@ void save_results(Classifier& model, const io::ImageFolder& held_out, const Tens
   }
 
   std::vector<std::string> paths;
+  paths.reserve(held_out.samples.size());
   for (const io::ImageFolder::Sample& sample : held_out.samples) paths.push_back(sample.path);
   const auto [probability, prediction] = max(probabilities, -1);
   io::save_table(run.path("predictions.csv"),

@@ -128,7 +128,8 @@ class BatchLoader::Work {
         break;
       }
     }
-    if ((job.missing_samples -= piece.samples.stop - piece.samples.start) > 0) return;
+    const int64_t missing = job.missing_samples -= piece.samples.stop - piece.samples.start;
+    if (missing > 0) return;
     try {
       job.result.set_value(finish(job));
     } catch (...) {
