@@ -78,6 +78,7 @@ kiln_layer(io ABOVE ops USES kiln_libzip ZLIB::ZLIB nlohmann_json::nlohmann_json
 kiln_layer(nn ABOVE io)
 kiln_layer(inspect ABOVE nn USES nlohmann_json::nlohmann_json)
 kiln_layer(check ABOVE compiler nn)
+kiln_layer(exporter ABOVE compiler nn)
 
 if(NOT SKBUILD AND NOT KILN_KERNEL_TESTS_ONLY) # neither the Python package nor those tests use it
   add_subdirectory(distributed)

@@ -23,6 +23,7 @@ PARTS = {
     "nn": "Modules and training",
     "distributed": "Data-parallel training",
     "io": "Files and other libraries",
+    "exporter": "Exporting",
     "compiler": "Compiled steps",
     "check": "Checking",
     "inspect": "Debugging",

@@ -18,6 +18,7 @@
 #include "kiln/kernel_choice.h"
 #include "kiln/memory.h"
 #include "kiln/nn.h"
+#include "kiln/onnx.h"
 #include "kiln/ops.h"
 #include "kiln/optim.h"
 #include "kiln/profiler.h"
