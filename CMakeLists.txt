@@ -79,6 +79,7 @@ kiln_layer(nn ABOVE io)
 kiln_layer(inspect ABOVE nn USES nlohmann_json::nlohmann_json)
 kiln_layer(check ABOVE compiler nn)
 kiln_layer(exporter ABOVE compiler nn)
+target_link_libraries(kiln_io PRIVATE $<TARGET_NAME_IF_EXISTS:kiln_onnx_proto>)
 
 if(NOT SKBUILD AND NOT KILN_KERNEL_TESTS_ONLY) # neither the Python package nor those tests use it
   add_subdirectory(distributed)

@@ -25,7 +25,7 @@ target_link_libraries(kiln_test_support PUBLIC ${library} GTest::gtest kiln_warn
 kiln_precompiled_headers(kiln_tests_pch FOR_PROGRAMS HEADERS <gtest/gtest.h> <kiln/kiln.h>
   USES kiln::kiln GTest::gtest kiln_warnings)
 
-set(folders core autograd ops compiler io nn inspect check reliability threads fuzz)
+set(folders core autograd ops compiler io nn inspect check exporter reliability threads fuzz)
 set(io_uses ZLIB::ZLIB)
 set(inspect_uses nlohmann_json::nlohmann_json)
 if(KILN_EXAMPLES)

@@ -99,6 +99,8 @@ bool is_overwritten_early(const Tensor& input, const Tensor& out) {
          begin_of(written) < begin_of(read) + detail::span_bytes(read);
 }
 
+bool is_exported(const ThreadState& thread) { return thread.tracer != nullptr && thread.tracer->is_export(); }
+
 bool has_work(const Call& call) {
   if (std::ranges::any_of(call.outputs(), [](const Tensor& out) { return out.numel() > 0; })) return true;
   for (size_t i = 0; i < call.inputs().size(); ++i) {
@@ -163,7 +165,7 @@ void submit(const ThreadState& thread, Call& call) {
 
 /// Runs a call whose outputs have memory. With `reuses_output`, the one output is an older tensor.
 void execute(ThreadState& thread, Call& call, bool reuses_output = false) {
-  if (!has_work(call)) return;
+  if (!has_work(call) && !is_exported(thread)) return;
   // A version counts the writes to a storage, by which the tape notices that a tensor that it kept has changed.
   const auto raise_versions = [&] {
     for (size_t i = 0; CallAccess::writes_inputs(call) && i < call.inputs().size(); ++i) {
@@ -204,6 +206,7 @@ TensorList list_of(std::initializer_list<detail::TensorRef> inputs) {
 void complete(ThreadState& thread, Call& call) {
   if (CallAccess::is_view(call)) {
     for (const Tensor& view : call.outputs()) detail::link_view(view, call.input(0), !call.op().record().is_plain_view);
+    if (is_exported(thread)) detail::export_tracer()->add_views(call);
   } else {
     for (const Tensor& output : call.outputs()) {
       const std::shared_ptr<detail::Storage>& storage = impl_of(output).storage;

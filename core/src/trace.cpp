@@ -21,12 +21,18 @@ Tracer* fixed_tracer() {
   return tracer != nullptr && tracer->is_fixed() ? tracer : nullptr;
 }
 
+ExportTracer* export_tracer() {
+  Tracer* const tracer = current_tracer();
+  return tracer != nullptr && tracer->is_export() ? static_cast<ExportTracer*>(tracer) : nullptr;
+}
+
 TracerScope::TracerScope(Tracer* tracer) : previous_(std::exchange(this_thread().tracer, tracer)) {}
 
 TracerScope::~TracerScope() { this_thread().tracer = previous_; }
 
 void forbid_in_trace(const char* function) {
   if (current_tracer() == nullptr) return;
+  if (ExportTracer* tracer = export_tracer()) tracer->forbid(function);
   throw Error(in_context(function,
                          "cannot be used inside a compiled step, whose ops run only once it has returned. Do it "
                          "outside the step, on a tensor that the step returns if need be"));

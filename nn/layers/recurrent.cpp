@@ -2,7 +2,9 @@
 // elementwise ops, which `compile` fuses.
 #include "kiln/nn/recurrent.h"
 
+#include "kiln/detail/op_attrs.h"
 #include "kiln/detail/trace.h"
+#include "kiln/kernel/op.h"
 #include "kiln/ops.h"
 #include "layers/layer_tools.h"
 
@@ -81,6 +83,17 @@ TensorList walk_steps(const TensorList& gates, const TensorList& is_within, bool
   return outputs;
 }
 
+/// The same in one call, for an exported model, in which the number of steps may vary. `x` has the steps first.
+Tensor walk_in_one_call(const Tensor& x, const Tensor& lengths, bool from_end, const RecurrentWeights& w,
+                        TensorList& state) {
+  TensorList inputs = {x, w.ih, w.hh, w.bias_ih, w.bias_hh, lengths.defined() ? lengths.to(x.device()) : lengths};
+  inputs.insert(inputs.end(), state.begin(), state.end());
+  const TensorList results =
+      detail::export_tracer()->whole_op("recurrent").call(inputs, detail::ScanAttrs{0, from_end});
+  state.assign(results.begin() + 1, results.end());
+  return results[0];
+}
+
 std::string sizes_text(const RecurrentWeights& w) {
   return detail::concat(w.ih.size(1), ", ", w.hh.size(1), detail::option("bias", w.bias_ih.defined(), true));
 }
@@ -120,7 +133,7 @@ TensorList Recurrent::run(const Tensor& x, const TensorList& state, const Tensor
   for (const Tensor& part : first_state(name, is_lstm_, state, shape, weights_[0].hh)) states.push_back(unbind(part));
 
   const Tensor mask = lengths.defined() ? steps_within(name, lengths, x.size(time), shape[1], x.device()) : Tensor();
-  const TensorList is_within = mask.defined() ? unbind(mask) : TensorList();
+  const TensorList is_within = mask.defined() && !detail::is_exporting() ? unbind(mask) : TensorList();
   const auto without_padding = [&](const Tensor& y) {
     return mask.defined() ? where(mask.transpose(0, time), y, 0) : y;
   };
@@ -133,8 +146,13 @@ TensorList Recurrent::run(const Tensor& x, const TensorList& state, const Tensor
     for (size_t i = first; i < first + directions; ++i) {
       TensorList current;
       for (const TensorList& part : states) current.push_back(part[i]);
-      const TensorList gates = unbind(input_gates(is_lstm_, y, weights_[i]), time);
-      outputs.push_back(stack(walk_steps(gates, is_within, i > first, weights_[i], current), time));
+      if (detail::is_exporting()) {
+        const Tensor steps = walk_in_one_call(y.transpose(0, time), lengths, i > first, weights_[i], current);
+        outputs.push_back(steps.transpose(0, time));
+      } else {
+        const TensorList gates = unbind(input_gates(is_lstm_, y, weights_[i]), time);
+        outputs.push_back(stack(walk_steps(gates, is_within, i > first, weights_[i], current), time));
+      }
       for (size_t part = 0; part < states.size(); ++part) states[part][i] = current[part];
     }
     y = directions == 1 ? outputs[0] : cat(outputs, -1);

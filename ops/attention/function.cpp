@@ -2,6 +2,7 @@
 #include "attention/composed.h"
 #include "kiln/autocast.h"
 #include "kiln/detail/expands_to.h"
+#include "kiln/detail/trace.h"
 #include "kiln/ops.h"
 
 namespace kiln {
@@ -92,7 +93,8 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
 
   const auto head_size = static_cast<double>(std::max<int64_t>(query.size(-1), 1));
   const Attributes attributes{options.scale.value_or(1 / std::sqrt(head_size)), options.is_causal, options.dropout_p};
-  if (detail::suits_fused_attention(x[Slot::query], x[Slot::value])) return fused(std::move(x), attributes);
+  if (detail::suits_fused_attention(x[Slot::query], x[Slot::value]) && !detail::is_exporting())
+    return fused(std::move(x), attributes);
   return composed(x, attributes);
 }
 

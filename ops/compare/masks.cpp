@@ -59,6 +59,7 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, Scalar value) {
 }
 
 Tensor nonzero(const Tensor& x) {
+  if (detail::ExportTracer* tracer = detail::export_tracer()) return tracer->whole_op("nonzero")({x.detach()});
   detail::forbid_in_trace("nonzero");
   const Tensor so_far = cumsum(x.detach().to(DType::boolean).flatten(), 0);
   return nonzero_op({so_far}, detail::NonzeroAttrs{x.shape(), x.numel() > 0 ? so_far[-1].item<int64_t>() : 0});

@@ -1,16 +1,14 @@
 #pragma once
 
 #include "kiln/detail/kernel_tools.h"
+#include "kiln/detail/op_attrs.h"
 
 /// A running sum over [outer, size, inner] is cut along `size` into segments that are worked on side by side. Where
 /// there are several, a first pass finds their totals, the running sum of those says what each starts from, and a last
 /// pass writes the output. The cuts depend on the shape and the device alone, and so does the order of additions.
 namespace kiln::scan {
 
-struct Attributes {
-  int dim;       // from 0
-  bool reverse;  // whether the sum runs from the end, as the gradient's does
-};
+using Attributes = detail::ScanAttrs;
 
 /// The call's input as [outer, size, inner]. A scalar is one row of one element.
 inline AroundDim extent_of(const Call& call) {

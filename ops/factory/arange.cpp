@@ -60,8 +60,8 @@ Tensor linspace(double start, double end, int64_t steps, const TensorOptions& op
   require_in("linspace", steps >= 0, "the number of steps cannot be ", steps);
   require_in("linspace", dtype != DType::boolean, "cannot count in bool");
   const Tensor out = empty({steps}, {is_floating(dtype) ? dtype : DType::f64, options.device});
-  detail::fill_ramp(out, start, steps > 1 ? (end - start) / static_cast<double>(steps - 1) : 0);
-  if (steps > 1) out[-1] = end;
+  detail::fill_ramp(out, start, (end - start) / static_cast<double>(std::max<int64_t>(steps - 1, 1)));
+  out.slice(0, 1).slice(0, -1) = end;  // the last, unless it is the first
   return out.to(dtype);
 }
 

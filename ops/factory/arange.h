@@ -1,13 +1,10 @@
 #pragma once
 
+#include "kiln/detail/op_attrs.h"
 #include "kiln/kernel/dtypes.h"
 #include "kiln/kernel/op.h"
 
 namespace kiln::detail {
-
-struct ArangeAttrs {
-  Scalar start, step;
-};
 
 /// Element i of an arange of `T`, computed in i64 or f64.
 template <class T>

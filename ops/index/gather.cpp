@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "index/task_buffers.h"
+#include "kiln/detail/trace.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
@@ -170,7 +171,7 @@ Tensor add_by_index(const Tensor& source, const Tensor& index, const Tensor& x, 
   const bool is_expanded = entries.numel() < elements;
   const bool is_short = count <= 32 || (count <= 256 && elements * count <= 1 << 26);
   const bool sorts = source.device().is_cuda() ? !is_short || (is_expanded && elements > 1 << 18) : is_expanded;
-  if (!sorts) return scatter_add_op({source, index, x}, attrs);
+  if (!sorts || detail::is_exporting()) return scatter_add_op({source, index, x}, attrs);
   return detail::sort_and_add(source, entries, x, {attrs.dim, first, attrs.size});
 }
 
@@ -242,7 +243,8 @@ Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
   const Tensor table = corner("gather", "input", x, index, place);
   const int64_t count = index.shape()[place];
   // An index that is one line, expanded, selects whole rows.
-  if (index.numel() > count && detail::distinct_shape(index, place).numel() == count && table.is_contiguous())
+  const bool is_one_line = index.numel() > count && detail::distinct_shape(index, place).numel() == count;
+  if (is_one_line && table.is_contiguous() && !detail::is_exporting())
     return index_select(table, place, without_expanded_ends(index, place).first);
   return gather_op({table, index}, SelectAttrs{place, x.shape()[place]});
 }

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "index/selection.h"
+#include "kiln/detail/trace.h"
 
 namespace kiln {
 namespace {
@@ -96,7 +97,7 @@ const Op& embedding_op = define_selection("embedding", []() -> std::vector<Sampl
 Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index) {
   const int wrapped = wrap_dim("index_select", dim, x.rank());
   // The op would first copy all of a table with gaps, so a few rows of one are gathered where they lie.
-  if (!x.is_contiguous() && index.rank() == 1 && 2 * index.numel() < x.size(wrapped)) {
+  if (!x.is_contiguous() && index.rank() == 1 && 2 * index.numel() < x.size(wrapped) && !detail::is_exporting()) {
     Shape shape = x.shape(), along = Shape::filled(x.rank(), 1);
     shape[wrapped] = along[wrapped] = index.numel();
     return gather(x, wrapped, index.view(along).expand(shape));

@@ -1,15 +1,12 @@
 #pragma once
 
 #include "kiln/detail/kernel_tools.h"
+#include "kiln/detail/op_attrs.h"
 
 /// The ops `index` and `index_put_` read and write the elements of a tensor where they lie, whatever its strides.
 /// Input 0 is that tensor. Its dimensions are the outer ones, then one for each vector of i64 indices, then the inner
 /// ones. The elements that the indices pick have the shape [outer, entries, inner].
 namespace kiln::detail {
-
-struct KeyAttrs {
-  int first_dim;  ///< The first that is indexed.
-};
 
 /// The inputs from this one on are the indices. Input 1 has the values to write, and is left out for reading.
 inline constexpr size_t first_key_input = 2;

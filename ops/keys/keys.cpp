@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "keys/keyed_elements.h"
+#include "kiln/detail/trace.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
@@ -23,7 +24,7 @@ Tensor select_entry(const Tensor& x, int dim, int64_t entry) {
 
 Tensor select_slice(const Tensor& x, int dim, const indexing::Slice& slice) {
   require_of_key(slice.step > 0, "a slice's step must be positive, not ", slice.step, "; flip reverses");
-  const int64_t size = x.size(dim);
+  const int64_t size = detail::is_exporting() ? INT32_MAX : x.size(dim);
   const bool is_whole = (slice.start == 0 || slice.start <= -size) && slice.stop >= size && slice.step == 1;
   return is_whole ? x : x.slice(dim, slice.start, slice.stop, std::min(slice.step, size + 1));
 }
@@ -94,7 +95,7 @@ JoinedKey joined(const KeyedView& keyed) {
 Tensor read_picked(const KeyedView& keyed) {
   const JoinedKey key = joined(keyed);
   const Tensor picked = with_indexing_errors([&] {
-    if (key.indices.size() > 1 || !key.view.is_contiguous())
+    if (key.indices.size() > 1 || !(key.view.is_contiguous() || detail::is_exporting()))
       return detail::read_keyed(key.view, key.first_dim, key.indices);
     return index_select(key.view, key.first_dim, without_negatives(key.indices[0], key.view.size(key.first_dim)));
   });

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cfloat>
 
+#include "kiln/detail/op_attrs.h"
 #include "random/distributions.h"
 
 /// multinomial_scores(weights [..., C], base) checks the weights, and gives one of two things:
@@ -11,12 +12,6 @@
 ///     and devices agree. multinomial_search(running sums, base) then draws a point in each row and finds its class.
 ///   f64 scores, log(weight) plus Gumbel noise. The best k of them are k draws without replacement.
 namespace kiln::detail {
-
-struct MultinomialAttrs {
-  RandomState state;
-  int64_t samples;
-  bool distinct;  ///< Scores rather than shares.
-};
 
 /// What is known of some of a row's weights.
 struct RowSummary {

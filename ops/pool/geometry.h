@@ -60,6 +60,7 @@ struct PoolAttrs {
   PoolAxis rows, columns;
   bool channels_last;  ///< The layout of the outputs.
   Averaging averaging = Averaging::count_padding;
+  bool ceil_mode = false;  ///< What decided the sizes of the outputs.
 
   bool is_tiling() const { return rows.is_tiling() && columns.is_tiling(); }
   DType position_dtype() const { return rows.size * columns.size <= 256 ? DType::u8 : DType::i32; }

@@ -47,7 +47,7 @@ PoolAttrs plan_pooling(std::string_view function, const Tensor& x, Size2d size, 
     return PoolAxis{static_cast<int>(input), static_cast<int>(output),  static_cast<int>(size.*axis),
                     static_cast<int>(step),  static_cast<int>(padding), static_cast<int>(options.dilation.*axis)};
   };
-  return {along(&Size2d::height), along(&Size2d::width), asks_for_channels_last(x)};
+  return {along(&Size2d::height), along(&Size2d::width), asks_for_channels_last(x), {}, options.ceil_mode};
 }
 
 Shape shape_of(const Call& call, int PoolAxis::*side) {

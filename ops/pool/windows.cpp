@@ -24,6 +24,14 @@ bool keeps_sums(const Call& pooling) {
   return attrs.averaging != Averaging::count_padding || (attrs.rows.padding == 0 && attrs.columns.padding == 0);
 }
 
+std::optional<PoolSettings> settings_of(const Call& pooling) {
+  const auto& attrs = pooling.attrs<PoolAttrs>();
+  if (attrs.averaging == Averaging::adaptive) return {};
+  const auto both = [&](int PoolAxis::*member) { return Size2d(attrs.rows.*member, attrs.columns.*member); };
+  return PoolSettings{both(&PoolAxis::size),     both(&PoolAxis::stride), both(&PoolAxis::padding),
+                      both(&PoolAxis::dilation), attrs.ceil_mode,         attrs.averaging == Averaging::count_padding};
+}
+
 std::optional<PoolWindows> windows_inside(const Call& pooling) {
   PoolAttrs attrs = pooling.attrs<PoolAttrs>();
   for (PoolAxis* axis : {&attrs.rows, &attrs.columns}) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "elementwise/widened.h"
+#include "kiln/detail/trace.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
@@ -18,7 +19,7 @@ Tensor unit_vectors(const Tensor& x, const NormalizeOptions& options) {
 /// |a - b|^2 is the product of (-2a, |a|^2, 1) and (b, 1, |b|^2). Its terms cancel, which TF32 has too few digits for.
 Tensor distances_by_product(const Tensor& x1, const Tensor& x2) {
   const Autocast off(std::nullopt);
-  const DType dtype = x1.device().is_cuda() && allow_tf32() ? DType::f64 : x1.dtype();
+  const DType dtype = (x1.device().is_cuda() && allow_tf32()) || detail::is_exporting() ? DType::f64 : x1.dtype();
   const Tensor a = x1.to(dtype), b = x2.to(dtype);
   const Tensor a_squares = sum(a * a, -1, {.keepdim = true}), b_squares = sum(b * b, -1, {.keepdim = true});
   const Tensor left = cat({a * -2, a_squares, ones_like(a_squares)}, -1);
@@ -69,7 +70,7 @@ Tensor cdist(const Tensor& x1, const Tensor& x2, const CdistOptions& options) {
   const bool multiplies = options.compute_mode == CdistMode::use_mm_for_euclid_dist_if_necessary
                               ? std::max(a.size(-2), b.size(-2)) > most_points_to_subtract
                               : options.compute_mode == CdistMode::use_mm_for_euclid_dist;
-  if (options.p == 2 && multiplies) return distances_by_product(a, b).to(dtype);
+  if (options.p == 2 && (multiplies || detail::is_exporting())) return distances_by_product(a, b).to(dtype);
   const Tensor differences = a.unsqueeze(-2) - b.unsqueeze(-3);
   if (options.p == 0 || a.size(-1) == 0) return sum(abs(sign(differences)), -1).to(dtype);
   return norm(differences, -1, {.p = options.p}).to(dtype);

@@ -5,6 +5,7 @@
 #include <cctype>
 #include <span>
 
+#include "kiln/detail/trace.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
@@ -130,7 +131,7 @@ Labelled contracted(const Labelled& first, const Labelled& second, const Labels&
   const Labels rows = filtered(a.labels, shared, false), columns = filtered(b.labels, shared, false);
   const Tensor left = as_matrices(a, batch, rows, inner), right = as_matrices(b, batch, inner, columns);
   Tensor product;
-  if (left.size(-1) == 1) {
+  if (detail::is_exporting() ? inner.empty() : left.size(-1) == 1) {
     product = left * right;
   } else if (is_floating(left.dtype()) || is_floating(right.dtype())) {
     product = matmul(left, right);

@@ -7,12 +7,6 @@
 /// elements that start at `i * count`, so no value depends on how the work is shared among threads.
 namespace kiln::detail {
 
-struct RandintAttrs {
-  RandomState state;
-  int64_t low;
-  uint64_t range;
-};
-
 KILN_HOST_DEVICE uint64_t join_words(uint32_t high, uint32_t low) { return uint64_t{high} << 32 | low; }
 
 /// On [0, 1), from as many bits as the type holds exactly.

@@ -1,6 +1,7 @@
 // The reductions that are made of other ops.
 #include "elementwise/widened.h"
 #include "kiln/autocast.h"
+#include "kiln/detail/trace.h"
 #include "kiln/kernel.h"
 #include "reduce/record.h"
 
@@ -42,6 +43,7 @@ ValuesAndIndices min(const Tensor& x, int64_t dim, const ReduceOptions& options)
 Tensor prod(const Tensor& x, const Dims& dim, const ReduceOptions& options) {
   const detail::ReduceAttrs attrs = detail::reduce_attrs("prod", x, dim, options.keepdim);
   const Tensor input = is_floating(x.dtype()) ? autocast_up(x) : x.to(DType::i64);
+  if (detail::ExportTracer* tracer = detail::export_tracer()) return tracer->whole_op("prod")({input}, attrs);
   const int64_t length = detail::reduced_length(x.shape(), attrs);
   if (length <= 1) return sum(input, dim, options) + (1 - length);
   Tensor product = widened(input);

@@ -1,15 +1,14 @@
 #include <utility>
 
 #include "copy/elements.h"
+#include "kiln/detail/op_attrs.h"
 #include "kiln/kernel.h"
 #include "remap/remap.h"
 
 namespace kiln {
 namespace {
 
-struct FlipAttrs {
-  bool reverses[max_rank] = {};
-};
+using detail::FlipAttrs;
 
 void run_flip(const Call& call) {
   detail::AxisMaps axes;

@@ -4,6 +4,7 @@
 
 #include "elementwise/widened.h"
 #include "kiln/detail/per_axis.h"
+#include "kiln/detail/trace.h"
 #include "kiln/ops.h"
 
 namespace kiln {
@@ -89,13 +90,15 @@ Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
   }
   const int first = channels_last ? 1 : 2;
   Tensor x = channels_last ? input.permute(order) : input;
-  if (std::ranges::all_of(
-          axes, [&](const ResizedAxis& axis) { return is_nearest ? axis.repeats() : axis.to == axis.from; })) {
+  const bool takes_shortcuts = !detail::is_exporting() || options.size.values.empty();
+  if (takes_shortcuts && std::ranges::all_of(axes, [&](const ResizedAxis& axis) {
+        return is_nearest ? axis.repeats() : axis.to == axis.from;
+      })) {
     x = repeated_entries(x, first, axes);
   } else {
     if (!is_nearest) x = widened(x);
     for (int i = rank - 3; i >= 0; --i) {
-      if (axes[i].to == axes[i].from) continue;
+      if (takes_shortcuts && axes[i].to == axes[i].from) continue;
       x = is_nearest ? nearest_entries(x, first + i, axes[i])
                      : mixed_entries(x, first + i, axes[i], options.align_corners);
     }

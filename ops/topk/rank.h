@@ -1,15 +1,11 @@
 #pragma once
 
 #include "kiln/detail/kernel_tools.h"
+#include "kiln/detail/op_attrs.h"
 
 /// topk_indices(x [..., n]) -> i64 [..., k]. Each element becomes a rank: an unsigned number with its value in the
 /// upper half and its index in the lower. No two of a row are equal, and the least k are the answer, in order.
 namespace kiln::detail {
-
-struct TopkAttrs {
-  int64_t k;
-  bool largest;
-};
 
 /// Half of a rank.
 template <class Rank>

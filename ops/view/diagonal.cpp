@@ -1,14 +1,12 @@
 #include <algorithm>
 
+#include "kiln/detail/op_attrs.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
 namespace {
 
-struct DiagonalAttrs {
-  int64_t offset;
-  int rows, columns;  // the two dimensions
-};
+using detail::DiagonalAttrs;
 
 void infer_diagonal(Call& call) {
   const Tensor& x = call.input(0);

@@ -3,6 +3,7 @@
 #include "copy/elements.h"
 #include "kiln/detail/op_attrs.h"
 #include "kiln/detail/tensor_access.h"
+#include "kiln/detail/trace.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
@@ -74,6 +75,7 @@ Tensor Tensor::slice(int64_t dim, int64_t start, int64_t stop, int64_t step) con
   const auto bound = [&](int64_t index) {
     return std::clamp<int64_t>(index < 0 ? index + entries : index, 0, entries);
   };
+  if (detail::ExportTracer* tracer = detail::export_tracer()) tracer->note_bounds(start, stop);
   const int64_t span = bound(stop) - bound(start);
   return slice_op({*this}, Slice{place, entries, bound(start), span > 0 ? (span - 1) / step + 1 : 0, step});
 }

@@ -29,6 +29,8 @@ from ._gradcheck import gradgradcheck as gradgradcheck
 from ._kiln import Error as Error
 from ._kiln import OutOfMemory as OutOfMemory
 from ._modes import *  # noqa: F403
+from ._onnx import export_onnx as export_onnx
+from ._onnx import has_onnx as has_onnx
 from ._ops.functions import *  # noqa: F403
 from ._registry import Op as Op
 from ._registry import all_ops as all_ops

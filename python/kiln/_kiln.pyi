@@ -213,6 +213,20 @@ class Plans:
     def explain(self, measure: bool, /) -> str: ...
     def stats(self) -> tuple[int, int, int, int, bool, int, int]: ...
 
+# onnx.cpp
+
+class OnnxOptions:
+    input_names: list[str]
+    output_names: list[str]
+    dynamic_axes: dict[str, dict[int, str]]
+    dynamic_batch: bool
+    ranges: dict[str, tuple[int, int]]
+    module: Mirror
+
+def export_onnx(function: object, inputs: list[Tensor], path: bytes, options: OnnxOptions, /) -> None: ...
+def has_onnx() -> bool: ...
+def note_replaced(name: str, old: Tensor, /) -> None: ...
+
 # gradcheck.cpp
 
 def gradcheck(

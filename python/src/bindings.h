@@ -27,6 +27,7 @@ void bind_optim(py::module_& module);
 void bind_derivatives(py::module_& module);
 void bind_distributions(py::module_& module);
 void bind_compile(py::module_& module);
+void bind_onnx(py::module_& module);
 void bind_gradcheck(py::module_& module);
 void bind_registry(py::module_& module);
 void bind_io(py::module_& module);

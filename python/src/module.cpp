@@ -98,6 +98,7 @@ PYBIND11_MODULE(_kiln, module) {
   bind_derivatives(module);
   bind_distributions(module);
   bind_compile(module);
+  bind_onnx(module);
   bind_gradcheck(module);
   bind_registry(module);
   bind_io(module);

@@ -11,6 +11,9 @@ add_test(NAME python COMMAND Python::Interpreter -B -m pytest -q -rs -p no:cache
 # The longest test starts first, and so does not run alone at the end.
 set_tests_properties(python PROPERTIES ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python" COST 100)
 add_subdirectory(libraries)
+if(KILN_EXAMPLES)
+  add_subdirectory(export)
+endif()
 
 if(KILN_BENCH) # It has the benchmark's own models, whose objects it shares.
   add_executable(run_model interop/run_model.cpp "$<FILTER:$<TARGET_OBJECTS:bench>,INCLUDE,/(cases|snake|workloads)[.]cpp>")

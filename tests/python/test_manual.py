@@ -28,7 +28,13 @@ def pytorch_model_and_checkpoint():
     return {"model": torch.nn.ModuleDict(layers), "safetensors": pytest.importorskip("safetensors")}
 
 
-CONTEXTS = {"training.md": pytorch_model_and_checkpoint}
+def onnx_and_its_runtime():
+    if not pytest.importorskip("kiln").has_onnx():
+        pytest.skip("kiln was built without ONNX")
+    return {"onnxruntime": pytest.importorskip("onnxruntime")}
+
+
+CONTEXTS = {"training.md": pytorch_model_and_checkpoint, "onnx.md": onnx_and_its_runtime}
 PAGES = sorted(filter(blocks_of, [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")]))
 
 

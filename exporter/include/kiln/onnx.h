@@ -21,10 +21,12 @@ struct OnnxOptions {
   /// `{{"input", {{1, "length"}}}}`. Dimensions of one name have one size. An empty name keeps a dimension fixed.
   std::map<std::string, std::map<int64_t, std::string>> dynamic_axes = {};
   /// Whether the first dimension of the first input is named "batch" and may vary, with that of each other input that
-  /// has the same size. It leaves out an input in which `dynamic_axes` names the first dimension, or a batch.
+  /// has the same size. What `dynamic_axes` says comes first.
   bool dynamic_batch = true;
   /// The least and the greatest size of a name, for a model that does other work outside them.
   std::map<std::string, std::pair<int64_t, int64_t>> ranges = {};
+  /// For a function: the module that it calls, which then names the weights, and is in eval mode meanwhile.
+  const nn::Module* module = nullptr;
 };
 
 /// Whether this build of kiln can export, which needs ONNX's definitions and protobuf-c when it is built.
@@ -32,9 +34,11 @@ bool has_onnx();
 
 namespace detail {
 
-/// `module` may be null. If not, it names the weights, and is in eval mode meanwhile.
-void export_onnx(const PlanCache::Function& function, const nn::Module* module, const TensorList& inputs,
-                 const std::string& path, const OnnxOptions& options);
+void export_onnx(const PlanCache::Function& function, const TensorList& inputs, const std::string& path,
+                 const OnnxOptions& options);
+
+/// For a function that is being exported, and has put another tensor in this one's place: an error if it has read it.
+void note_replaced(const std::string& name, const Tensor& old);
 
 [[noreturn]] void fail_input_count(size_t count);
 
@@ -81,14 +85,14 @@ void call_with_inputs(Model& model, const TensorList& inputs, TensorList& result
 /// it. `path` holds either its old content or all of the new.
 template <class Model>
 void export_onnx(Model&& model, const TensorList& inputs, const std::string& path, const OnnxOptions& options = {}) {
-  const nn::Module* module = nullptr;
-  if constexpr (std::is_base_of_v<nn::Module, std::remove_cvref_t<Model>>) module = &model;
+  OnnxOptions with_module = options;
+  if constexpr (std::is_base_of_v<nn::Module, std::remove_cvref_t<Model>>) with_module.module = &model;
   const auto function = [&](const TensorList& given) {
     TensorList results;
     detail::call_with_inputs<false>(model, given, results, std::index_sequence<>());
     return results;
   };
-  detail::export_onnx(function, module, inputs, path, options);
+  detail::export_onnx(function, inputs, path, with_module);
 }
 
 /// The same for one input.

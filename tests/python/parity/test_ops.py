@@ -16,6 +16,7 @@ from .test_random import RANDOM_OPS
 
 # Public functions and methods with no case, by the reason.
 UNCOMPARED = {
+    "onnxruntime is its reference": "export_onnx has_onnx",
     "its elements are not set": "empty empty_like Tensor.data_ptr",
     "the comparisons themselves run on it": """Tensor.backward Tensor.requires_grad_ Tensor.numpy
         manual_seed allow_tf32 set_allow_tf32 synchronize cuda_device_count""",

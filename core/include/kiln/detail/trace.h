@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <string_view>
 
 #include "kiln/kernel/call.h"
 #include "kiln/kernel/philox.h"
@@ -41,6 +42,9 @@ class Tracer {
   /// What the tape entries of this trace carry.
   const std::shared_ptr<RuleCompiler>& rule_compiler() const { return rule_compiler_; }
 
+  /// Whether this is an `ExportTracer`.
+  bool is_export() const { return is_export_; }
+
   // The rest is for a fixed step, whose host code later calls skip: see `fixed_tracer`.
 
   bool is_fixed() const { return is_fixed_; }
@@ -53,12 +57,31 @@ class Tracer {
  protected:
   std::shared_ptr<RuleCompiler> rule_compiler_;
   bool is_fixed_ = false;
+  bool is_export_ = false;
+};
+
+/// Writes down a model that must also serve other sizes. It gets the calls that make views or empty tensors too. A
+/// function that picks its ops by sizes or strides must, under this tracer, pick those that serve any.
+class ExportTracer : public Tracer {
+ public:
+  ExportTracer() { is_export_ = true; }
+
+  virtual void add_views(const Call& call) = 0;
+  /// The next view is a slice between these bounds, as they were before they were held to the dimension's size.
+  virtual void note_bounds(int64_t start, int64_t stop) = 0;
+  /// The op that stands for a function whose own ops would follow its sizes: see exporter/src/whole_ops.cpp.
+  virtual const Op& whole_op(std::string_view function) = 0;
+  /// Throws, because `function` needs the values of tensors.
+  [[noreturn]] virtual void forbid(const char* function) = 0;
 };
 
 /// This thread's tracer, or null.
 Tracer* current_tracer();
 /// The same, but null too unless it traces a fixed step.
 Tracer* fixed_tracer();
+/// The same, but null too unless it exports a model.
+ExportTracer* export_tracer();
+inline bool is_exporting() { return export_tracer() != nullptr; }
 
 /// Sets this thread's tracer until the scope ends. With null, ops run for real in the middle of a trace, as making
 /// an optimizer's state needs.

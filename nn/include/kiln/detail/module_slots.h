@@ -19,6 +19,12 @@ struct ModuleSlots {
     for (const auto& child : module.children_) collect(*child.module, found);
   }
 
+  /// Adds the flag that says whether a module is in training mode, here and below.
+  static void collect_modes(const nn::Module& module, std::vector<bool*>& found) {
+    if (module.training_ != nullptr) found.push_back(module.training_.get());
+    for (const auto& child : module.children_) collect_modes(*child.module, found);
+  }
+
   /// This module's own parameters or buffers, undefined ones too. A layer refers to them, so they must not be erased.
   static std::list<nn::NamedTensor>& own(nn::Module& module, bool parameters) {
     return parameters ? module.parameters_ : module.buffers_;

@@ -6,7 +6,7 @@
 #include "kiln/random.h"
 #include "kiln/scalar.h"
 
-/// The attributes of the plain ops that the passes of `compile` look into.
+/// The attributes of the plain ops that the passes of `compile`, or the exporter, look into.
 namespace kiln::detail {
 
 /// Of "fill".
@@ -45,6 +45,53 @@ struct RowNormAttrs {
   double eps;
   bool is_centered;
   bool wants_parameters = false;  ///< Whether a gradient op gives dweight and dbias, in the compute dtype.
+};
+
+/// Of "arange".
+struct ArangeAttrs {
+  Scalar start, step;
+};
+
+/// Of "diagonal".
+struct DiagonalAttrs {
+  int64_t offset;
+  int rows, columns;  ///< The two dimensions.
+};
+
+/// Of "flip".
+struct FlipAttrs {
+  bool reverses[max_rank] = {};
+};
+
+/// Of "cumsum" and "recurrence".
+struct ScanAttrs {
+  int dim;       ///< Never negative.
+  bool reverse;  ///< Whether it runs from the end, as the gradient's does.
+};
+
+/// Of "topk_indices".
+struct TopkAttrs {
+  int64_t k;
+  bool largest;
+};
+
+/// Of "index" and "index_put_".
+struct KeyAttrs {
+  int first_dim;  ///< The first that is indexed.
+};
+
+/// Of "randint".
+struct RandintAttrs {
+  RandomState state;
+  int64_t low;
+  uint64_t range;
+};
+
+/// Of "multinomial_scores" and "multinomial_search".
+struct MultinomialAttrs {
+  RandomState state;
+  int64_t samples;
+  bool distinct;  ///< Scores rather than shares.
 };
 
 constexpr bool has_dim(uint32_t set, int dim) { return (set >> dim & 1U) != 0; }
