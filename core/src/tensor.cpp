@@ -160,7 +160,8 @@ void Tensor::read_item(void* destination, DType as) const {
 }
 
 Tensor Tensor::detach() const {
-  if (detail::Tracer* tracer = detail::fixed_tracer()) tracer->observe(*this);
+  detail::Tracer* const tracer = detail::current_tracer();
+  if (tracer != nullptr && (tracer->is_fixed() || tracer->is_export())) tracer->observe(*this);
   return detail::make_tensor(impl(), impl().storage);
 }
 

@@ -67,12 +67,22 @@ class Assembler {
     for (const SizeFormula& operand : formula.operands) mark_sizes(operand);
   }
 
+  /// As the `:` of `x[:, 0]` is.
+  bool is_whole_slice(const Node& node) const {
+    const auto is_always = [&](int input, double value) {
+      return constant_value(survey_.number(node.inputs[input], 0)) == value;
+    };
+    return node.kind == Node::Kind::op && node.name == "Slice" && is_always(1, 0) && is_always(2, 0x1p63) &&
+           is_always(4, 1);
+  }
+
   /// A Reshape works one size out itself, if that is the only one that varies, or the only one without a formula.
   void mark_sources(int index) {
     if (!is_needed_[index]) return;
     const Node& node = nodes_[index];
     for (const int input : node.inputs) {
       if (input >= 0) is_needed_[input] = true;
+      if (is_whole_slice(node)) return;
     }
     std::map<size_t, Series> varying;
     for (size_t i = 0; i < node.numbers.size(); ++i) {
@@ -193,6 +203,7 @@ class Assembler {
     const Node& node = nodes_[index];
     if (node.kind == Node::Kind::input) return model_.inputs.emplace_back(port_of(index, ports_.inputs[index])).name;
     if (!is_needed_[index]) return {};
+    if (is_whole_slice(node)) return names_[node.inputs[0]];
     if (node.has_numbers()) return add_numbers(node, formulas_[index]);
     if (node.kind == Node::Kind::result) return results_[names_[node.inputs[0]]][node.last_result];
     return node.kind == Node::Kind::weight ? add_weight(node) : add_op(node);

@@ -42,6 +42,12 @@ bool only_arranges(const Node& node) {
   return node.kind == Kind::op && (node.name == "Reshape" || node.name == "Transpose" || node.name == "Expand");
 }
 
+/// Another arrangement gives a dimension another number.
+Attributes without_axis(Attributes attributes) {
+  attributes.erase("axis");
+  return attributes;
+}
+
 bool is_leaf(const Node& node) { return node.kind == Kind::weight || node.has_numbers(); }
 
 /// The inputs, and the ops that do more than arrange a tensor.
@@ -81,7 +87,8 @@ std::optional<Twins> match_but_for_views(const Graph& graph, const Graph& other)
   const auto does_same_work = [&](int own, int others) {
     const Node &a = graph.nodes[own], &b = other.nodes[others];
     twins[own] = others;
-    return is_same_kind(a, b) && std::ranges::equal(a.inputs, b.inputs, has_same_source);
+    return is_same_kind(a, b) && without_axis(a.attributes) == without_axis(b.attributes) &&
+           std::ranges::equal(a.inputs, b.inputs, has_same_source);
   };
   if (!std::ranges::equal(working_nodes(graph), working_nodes(other), does_same_work)) return {};
   if (!std::ranges::equal(graph.outputs, other.outputs, has_same_source)) return {};

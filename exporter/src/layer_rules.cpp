@@ -5,7 +5,6 @@
 #include "kiln/detail/pooling.h"
 #include "kiln/kernel/builtin_attrs.h"
 #include "kiln/kernel/conv2d_attrs.h"
-#include "kiln/sampling.h"
 #include "rules.h"
 
 namespace kiln::exporter {
@@ -156,18 +155,6 @@ Results recurred(const Site& s) {
   return results;
 }
 
-/// The counts are those that the pool holds now.
-Tensor penalised(const Site& s) {
-  const auto& [repetition, frequency, presence] = s.attrs<Penalties>();
-  const Tensor logits = wide(s.in[0]);
-  if (s.call.inputs().size() == 1) return logits;
-  TensorList rows[2];
-  for (size_t i = 1; i < s.call.inputs().size(); ++i) rows[i % 2].push_back(s.in[i]);
-  const Tensor counts = cat(rows[1]).slice(1, 0, -1), in_prompt = cat(rows[0]).slice(1, 0, -1);
-  const Tensor damped = where(logits > 0, logits / repetition, logits * repetition);
-  return where(counts > 0, damped - counts.to(logits.dtype()) * frequency - presence, where(in_prompt, damped, logits));
-}
-
 }  // namespace
 
 Rules layer_rules() {
@@ -191,7 +178,6 @@ Rules layer_rules() {
       {"group_norm_grad", by_reference},
       {"positional_encoding", encoded_positions},
       {"whole recurrent", recurred},
-      {"apply_penalties", penalised},
   };
 }
 

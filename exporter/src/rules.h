@@ -23,7 +23,7 @@ struct Site {
   Tensor out;     ///< Its first output, its view, or the input that it writes.
   size_t view = 0;
   std::optional<std::pair<int64_t, int64_t>> bounds = {};  ///< Of a slice, as the caller gave them.
-  bool is_exact = false;                                   ///< Whether the model asked for this, and not `Autocast`.
+  bool is_exact = false;  ///< Whether the model made this call, and uses no `Autocast`.
 
   template <class T>
   const T& attrs() const {

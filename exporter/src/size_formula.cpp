@@ -67,23 +67,23 @@ std::vector<Point> points_of(const Series& x, const Series& y) {
 }
 
 /// Whether `int(x * 0.7)` and `x * 7 / 10`, for example, differ at some size, and so cannot be told apart by a few.
-bool is_ambiguous(int64_t numerator, int64_t denominator) {
-  const double factor = static_cast<double>(numerator) / static_cast<double>(denominator);
-  for (int64_t i = 1; numerator > 1 && i <= 1 << 16; ++i) {
-    if (static_cast<int64_t>(static_cast<double>(i * denominator) * factor) != i * numerator) return true;
+bool is_ambiguous(double numerator, double denominator, bool rounds_up) {
+  for (int i = 1; numerator > 1 && i <= 1 << 16; ++i) {
+    const double product = i * denominator * (numerator / denominator);
+    if ((rounds_up ? std::ceil(product) : std::floor(product)) != i * numerator) return true;
   }
   return false;
 }
 
 /// (a x + b) / c, rounded down, for points on or just under a line. It takes a plain floor or ceiling where one fits.
-std::optional<Formula> staircase(const Formula& x, const std::vector<Point>& points) {
+std::optional<Formula> staircase(const Formula& x, const std::vector<Point>& points, bool may_scale) {
   const double run = points.back().x - points.front().x, rise = points.back().y - points.front().y;
   for (const auto& [place, height] : points) {
     if (std::abs(points.front().y + (place - points.front().x) * rise / run - height) >= 1) return {};
   }
   constexpr int64_t most_usual = 100;
   for (int64_t c = 1; c <= 1 << 17; ++c) {
-    const int64_t a = c <= most_usual ? std::llround(static_cast<double>(c) * rise / run) : 1;
+    const int64_t a = may_scale && c <= most_usual ? std::llround(static_cast<double>(c) * rise / run) : 1;
     if (a < 1 || std::gcd(a, c) != 1) continue;
     double low = -HUGE_VAL, high = HUGE_VAL;  // of b
     const auto divisor = static_cast<double>(c), factor = static_cast<double>(a);
@@ -94,7 +94,7 @@ std::optional<Formula> staircase(const Formula& x, const std::vector<Point>& poi
     if (low > high) continue;
     const double plain = high - floored_rest(high, divisor), ceiling = high - floored_rest(high + 1, divisor);
     if (plain < low && ceiling < low && (c > most_usual || low < high)) continue;
-    if (is_ambiguous(a, c)) return {};
+    if (is_ambiguous(factor, divisor, plain < low)) return {};
     const double b = plain >= low ? plain : ceiling >= low ? ceiling : low;
     return rounded_down(x * factor + floored_rest(b, divisor), divisor) + std::floor(b / divisor);
   }
@@ -147,7 +147,7 @@ class Search {
            any_size([&](const Formula& other) { return beside(other, true); });
   }
 
-  /// other + k x + d, where x may first be scaled and rounded down, as in `t - t / 8 * 8`.
+  /// other + k x + d, where x may first be divided and rounded down, as in `t - t / 8 * 8`.
   bool try_line(const Formula& x, const std::optional<Formula>& other, bool rounds) {
     std::vector<Point> points = points_of(x.values, other ? (wanted_ + *other * -1).values : wanted_.values);
     if (points.empty() || points.front().x == points.back().x || points.front().y == points.back().y) return false;
@@ -163,7 +163,7 @@ class Search {
     }
     const double scale = std::copysign(static_cast<double>(unit), slope);
     for (Point& point : points) point.y = (point.y - first_y) / scale;
-    const std::optional<Formula> steps = staircase(x, points);
+    const std::optional<Formula> steps = staircase(x, points, !other);
     return steps && keep(with_other(*steps * scale + first_y));
   }
 

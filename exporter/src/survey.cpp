@@ -31,6 +31,12 @@ std::optional<size_t> first_step(const std::vector<const std::vector<double>*>& 
   return {};
 }
 
+[[noreturn]] void fail_other_work(const std::string& difference) {
+  fail("export_onnx: the model does other work with ", difference,
+       ". The file cannot hold a loop, a branch or a table in host code that depends on a dynamic size. Write it with "
+       "ops, keep that size fixed, or bound it with `ranges`");
+}
+
 }  // namespace
 
 Survey::Survey(const Subject& subject, std::vector<Dimension> dimensions, const decltype(OnnxOptions::ranges)& ranges)
@@ -93,13 +99,11 @@ bool Survey::try_sizes(const Sizes& sizes) {
     return true;
   }
   std::optional<Twins> twins = match_exactly(graph_, graph);
-  if (!twins && surplus < 0) twins = match_but_for_views(graph_, graph);
   if (!twins) {
-    fail(
-        "export_onnx: the model does other work with ", describe(sizes), " than with ", describe(graph_sizes_), ": ",
-        first_difference(graph_, graph),
-        ". The file cannot hold a loop, a branch or a table in host code that depends on a dynamic size. Write it with "
-        "ops, keep that size fixed, or bound it with `ranges`");
+    differences_[sizes] =
+        detail::concat(describe(sizes), " than with ", describe(graph_sizes_), ": ", first_difference(graph_, graph));
+    if (surplus < 0) twins = match_but_for_views(graph_, graph);
+    if (!twins) fail_other_work(differences_[sizes]);
   }
   add_row(sizes, graph, *twins);
   return true;
@@ -113,7 +117,10 @@ bool Survey::try_size(Sizes sizes, size_t dimension, int64_t size) {
 /// Makes this the graph that the others are held to. Unless it is as the last one, their rows are made again.
 void Survey::take_graph(Graph graph, const Sizes& sizes) {
   std::map<Sizes, Row> stale;
-  if (!match_exactly(graph_, graph)) stale.swap(rows_);
+  if (!match_exactly(graph_, graph)) {
+    stale.swap(rows_);
+    differences_.clear();
+  }
   graph_ = std::move(graph);
   graph_sizes_ = sizes;
   first_column_ = {0};
@@ -164,6 +171,11 @@ std::vector<int64_t> Survey::sweep(size_t dimension) {
       if (const std::optional<size_t> step = first_step(rows, i)) bisect(sizes[*step], sizes[*step + 1]);
     }
   }
+  // A trace with other views says nothing about the sizes in the graph's own, so enough others must.
+  const auto has_other_views = [&](int64_t size) { return differences_.contains(with(size)); };
+  const auto odd = std::ranges::find_if(taken, has_other_views);
+  if (odd != taken.end() && std::ssize(taken) - std::ranges::count_if(taken, has_other_views) < 3)
+    fail_other_work(differences_[with(*odd)]);
   // A size of 1 may pass only because it broadcasts.
   const auto failure = failures_.find(with(base[dimension] + 1));
   if (taken.size() - taken.count(1) <= 1 && failure != failures_.end()) {

@@ -58,7 +58,8 @@ class Survey {
   Sizes graph_sizes_;
   std::vector<size_t> first_column_;  // of each node
   std::map<Sizes, Row> rows_;
-  std::map<Sizes, std::string> failures_;
+  std::map<Sizes, std::string> failures_;     // the model's own errors
+  std::map<Sizes, std::string> differences_;  // of the traces that match but for views
 };
 
 }  // namespace kiln::exporter

@@ -146,11 +146,18 @@ GraphTracer::Place& GraphTracer::add_place(Place place) {
   return added;
 }
 
+/// `detach` calls it. Where a size is 1, the layout alone would not say which view its result stands for.
+void GraphTracer::observe(const Tensor& tensor) {
+  if (const auto known = place_of_.find(&impl_of(tensor)); known != place_of_.end())
+    memory_of(tensor).last_detached = known->second;
+}
+
 GraphTracer::Place& GraphTracer::place_of(const Tensor& tensor) {
   if (const auto known = place_of_.find(&impl_of(tensor)); known != place_of_.end()) return *known->second;
   const Memory& memory = memory_of(tensor);
+  if (memory.last_detached != nullptr && lies_alike(memory.last_detached->tensor, tensor)) return *memory.last_detached;
   for (Place* place : memory.places) {
-    if (lies_alike(place->tensor, tensor)) return *place;  // as `detach` gives
+    if (lies_alike(place->tensor, tensor)) return *place;  // as the tape keeps it
   }
   if (memory.is_own && !memory.places.empty()) refuse("reads a view that no op has made");
   return add_place({tensor});
@@ -250,7 +257,8 @@ Results GraphTracer::apply(Site site) {
 }
 
 bool GraphTracer::defer(const Call& call) {
-  const bool is_exact = outermost_ == nullptr && !autocast_dtype();
+  has_seen_autocast_ = has_seen_autocast_ || autocast_dtype();
+  const bool is_exact = outermost_ == nullptr && !has_seen_autocast_;
   const Translating translating(*this, &call, call.device());
   TensorList targets = call.outputs();
   if (targets.empty() && !call.inputs().empty()) targets.push_back(call.inputs()[0]);

@@ -43,6 +43,7 @@ class GraphTracer final : public detail::ExportTracer {
 
   void adopt(const std::shared_ptr<detail::Storage>& storage) override;
   void add_constant(const Tensor& tensor) override;
+  void observe(const Tensor& tensor) override;
   bool defer(const Call& call) override;
   void add_views(const Call& call) override;
   void note_bounds(int64_t start, int64_t stop) override { bounds_.emplace(start, stop); }
@@ -68,6 +69,7 @@ class GraphTracer final : public detail::ExportTracer {
     std::shared_ptr<detail::Storage> storage;
     bool is_own = false;              ///< Whether the function made it, or got it as an input.
     std::vector<Place*> places = {};  ///< If it is, the first has all its elements.
+    Place* last_detached = nullptr;
     int writes = 0;
   };
   class Translating;
@@ -99,6 +101,7 @@ class GraphTracer final : public detail::ExportTracer {
   std::optional<std::pair<int64_t, int64_t>> bounds_;
   const Call* outermost_ = nullptr;  // the model's own call, for which rules are running
   Device device_;
+  bool has_seen_autocast_ = false;
   std::string refusal_;  // kept, since the model may catch the error
 };
 

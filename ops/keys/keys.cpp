@@ -24,7 +24,8 @@ Tensor select_entry(const Tensor& x, int dim, int64_t entry) {
 
 Tensor select_slice(const Tensor& x, int dim, const indexing::Slice& slice) {
   require_of_key(slice.step > 0, "a slice's step must be positive, not ", slice.step, "; flip reverses");
-  const int64_t size = detail::is_exporting() ? INT32_MAX : x.size(dim);
+  if (detail::is_exporting()) return x.slice(dim, slice.start, slice.stop, slice.step);
+  const int64_t size = x.size(dim);
   const bool is_whole = (slice.start == 0 || slice.start <= -size) && slice.stop >= size && slice.step == 1;
   return is_whole ? x : x.slice(dim, slice.start, slice.stop, std::min(slice.step, size + 1));
 }

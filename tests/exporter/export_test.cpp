@@ -139,15 +139,5 @@ TEST(Export, WeightsBeyondTheLimitGoToASecondFile) {
   EXPECT_NE(content_of(folder / "m.onnx").find("122880"), std::string::npos);
 }
 
-TEST(Export, PenaltiesUseTheCountsOfTheMoment) {
-  TokenCountPool pool(20);
-  pool.add_prompt("a", tensor({1, 2}));
-  const auto penalised = [&](const TensorList& x) {
-    return TensorList{apply_penalties(x[0], pool, {"a"}, {.repetition = 2})};
-  };
-  const OnnxModel model = exporter::make_model(penalised, {ones({1, 20})}, {.dynamic_batch = false});
-  EXPECT_EQ(std::ranges::count_if(model.constants, [](const auto& each) { return each.second.numel() == 21; }), 2);
-}
-
 }  // namespace
 }  // namespace kiln::test

@@ -3,6 +3,7 @@
 # ruff: noqa: F811
 
 import os
+import re
 
 import kiln
 import numpy as np
@@ -16,8 +17,9 @@ pytestmark = needs_onnx
 
 CASES = int(os.environ.get("KILN_ONNX_CASES", "1"))
 READ_ON_THE_HOST = ["equal", "allclose", "Tensor.item", "Tensor.tolist"]
-# What an export may rightly refuse when every size is dynamic.
-REFUSALS = "cannot vary|does other work|no usual formula"
+# What some cases of these are refused for.
+REFUSED = {"dropout": "eval mode", "dropout2d": "eval mode", "batch_norm": "training", "instance_norm": "writes into"}
+REFUSED |= {"repeat_interleave": "a tensor of counts", "one_hot": "no values", "broadcast_shapes": "returns no tensor"}
 
 
 class WithInputs(Run):
@@ -45,7 +47,11 @@ def valid_cases(name, count):
                 first = Run(kiln, parity.ours(name), call)
         except (kiln.Error, TypeError):
             continue
-        if any(x.dtype in (kiln.bfloat16, kiln.float16) for x in first.inputs + first.outputs) and "16" not in name:
+        has_16_bits = any(x.dtype in (kiln.bfloat16, kiln.float16) for x in first.inputs + first.outputs)
+        if has_16_bits and name not in ("Tensor.half", "Tensor.bfloat16"):
+            continue
+        # ONNX's checker wants a k above 0, and onnxruntime drops an Expand to a constant size of 0.
+        if name in ("topk", "sort", "argsort", "repeat") and first.outputs[0].numel() == 0:
             continue
 
         def function(*tensors, call=call):
@@ -76,7 +82,9 @@ def check_at_other_sizes(export, draw, function, inputs):
             break
         except kiln.Error as error:
             if "cannot vary" not in str(error):
-                assert any(reason in str(error) for reason in REFUSALS.split("|")), error
+                if not re.search("does other work|no usual formula", str(error)):
+                    raise
+                print(error)
                 return
             fixed.add(str(error).split('"')[1])
     exported.check(function, *inputs)
@@ -96,9 +104,13 @@ def test_op(name, export):
     for draw, function, inputs, call in valid_cases(name, CASES):
         print(name, call)  # shown on a failure
         tried += 1
-        if CASES > 1 or not inputs:
+        try:
             export(function, inputs, dynamic_batch=False).check(function, *inputs)
-        check_at_other_sizes(export, draw, function, inputs)
+        except kiln.Error as error:
+            if name not in REFUSED or REFUSED[name] not in str(error):
+                raise
+        else:
+            check_at_other_sizes(export, draw, function, inputs)
     assert tried > 0
 
 

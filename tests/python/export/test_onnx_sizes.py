@@ -56,6 +56,7 @@ FOLLOWED = {
     "halves": lambda x: (x[:, : x.shape[1] // 2], x[:, x.shape[1] // 8 * 8 :], x[:, : x.shape[1] * 3 // 4]),
     "bounded": lambda x: (x.topk(min(x.shape[1], 20), 1).values, x * (x.shape[1] > 100)),
     "windows": in_windows,
+    "sorted": lambda x: x.permute(1, 0, 2).unsqueeze(0).transpose(0, 2).sort(1).values,
     "rolled": lambda x: (x.roll(1, 1), x.roll(-3, 1), x.roll(12, 0)),
     "repeated": lambda x: (x.repeat(2, 1, 1), x[:1].repeat(x.shape[0], 3, 1), x.repeat_interleave(2, 1)),
     "eye": lambda x: x @ x.mT + kiln.eye(x.shape[1]) + kiln.diag(x[0, :, 0]),
@@ -123,6 +124,11 @@ def test_a_squeezed_batch_of_one_keeps_its_dimension(export):
     x = kiln.randn(1, 5, 8)
     assert exported.sizes()["output"] == ["batch", 3]
     np.testing.assert_allclose(exported.run(x.numpy())[0], head(x.mean(1)).softmax(-1).detach().numpy(), atol=1e-6)
+
+
+def test_too_few_traces_with_the_same_views_are_refused(export):
+    with pytest.raises(kiln.Error, match="does other work with batch=1"):
+        export(lambda x: x.squeeze() + 1, kiln.randn(2, 1, 3), ranges={"batch": (1, 2)})
 
 
 def test_pictures_of_any_size(export):

@@ -78,6 +78,13 @@ def test_autocast_is_left_out_but_a_cast_rounds(export):
         exported = export(model, x)
     exported.check(model, x)
 
+    def attend(x):
+        return kiln.scaled_dot_product_attention(x, x, x)
+
+    with kiln.autocast(kiln.bfloat16):
+        exported = export(attend, x)
+    exported.check(attend, x)
+
     def rounded(x):
         return x.bfloat16().float() - x
 
