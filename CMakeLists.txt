@@ -75,6 +75,7 @@ if(KILN_QUICK_BUILD) # the compiler's CPU kernel is optimised as those of ops ar
 endif()
 kiln_layer(compiler ABOVE ops)
 kiln_layer(io ABOVE ops USES kiln_libzip kiln_image_libraries kiln_event_libraries ZLIB::ZLIB nlohmann_json::nlohmann_json)
+target_link_libraries(kiln_io PRIVATE $<TARGET_NAME_IF_EXISTS:kiln_onnx_proto>)
 kiln_layer(nn ABOVE io)
 kiln_layer(inspect ABOVE nn USES nlohmann_json::nlohmann_json)
 kiln_layer(check ABOVE compiler nn)

@@ -38,7 +38,13 @@ def folder_of_photos():
     return {}
 
 
-CONTEXTS = {"training.md": pytorch_model_and_checkpoint, "data.md": folder_of_photos}
+def onnx_and_its_runtime():
+    if not pytest.importorskip("kiln").has_onnx():
+        pytest.skip("kiln was built without ONNX")
+    return {"onnxruntime": pytest.importorskip("onnxruntime")}
+
+
+CONTEXTS = {"training.md": pytorch_model_and_checkpoint, "data.md": folder_of_photos, "onnx.md": onnx_and_its_runtime}
 PAGES = sorted(filter(blocks_of, [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")]))
 
 
