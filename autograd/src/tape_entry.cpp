@@ -51,7 +51,10 @@ void TapeEntry::record_as(const Call& call, std::shared_ptr<const OpRecord> own_
             " has no gradient, but requires one: detach it");
   }
   const auto entry = std::allocate_shared<TapeEntry>(Recycling<TapeEntry>(), call, std::move(own_rules));
-  for (size_t i = 0; i < outputs.size(); ++i) attach(outputs[i], entry, i);
+  const std::vector<int>& constants = entry->rules().constant_outputs;
+  for (int i = 0; i < std::ssize(outputs); ++i) {
+    if (std::ranges::count(constants, i) == 0) attach(outputs[i], entry, i);
+  }
 }
 
 TapeEntry::TapeEntry(const Call& call, std::shared_ptr<const OpRecord> own_rules)

@@ -8,8 +8,10 @@
 #include "allocator.h"
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/lending.h"
+#include "kiln/detail/memory_source.h"
 #include "kiln/kernel/require.h"
 #include "sanitizers.h"
+#include "thread_state.h"
 
 namespace kiln::detail {
 namespace {
@@ -66,8 +68,16 @@ Storage::~Storage() {
   if (block_ != nullptr) allocator_for(device_).free(block_);
 }
 
+MemorySourceScope::MemorySourceScope(MemorySource* source)
+    : previous_(std::exchange(this_thread().memory_source, source)) {}
+
+MemorySourceScope::~MemorySourceScope() { this_thread().memory_source = previous_; }
+
+MemorySource* current_memory_source() { return this_thread().memory_source; }
+
 void Storage::allocate() {
   if (has_memory()) return;
+  if (MemorySource* const source = current_memory_source()) return source->provide(*this);
   const HiddenAllocator hidden;
   block_ = allocator_for(device_).allocate(bytes_, device_.is_cpu() ? nullptr : Stream::current(device_).handle());
   data_ = static_cast<std::byte*>(CachingAllocator::address(block_));

@@ -6,6 +6,7 @@
 namespace kiln::detail {
 
 class LaunchObserver;
+class MemorySource;
 class Spares;
 class Tracer;
 
@@ -19,6 +20,7 @@ struct ThreadState {
   bool has_made_spares = false;
   Tracer* tracer = nullptr;
   LaunchObserver* first_observer = nullptr;
+  MemorySource* memory_source = nullptr;
   ThreadStack<ForcedKernels::value_type> forced;
   Spares* spares = nullptr;  // null before the first op, once the thread is ending, and without caching
 

@@ -7,6 +7,7 @@
 #include "kiln/autograd.h"
 #include "kiln/blob.h"
 #include "kiln/ceilings.h"
+#include "kiln/check_function.h"
 #include "kiln/check_op.h"
 #include "kiln/checkpoint.h"
 #include "kiln/compile.h"

@@ -8,6 +8,8 @@ from . import distributions as distributions
 from . import io as io
 from . import nn as nn
 from . import optim as optim
+from ._check_function import CheckFunctionReport as CheckFunctionReport
+from ._check_function import check_function as check_function
 from ._check_op import CheckOpReport as CheckOpReport
 from ._check_op import Sample as Sample
 from ._check_op import check_op as check_op

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import _kiln, _types
 from ._gradcheck import Report
 from ._registry import Arguments, Input, Op, arguments_of
 
-_SKIPPED = ("device", "dtype", "values", "gradient", "second_gradient", "timing")
+_SKIPPED = ("device", "dtype", "values", "gradient", "second_gradient", "timing", "sample", "layout")
 
 
 class Sample:
@@ -22,10 +22,10 @@ class Sample:
 
 @dataclass(frozen=True, repr=False)
 class CheckOpReport(Report):
-    """What `check_op` found, what it checked, and what it could not."""
+    """What `check_op` or `check_function` found, what it checked, and what it could not."""
 
     class Finding(NamedTuple):
-        """The first case that showed one kind of fault in one kernel."""
+        """The first case that showed one kind of fault in one operand of one kernel."""
 
         fault: str
         """Such as "wrong_values", "unwritten_output" or "wrong_gradient"."""
@@ -35,6 +35,7 @@ class CheckOpReport(Report):
         sample: int
         message: str
         cases: int
+        operand: str
 
     class CheckedKernel(NamedTuple):
         """What one kernel went through. With no verified cases, its maths was compared with nothing."""
@@ -48,9 +49,10 @@ class CheckOpReport(Report):
         reference: str
 
     class Skipped(NamedTuple):
-        """Something that was not checked: a "device", "dtype", "values", "gradient", "second_gradient" or "timing"."""
+        """Something that was not checked."""
 
         what: str
+        """A "device", "dtype", "values", "gradient", "second_gradient", "timing", "sample" or "layout"."""
         reason: str
 
     class Timing(NamedTuple):
@@ -74,6 +76,10 @@ class CheckOpReport(Report):
     gradient_entries: int
     second_gradient_entries: int
     gradient_cases: int
+    harder_samples: int
+    cases: int
+    notes: list[str]
+    """What is worth knowing and is no fault, such as rounding noise."""
 
     def has(self, fault: str) -> bool:
         """Whether there is a finding of this kind."""
@@ -91,21 +97,26 @@ def check_op(
     gradient_order: int = 2,
     tolerance_scale: float = 1,
     seed: int = 0,
+    harder_samples: bool = True,
+    huge_sample: bool = False,
 ) -> CheckOpReport:
     """Checks each kernel of an op against its reference, in odd layouts and guarded memory, and then its gradients.
 
     By default on the CPU and the first GPU, in all floating dtypes, on the op's own samples. With `kernel`, only the
     kernels of that name, and no gradients. Each kernel is timed on `timed_samples`, in the dtypes that they have.
-    What the op does wrong is reported; only bad options raise.
+    It derives `harder_samples`, and with `huge_sample` one of more than 2**31 elements. What the op does wrong is
+    reported; only bad options raise.
     """
     name = op.name if isinstance(op, Op) else op
-    options = {"device": device, "kernel": kernel, "dtypes": dtypes, "gradient_order": gradient_order}
-    findings, kernels, skipped, timings, ok, text, *rest = _kiln.check_op(
-        name,
-        _arguments_of_each(name, samples),
-        _arguments_of_each(name, timed_samples),
-        {**options, "tolerance_scale": tolerance_scale, "seed": seed},
-    )
+    options: dict[str, Any] = {"device": device, "kernel": kernel, "dtypes": dtypes, "gradient_order": gradient_order}
+    options |= {"tolerance_scale": tolerance_scale, "seed": seed}
+    options |= {"harder_samples": harder_samples, "huge_sample": huge_sample}
+    given, timed = _arguments_of_each(name, samples), _arguments_of_each(name, timed_samples)
+    return report_from(_kiln.check_op(name, given, timed, options))
+
+
+def report_from(report: tuple[Any, ...]) -> CheckOpReport:
+    findings, kernels, skipped, timings, ok, text, *rest = report
     return CheckOpReport(
         ok,
         text,

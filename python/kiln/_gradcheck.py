@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _kiln, _types
-from ._arguments import listed
-from ._tensor import Tensor
-from .nn import Module
+from ._subject import subject_of
+
+# Past this many elements, PyTorch's tensors are checked by random projections, unless `fast_mode` says otherwise.
+_MOST_ELEMENTS_IN_FULL = 1024
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,52 +90,29 @@ class _Check:
     def __call__(
         self,
         func: Callable[..., Any],
-        inputs: Tensor | Sequence[Any],
+        inputs: Any,
         *,
         eps: float | None = None,
         atol: float | None = None,
         rtol: float | None = None,
-        fast_mode: bool = False,
-        nondet_tol: float = 0,
+        fast_mode: bool | None = None,
+        nondet_tol: float | None = None,
         reference: Callable[..., Any] | None = None,
-        module: Module | None = None,
-        precision: _types.DTypeLike | None = None,
+        module: Any = None,
+        precision: Any = None,
         seed: int = 0,
+        input_names: Sequence[str] = (),
+        output_names: Sequence[str] = (),
     ) -> GradcheckReport:
-        given = listed(inputs)
-        if module is None:
-            module = func if isinstance(func, Module) else Module()
-        options = {"eps": eps, "atol": atol, "rtol": rtol, "fast_mode": fast_mode, "nondet_tol": nondet_tol}
-        mismatches, kinks, ok, text, *rest = _kiln.gradcheck(
-            self._order,
-            self._on_lists(func, given, module),
-            [value if isinstance(value, Tensor) else None for value in given],
-            None if reference is None else self._on_lists(reference, given, module),
-            module._mirror(),
-            {**options, "precision": precision, "seed": seed},
-        )
+        with subject_of(self.__name__, func, inputs, module, input_names) as subject:
+            if fast_mode is None:
+                fast_mode = subject.is_foreign and subject.tracked_elements() > _MOST_ELEMENTS_IN_FULL
+            options: dict[str, Any] = {"eps": eps, "atol": atol, "rtol": rtol, "nondet_tol": nondet_tol, "seed": seed}
+            options |= {"fast_mode": fast_mode, "precision": subject.dtype(precision), "is_foreign": subject.is_foreign}
+            options |= {"input_names": subject.names, "output_names": output_names}
+            mismatches, kinks, ok, text, *rest = _kiln.gradcheck(self._order, *subject.arguments(reference), options)
         found = [GradcheckReport.Mismatch(*fields) for fields in mismatches]
         return GradcheckReport(ok, text, found, [GradcheckReport.Kink(*fields) for fields in kinks], *rest)
-
-    def _on_lists(
-        self, function: Callable[..., Any], given: list[Any], module: Module
-    ) -> Callable[[list[Tensor | None]], list[Tensor | None]]:
-        """`function`, from a list of tensors to one. Arguments that are not tensors reach it as they were given."""
-        buffers = [(owner, *entry) for owner in module.modules() for entry in owner._node.tensors(False).items()]
-
-        def call(tensors: list[Tensor | None]) -> list[Tensor | None]:
-            try:
-                result = function(*(value if x is None else x for x, value in zip(tensors, given, strict=True)))
-            finally:
-                for owner, name, buffer in buffers:  # a forward may assign to them
-                    setattr(owner, name, buffer)
-            outputs = list(result) if isinstance(result, (tuple, list)) else [result]
-            for output in outputs:
-                if output is not None and not isinstance(output, Tensor):
-                    raise TypeError(f"{self.__name__}: the function must return tensors, not {type(output).__name__}")
-            return outputs
-
-        return call
 
 
 gradcheck = _Check(
@@ -142,12 +120,15 @@ gradcheck = _Check(
     "gradcheck",
     """Compares the derivatives that the backward rules give with central differences, and returns a report.
 
-    It checks the inputs that require a gradient, and the parameters of `func` if that is a module, or of `module`.
-    Those, their gradients and the random sequence are left as found. An exception from `func` is passed on.
+    The function and its tensors may be kiln's or PyTorch's. It checks the inputs that require a gradient, and the
+    parameters of `func` if that is a module, or of `module`. Those, their gradients and the random sequence are left as
+    found. An exception from `func` is passed on.
 
-    A step or tolerance that is left out suits the dtype. `fast_mode` checks a few random projections, picked by `seed`.
-    `nondet_tol` is by how much two runs may differ. `reference` is the same maths for float64 inputs, for a kernel that
-    has none. `precision` is the coarsest dtype that `func` computes in, where its inputs and outputs do not show it.
+    A step or tolerance that is left out suits the dtype. `fast_mode` checks a few random projections, picked by `seed`;
+    it is the default for PyTorch's tensors past 1024 elements. `nondet_tol` is by how much two runs may differ, by
+    default by rounding. `reference` is the same maths for float64 inputs, for a kernel that has none. `precision` is
+    the coarsest dtype that `func` computes in, where its inputs and outputs do not show it. The report names the
+    inputs as `func` does, or by `input_names`.
     """,
 )
 gradgradcheck = _Check(2, "gradgradcheck", "As `gradcheck`, for second derivatives.")

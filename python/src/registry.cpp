@@ -1,5 +1,4 @@
-// Loading ops, and calling and checking them by name. A report crosses as nested tuples, in the order of its Python
-// class's fields.
+// Loading ops, and calling and checking them by name.
 #include <string>
 #include <utility>
 
@@ -9,27 +8,10 @@
 #include "kiln/kernel/named_attrs.h"
 #include "kiln/library.h"
 #include "options.h"
+#include "reports.h"
 
 namespace kiln::python {
 namespace {
-
-py::tuple fields_of(const CheckOpReport& r) {
-  const auto finding = [](const CheckOpReport::Finding& f) {
-    return py::make_tuple(to_string(f.fault), f.kernel, f.device, f.dtype, f.sample, f.message, f.cases);
-  };
-  const auto kernel = [](const CheckOpReport::CheckedKernel& k) {
-    return py::make_tuple(k.name, k.device, k.dtypes, k.cases, k.verified_cases, k.replays, k.reference);
-  };
-  const auto skipped = [](const CheckOpReport::Skipped& s) {
-    return py::make_tuple(static_cast<int>(s.what), s.reason);
-  };
-  const auto timing = [](const CheckOpReport::Timing& t) {
-    return py::make_tuple(t.kernel, t.device, t.sample, t.inputs, t.microseconds, t.floor_microseconds);
-  };
-  return py::make_tuple(list_of(r.findings, finding), list_of(r.kernels, kernel), list_of(r.skipped, skipped),
-                        list_of(r.timings, timing), r.ok(), r.text(), r.op, r.samples, r.empty_samples, r.view_cases,
-                        r.gradient_entries, r.second_gradient_entries, r.gradient_cases);
-}
 
 using Arguments = std::pair<std::vector<std::optional<Operand>>, AttrValues>;
 
@@ -80,7 +62,9 @@ py::tuple run_check_op(const std::string& name, const Samples& samples, const Sa
                                .timed_samples = samples_of(op, timed_samples),
                                .gradient_order = o.get<int>("gradient_order"),
                                .tolerance_scale = o.get<double>("tolerance_scale"),
-                               .seed = o.get<uint64_t>("seed")};
+                               .seed = o.get<uint64_t>("seed"),
+                               .harder_samples = o.get<bool>("harder_samples"),
+                               .huge_sample = o.get<bool>("huge_sample")};
   return fields_of([&] {
     const ReleaseGil released;
     return check_op(op, options);

@@ -28,18 +28,26 @@ const Op& square_op = define_op({
     .reference = [](const TensorList& in, const Attrs& /*attrs*/) -> TensorList { return {in[0] * in[0]}; },
 });
 
+void check_a_function() {
+  const auto my_softmax = [](const Tensor& t) { return exp(log_softmax(t, -1)); };
+  const Tensor x = randn({4, 8}).requires_grad_();
+#include "checking/1.inc"
+  require(report.ok(), "a right function failed");
+}
+
 // Only compiled: finding the floor takes a second and 1 GiB.
 [[maybe_unused]] void time_against_the_floor() {
-#include "checking/3.inc"
+#include "checking/4.inc"
 }
 
 }  // namespace
 
 int main() {
+  check_a_function();
   const Printed printed;
-#include "checking/1.inc"
-  printed.require({"backward gives 3, finite differences 6 (the worst of 2)", "the true gradient times 0.5 (1/2)"});
 #include "checking/2.inc"
+  printed.require({"backward gives 3, finite differences 6 (the worst of 2)", "the true gradient times 0.5 (1/2)"});
+#include "checking/3.inc"
   printed.require({"check_op square: FAILED, 1 fault", "unwritten_output in kernel \"by_fours\" on cpu",
                    "1 of the 21 elements of output 0 were not written, the first at [2, 6]"});
 }

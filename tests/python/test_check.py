@@ -92,3 +92,13 @@ def test_check_op_reports_a_fault():
     assert not report
     assert report.has("faulty_record")
     assert report.findings[0].message.splitlines()[0] in str(report)
+
+
+def test_check_function_takes_kilns_own(device):
+    def scaled(x, scale, weight):
+        return scale * x * weight * weight.detach()
+
+    report = kiln.check_function(scaled, (leaf(device), 3, leaf(device)), reference=lambda x, s, w: s * x * w * w)
+    assert [(finding.fault, finding.operand) for finding in report.findings] == [("wrong_gradient", "weight")], report
+    report = kiln.check_function(nn.Linear(2, 3).to(device), leaf(device, np.float32))
+    assert report and report.gradient_entries == (4 + 6 + 3) * 6, report

@@ -28,7 +28,13 @@ def pytorch_model_and_checkpoint():
     return {"model": torch.nn.ModuleDict(layers), "safetensors": pytest.importorskip("safetensors")}
 
 
-CONTEXTS = {"training.md": pytorch_model_and_checkpoint}
+def pytorch_function():
+    """What the three lines that check an extension take for granted."""
+    torch = pytest.importorskip("torch")
+    return {"softmax": lambda t: t.log_softmax(-1).exp(), "x": torch.randn(4, 8, requires_grad=True)}
+
+
+CONTEXTS = {"training.md": pytorch_model_and_checkpoint, "checking.md": pytorch_function}
 PAGES = sorted(filter(blocks_of, [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")]))
 
 

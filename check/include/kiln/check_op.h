@@ -35,19 +35,23 @@ struct CheckOpOptions {
   double tolerance_scale = 1;
   /// Seeds the random draws of the samples and of the checks.
   uint64_t seed = 0;
+  /// Whether to derive samples with tails, sizes of 1, long rows and, for a `reference`, extreme values.
+  bool harder_samples = true;
+  /// Whether to stretch a sample to more than 2³¹ elements, which takes tens of gigabytes.
+  bool huge_sample = false;
 };
 
-/// What `check_op` found, what it checked, and what it could not.
+/// What `check_op` or `check_function` found, what it checked, and what it could not.
 struct CheckOpReport {
   /// A kind of mistake.
   enum class Fault {
     wrong_values,           ///< A result is not the reference's.
     wrong_layout,           ///< It is right for plain inputs, but not for strided, expanded or offset ones.
     unwritten_output,       ///< An element of an output keeps what it held.
-    reads_uninitialized,    ///< A result depends on what an output or the scratch memory held.
-    reads_outside,          ///< A result depends on memory around an input.
+    reads_uninitialized,    ///< A result depends on what a buffer held that was never cleared.
+    reads_outside,          ///< A result depends on memory around an operand.
     writes_outside,         ///< Memory around an operand or the scratch changed.
-    modified_input,         ///< An input changed that inference did not declare with `will_write`.
+    modified_input,         ///< An operand changed that was not declared as written.
     tickets_left,           ///< One of `Call::tickets()` is not 0 afterwards.
     not_repeatable,         ///< The same call gave other bits.
     wrong_replay,           ///< The op fails inside `compile`, or a replay differs from the eager call.
@@ -56,17 +60,20 @@ struct CheckOpReport {
     kernel_threw,           ///< A kernel threw on a call that it accepted.
     unreached_kernel,       ///< No sample makes this kernel run.
     faulty_record,          ///< There is no sample or kernel, inference refuses a sample, or the reference threw.
+    not_finite,             ///< An output is NaN or infinite, and no reference says that it should be.
+    could_not_fail,         ///< A function's outputs are empty or constant, so the check proves nothing.
   };
 
-  /// The first case that showed one kind of fault in one kernel.
+  /// The first case that showed one kind of fault in one operand of one kernel.
   struct Finding {
     Fault fault = Fault::wrong_values;
-    std::string kernel = {};  ///< Empty for a fault of the record or of the gradient.
+    std::string kernel = {};  ///< Empty for a fault of a function, of the record or of the gradient.
     std::optional<Device> device = {};
     std::optional<DType> dtype = {};
     int sample = -1;  ///< Its place in the list of samples, or -1.
     std::string message = {};
-    int cases = 1;  ///< How many cases showed it.
+    int cases = 1;             ///< How many cases showed it.
+    std::string operand = {};  ///< The name of the input or output at fault; of the input, for its gradient.
   };
 
   /// What one kernel went through.
@@ -84,7 +91,7 @@ struct CheckOpReport {
   /// Something that was not checked.
   struct Skipped {
     /// What kind of check it was.
-    enum class What { device, dtype, values, gradient, second_gradient, timing };
+    enum class What { device, dtype, values, gradient, second_gradient, timing, sample, layout };
 
     What what = What::device;
     std::string reason = {};
@@ -101,7 +108,7 @@ struct CheckOpReport {
     double floor_microseconds = 0;
   };
 
-  std::string op = {};
+  std::string op = {};  ///< Empty for a function.
   std::vector<Finding> findings = {};
   std::vector<CheckedKernel> kernels = {};
   std::vector<Skipped> skipped = {};
@@ -113,6 +120,9 @@ struct CheckOpReport {
   int64_t gradient_entries = 0;         ///< Of Jacobians, held to central differences.
   int64_t second_gradient_entries = 0;  ///< Likewise.
   int gradient_cases = 0;               ///< Gradients in other dtypes and layouts, held to the plain ones.
+  int harder_samples = 0;               ///< Derived ones that ran, but for the empty.
+  int cases = 0;                        ///< Combinations of sample, dtype and layout that ran.
+  std::vector<std::string> notes = {};  ///< What is worth knowing and is no fault, such as rounding noise.
 
   /// Whether something ran, and nothing was found.
   bool ok() const;
@@ -136,9 +146,9 @@ std::ostream& operator<<(std::ostream& out, CheckOpReport::Fault fault);
 std::ostream& operator<<(std::ostream& out, const CheckOpReport& report);
 
 /// Checks an op from its record alone: each kernel and dtype against the reference, on strided, expanded, offset and
-/// empty inputs, in poisoned and guarded memory, twice, and replayed by `compile`; then both orders of its gradient.
-/// What the op does wrong is reported, and only bad options throw. TF32 is off meanwhile; that switch and the random
-/// sequence are left as found.
+/// empty inputs, on harder samples, in poisoned and guarded memory, twice, and replayed by `compile`; and both orders
+/// of its gradient. What the op does wrong is reported, and only bad options throw. TF32 is off meanwhile; that switch
+/// and the random sequence are left as found.
 CheckOpReport check_op(const Op& op, const CheckOpOptions& options = {});
 /// The same for the op of this name.
 CheckOpReport check_op(std::string_view name, const CheckOpOptions& options = {});

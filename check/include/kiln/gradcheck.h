@@ -64,8 +64,8 @@ struct GradcheckOptions {
   std::optional<double> rtol = {};
   /// Check a few random projections of the Jacobian, at a cost that does not grow with its size.
   bool fast_mode = false;
-  /// By how much two runs may differ.
-  double nondet_tol = 0;
+  /// By how much two runs may differ. Left out: by rounding, as atomic additions make them, which the report notes.
+  std::optional<double> nondet_tol = {};
   /// The same maths for f64 inputs, for a kernel that has none. The differences are then taken of this.
   GradcheckFunction reference = {};
   /// A module that the function uses. Its parameters are checked too.
@@ -74,6 +74,9 @@ struct GradcheckOptions {
   std::optional<DType> precision = {};
   /// Picks the projections and the upstream gradients.
   uint64_t seed = 0;
+  /// What the report calls the operands, in place of "input 0" and "output 0".
+  std::vector<std::string> input_names = {};
+  std::vector<std::string> output_names = {};
 };
 
 /// What `gradcheck` or `gradgradcheck` found.
@@ -88,12 +91,14 @@ struct GradcheckReport {
 
   /// What disagreed.
   enum class Fault {
-    wrong_gradient,     ///< The backward rules and the differences.
-    not_finite,         ///< An output or a derivative is NaN or infinite.
-    not_repeatable,     ///< Two runs, of the function or of its gradient.
-    upstream_layout,    ///< The gradients for the same upstream values, contiguous and not.
-    reference_differs,  ///< The outputs of the function and of its reference.
-    backward_threw,     ///< A backward rule threw, was missing, or gave a misshapen gradient.
+    wrong_gradient,       ///< The backward rules and the differences.
+    not_finite,           ///< An output or a derivative is NaN or infinite.
+    not_repeatable,       ///< Two runs, of the function or of its gradient.
+    upstream_layout,      ///< The gradients for the same upstream values, contiguous and not.
+    reference_differs,    ///< The outputs of the function and of its reference.
+    backward_threw,       ///< A backward rule threw, was missing, or gave a misshapen gradient.
+    modified_input,       ///< An input that requires a gradient, an output or an upstream gradient was overwritten.
+    reads_uninitialized,  ///< A result depends on what a buffer held that was never cleared.
   };
 
   /// The pattern of a wrong gradient, where it is plain.
@@ -144,7 +149,7 @@ struct GradcheckReport {
   double eps = 0;            ///< The largest first step of any input.
   double atol = 0;           ///< The largest of any input and output.
   double rtol = 0;
-  std::vector<std::string> notes = {};  ///< Why this method was taken, or why there was nothing to check.
+  std::vector<std::string> notes = {};  ///< Such as why this method was taken, or why there was nothing to check.
 
   /// Whether something was checked, and all of it agreed.
   bool ok() const { return mismatches.empty() && checked_entries > 0; }

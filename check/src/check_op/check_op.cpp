@@ -1,29 +1,22 @@
 #include "kiln/check_op.h"
 
 #include <algorithm>
-#include <cmath>
-#include <set>
 
 #include "checker.h"
 #include "kiln/detail/dispatch.h"
-#include "kiln/detail/trace.h"
 #include "kiln/kernel/require.h"
 #include "kiln/kernel_choice.h"
 #include "kiln/random.h"
 #include "src/check_scope.h"
 
 namespace kiln {
-namespace op_check {
+namespace checking {
 namespace {
 
 using detail::concat;
 
 void validate(const Op& op, const CheckOpOptions& options) {
-  detail::forbid_in_trace("check_op");
-  require_in("check_op", options.gradient_order >= 0 && options.gradient_order <= 2, "gradient_order is ",
-             options.gradient_order, " but must be 0, 1 or 2");
-  require_in("check_op", options.tolerance_scale > 0 && std::isfinite(options.tolerance_scale), "tolerance_scale is ",
-             options.tolerance_scale, " but must be positive and finite");
+  validate_options("check_op", options.gradient_order, options.tolerance_scale);
   for (const DType dtype : options.dtypes)
     require_in("check_op", is_floating(dtype), "dtypes must be floating, but one is ", dtype);
   if (!options.kernel.empty()) const ForceKernel throws_if_unknown(op.name(), options.kernel);
@@ -40,51 +33,28 @@ Sample normalised(Sample sample) {
   return sample;
 }
 
-/// Dimensions of one size mostly have to agree, so for each size there is a copy in which all of those are 0.
-std::vector<Sample> emptied(const Sample& sample) {
-  std::set<int64_t> sizes;
-  for (const Tensor& input : sample.inputs) {
-    if (input.defined()) sizes.insert(input.shape().begin(), input.shape().end());
-  }
-  if (sizes.contains(0)) return {};
-  std::vector<Sample> copies;
-  for (const int64_t size : sizes) {
-    for (Tensor& input : copies.emplace_back(sample).inputs) {
-      if (!input.defined()) continue;
-      Shape shape = input.shape();
-      std::replace(shape.begin(), shape.end(), size, int64_t{0});
-      if (shape != input.shape()) input = empty(shape, input.options());
-    }
-  }
-  return copies;
-}
-
-std::vector<Trial> make_trials(Checker& checker) {
+std::vector<OpSample> make_samples(Checker& checker) {
   const auto& make = checker.options.samples != nullptr ? checker.options.samples : checker.op.record().samples;
-  std::vector<Trial> trials;
+  std::vector<OpSample> samples;
   manual_seed(checker.options.seed);
-  checker.passes({}, Fault::faulty_record, [&]() -> std::optional<Flaw> {
+  checker.survives({}, Fault::faulty_record, [&] {
     for (const Sample& sample : make != nullptr ? make() : std::vector<Sample>())
-      trials.push_back({normalised(sample), static_cast<int>(trials.size())});
-    if (trials.empty()) return Flaw{Fault::faulty_record, "there is nothing to check: give the record `samples`"};
-    return {};
+      samples.push_back({normalised(sample), static_cast<int>(samples.size())});
+    require(!samples.empty(), "there is nothing to check: give the record `samples`");
   });
-  checker.report.samples = static_cast<int>(trials.size());
-  for (int i = 0; i < checker.report.samples; ++i) {
-    for (Sample& sample : emptied(trials[i].sample)) trials.push_back({std::move(sample), i, true});
-  }
-  return trials;
+  checker.report.samples = static_cast<int>(samples.size());
+  return samples;
 }
 
-bool gives_view(const Op& op, const Trial& trial) {
-  const std::optional<Call> call = try_infer(op, trial.sample.inputs, trial.sample.attrs);
+bool gives_view(const Op& op, const Sample& sample) {
+  const std::optional<Call> call = try_infer(op, sample.inputs, sample.attrs);
   return call && detail::CallAccess::is_view(*call);
 }
 
-std::vector<Device> choose_devices(Checker& checker, const std::vector<Trial>& trials) {
+std::vector<Device> choose_devices(Checker& checker, const std::vector<OpSample>& samples) {
   const Op& op = checker.op;
-  const bool is_view =
-      op.kernels().empty() && std::ranges::any_of(trials, [&](const Trial& trial) { return gives_view(op, trial); });
+  const bool is_view = op.kernels().empty() &&
+                       std::ranges::any_of(samples, [&](const OpSample& one) { return gives_view(op, one.sample); });
   const auto has_kernel = [&](Device device) {
     return is_view || std::ranges::any_of(op.kernels(), [&](const Kernel& k) { return checker.selects(k, device); });
   };
@@ -112,30 +82,31 @@ std::vector<Device> choose_devices(Checker& checker, const std::vector<Trial>& t
   return devices;
 }
 
-void check_on(Checker& checker, std::vector<Trial>& trials, const std::vector<Sample>& timed, Device device) {
+void check_on(Checker& checker, const std::vector<OpSample>& samples, const std::vector<Sample>& timed, Device device) {
   Stream::current(device).synchronize();  // an error of the caller's earlier work is not the op's
   // On the default stream, a kernel that ignores the call's gives steady results until a replay exposes it.
   const StreamScope scope{Stream(device)};
-  check_kernels(checker, trials, device);
-  const auto ran_empty = [](const Trial& trial) { return trial.is_derived && !trial.dtypes.empty(); };
-  checker.report.empty_samples =
-      std::max(checker.report.empty_samples, static_cast<int>(std::ranges::count_if(trials, ran_empty)));
-  check_gradients(checker, trials, device);
+  const CheckOpReport& report = checker.report;
+  const int64_t entries_before = report.gradient_entries;
+  check_samples(checker, samples, device);
+  const bool has_skipped = std::ranges::count(report.skipped, What::gradient, &CheckOpReport::Skipped::what) > 0;
+  if (!has_skipped && report.cases > 0 && report.gradient_entries == entries_before && report.findings.empty())
+    checker.add({.device = device}, {Fault::faulty_record, "it has a backward rule, but no sample has a gradient"});
   time_kernels(checker, timed, device);
 }
 
 }  // namespace
-}  // namespace op_check
+}  // namespace checking
 
 CheckOpReport check_op(const Op& op, const CheckOpOptions& options) {
-  using namespace op_check;
+  using namespace checking;
   validate(op, options);
   const detail::CheckScope scope(/*records_tape=*/false);
-  Checker checker{op, options, {.op = op.name()}};
-  std::vector<Trial> trials = make_trials(checker);
-  if (trials.empty()) return std::move(checker.report);
+  Checker checker{{{.op = op.name()}}, op, options};
+  const std::vector<OpSample> samples = make_samples(checker);
+  if (samples.empty()) return std::move(checker.report);
   const std::vector<Sample> timed = options.timed_samples != nullptr ? options.timed_samples() : std::vector<Sample>();
-  for (const Device device : choose_devices(checker, trials)) check_on(checker, trials, timed, device);
+  for (const Device device : choose_devices(checker, samples)) check_on(checker, samples, timed, device);
   return std::move(checker.report);
 }
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "kiln/detail/dispatch.h"
-#include "kiln/kernel/require.h"
+#include "kiln/detail/gpu.h"
 #include "kiln/kernel_choice.h"
 
-namespace kiln::op_check {
+namespace kiln::checking {
 
-using detail::concat;
+using detail::CallAccess;
 
 bool has_f64_input(const Sample& sample) {
   return std::ranges::any_of(sample.inputs, [](const Tensor& x) { return x.defined() && x.dtype() == DType::f64; });
@@ -28,56 +28,72 @@ Sample rounded(Sample sample, DType dtype) {
   return sample;
 }
 
-void Checker::add(const Site& site, const Flaw& flaw) {
-  const std::string kernel = site.kernel != nullptr ? site.kernel->name : "";
-  for (CheckOpReport::Finding& finding : report.findings) {
-    if (finding.fault != flaw.fault || finding.kernel != kernel || finding.device != site.device) continue;
-    ++finding.cases;
-    return;
+std::optional<Call> try_infer(const Op& op, const TensorList& inputs, const Attrs& attrs) {
+  try {
+    return CallAccess::infer(op, inputs, attrs);
+  } catch (const Error&) {
+    return {};
   }
-  CheckOpReport::Finding finding{flaw.fault, kernel, site.device, site.dtype, -1, flaw.message};
-  if (site.trial != nullptr) {
-    const Sample& sample = site.trial->sample;
-    if (!has_f64_input(sample)) finding.dtype.reset();
-    finding.sample = site.trial->index;
-    finding.message += concat("\n", site.trial->is_derived ? "inputs, emptied: " : "inputs: ",
-                              describe(in_dtype(sample, site.dtype.value_or(DType::f64)).inputs));
-  }
-  report.findings.push_back(std::move(finding));
 }
 
-void Checker::skip(What what, const std::string& reason) {
-  const auto is_same = [&](const CheckOpReport::Skipped& other) { return other.reason == reason; };
-  if (std::ranges::none_of(report.skipped, is_same)) report.skipped.push_back({what, reason});
+bool has_work(const Call& call) {
+  if (CallAccess::is_view(call)) return false;
+  for (size_t i = 0; i < call.inputs().size(); ++i) {
+    if (call.writes(i) && call.input(i).numel() > 0) return true;
+  }
+  return std::ranges::any_of(call.outputs(), &Tensor::numel);
+}
+
+bool would_run(const Kernel& kernel, const Call& call) {
+  if (kernel.device != call.device().type() || !has_work(call)) return false;
+  if (call.device().is_cuda()) detail::gpu::activate(call.device());
+  return kernel.accepts == nullptr || kernel.accepts(call);
 }
 
 bool Checker::selects(const Kernel& kernel, Device device) const {
   return kernel.device == device.type() && (options.kernel.empty() || kernel.name == options.kernel);
 }
 
-bool Checker::is_faulty(const Kernel* kernel, Device device) const {
+bool Checker::is_faulty(const Kernel& kernel, Device device) const {
   return std::ranges::any_of(report.findings, [&](const CheckOpReport::Finding& finding) {
     if (finding.fault == Fault::unreached_kernel || finding.fault == Fault::wrong_replay) return false;
-    return finding.device == device && (kernel != nullptr ? finding.kernel == kernel->name : !finding.kernel.empty());
+    return finding.device == device && finding.kernel == kernel.name;
   });
 }
 
-Flaw Checker::flaw_from(const std::exception& error, Fault fault) {
-  const std::string message = error.what();
-  if (message.find("this tensor has no values") != std::string::npos) {  // a stand-in was read
+Site Checker::site_of(const OpSample& sample, DType dtype, Device device, const Kernel* kernel) const {
+  return {kernel != nullptr ? kernel->name : "", device,
+          has_f64_input(sample.sample) ? std::optional(dtype) : std::nullopt, sample.index,
+          describe_sample(in_dtype(sample.sample, dtype).inputs, sample.derived != nullptr ? sample.derived->how : "")};
+}
+
+Trial Checker::trial_of(const Sample& sample, Device device, const Kernel* kernel) const {
+  const Call call = CallAccess::infer(op, stand_ins(sample.inputs, {}, device), sample.attrs);
+  const auto function = [&op = op, kernel, attrs = sample.attrs](const TensorList& inputs) {
+    std::optional<ForceKernel> force;
+    if (kernel != nullptr) force.emplace(op.name(), kernel->name);
+    return op.call(inputs, attrs);
+  };
+  Trial trial{.function = function, .inputs = {}, .output_names = op.record().output_names, .seed = options.seed};
+  for (size_t i = 0; i < sample.inputs.size(); ++i)
+    trial.inputs.push_back(
+        {sample.inputs[i], device, name_in(op.record().input_names, "input", i), false, call.writes(i)});
+  return trial;
+}
+
+bool Checker::survives(const Site& site, Fault if_thrown, const std::function<void()>& body) {
+  const std::optional<std::string> error = error_from(site, body);
+  if (error) add(site, flaw_from(*error, if_thrown));
+  return !error;
+}
+
+Flaw Checker::flaw_from(const std::string& error, Fault fault) {
+  if (error.find("this tensor has no values") != std::string::npos) {  // a stand-in was read
     return {Fault::wrong_replay,
             "`infer`, `accepts` or `scratch` reads a tensor's values, which a trace does not have"};
   }
-  if (fault != Fault::kernel_threw) return {fault, message};
-  return {fault, message + "\nwhat a kernel cannot do, `infer` or its `accepts` should refuse"};
+  if (fault != Fault::kernel_threw) return {fault, error};
+  return {fault, error + "\nwhat a kernel cannot do, `infer` or its `accepts` should refuse"};
 }
 
-Effects run_forced(const Op& op, const Kernel& kernel, const TensorList& inputs, const Attrs& attrs) {
-  const auto outputs = [&] {
-    const ForceKernel force(op.name(), kernel.name);
-    return op.call(inputs, attrs);
-  };
-  return effects_of(detail::CallAccess::infer(op, inputs, attrs), outputs(), inputs);
-}
-
-}  // namespace kiln::op_check
+}  // namespace kiln::checking

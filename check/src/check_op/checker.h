@@ -1,23 +1,21 @@
 #pragma once
 
-#include <exception>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "guarded_call.h"
+#include "kiln/kernel/op.h"
+#include "src/trials/harder.h"
+#include "src/trials/trial_check.h"
 
-/// What the stages of `check_op` share.
-namespace kiln::op_check {
-
-using What = CheckOpReport::Skipped::What;
+/// How `check_op` makes trials of an op's record.
+namespace kiln::checking {
 
 /// A sample, on the CPU and with its floating inputs in f64.
-struct Trial {
+struct OpSample {
   Sample sample;
-  int index;                       // of the sample that it is, or is derived from
-  bool is_derived = false;         // by emptying it, so the op is free to refuse it
-  std::vector<DType> dtypes = {};  // in which it ran on the device that is being checked, widest first
+  int index;                         // of the sample that it is, or is derived from
+  const Derived* derived = nullptr;  // if it is, and then the op is free to refuse it
 };
 
 bool has_f64_input(const Sample& sample);
@@ -25,68 +23,54 @@ bool has_f64_input(const Sample& sample);
 Sample in_dtype(Sample sample, DType dtype);
 Sample rounded(Sample sample, DType dtype);
 
-/// Where a fault showed.
-struct Site {
-  const Kernel* kernel = nullptr;
-  std::optional<Device> device = {};
-  std::optional<DType> dtype = {};
-  const Trial* trial = nullptr;
-};
+/// The inferred call, unless inference refuses these inputs.
+std::optional<Call> try_infer(const Op& op, const TensorList& inputs, const Attrs& attrs);
+/// Whether the dispatcher would launch a kernel for this call.
+bool has_work(const Call& call);
+/// Whether this kernel would be launched, if it were forced.
+bool would_run(const Kernel& kernel, const Call& call);
 
 /// One run of `check_op`.
-struct Checker {
+struct Checker : Findings {
   const Op& op;
   const CheckOpOptions& options;
-  CheckOpReport report = {};
 
-  /// Adds a finding, or counts it with an earlier one of its kind in the same kernel.
-  void add(const Site& site, const Flaw& flaw);
-  /// Notes this once.
-  void skip(What what, const std::string& reason);
   bool selects(const Kernel& kernel, Device device) const;
-  /// Whether running this kernel, or with null any of the device's, on unguarded memory could do harm or mislead.
-  bool is_faulty(const Kernel* kernel, Device device) const;
-  Tolerance tolerance(DType dtype, bool by_largest = false) const {
-    return {dtype, options.tolerance_scale, by_largest};
+  /// Whether running this kernel on unguarded memory could do harm or mislead.
+  bool is_faulty(const Kernel& kernel, Device device) const;
+  Site site_of(const OpSample& sample, DType dtype, Device device, const Kernel* kernel = nullptr) const;
+  Standards standards(DType dtype, bool is_adaptive) const {
+    return {{dtype, options.tolerance_scale, is_adaptive}, true};
   }
 
-  /// Runs a check that gives an optional Flaw, and adds that, or what it throws as `if_thrown`. True if all was well.
-  template <class Check>
-  bool passes(const Site& site, Fault if_thrown, const Check& check) {
-    std::optional<Flaw> flaw;
-    try {
-      flaw = check();
-    } catch (const std::exception& error) {
-      flaw = flaw_from(error, if_thrown);
-    }
-    if (flaw) add(site, *flaw);
-    return !flaw;
-  }
-  static Flaw flaw_from(const std::exception& error, Fault fault);
+  /// The op's call on this sample; with `kernel`, by that one. It throws if inference does.
+  Trial trial_of(const Sample& sample, Device device, const Kernel* kernel = nullptr) const;
+  /// Runs `body`, and adds what it throws as `if_thrown`. True if it threw nothing.
+  bool survives(const Site& site, Fault if_thrown, const std::function<void()>& body);
+  static Flaw flaw_from(const std::string& error, Fault fault);
 };
 
-/// Runs one kernel through the dispatcher, on inputs that are already on its device.
-Effects run_forced(const Op& op, const Kernel& kernel, const TensorList& inputs, const Attrs& attrs);
-
 /// What a kernel's results are held to.
-struct Reference {
-  Effects effects;
+struct OpReference : Reference {
   const Kernel* kernel = nullptr;  // that computed them, if one of the op's own did
-  DType dtype = DType::f64;
-  std::string name;
 };
 
 /// The record's reference, else the results of the most trusted kernel that takes the sample, in the widest dtype.
-/// `sample` is in f64, rounded to `dtype`. Without `guarded`, kernels run on plain memory, as large samples need.
-/// It throws if the record's reference does, or if every kernel that took the sample did.
-std::optional<Reference> find_reference(const Checker& checker, const Sample& sample, DType dtype, Device device,
-                                        bool guarded = true);
+/// `sample` is in f64, rounded to `dtype`. It throws if the record's reference does, or if every kernel that took the
+/// sample did.
+std::optional<OpReference> find_reference(const Checker& checker, const Sample& sample, DType dtype, Device device);
 
 // The stages, for one device.
 
-/// Fills in each trial's dtypes.
-void check_kernels(Checker& checker, std::vector<Trial>& trials, Device device);
-void check_gradients(Checker& checker, const std::vector<Trial>& trials, Device device);
+void check_samples(Checker& checker, const std::vector<OpSample>& samples, Device device);
+/// `dtypes` are those in which the sample runs, widest first.
+void check_gradients(Checker& checker, const OpSample& sample, const std::vector<DType>& dtypes, Device device);
 void time_kernels(Checker& checker, const std::vector<Sample>& samples, Device device);
 
-}  // namespace kiln::op_check
+/// Checks one kernel on one sample, and gives the number of elements that it wrote, or nothing if it did not run.
+/// `is_thorough` adds the checks that need not be repeated in every dtype.
+std::optional<int64_t> check_kernel(Checker& checker, const OpSample& sample, DType dtype, const Kernel& kernel,
+                                    const std::optional<OpReference>& reference, bool is_thorough,
+                                    CheckOpReport::CheckedKernel& tally);
+
+}  // namespace kiln::checking

@@ -5,20 +5,22 @@
 #include "kiln/kernel/require.h"
 #include "kiln/kernel_choice.h"
 
-namespace kiln::op_check {
+namespace kiln::checking {
 namespace {
 
-using detail::CallAccess;
-
-Reference from_record(const Op& op, const Sample& sample, DType dtype, Device device) {
-  const Call call = CallAccess::infer(op, stand_ins(in_dtype(sample, dtype).inputs, {}, device), sample.attrs);
-  const TensorList inputs = copies_on(Device::cpu(), sample.inputs);
+OpReference from_record(const Checker& checker, const Sample& sample, DType dtype, Device device) {
+  const Op& op = checker.op;
+  const Call call = detail::CallAccess::infer(op, stand_ins(in_dtype(sample, dtype).inputs, {}, device), sample.attrs);
+  Trial trial = checker.trial_of(in_dtype(sample, dtype), device).with(sample.inputs);
+  for (Trial::Input& input : trial.inputs) input.device = Device::cpu();
+  trial.function = [&op, attrs = sample.attrs, count = call.outputs().size()](const TensorList& inputs) {
+    TensorList outputs = op.record().reference(inputs, attrs);
+    require(outputs.size() <= count, "it gives ", outputs.size(), " outputs, but the op has ", count);
+    return outputs;
+  };
   const KernelLog log;
-  const TensorList outputs = op.record().reference(inputs, sample.attrs);
-  require(outputs.size() <= call.outputs().size(), "it gives ", outputs.size(), " outputs, but the op has ",
-          call.outputs().size());
-  Reference reference{effects_of(call, outputs, inputs), nullptr, DType::f64, "the record's reference"};
-  require(std::ranges::any_of(outputs, &Tensor::defined) || CallAccess::writes_inputs(call), "it gives no output");
+  OpReference reference{{trial, run(trial).effects, "the record's reference"}};
+  require(!reference.effects.empty(), "it gives no output");
   for (const Kernel& kernel : op.kernels()) {  // a reference that calls the op proves nothing about that kernel
     if (kernel.device == DeviceType::cpu && log.count(op.name(), kernel.name) > 0) reference.kernel = &kernel;
   }
@@ -43,30 +45,29 @@ std::vector<const Kernel*> by_trust(const Checker& checker, Device device) {
 }
 
 /// Nothing if the kernel does not take the sample, or shows a fault.
-std::optional<Effects> from_kernel(const Op& op, const Kernel& kernel, const Sample& sample, Device device,
-                                   bool guarded) {
-  const std::optional<Call> call = try_infer(op, stand_ins(sample.inputs, {}, device), sample.attrs);
+std::optional<OpReference> from_kernel(const Checker& checker, const Kernel& kernel, const Sample& sample, DType dtype,
+                                       Device device) {
+  const std::optional<Call> call = try_infer(checker.op, stand_ins(sample.inputs, {}, device), sample.attrs);
   if (!call || !would_run(kernel, *call)) return {};
-  if (!guarded) return run_forced(op, kernel, copies_on(device, sample.inputs), sample.attrs);
-  Outcome outcome = GuardedCall(*call, kernel, sample.inputs).examine();
-  return outcome.flaw ? std::nullopt : std::optional(std::move(outcome.effects));
+  const Trial trial = checker.trial_of(sample, device, &kernel);
+  Outcome outcome = examine(trial);
+  if (!outcome.flaws.empty()) return {};
+  const std::string name = detail::concat('"', kernel.name, "\" on ", device);
+  return OpReference{{trial, std::move(outcome.effects), name, dtype}, &kernel};
 }
 
 }  // namespace
 
-std::optional<Reference> find_reference(const Checker& checker, const Sample& sample, DType dtype, Device device,
-                                        bool guarded) {
-  if (checker.op.record().reference != nullptr) return from_record(checker.op, sample, dtype, device);
+std::optional<OpReference> find_reference(const Checker& checker, const Sample& sample, DType dtype, Device device) {
+  if (checker.op.record().reference != nullptr) return from_record(checker, sample, dtype, device);
   std::vector<DType> widest_first = {DType::f64, DType::f32};
   if (size_of(dtype) < size_of(DType::f32)) widest_first.push_back(dtype);
   std::exception_ptr failure;
   for (const Kernel* kernel : by_trust(checker, device)) {
     const Device where = kernel->device == DeviceType::cpu ? Device::cpu() : device;
-    if (!guarded && checker.is_faulty(kernel, where)) continue;
     for (const DType wide : widest_first) {
       try {
-        if (auto effects = from_kernel(checker.op, *kernel, in_dtype(sample, wide), where, guarded))
-          return Reference{std::move(*effects), kernel, wide, detail::concat('"', kernel->name, "\" on ", where)};
+        if (auto reference = from_kernel(checker, *kernel, in_dtype(sample, wide), wide, where)) return reference;
       } catch (const Error&) {
         failure = std::current_exception();
       }
@@ -76,4 +77,4 @@ std::optional<Reference> find_reference(const Checker& checker, const Sample& sa
   return {};
 }
 
-}  // namespace kiln::op_check
+}  // namespace kiln::checking

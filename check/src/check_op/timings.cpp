@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "checker.h"
 #include "kiln/ceilings.h"
@@ -6,7 +7,7 @@
 #include "kiln/detail/stopwatch.h"
 #include "kiln/kernel/require.h"
 
-namespace kiln::op_check {
+namespace kiln::checking {
 namespace {
 
 using detail::concat;
@@ -26,20 +27,19 @@ class TimedCase {
 
   void time(const Kernel& kernel) {
     const std::string name = concat("the time of \"", kernel.name, "\" on ", device_);
-    if (checker_.is_faulty(&kernel, device_)) return checker_.skip(What::timing, name + ", until it is right");
-    checker_.passes({&kernel, device_, dtype_}, Fault::kernel_threw, [&]() -> std::optional<Flaw> {
-      if (!would_run(kernel, detail::CallAccess::infer(checker_.op, copies(), sample_.attrs))) {
-        checker_.skip(What::timing, concat(name, " for ", describe(sample_.inputs), ", which it does not take"));
-        return {};
-      }
-      if (auto flaw = check_values(kernel)) return flaw;
+    if (checker_.is_faulty(kernel, device_)) return checker_.skip(What::timing, name + ", until it is right");
+    const Site site{kernel.name, device_, dtype_, -1,
+                    describe_sample(sample_.inputs, concat("of timed sample ", index_))};
+    checker_.survives(site, Fault::kernel_threw, [&] {
+      if (!would_run(kernel, detail::CallAccess::infer(checker_.op, copies(), sample_.attrs)))
+        return checker_.skip(What::timing, concat(name, " for ", describe(sample_.inputs), ", which it does not take"));
+      if (!is_right(kernel, site)) return;
       const Cost cost = checker_.op.cost(copies(), sample_.attrs);
       const double floor = std::max(cost.bytes / memory_bandwidth(device_), cost.operations / peak_flops(device_));
       const double seconds = timing::seconds_per_call(
           checker_.op, kernel, [&] { return copies(); }, sample_.attrs);
       checker_.report.timings.push_back(
           {kernel.name, device_, index_, describe(sample_.inputs), 1e6 * seconds, 1e6 * floor});
-      return {};
     });
   }
 
@@ -47,22 +47,19 @@ class TimedCase {
   TensorList copies() const { return copies_on(device_, sample_.inputs); }
 
   // Small samples fit in one block or one tile, so some faults show only here, and a wrong result has no time.
-  std::optional<Flaw> check_values(const Kernel& kernel) {
-    if (!has_looked_) {
-      Sample wide = sample_;
-      for (Tensor& input : wide.inputs) {
-        if (input.defined()) input = input.to(Device::cpu()).to(input.dtype() == dtype_ ? DType::f64 : input.dtype());
+  bool is_right(const Kernel& kernel, const Site& site) {
+    const auto on_cpu = [&](DType floating) {
+      Sample copy = sample_;
+      for (Tensor& input : copy.inputs) {
+        if (input.defined()) input = input.to(Device::cpu()).to(input.dtype() == dtype_ ? floating : input.dtype());
       }
-      reference_ = find_reference(checker_, wide, dtype_, device_, false);
-      has_looked_ = true;
-    }
-    if (!reference_) return {};
-    const Effects effects = run_forced(checker_.op, kernel, copies(), sample_.attrs);
-    const auto text =
-        difference(effects, reference_->effects, checker_.tolerance(coarser(dtype_, reference_->dtype), true));
-    if (!text) return {};
-    return Flaw{Fault::wrong_values, concat(*text, ", by ", reference_->name, " in ", reference_->dtype,
-                                            "\ninputs, of timed sample ", index_, ": ", describe(sample_.inputs))};
+      return copy;
+    };
+    if (!std::exchange(has_looked_, true)) reference_ = find_reference(checker_, on_cpu(DType::f64), dtype_, device_);
+    TrialCheck check(checker_, site, checker_.trial_of(on_cpu(dtype_), device_, &kernel),
+                     checker_.standards(dtype_, true));
+    if (reference_) check.check_values(*reference_);
+    return check.is_sound();
   }
 
   Checker& checker_;
@@ -70,7 +67,7 @@ class TimedCase {
   int index_;
   Device device_;
   DType dtype_;
-  std::optional<Reference> reference_;
+  std::optional<OpReference> reference_;
   bool has_looked_ = false;
 };
 
@@ -85,4 +82,4 @@ void time_kernels(Checker& checker, const std::vector<Sample>& samples, Device d
   }
 }
 
-}  // namespace kiln::op_check
+}  // namespace kiln::checking

@@ -1,7 +1,11 @@
 #include "check.h"
 
+#include <iomanip>
+
 #include "jacobian.h"
 #include "kiln/kernel/require.h"
+#include "side_effects.h"
+#include "src/trials/sandbox.h"
 
 namespace kiln::detail::gradients {
 namespace {
@@ -84,7 +88,32 @@ bool has_something_to_check(const Subject& subject, Report& report) {
   return report.notes.empty();
 }
 
-// Each stage needs the one before it to have passed: differences of what does not repeat, say, mean nothing.
+bool has_fault(const Report& report, Report::Fault fault) {
+  return std::ranges::count(report.mismatches, fault, &Report::Mismatch::fault) > 0;
+}
+
+/// Adds those of the variables whose gradients are worth comparing.
+void add_unspoiled(Report& report, const Subject& subject, Mismatches mismatches) {
+  for (const Part& variable : subject.variables()) {
+    if (is_spoiled(report, variable))
+      std::erase_if(mismatches, [&](const Report::Mismatch& mismatch) { return mismatch.input == variable.number; });
+  }
+  found(report, mismatches);
+}
+
+void note_noise(const Subject& subject, const Repeats& repeats, Report& report) {
+  const auto note = [&](const std::string& name, double noise) {
+    if (!(noise > 0)) return;
+    report.notes.push_back(concat("rounding noise: two runs differ by up to ", std::setprecision(2), noise, " in ",
+                                  name, ", as atomic additions in another order do, which is no sign of a wrong rule"));
+  };
+  note("the outputs", repeats.output_noise);
+  for (size_t v = 0; v < subject.variables().size(); ++v)
+    note("the gradient of " + subject.variables()[v].name, repeats.gradient_noise[v]);
+}
+
+// Differences of outputs that are not finite, or do not repeat, mean nothing. Any other fault stops only the checks of
+// its own variable.
 void run_stages(const Problem& problem, const GradcheckOptions& options, bool in_f64, Report& report) {
   Subject subject(problem, in_f64);
   report.dtype = coarser(subject.dtype(), options.precision.value_or(DType::f64));
@@ -93,21 +122,28 @@ void run_stages(const Problem& problem, const GradcheckOptions& options, bool in
   require_in(problem.caller(), options.fast_mode || rows <= max_jacobian_entries / columns, "a Jacobian of ", rows,
              " by ", columns, " has more than ", max_jacobian_entries, " entries. Use fast_mode, or smaller inputs");
   if (found(report, check_outputs_finite(subject))) return;
+  for (const std::string& name : subject.constant_outputs())
+    report.notes.push_back(name + " requires no gradient, so it is not checked");
+  const bool writes_operands = found(report, check_operands_unchanged(subject));
 
   Dice dice(options.seed);
   const std::vector<Pullbacks> pullbacks = sample_pullbacks(subject, dice);
-  if (found(report, check_gradients_finite(subject, pullbacks))) return;
-  if (found(report, check_repeatable(subject, pullbacks, options.nondet_tol))) return;
+  const Repeats repeats = check_repeatable(subject, pullbacks, options.nondet_tol);
+  if (found(report, repeats.mismatches) && repeats.mismatches[0].input < 0) return;
+  note_noise(subject, repeats, report);
+  add_unspoiled(report, subject, check_gradients_finite(subject, pullbacks));
+  if (std::ranges::all_of(subject.variables(), [&](const Part& variable) { return is_spoiled(report, variable); }))
+    return;
 
   report.method = choose_method(subject, problem, options, dice, report);
   subject.use(report.method);
   Values centre = outputs_at(subject, {});
-  if (report.method == Method::reference && found(report, compare_with_f64(subject, centre, report.dtype))) return;
+  if (report.method == Method::reference) found(report, compare_with_f64(subject, centre, report.dtype));
 
   const Differences differences(subject, std::move(centre),
                                 report.method == Method::low_precision ? report.dtype : DType::f64, options.eps, dice);
   Jacobian jacobian{subject, differences, pullbacks, {}};
-  jacobian.tolerances = choose_tolerances(jacobian, report.dtype, options, dice);
+  jacobian.tolerances = choose_tolerances(jacobian, report.dtype, options, repeats, dice);
   report.eps = differences.largest_step();
   report.rtol = jacobian.tolerances[0][0].rtol;
   for (const std::vector<Tolerance>& by_output : jacobian.tolerances) {
@@ -115,8 +151,10 @@ void run_stages(const Problem& problem, const GradcheckOptions& options, bool in
   }
 
   compare_jacobian(jacobian, dice, report);
-  if (report.mismatches.empty()) found(report, check_outputs_together(subject, pullbacks, jacobian.tolerances));
-  found(report, check_upstream_layouts(subject, pullbacks, jacobian.tolerances));
+  if (!has_fault(report, Report::Fault::wrong_gradient))
+    add_unspoiled(report, subject, check_outputs_together(subject, pullbacks, jacobian.tolerances));
+  // A write into an upstream gradient with strides of 0 would only show again.
+  if (!writes_operands) add_unspoiled(report, subject, check_upstream_layouts(subject, pullbacks, jacobian.tolerances));
   if (report.unresolved_entries > 0 && !subject.refusal().empty())
     report.notes.push_back(concat("near the inputs, the function threw: ", subject.refusal()));
 }
@@ -133,14 +171,33 @@ Report check_as(const Problem& problem, const GradcheckOptions& options, bool in
   return report;
 }
 
+Mismatches find_uncleared(const Problem& problem) {
+  try {
+    return check_initialized(Subject(problem, false));
+  } catch (const Error&) {
+    return {};  // the poison was refused, or memory is too short for guards: the first findings stand
+  }
+}
+
 }  // namespace
 
 Report check(const Problem& problem, const GradcheckOptions& options) {
   const RandomState random = random_state();
-  Report report = check_as(problem, options, false);
-  if (report.method != Method::widened || report.mismatches.empty()) return report;
+  const auto check_anew = [&](bool in_f64) {
+    set_random_state(random);
+    return check_as(problem, options, in_f64);
+  };
+  Report report = check_anew(false);
+  if (report.mismatches.empty() || has_fault(report, Report::Fault::backward_threw)) return report;
+
   set_random_state(random);
-  if (check_as(problem, options, true).ok())
+  if (const Mismatches uncleared = find_uncleared(problem); !uncleared.empty()) {
+    // With zeros in all new memory, what else is wrong can show.
+    checking::Sandbox().watch([&] { report = check_anew(false); });
+    report.mismatches.insert(report.mismatches.begin(), uncleared.begin(), uncleared.end());
+    return report;
+  }
+  if (report.method == Method::widened && check_anew(true).ok())
     report.notes.push_back(
         concat("with the gradient in f64 too it passes, so look at the ", report.dtype, " kernels and their rounding"));
   return report;

@@ -10,6 +10,7 @@ constexpr size_t listed_kinks = 8;
 // Fast mode splits a suspect range of elements this many ways, at most this often for one variable.
 constexpr int64_t branches = 8;
 constexpr int max_splits = 32;
+constexpr size_t most_faint_columns = 8;
 
 std::vector<int64_t> count_from(int64_t first, int64_t count) {
   std::vector<int64_t> indices(count);
@@ -80,6 +81,7 @@ class Comparison {
     for (const auto& suspect : suspects) {
       if (!has_mismatch()) report_.unresolved_entries += std::ssize(suspect.second.direction) * output_count();
     }
+    for (size_t o = 0; o < outputs_.size(); ++o) check_faint_columns(o);
   }
 
   void conclude(Dice& dice) {
@@ -94,6 +96,11 @@ class Comparison {
                                      : "for a random upstream gradient, backward gives {a}, finite differences {n}",
                       worst.count);
       if (is_finite) diagnose(jacobian_, v_, o, worst.column, worst.row, dice, report_.order, mismatch);
+      if (mismatch.diagnosis == Report::Diagnosis::zero && report_.order == 1 && o > 0) {
+        mismatch.message +=
+            concat("\nif ", outputs_[o].name, " needs no gradient, declare that: `constant_outputs` in ",
+                   "an op's record, `mark_non_differentiable` in a Function");
+      }
       report_.mismatches.push_back(std::move(mismatch));
     }
     // A gradient does not depend on the inputs of a linear function, and that is worth checking.
@@ -105,6 +112,22 @@ class Comparison {
   }
 
  private:
+  // Elements with a far smaller gradient than the rest vanish in a projection, so a few are checked alone.
+  void check_faint_columns(size_t o) {
+    std::vector<std::pair<double, int64_t>> faint;
+    for (int64_t column = 0; column < variable_.size() && std::isfinite(tolerance(o).least_atol); ++column) {
+      double size = 0;
+      for (const Pullback& pullback : jacobian_.pullbacks[o])
+        size = std::max(size, std::abs(gradient(pullback, column)));
+      if (size > tolerance(o).least_atol && size < tolerance(o).scale / 100) faint.emplace_back(size, column);
+    }
+    std::ranges::sort(faint);
+    const int64_t checked = checked_;
+    for (size_t k = 0; k < faint.size() && !has_mismatch(); k += 1 + faint.size() / most_faint_columns)
+      check_columns(faint[k].second, 1);
+    checked_ = checked;  // a projection has counted them
+  }
+
   int64_t output_count() const { return std::ssize(jacobian_.subject.output_values()); }
   const Tolerance& tolerance(size_t o) const { return jacobian_.tolerances[v_][o]; }
   double gradient(const Pullback& pullback, int64_t column) const { return variable_.of(pullback.gradient)[column]; }
@@ -121,20 +144,23 @@ class Comparison {
   /// By how much a derivative is further from the differences than is allowed.
   double excess(double analytic, const Slope& slope, size_t o) const {
     if (!std::isfinite(analytic)) return INFINITY;
-    return std::abs(analytic - slope.value) - tolerance(o).at(slope.value) - slope.error;
+    return std::abs(analytic - slope.value) - tolerance(o).between(analytic, slope.value).at(slope.value) - slope.error;
   }
 
-  // The long steps of a coarse dtype can cross so many small kinks that the function looks smooth, with a slope that is
-  // not the one at the centre. Backward shows them, as jumps. Once a fault is sure, that is not worth asking again.
-  bool kinks_explain(double excess, int64_t column, size_t o, const Values& upstream, double step) const {
-    if (jacobian_.differences.is_f64() || entries_[o].count > 0 || wholes_[o].count > 0) return false;
-    return excess <= jacobian_.unevenness(v_, column, o, upstream, step);
+  // A coarse dtype's gradient may be mostly rounding, where terms cancel. And its long steps can cross so many small
+  // kinks that the function looks smooth, with a slope that is not the one at the centre. Backward shows those, as
+  // jumps. Once a fault is sure, neither is worth asking again.
+  bool is_excused(double excess, int64_t column, size_t o, const Values& upstream, double analytic, double step) const {
+    if (report_.dtype == DType::f64 || !std::isfinite(excess) || entries_[o].count > 0 || wholes_[o].count > 0)
+      return false;
+    if (excess <= 2 * jacobian_.jitter(v_, column, o, upstream, analytic)) return true;
+    return !jacobian_.differences.is_f64() && excess <= jacobian_.unevenness(v_, column, o, upstream, step);
   }
 
   /// Records the entry if it is wrong beyond doubt.
   bool blame(int64_t column, size_t o, int64_t row, double analytic, const Slope& slope) {
     const double over = excess(analytic, slope, o) - slope.doubt;
-    if (over <= 0 || kinks_explain(over, column, o, one_hot(outputs_[o], row), slope.step)) return false;
+    if (over <= 0 || is_excused(over, column, o, one_hot(outputs_[o], row), analytic, slope.step)) return false;
     entries_[o].add(column, row, analytic, slope.value);
     return true;
   }
@@ -175,11 +201,12 @@ class Comparison {
     for (const Pullback& pullback : jacobian_.pullbacks[o]) {
       const Projection wanted(slopes, pullback.upstream);
       const double got = gradient(pullback, column), miss = std::abs(got - wanted.value);
-      const bool is_suspect = miss > tolerance(o).at(wanted.size) + wanted.likely_error;
+      const Tolerance allowed = tolerance(o).between(got, wanted.value);
+      const bool is_suspect = miss > allowed.at(wanted.size) + wanted.likely_error;
       if (rows_.empty() && is_suspect && entries_[o].count == 0 && wholes_[o].count == 0)
         find_row(column, o, slopes, pullback);
-      const double over = miss - wanted.slack(tolerance(o)) - wanted.doubt;
-      if (over > 0 && !kinks_explain(over, column, o, pullback.upstream, wanted.step))
+      const double over = miss - wanted.slack(allowed) - wanted.doubt;
+      if (over > 0 && !is_excused(over, column, o, pullback.upstream, got, wanted.step))
         return wholes_[o].add(column, -1, got, wanted.value);
     }
   }
@@ -279,6 +306,7 @@ void compare_jacobian(const Jacobian& jacobian, Dice& dice, Report& report) {
   for (size_t o = 0; !report.fast_mode && o < subject.outputs().size(); ++o)
     rows.push_back(jacobian.rows(o, count_from(0, subject.outputs()[o].size())));
   for (size_t v = 0; v < subject.variables().size(); ++v) {
+    if (is_spoiled(report, subject.variables()[v])) continue;
     Comparison comparison(jacobian, v, rows, report);
     if (report.fast_mode) {
       comparison.check_projections(dice);

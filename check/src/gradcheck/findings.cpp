@@ -21,6 +21,8 @@ constexpr std::string_view words_for(Report::Diagnosis diagnosis) {
   }
 }
 
+std::string element(const std::string& name, const Shape& index) { return index.empty() ? name : concat(name, index); }
+
 }  // namespace
 
 Report::Entry entry_at(Place variable, Place output, double analytic, double numeric) {
@@ -47,7 +49,9 @@ Report::Mismatch mismatch_of(Report::Fault fault, const Report::Entry& entry, st
   Report::Mismatch mismatch{entry};
   mismatch.fault = fault;
   mismatch.wrong_entries = count;
-  mismatch.message = concat(place_of(entry), ": ", text, count > 1 ? concat(" (the worst of ", count, ")") : "");
+  const bool is_of_input = fault == Report::Fault::modified_input && entry.input >= 0;  // and of no derivative
+  mismatch.message = concat(is_of_input ? element(entry.input_name, entry.input_index) : place_of(entry), ": ", text,
+                            count > 1 ? concat(" (the worst of ", count, ")") : "");
   return mismatch;
 }
 
@@ -67,20 +71,25 @@ void add_diagnosis(Report::Mismatch& mismatch, Report::Diagnosis diagnosis, doub
 }
 
 std::string place_of(const Report::Entry& entry) {
-  const auto element = [](const std::string& name, const Shape& index) {
-    return index.empty() ? name : concat(name, index);
-  };
   const std::string output =
       entry.output < 0 ? "all outputs" : element(entry.output_name, entry.output_index.value_or(Shape()));
   return entry.input < 0 ? output : concat("d ", output, " / d ", element(entry.input_name, entry.input_index));
 }
 
+bool is_spoiled(const Report& report, const Part& variable) {
+  return std::ranges::any_of(report.mismatches, [&](const Report::Mismatch& mismatch) {
+    return mismatch.input == variable.number &&
+           (mismatch.fault == Report::Fault::not_finite || mismatch.fault == Report::Fault::not_repeatable);
+  });
+}
+
 WorstDifference::WorstDifference(std::span<const double> values, std::span<const double> wanted,
-                                 const Tolerance& tolerance) {
+                                 const Tolerance& tolerance, bool may_be_not_finite) {
   double worst = -1;
   for (size_t i = 0; i < values.size(); ++i) {
     const double difference = std::abs(values[i] - wanted[i]);
     if (std::isfinite(difference) && difference <= tolerance.at(wanted[i])) continue;
+    if (may_be_not_finite && (values[i] == wanted[i] || (std::isnan(values[i]) && std::isnan(wanted[i])))) continue;
     ++count;
     if (difference <= worst || std::isnan(worst)) continue;
     worst = difference;

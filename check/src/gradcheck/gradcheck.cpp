@@ -5,6 +5,7 @@
 #include "kiln/kernel/require.h"
 #include "kiln/ops/factory.h"
 #include "src/check_scope.h"
+#include "src/trials/effects.h"
 
 namespace kiln {
 namespace {
@@ -18,14 +19,16 @@ Problem first_order(const char* caller, const GradcheckFunction& function, const
   require_in(caller, eps > 0 && std::isfinite(eps), "eps must be positive and finite, but is ", eps);
   for (const auto& [name, value] :
        {std::pair("atol", options.atol.value_or(0)), std::pair("rtol", options.rtol.value_or(0)),
-        std::pair("nondet_tol", options.nondet_tol)})
+        std::pair("nondet_tol", options.nondet_tol.value_or(0))})
     require_in(caller, value >= 0 && std::isfinite(value), name, " must be finite and not negative, but is ", value);
   require_in(caller, is_floating(options.precision.value_or(DType::f64)), "precision must be a floating dtype, but is ",
              options.precision.value_or(DType::f64));
   return {.function = function,
           .reference = options.reference,
           .module = options.module != nullptr ? options.module : function.module(),
-          .inputs = inputs};
+          .inputs = inputs,
+          .input_names = options.input_names,
+          .output_names = options.output_names};
 }
 
 /// The gradients of the inputs and parameters, as a function of the inputs and then of an upstream gradient for each
@@ -52,7 +55,7 @@ GradcheckFunction gradient_of(const GradcheckFunction& function, const TensorLis
 // The differences are taken of the gradient as training computes it, without create_graph, for which a rule may have
 // another path.
 Problem second_order(const Problem& first, uint64_t seed) {
-  Problem second{.order = 2, .module = first.module, .inputs = first.inputs};
+  Problem second{.order = 2, .module = first.module, .inputs = first.inputs, .input_names = first.input_names};
   std::vector<size_t> fed;
   detail::gradients::Dice dice(~seed);
   const detail::gradients::Subject subject(first, false);
@@ -63,7 +66,8 @@ Problem second_order(const Problem& first, uint64_t seed) {
     second.inputs.push_back(tensor(values, output.shape, output.options).requires_grad_());
     second.upstream_names.push_back("upstream of " + output.name);
   }
-  for (size_t i = 0; i < first.inputs.size(); ++i) second.output_names.push_back(detail::concat("grad of input ", i));
+  for (size_t i = 0; i < first.inputs.size(); ++i)
+    second.output_names.push_back("grad of " + checking::name_in(first.input_names, "input", i));
   TensorList parameters;
   if (first.module != nullptr) {
     for (const auto& [name, parameter] : first.module->named_parameters()) {

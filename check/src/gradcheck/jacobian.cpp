@@ -36,6 +36,7 @@ std::vector<Slopes> Jacobian::columns(size_t variable, std::span<const int64_t> 
       const Tolerance& tolerance = tolerances[variable][o];
       for (const Slope& slope : subject.outputs()[o].of(column)) {
         if (slope.error > tolerance.at(slope.value) + 1e-7 * tolerance.scale) return false;
+        if (!slope.is_flat && slope.error > std::max(tolerance.least_atol, std::abs(slope.value) / 4)) return false;
       }
     }
     return true;
@@ -73,8 +74,39 @@ double Jacobian::unevenness(size_t variable, int64_t index, size_t output, const
   return total / 4;
 }
 
+double Jacobian::jitter(size_t variable, int64_t index, size_t output, const Values& upstream, double value) const {
+  constexpr size_t runs = 6;
+  for (size_t k = nudged_runs.size(); k < runs; ++k) {
+    Dice dice(k);
+    Subject::Point point;
+    for (const Part& part : subject.variables()) {
+      const auto own = part.of(subject.variable_values());
+      Values moved(own.begin(), own.end());
+      const Precision precision = precision_of(*part.options.dtype);
+      for (double& x : moved) {  // towards 0, which stays inside most domains
+        if (x != 0 && std::isfinite(x))
+          x -= std::copysign(precision.spacing(x) * static_cast<double>(dice.below(3)), x);
+      }
+      point.emplace_back(point.size(), std::move(moved));
+    }
+    try {
+      nudged_runs.push_back(subject.run(point));
+    } catch (const Error&) {
+      nudged_runs.push_back(subject.first_run());
+    }
+  }
+  double spread = 0;
+  for (const Subject::Run& run : nudged_runs) {
+    const Values gradient =
+        subject.pull_back(run, 1, [&](size_t) { return subject.upstream_for(output, upstream); })[0];
+    spread = std::max(spread, std::abs(subject.variables()[variable].of(gradient)[index] - value));
+  }
+  return spread;
+}
+
 // A fixed atol would pass any gradient of a function whose values are small, so it is a share of a typical derivative.
-Tolerances choose_tolerances(const Jacobian& jacobian, DType dtype, const GradcheckOptions& options, Dice& dice) {
+Tolerances choose_tolerances(const Jacobian& jacobian, DType dtype, const GradcheckOptions& options,
+                             const Repeats& repeats, Dice& dice) {
   const Subject& subject = jacobian.subject;
   const Precision precision = precision_of(dtype);
   std::vector<Line> lines;
@@ -87,20 +119,24 @@ Tolerances choose_tolerances(const Jacobian& jacobian, DType dtype, const Gradch
     for (size_t o = 0; o < subject.outputs().size(); ++o) {
       const Part& output = subject.outputs()[o];
       const double largest_output = typical_size(output.of(subject.output_values()), 1);
-      double scale = typical_size(subject.variables()[v].of(jacobian.pullbacks[o][0].gradient), 0.75);
-      double atol = options.atol.value_or(precision.atol * scale);
+      const auto gradient = subject.variables()[v].of(jacobian.pullbacks[o][0].gradient);
+      double scale = typical_size(gradient, 0.75);
+      const double atol = options.atol.value_or(precision.atol * scale);
+      const bool may_shrink = dtype == DType::f32 && !options.atol;
+      const double least_atol = may_shrink ? 8 * precision.roundoff() * typical_size(gradient, 1) : INFINITY;
+      double extra = options.nondet_tol.value_or(4 * repeats.gradient_noise[v]);
       // A rule such as 1 - y² is only as good as the output that it reads.
-      atol += 4 * std::min(precision.roundoff(), precision_of(DType::f32).roundoff()) * std::min(largest_output, 1.0);
+      extra += 4 * std::min(precision.roundoff(), precision_of(DType::f32).roundoff()) * std::min(largest_output, 1.0);
 
       // Where the true gradient is zero, as of a bias before a normalisation, the rules give only their rounding.
       const double rounding = 64 * precision.roundoff() * std::max(largest_output, 1.0);
       const auto is_still = [](const Slope& slope) { return std::abs(slope.value) <= 2 * slope.error; };
       if (jacobian.differences.is_f64() && scale <= rounding &&
           std::ranges::all_of(output.of(responses[v]), is_still)) {
-        atol += std::min(rounding, 16 * scale);
+        extra += std::min(rounding, 16 * scale);
         scale = 1;
       }
-      tolerances[v].push_back({atol + options.nondet_tol, options.rtol.value_or(precision.rtol), scale});
+      tolerances[v].push_back({atol + extra, options.rtol.value_or(precision.rtol), scale, least_atol + extra});
     }
   }
   return tolerances;

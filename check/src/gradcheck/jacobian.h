@@ -27,6 +27,7 @@ struct Jacobian {
   const Differences& differences;
   const std::vector<Pullbacks>& pullbacks;
   Tolerances tolerances;
+  mutable std::vector<Subject::Run> nudged_runs = {};  // for `jitter`
 
   /// The slopes of all outputs by some elements of one variable, from as many steps as each needs.
   std::vector<Slopes> columns(size_t variable, std::span<const int64_t> indices) const;
@@ -34,10 +35,14 @@ struct Jacobian {
   std::vector<Values> rows(size_t output, std::span<const int64_t> indices) const;
   /// How unevenly backward's gradient of one element changes, within two steps of it.
   double unevenness(size_t variable, int64_t index, size_t output, const Values& upstream, double step) const;
+  /// How far that gradient moves from `value` when all variables move by a unit or two in their last place. That
+  /// rounds everything on the way anew, and so shows how much of the value is rounding.
+  double jitter(size_t variable, int64_t index, size_t output, const Values& upstream, double value) const;
 };
 
 /// Sets the defaults from the sizes of each gradient and output. `dtype` is the coarsest that the gradient runs in.
-Tolerances choose_tolerances(const Jacobian& jacobian, DType dtype, const GradcheckOptions& options, Dice& dice);
+Tolerances choose_tolerances(const Jacobian& jacobian, DType dtype, const GradcheckOptions& options,
+                             const Repeats& repeats, Dice& dice);
 
 /// Compares the two sides, whole or by projections, and fills in the report's counts, kinks and mismatches.
 void compare_jacobian(const Jacobian& jacobian, Dice& dice, Report& report);

@@ -21,6 +21,13 @@ ModuleState::ModuleState(const nn::Module* module) {
   for (const Tensor& tensor : tensors_) own_contents_.push_back(tensor.detach());
 }
 
+TensorList ModuleState::copies(std::optional<DType> dtype) const {
+  TensorList list;
+  for (const Tensor& own : own_contents_)
+    list.push_back(own.to(dtype && is_floating(own.dtype()) ? *dtype : own.dtype()).clone());
+  return list;
+}
+
 ModuleState::Substitute::Substitute(const ModuleState& state, std::span<const Tensor> contents) : state_(state) {
   for (size_t i = 0; i < contents.size(); ++i) replace_contents(state.tensors_[i], contents[i]);
 }

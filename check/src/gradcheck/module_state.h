@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -15,6 +16,8 @@ class ModuleState {
 
   const std::vector<nn::NamedTensor>& parameters() const { return parameters_; }
   const TensorList& tensors() const { return tensors_; }
+  /// Copies of those; with `dtype`, the floating ones are converted to it.
+  TensorList copies(std::optional<DType> dtype = {}) const;
 
   /// Makes the module's tensors read other elements until the scope ends, so that their own are never written.
   class Substitute {

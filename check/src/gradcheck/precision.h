@@ -18,6 +18,8 @@ struct Precision {
 
   /// The largest relative error of one rounding.
   double roundoff() const { return std::ldexp(1.0, -digits); }
+  /// By what share of the largest result two runs may differ if they add the same terms in another order.
+  double reordering() const { return roundoff() * (digits < 24 ? 16 : 256); }
   /// The distance between the numbers around `value`.
   double spacing(double value) const {
     return std::ldexp(1.0, std::max(value == 0 ? min_exponent : std::ilogb(value), min_exponent) + 1 - digits);

@@ -1,8 +1,8 @@
 #include "pullbacks.h"
 
-#include "kiln/detail/tensor_access.h"
 #include "kiln/kernel/require.h"
 #include "kiln/ops/factory.h"
+#include "src/trials/placement.h"
 
 namespace kiln::detail::gradients {
 namespace {
@@ -10,39 +10,25 @@ namespace {
 using Mismatches = std::vector<Report::Mismatch>;
 using Fault = Report::Fault;
 
-/// Adds the worst difference between two gradients of one variable, if there is one.
-void compare(Mismatches& found, Fault fault, const Part& variable, const Part* output, const Values& gradient,
-             const Values& wanted, const Tolerance& tolerance, std::string_view what) {
-  const WorstDifference worst(variable.of(gradient), variable.of(wanted), tolerance);
+double largest_difference(std::span<const double> values, std::span<const double> others) {
+  const WorstDifference worst(values, others, {});
+  return worst.count == 0 ? 0 : std::abs(values[worst.index] - others[worst.index]);
+}
+
+}  // namespace
+
+void compare_gradients(Mismatches& found, Fault fault, const Part& variable, const Part* output, const Values& gradient,
+                       const Values& wanted, const Tolerance& tolerance, std::string_view what) {
+  const WorstDifference worst(variable.of(gradient), variable.of(wanted), tolerance, fault != Fault::not_finite);
   if (worst.count == 0) return;
   const Report::Entry entry = entry_at({&variable, worst.index}, {output}, variable.of(gradient)[worst.index],
                                        variable.of(wanted)[worst.index]);
   found.push_back(mismatch_of(fault, entry, what, worst.count));
 }
 
-/// A view among NaNs, with room for a kernel that takes it for contiguous: that then fails, but does not crash.
-Tensor view_among_nans(const Part& output, const Strides& strides) {
-  const Tensor room = full({2 * output.size() + 1}, std::nan(""), output.options);
-  return make_tensor({output.shape, strides, 1, room.dtype(), room.device()}, impl_of(room).storage);
+Tolerance reordering_of(std::span<const double> values, DType dtype) {
+  return {.atol = precision_of(dtype).reordering() * typical_size(values, 1)};
 }
-
-Tensor expanded_ones(const Part& output) {
-  const Tensor ones = view_among_nans(output, Shape::filled(output.shape.rank(), 0));
-  Tensor element = ones;
-  while (element.rank() > 0) element = element[0];
-  element.fill_(1);
-  return ones;
-}
-
-/// Column-major, with gaps.
-Tensor scattered(const Part& output, const Tensor& values) {
-  Strides strides = output.shape;
-  int64_t stride = 2;
-  for (int dim = 0; dim < output.shape.rank(); stride *= output.shape[dim++]) strides[dim] = stride;
-  return view_among_nans(output, strides).copy_(values);
-}
-
-}  // namespace
 
 std::vector<Pullbacks> sample_pullbacks(const Subject& subject, Dice& dice) {
   std::vector<Pullbacks> pullbacks(subject.outputs().size());
@@ -70,7 +56,7 @@ Mismatches compare_outputs(Fault fault, const Subject& subject, const Values& va
   Mismatches found;
   for (const Part& output : subject.outputs()) {
     const auto first = output.of(subject.output_values());
-    const WorstDifference worst(first, output.of(values), tolerance(output));
+    const WorstDifference worst(first, output.of(values), tolerance(output), fault != Fault::not_finite);
     if (worst.count == 0) continue;
     const Report::Entry entry =
         entry_at({}, {&output, worst.index}, first[worst.index], output.of(values)[worst.index]);
@@ -92,60 +78,83 @@ Mismatches check_gradients_finite(const Subject& subject, const std::vector<Pull
       const size_t before = found.size();
       for (const Pullback& pullback : pullbacks[o]) {
         if (found.size() > before) break;
-        compare(found, Fault::not_finite, variable, &subject.outputs()[o], pullback.gradient, pullback.gradient, {},
-                "backward gives {a}");
+        compare_gradients(found, Fault::not_finite, variable, &subject.outputs()[o], pullback.gradient,
+                          pullback.gradient, {}, "backward gives {a}");
       }
     }
   }
   return found;
 }
 
-Mismatches check_repeatable(const Subject& subject, const std::vector<Pullbacks>& pullbacks, double nondet_tol) {
-  const Tolerance tolerance{.atol = nondet_tol};
+Repeats check_repeatable(const Subject& subject, const std::vector<Pullbacks>& pullbacks,
+                         std::optional<double> nondet_tol) {
+  const auto allowed = [&](std::span<const double> values) {
+    return nondet_tol ? Tolerance{.atol = *nondet_tol} : reordering_of(values, subject.dtype());
+  };
   const Subject::Run second = subject.run();
-  Mismatches found = compare_outputs(
-      Fault::not_repeatable, subject, subject.values_of(second), [&](const Part&) { return tolerance; },
+  const Values outputs = subject.values_of(second);
+  Repeats repeats{.output_noise = largest_difference(outputs, subject.output_values()),
+                  .gradient_noise = Values(subject.variables().size())};
+  repeats.mismatches = compare_outputs(
+      Fault::not_repeatable, subject, outputs, [&](const Part& output) { return allowed(output.of(outputs)); },
       "changes between runs: the function gives {a}, then {n}");
   for (const Subject::Run* run : {&second, &subject.first_run()}) {
-    if (!found.empty()) break;
+    if (!repeats.mismatches.empty()) break;
     const std::vector<Values> gradients = subject.pull_back(
         *run, pullbacks.size(), [&](size_t o) { return subject.upstream_for(o, pullbacks[o][0].upstream); });
     for (size_t o = 0; o < pullbacks.size(); ++o) {
-      for (const Part& variable : subject.variables())
-        compare(found, Fault::not_repeatable, variable, &subject.outputs()[o], gradients[o], pullbacks[o][0].gradient,
-                tolerance, "changes between runs: backward gives {n}, then {a}");
+      for (size_t v = 0; v < subject.variables().size(); ++v) {
+        const Part& variable = subject.variables()[v];
+        const Values& first = pullbacks[o][0].gradient;
+        const size_t before = repeats.mismatches.size();
+        compare_gradients(repeats.mismatches, Fault::not_repeatable, variable, &subject.outputs()[o], gradients[o],
+                          first, allowed(variable.of(first)), "changes between runs: backward gives {n}, then {a}");
+        const double noise = largest_difference(variable.of(gradients[o]), variable.of(first));
+        if (repeats.mismatches.size() == before) repeats.gradient_noise[v] = std::max(repeats.gradient_noise[v], noise);
+      }
     }
   }
-  return found;
+  return repeats;
 }
 
 Mismatches check_upstream_layouts(const Subject& subject, const std::vector<Pullbacks>& pullbacks,
                                   const Tolerances& tolerances) {
-  const std::vector<Part>& outputs = subject.outputs();
-  const std::vector<Values> gradients = subject.pull_back(subject.first_run(), 3 * outputs.size(), [&](size_t k) {
-    const size_t o = k / 3;
-    TensorList upstream = subject.upstream_for(o, pullbacks[o][0].upstream);
-    if (k % 3 == 0) upstream[o].fill_(1);
-    if (k % 3 == 1) upstream[o] = expanded_ones(outputs[o]);
-    if (k % 3 == 2) upstream[o] = scattered(outputs[o], upstream[o]);
-    return upstream;
-  });
+  using checking::Placement;
+  constexpr std::pair<Placement, const char*> layouts[] = {
+      {Placement::expanded, "an upstream gradient with strides of 0, as `sum` makes it"},
+      {Placement::strided, "a transposed upstream gradient with gaps"},
+      {Placement::padded, "an upstream gradient with gaps between its rows, as `cat` makes it"}};
   Mismatches found;
-  for (size_t o = 0; o < outputs.size(); ++o) {
-    for (size_t v = 0; v < subject.variables().size(); ++v) {
-      const Part& variable = subject.variables()[v];
-      // Another layout may pick another kernel, which adds in another order.
-      Tolerance tolerance = tolerances[v][o];
-      const Precision precision = precision_of(subject.dtype());
-      tolerance.atol += precision.atol * std::max(typical_size(variable.of(gradients[3 * o]), 1), tolerance.scale);
-      const size_t before = found.size();
-      compare(found, Fault::upstream_layout, variable, &outputs[o], gradients[3 * o + 1], gradients[3 * o], tolerance,
-              "backward gives {a} for an upstream gradient with strides of 0, as `sum` makes it, but {n} for a "
-              "contiguous copy");
-      if (found.size() > before) continue;
-      compare(found, Fault::upstream_layout, variable, &outputs[o], gradients[3 * o + 2], pullbacks[o][0].gradient,
-              tolerance,
-              "backward gives {a} for a transposed upstream gradient with gaps, but {n} for a contiguous copy");
+  for (size_t o = 0; o < pullbacks.size(); ++o) {
+    const Part& output = subject.outputs()[o];
+    const auto gradient_for = [&](const Values& values, Placement placement) {
+      TensorList upstream(pullbacks.size());
+      upstream[o] = placed(tensor(values, output.shape, {output.options.dtype}), placement, output.options.device);
+      return subject.pull_back(subject.first_run(), 1, [&](size_t) { return upstream; })[0];
+    };
+    const Values ones(output.size(), 1), of_ones = gradient_for(ones, Placement::plain);
+    const size_t before = found.size();
+    for (const auto& [placement, words] : layouts) {
+      if (found.size() > before) break;
+      const bool is_constant = placement == Placement::expanded;
+      Values gradient;
+      try {
+        gradient = gradient_for(is_constant ? ones : pullbacks[o][0].upstream, placement);
+      } catch (const BackwardError& error) {
+        found.push_back(mismatch_of(Fault::upstream_layout, entry_at({}, {&output}, 0, 0), concat("for ", words), 1));
+        found.back().message += concat(", backward failed: ", error.what());
+        continue;
+      }
+      for (size_t v = 0; v < subject.variables().size(); ++v) {
+        const Part& variable = subject.variables()[v];
+        // Another layout may pick another kernel, which adds in another order.
+        Tolerance tolerance = tolerances[v][o];
+        const Precision precision = precision_of(subject.dtype());
+        tolerance.atol += precision.atol * std::max(typical_size(variable.of(of_ones), 1), tolerance.scale);
+        compare_gradients(found, Fault::upstream_layout, variable, &output, gradient,
+                          is_constant ? of_ones : pullbacks[o][0].gradient, tolerance,
+                          concat("backward gives {a} for ", words, ", but {n} for a contiguous copy"));
+      }
     }
   }
   return found;
@@ -169,8 +178,8 @@ Mismatches check_outputs_together(const Subject& subject, const std::vector<Pull
     for (size_t o = 0; o < pullbacks.size(); ++o)
       tolerance.atol += tolerances[v][o].at(typical_size(variable.of(pullbacks[o][0].gradient), 1));
     const size_t before = found.size();
-    compare(found, Fault::wrong_gradient, variable, nullptr, together, sum, tolerance,
-            "backward gives {a} for all outputs at once, but {n} for one at a time");
+    compare_gradients(found, Fault::wrong_gradient, variable, nullptr, together, sum, tolerance,
+                      "backward gives {a} for all outputs at once, but {n} for one at a time");
     const auto is_all_that_arrives = [&](const Pullbacks& one) {
       return WorstDifference(variable.of(together), variable.of(one[0].gradient), tolerance).count == 0;
     };

@@ -22,14 +22,30 @@ std::vector<Report::Mismatch> compare_outputs(Report::Fault fault, const Subject
                                               const std::function<Tolerance(const Part&)>& tolerance,
                                               std::string_view what);
 
+/// Adds the worst difference between two gradients of one variable, if there is one.
+void compare_gradients(std::vector<Report::Mismatch>& found, Report::Fault fault, const Part& variable,
+                       const Part* output, const Values& gradient, const Values& wanted, const Tolerance& tolerance,
+                       std::string_view what);
+
+/// What a sum in another order may change in these values.
+Tolerance reordering_of(std::span<const double> values, DType dtype);
+
 // These checks need no differences: they hold the backward pass to itself.
 
 std::vector<Report::Mismatch> check_outputs_finite(const Subject& subject);
 std::vector<Report::Mismatch> check_gradients_finite(const Subject& subject, const std::vector<Pullbacks>& pullbacks);
 
+/// How two runs differ.
+struct Repeats {
+  std::vector<Report::Mismatch> mismatches = {};
+  /// The largest difference that was allowed, in the outputs and in each variable's gradient.
+  double output_noise = 0;
+  Values gradient_noise = {};
+};
+
 /// Runs the function again, and the backward pass again on both tapes.
-std::vector<Report::Mismatch> check_repeatable(const Subject& subject, const std::vector<Pullbacks>& pullbacks,
-                                               double nondet_tol);
+Repeats check_repeatable(const Subject& subject, const std::vector<Pullbacks>& pullbacks,
+                         std::optional<double> nondet_tol);
 
 /// Tolerances by variable, then by output.
 using Tolerances = std::vector<std::vector<Tolerance>>;

@@ -46,8 +46,8 @@ std::string_view to_string(GradcheckReport::Method method) {
 }
 
 std::string_view to_string(GradcheckReport::Fault fault) {
-  constexpr std::string_view names[] = {"wrong_gradient",  "not_finite",        "not_repeatable",
-                                        "upstream_layout", "reference_differs", "backward_threw"};
+  constexpr std::string_view names[] = {"wrong_gradient",    "not_finite",     "not_repeatable", "upstream_layout",
+                                        "reference_differs", "backward_threw", "modified_input", "reads_uninitialized"};
   return names[static_cast<int>(fault)];
 }
 

@@ -9,6 +9,7 @@
 #include "kiln/kernel/require.h"
 #include "kiln/ops/factory.h"
 #include "precision.h"
+#include "src/trials/effects.h"
 
 namespace kiln::detail::gradients {
 namespace {
@@ -100,19 +101,24 @@ Subject::Subject(const Problem& problem, bool in_f64) : problem_(problem), modul
     ++number;
   };
   const size_t own_inputs = problem.inputs.size() - problem.upstream_names.size();
-  for (size_t i = 0; i < own_inputs; ++i) add(i, concat("input ", i));
+  for (size_t i = 0; i < own_inputs; ++i) add(i, checking::name_in(problem.input_names, "input", i));
   for (size_t i = 0; i < module_.parameters().size(); ++i) add(problem.inputs.size() + i, module_.parameters()[i].name);
   for (size_t i = 0; i < problem.upstream_names.size(); ++i) add(own_inputs + i, problem.upstream_names[i]);
-  const Readback values(1, variables_);
-  for (const Part& variable : variables_) values.put(0, variable, tensors_[variable.place]);
-  variable_values_ = values.read()[0];
+  variable_values_ = variables_of({tensors_, {}, {}, {}, {}});
 
   first_ = run();
+  // A gradient that is not tracked is a mistake, and so is a function with no tracked output at all.
+  const auto is_tracked = [](const Tensor& result) { return result.defined() && result.requires_grad(); };
+  const bool may_be_constant = problem.order == 1 && std::ranges::any_of(first_.results, is_tracked);
   for (size_t i = 0; i < first_.results.size(); ++i) {
     const Tensor& result = first_.results[i];
     if (!result.defined() || !is_floating(result.dtype()) || result.numel() == 0) continue;
-    const std::string name = i < problem.output_names.size() ? problem.output_names[i] : concat("output ", i);
-    outputs_.push_back({i, static_cast<int>(i), name, result.shape(), result.options(), total_size(outputs_)});
+    const std::string name = checking::name_in(problem.output_names, "output", i);
+    if (may_be_constant && !result.requires_grad()) {
+      constant_outputs_.push_back(name);
+    } else {
+      outputs_.push_back({i, static_cast<int>(i), name, result.shape(), result.options(), total_size(outputs_)});
+    }
   }
   output_values_ = values_of(first_);
 }
@@ -141,8 +147,9 @@ TensorList Subject::call(const GradcheckFunction& function, const TensorList& te
 
 void Subject::check_results(const TensorList& results, bool must_be_f64) const {
   const char* const source = method_ == Report::Method::reference ? "the reference" : "another call";
-  require_in(problem_.caller(), results.size() == first_.results.size(), "the function gave ", first_.results.size(),
-             " outputs, but ", source, " gave ", results.size());
+  const size_t least = outputs_.empty() ? 0 : outputs_.back().place + 1;
+  require_in(problem_.caller(), results.size() >= least && results.size() <= first_.results.size(),
+             "the function gave ", first_.results.size(), " outputs, but ", source, " gave ", results.size());
   for (const Part& output : outputs_) {
     const Tensor& result = results[output.place];
     require_in(problem_.caller(), result.defined(), source, " left ", output.name, " undefined");
@@ -155,6 +162,7 @@ void Subject::check_results(const TensorList& results, bool must_be_f64) const {
 
 Subject::Run Subject::run(const Point& point) const {
   Run run;
+  run.point = point;
   for (const Tensor& tensor : tensors_) run.tensors.push_back(tensor.defined() ? copy_with_strides(tensor) : tensor);
   for (const auto& [i, moved] : point) {
     Tensor& own = run.tensors[variables_[i].place];
@@ -183,14 +191,29 @@ Values Subject::values_of(const Run& run) const {
   return values.read()[0];
 }
 
+Values Subject::variables_of(const Run& run) const {
+  const Readback values(1, variables_);
+  for (const Part& variable : variables_) values.put(0, variable, run.tensors[variable.place]);
+  return values.read()[0];
+}
+
 std::vector<Values> Subject::pull_back(const Run& run, size_t count,
                                        const std::function<TensorList(size_t)>& upstream) const {
+  if (!uses_tapes_once_) return pull_back_on(run, 0, count, upstream);
+  std::vector<Values> gradients;
+  gradients.reserve(count);
+  for (size_t row = 0; row < count; ++row) gradients.push_back(pull_back_on(this->run(run.point), row, 1, upstream)[0]);
+  return gradients;
+}
+
+std::vector<Values> Subject::pull_back_on(const Run& run, size_t first, size_t count,
+                                          const std::function<TensorList(size_t)>& upstream) const {
   const ModuleState::Substitute substitute(module_, module_share(run.tensors));
   TensorList results;
   for (const Part& output : outputs_) results.push_back(run.results[output.place]);
   const Readback gradients(count, variables_);
   for (size_t row = 0; row < count; ++row) {
-    const TensorList grads = pull(results, upstream(row), run.leaves, false);
+    const TensorList grads = pull(results, upstream(first + row), run.leaves, false);
     for (size_t i = 0; i < variables_.size(); ++i) gradients.put(row, variables_[i], grads[i]);
   }
   return gradients.read();

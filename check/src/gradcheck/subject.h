@@ -25,6 +25,7 @@ struct Problem {
   TensorList inputs = {};
   /// The names of the last inputs, which are upstream gradients.
   std::vector<std::string> upstream_names = {};
+  std::vector<std::string> input_names = {};  // of the others; a list may be short
   std::vector<std::string> output_names = {};
 
   const char* caller() const { return order == 1 ? "gradcheck" : "gradgradcheck"; }
@@ -60,15 +61,16 @@ TensorList pull(const TensorList& outputs, const TensorList& upstream, const Ten
 /// Runs the function on private copies, always from the same random state. Results come to the host in batches.
 class Subject {
  public:
+  /// New values for some of the variables.
+  using Point = std::vector<std::pair<size_t, Values>>;
   /// One recorded forward pass.
   struct Run {
     TensorList tensors;
     TensorList leaves;   // one for each variable
     TensorList results;  // as the function gave them
     std::vector<bool> reaches;
+    Point point;
   };
-  /// New values for some of the variables.
-  using Point = std::vector<std::pair<size_t, Values>>;
 
   /// With `in_f64`, the gradient too is taken of f64 copies.
   Subject(const Problem& problem, bool in_f64);
@@ -77,6 +79,8 @@ class Subject {
   const std::vector<Part>& outputs() const { return outputs_; }
   const Values& variable_values() const { return variable_values_; }
   const Values& output_values() const { return output_values_; }
+  /// The names of the floating outputs that are left out, since they need no gradient while others do.
+  const std::vector<std::string>& constant_outputs() const { return constant_outputs_; }
   /// The coarsest of the variables and outputs.
   DType dtype() const;
   /// Whether the tape led from an output to this variable.
@@ -85,9 +89,18 @@ class Subject {
   const Run& first_run() const { return first_; }
   Run run(const Point& point = {}) const;
   Values values_of(const Run& run) const;
+  /// What the variables hold after that run, and any backward passes over it.
+  Values variables_of(const Run& run) const;
+  /// Makes `pull_back` record each tape anew, for a backward pass that overwrites what it has kept.
+  void use_tapes_once() { uses_tapes_once_ = true; }
+  bool is_parameter(const Part& variable) const { return variable.place >= problem_.inputs.size(); }
   /// The gradients of all variables, for each of `count` lists of upstream gradients. A list has a place for each of
   /// `outputs()`, which may be undefined.
   std::vector<Values> pull_back(const Run& run, size_t count, const std::function<TensorList(size_t)>& upstream) const;
+  /// One backward pass over this very run.
+  Values pull_back_once(const Run& run, const TensorList& upstream) const {
+    return pull_back_on(run, 0, 1, [&](size_t) { return upstream; })[0];
+  }
   /// A list for `pull_back` that feeds one output.
   TensorList upstream_for(size_t output, const Values& values) const;
 
@@ -99,6 +112,8 @@ class Subject {
   const std::string& refusal() const { return refusal_; }
 
  private:
+  std::vector<Values> pull_back_on(const Run& run, size_t first, size_t count,
+                                   const std::function<TensorList(size_t)>& upstream) const;
   TensorList call(const GradcheckFunction& function, const TensorList& tensors) const;
   void check_results(const TensorList& results, bool must_be_f64) const;
   std::span<const Tensor> module_share(const TensorList& tensors) const;
@@ -112,7 +127,9 @@ class Subject {
   std::vector<bool> is_tracked_;
   std::vector<Part> variables_, outputs_;
   Values variable_values_, output_values_;
+  std::vector<std::string> constant_outputs_;
   Run first_;
+  bool uses_tapes_once_ = false;
   mutable std::string refusal_;
 };
 

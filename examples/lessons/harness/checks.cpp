@@ -43,7 +43,8 @@ std::string check_step(const Lesson& lesson, const Step& step) {
                                             .kernel = step.name,
                                             .dtypes = {step.dtype},
                                             .samples = [&] { return samples_of(lesson, step.op); },
-                                            .tolerance_scale = step.tolerance_scale});
+                                            .tolerance_scale = step.tolerance_scale,
+                                            .harder_samples = false});
   if (std::string fault = take_fault(); !fault.empty()) return fault;
   if (!step.repeatable && device().is_cuda()) {
     // Bits that change by chance can also look as if they depended on the poison that the checks spread.

@@ -59,7 +59,7 @@ class LaunchObserver {
   LaunchObserver(const LaunchObserver&) = delete;
   LaunchObserver& operator=(const LaunchObserver&) = delete;
 
-  /// Must call `run` once, which launches the kernel. It may call ops itself: they are not observed, nor forced.
+  /// Must launch the kernel once, which `run` does. It may call ops itself: they are not observed, nor forced.
   virtual void observe(const Launch& launch, const std::function<void()>& run) = 0;
   virtual void range_begins(const std::string& /*name*/) {}
   /// The innermost range ends. It may have begun before this observer did.

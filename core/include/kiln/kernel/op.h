@@ -113,6 +113,15 @@ struct OpRecord {
   /// Of an op that makes views: whether `backward` only carries each element's gradient back to its place, and no two
   /// elements share one, except along a stride of 0. The tape can then record writes to a view or to its input.
   bool is_plain_view = false;
+  /// Floating outputs that have no gradient, such as a state that is saved for `backward`. The tape takes them for
+  /// constants.
+  std::vector<int> constant_outputs = {};
+  /// What the reports of checks call the operands, in place of "input 0" and "output 0".
+  std::vector<std::string> input_names = {};
+  std::vector<std::string> output_names = {};
+  /// Whether checks must take the samples as they are, and derive no harder ones. Set it where the inputs' values must
+  /// fit each other, as a saved statistic must fit its input.
+  bool has_fixed_samples = false;
 };
 
 /// A registered op. Calling it takes the one path: infer, allocate, choose a kernel, launch, record on the tape.

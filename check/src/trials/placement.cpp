@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
+#include "kiln/detail/gpu.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/kernel/layout.h"
-#include "kiln/kernel/require.h"
 #include "kiln/ops/factory.h"
 
-namespace kiln::op_check {
+namespace kiln::checking {
 namespace {
 
 /// Strides in which dimension 0 is the innermost, with `step` between its elements and `padding` after each run.
@@ -27,23 +28,12 @@ Strides padded_strides(Shape shape) {
   return contiguous_strides(shape);
 }
 
-Layout layout_for(const Tensor& like, Placement placement, Device device) {
-  const Shape& shape = like.shape();
-  const auto with = [&](const Strides& strides, int64_t offset) {
-    return Layout{shape, strides, shape.numel() > 0 ? offset : 0, like.dtype(), device};
-  };
-  switch (placement) {
-    case Placement::plain: return with(strides_like(shape, like), 0);
-    case Placement::offset: return with(strides_like(shape, like), 1);
-    case Placement::strided: return with(reversed_strides(shape, 2, 1), 1);
-    case Placement::padded: return with(padded_strides(shape), 0);
-    case Placement::transposed: return with(reversed_strides(shape, 1, 0), 0);
-    default: return with(Shape::filled(shape.rank(), 0), 0);
-  }
-}
-
 void copy_bits(const Layout& to, std::byte* to_base, const Layout& from, const std::byte* from_base) {
   const size_t element = size_of(to.dtype);
+  if (to.shape.numel() > 0 && to.strides == from.strides && to.strides == contiguous_strides(to.shape)) {
+    std::memcpy(to_base + to.offset * element, from_base + from.offset * element, to.shape.numel() * element);
+    return;
+  }
   Shape index = Shape::filled(to.shape.rank(), 0);
   int64_t there = to.offset, here = from.offset;
   for (int64_t left = to.shape.numel(); left > 0; --left) {
@@ -71,10 +61,19 @@ const char* name_of(Placement placement) {
   }
 }
 
-std::string describe(const Arrangement& arrangement) {
-  const bool all = arrangement.input == Arrangement::all;
-  return detail::concat("with ", all ? "the operands" : detail::concat("input ", arrangement.input), ' ',
-                        name_of(arrangement.placement));
+Layout layout_for(const Tensor& like, Placement placement, Device device) {
+  const Shape& shape = like.shape();
+  const auto with = [&](const Strides& strides, int64_t offset) {
+    return Layout{shape, strides, shape.numel() > 0 ? offset : 0, like.dtype(), device};
+  };
+  switch (placement) {
+    case Placement::plain: return with(strides_like(shape, like), 0);
+    case Placement::offset: return with(strides_like(shape, like), 1);
+    case Placement::strided: return with(reversed_strides(shape, 2, 1), 1);
+    case Placement::padded: return with(padded_strides(shape), 0);
+    case Placement::transposed: return with(reversed_strides(shape, 1, 0), 0);
+    default: return with(Shape::filled(shape.rank(), 0), 0);
+  }
 }
 
 size_t reach_of(const Layout& layout) {
@@ -91,6 +90,27 @@ Tensor read_bits(const Layout& from, const std::byte* base) {
   Tensor values = empty(from.shape, {from.dtype});
   copy_bits(detail::impl_of(values), detail::storage_of(values).data(), from, base);
   return values;
+}
+
+void upload(const detail::Storage& to, size_t start, const Bytes& bytes) {
+  if (to.device().is_cuda())
+    return detail::gpu::copy_to_device(to.data() + start, bytes.data(), bytes.size(), Stream::current(to.device()));
+  std::ranges::copy(bytes, to.data() + start);
+}
+
+Bytes download(const detail::Storage& from, size_t start, size_t count) {
+  const std::byte* const first = from.data() + start;
+  if (from.device().is_cpu()) return {first, first + count};
+  Bytes bytes(count);
+  detail::gpu::copy_to_host(bytes.data(), first, count, Stream::current(from.device()));
+  return bytes;
+}
+
+Tensor fetched(const Tensor& tensor) {
+  if (tensor.numel() == 0) return empty(tensor.shape(), {tensor.dtype()});
+  Layout layout = detail::impl_of(tensor);
+  const size_t start = std::exchange(layout.offset, 0) * size_of(layout.dtype);
+  return read_bits(layout, download(detail::storage_of(tensor), start, detail::span_bytes(layout)).data());
 }
 
 Tensor repeated(const Tensor& values) {
@@ -133,4 +153,4 @@ TensorList stand_ins(const TensorList& inputs, const Arrangement& arrangement, D
   return tensors;
 }
 
-}  // namespace kiln::op_check
+}  // namespace kiln::checking

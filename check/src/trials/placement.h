@@ -2,13 +2,16 @@
 
 #include <cstddef>
 #include <string>
+#include <vector>
 
-#include "kiln/kernel/op.h"
+#include "kiln/detail/storage.h"
+#include "kiln/tensor.h"
 
-/// The ways in which `check_op` lays the same values out in memory.
-namespace kiln::op_check {
+/// The ways in which a check lays the same values out in memory.
+namespace kiln::checking {
 
 using detail::Layout;
+using Bytes = std::vector<std::byte>;
 
 enum class Placement {
   plain,       // no gaps, dimensions in the sample's order
@@ -29,9 +32,8 @@ struct Arrangement {
   Placement of(size_t i) const { return input == all || input == static_cast<int>(i) ? placement : Placement::plain; }
 };
 
-/// Such as "with input 1 strided".
-std::string describe(const Arrangement& arrangement);
 const char* name_of(Placement placement);
+Layout layout_for(const Tensor& like, Placement placement, Device device);
 
 /// The bytes that a tensor spans, or that a kernel would if it took the tensor for contiguous.
 size_t reach_of(const Layout& layout);
@@ -40,6 +42,12 @@ size_t reach_of(const Layout& layout);
 /// survives.
 void write_bits(const Layout& to, std::byte* base, const Tensor& values);
 Tensor read_bits(const Layout& from, const std::byte* base);
+
+/// Copy bytes to and from a storage on any device, on its current stream.
+void upload(const detail::Storage& to, size_t start, const Bytes& bytes);
+Bytes download(const detail::Storage& from, size_t start, size_t count);
+/// A contiguous copy on the CPU, with the same bits.
+Tensor fetched(const Tensor& tensor);
 
 /// A view in which every element is the first of `values`.
 Tensor repeated(const Tensor& values);
@@ -53,4 +61,4 @@ TensorList stand_ins(const TensorList& inputs, const Arrangement& arrangement, D
 /// Copies made by ops, which an op may write into.
 TensorList copies_on(Device device, TensorList inputs);
 
-}  // namespace kiln::op_check
+}  // namespace kiln::checking

@@ -44,10 +44,7 @@ void print(std::ostream& out, const CheckOpReport::Timing& timing) {
 
 }  // namespace
 
-bool CheckOpReport::ok() const {
-  const auto has_run = [](const CheckedKernel& kernel) { return kernel.cases > 0; };
-  return findings.empty() && (view_cases > 0 || std::ranges::any_of(kernels, has_run));
-}
+bool CheckOpReport::ok() const { return findings.empty() && cases > 0; }
 
 bool CheckOpReport::has(Fault fault) const { return std::ranges::count(findings, fault, &Finding::fault) > 0; }
 
@@ -57,22 +54,26 @@ std::string_view to_string(CheckOpReport::Fault fault) {
   constexpr std::string_view names[] = {
       "wrong_values",   "wrong_layout",          "unwritten_output", "reads_uninitialized", "reads_outside",
       "writes_outside", "modified_input",        "tickets_left",     "not_repeatable",      "wrong_replay",
-      "wrong_gradient", "wrong_second_gradient", "kernel_threw",     "unreached_kernel",    "faulty_record"};
+      "wrong_gradient", "wrong_second_gradient", "kernel_threw",     "unreached_kernel",    "faulty_record",
+      "not_finite",     "could_not_fail"};
   return names[static_cast<int>(fault)];
 }
 
 std::ostream& operator<<(std::ostream& out, CheckOpReport::Fault fault) { return out << to_string(fault); }
 
 std::ostream& operator<<(std::ostream& out, const CheckOpReport& report) {
-  out << "check_op " << report.op << ": ";
+  out << (report.op.empty() ? "check_function" : "check_op ") << report.op << ": ";
   if (report.ok()) {
     out << "passed, on " << counted(report.samples, "sample");
+    if (report.harder_samples > 0) out << ", " << counted(report.harder_samples, "harder one");
     if (report.empty_samples > 0) out << " and " << counted(report.empty_samples, "emptied copy", "emptied copies");
   } else {
     out << "FAILED, "
         << (report.findings.empty() ? "as nothing could run" : counted(std::ssize(report.findings), "fault"));
   }
   for (const CheckOpReport::Finding& finding : report.findings) print(out, finding);
+  for (const std::string& note : report.notes) out << "\n  " << indented(note, "    ");
+  if (report.op.empty()) out << "\n  ran " << counted(report.cases, "case");
   for (const CheckOpReport::CheckedKernel& kernel : report.kernels) print(out, kernel);
   if (report.view_cases > 0) out << "\n  made " << counted(report.view_cases, "view");
   if (report.gradient_entries > 0) {

@@ -1,0 +1,5 @@
+"""The checks, on functions of PyTorch."""
+
+import pytest
+
+pytest.importorskip("torch", reason="these tests need PyTorch")
