@@ -1,6 +1,7 @@
 // Runs a backward rule, and refuses the mistakes that would otherwise give a wrong gradient without a word.
 #include <unordered_set>
 
+#include "kiln/detail/missing_rule.h"
 #include "kiln/detail/observer.h"
 #include "kiln/detail/recomputation.h"
 #include "kiln/detail/tape_entry.h"
@@ -59,7 +60,10 @@ TensorList TapeEntry::apply(const std::shared_ptr<TapeEntry>& entry, const Tenso
 
 TensorList TapeEntry::run_rule(const Backward& backward) const {
   const std::string& name = op_->name();
-  if (rules().backward == nullptr) fail_in(name, "has no backward rule, so it cannot be differentiated");
+  if (rules().backward == nullptr) {
+    const std::string why = why_rule_is_missing(*op_);
+    fail_in(name, "has no backward rule, so it cannot be differentiated", why.empty() ? "" : ". ", why);
+  }
   TensorList results = run_user_code(name, "backward rule", [&] { return rules().backward(backward); });
   for (size_t i = results.size(); i < edges_.size(); ++i) {
     require_in(name, !backward.needs(i), "its backward rule gave ", results.size(), " gradients, but input ", i,

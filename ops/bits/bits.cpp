@@ -56,8 +56,11 @@ void run_on_masks(const Call& call) {
 
 template <class Functor>
 const Op& define_bitwise(const char* name, std::vector<Kernel> kernels = {}) {
-  return define_elementwise<Functor>(
-      {.name = name, .infer = require_bits, .kernels = std::move(kernels), .samples = bit_samples});
+  return define_elementwise<Functor>({.name = name,
+                                      .infer = require_bits,
+                                      .kernels = std::move(kernels),
+                                      .constant_inputs = {0, 1},
+                                      .samples = bit_samples});
 }
 
 template <class Functor>

@@ -27,7 +27,7 @@ const T* fetch(const Array& array, int64_t offset, int64_t count, T* buffer) {
 }
 
 template <class T>
-void run_range(const ElementwiseLoop& loop, BlockFunction apply, int64_t begin, int64_t end) {
+void run_range(const ElementwiseLoop& loop, const BlockBody& apply, int64_t begin, int64_t end) {
   alignas(64) T buffers[max_operands + 1][elementwise_block];
   for (int i = 0; i < loop.arity; ++i) {
     if (loop.in[i].data == nullptr)
@@ -81,6 +81,10 @@ bool run_in_place(const ElementwiseLoop& loop, BlockFunction apply) {
 
 void run_blocks(const ElementwiseLoop& loop, BlockFunction apply) {
   if (loop.count < parallel_grain && run_in_place(loop, apply)) return;
+  run_in_buffers(loop, apply);
+}
+
+void run_in_buffers(const ElementwiseLoop& loop, const BlockBody& apply) {
   if (run_short_rows(loop, apply)) return;
   const auto run = loop.compute == DType::f32   ? run_range<float>
                    : loop.compute == DType::f64 ? run_range<double>

@@ -5,7 +5,9 @@
 
 #include "elementwise/functor_call.h"
 #include "elementwise/functor_kernels.h"
+#include "kiln/detail/derived_gradient.h"
 #include "kiln/detail/dispatch.h"
+#include "kiln/detail/missing_rule.h"
 #include "kiln/detail/recycling.h"
 #include "kiln/kernel.h"
 #include "kiln/kernel/require.h"
@@ -121,17 +123,17 @@ detail::ElementwiseLoop detail::loop_of(const Call& call, Domain domain) {
                    compute_dtype(out.dtype()));
 }
 
-const Op& detail::define_elementwise(OpRecord record, const FunctorText& functor, void (*run)(const ElementwiseLoop&)) {
-  const Domain domain = functor.domain;
+OpRecord detail::elementwise_record(OpRecord record, const DefinedFunctor& functor) {
+  const Domain domain = functor.text.domain;
   record.elementwise = true;
-  record.infer = [validate = std::move(record.infer), domain, arity = functor.arity](Call& call) {
+  record.infer = [validate = std::move(record.infer), domain, arity = functor.text.arity](Call& call) {
     require(std::ssize(call.inputs()) == arity, "takes ", arity, " operands but got ", call.inputs().size());
     if (validate != nullptr) validate(call);
     infer_elementwise(call, domain);
   };
   record.kernels.push_back({.name = "elementwise",
                             .strided = true,
-                            .run = [run, domain](const Call& call) { run(loop_of(call, domain)); },
+                            .run = [run = functor.run, domain](const Call& call) { run(loop_of(call, domain)); },
                             .may_fuse = true});
   if (record.backward != nullptr) {
     record.backward = [rule = std::move(record.backward)](const Backward& backward) {
@@ -144,8 +146,20 @@ const Op& detail::define_elementwise(OpRecord record, const FunctorText& functor
       return grads;
     };
   }
-  const Op& op = define_op(std::move(record));
+  return record;
+}
+
+const Op& detail::define_elementwise(OpRecord record, const FunctorText& functor, void (*run)(const ElementwiseLoop&)) {
+  const bool has_gradient = functor.domain != Domain::predicate && std::ssize(record.constant_inputs) < functor.arity;
+  std::string obstacle;
+  try {
+    if (has_gradient && record.backward == nullptr) derive_rule(record, functor);
+  } catch (const Error& error) {
+    obstacle = error.what();  // the op is still of use where no gradient is needed
+  }
+  const Op& op = define_op(elementwise_record(std::move(record), {functor, run}));
   attach_functor(op, {functor, run});
+  if (!obstacle.empty()) explain_missing_rule(op, "None could be derived from its functor: " + obstacle);
   return op;
 }
 

@@ -33,6 +33,16 @@ void attach_functor(const Op& op, const DefinedFunctor& functor) {
   functors().of_op.emplace(&op, functor);
 }
 
+const Op& define_unlisted(OpRecord record, const DefinedFunctor& functor) {
+  std::unique_ptr<Op> op = OpAccess::make();
+  OpAccess::kernels(*op).assign(record.kernels.begin(), record.kernels.end());
+  if (const auto kernel = nvrtc_kernel(functor.text)) OpAccess::kernels(*op).push_back(*kernel);
+  OpAccess::record(*op) = std::move(record);
+  const std::lock_guard lock(functors().mutex);
+  functors().of_op.emplace(op.get(), functor);
+  return *op.release();
+}
+
 const FunctorText* functor_of(const Op& op) {
   const std::lock_guard lock(functors().mutex);
   const auto found = functors().of_op.find(&op);

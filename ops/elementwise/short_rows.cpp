@@ -90,7 +90,7 @@ class BlockOfRows {
 };
 
 template <class T>
-void run_blocks_of_rows(const ElementwiseLoop& loop, BlockFunction apply, int64_t begin, int64_t end) {
+void run_blocks_of_rows(const ElementwiseLoop& loop, const BlockBody& apply, int64_t begin, int64_t end) {
   const BlockShape shape(loop);
   BlockOfRows<T> out, in[max_operands];
   out.prepare(loop, shape, loop.out, 0);
@@ -113,7 +113,7 @@ void run_blocks_of_rows(const ElementwiseLoop& loop, BlockFunction apply, int64_
 
 }  // namespace
 
-bool run_short_rows(const ElementwiseLoop& loop, BlockFunction apply) {
+bool run_short_rows(const ElementwiseLoop& loop, const BlockBody& apply) {
   if (loop.count == 0 || loop.sizes[0] >= least_long_row || loop.count < 64 * loop.sizes[0]) return false;
   const BlockShape shape(loop);
   const int64_t blocks = loop.count / (shape.inside * loop.sizes[shape.dim]) * shape.count;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 
 #include "kiln/detail/cpu_rows.h"
 #include "kiln/detail/elementwise_loop.h"
@@ -23,7 +24,13 @@ void convert_run(To* to, int64_t to_stride, const From* from, int64_t from_strid
   }
 }
 
+/// As a `BlockFunction`, but it may hold data of its own.
+using BlockBody = std::function<void(void* out, const void* const* in, int64_t count)>;
+
+/// `run_blocks`, without its short cut for a small loop that needs no buffer.
+void run_in_buffers(const ElementwiseLoop& loop, const BlockBody& apply);
+
 /// Runs a loop whose innermost dimension is too short to be worth a block each time, and tells whether it was one.
-bool run_short_rows(const ElementwiseLoop& loop, BlockFunction apply);
+bool run_short_rows(const ElementwiseLoop& loop, const BlockBody& apply);
 
 }  // namespace kiln::detail

@@ -130,7 +130,7 @@ class BlockRunner {
     size_t last_use = 0;
     int output = -1;  // a store that it may write straight into
     Walk walk;
-    void (*run)(const ElementwiseLoop&) = nullptr;
+    LoopFunction run;
   };
 
   // An earlier node than the last could overwrite an input too soon.

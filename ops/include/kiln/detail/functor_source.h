@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,10 +12,12 @@
 /// The parts of the elementwise ops that generated code is made of, and that `compile` fuses.
 namespace kiln::detail {
 
+using LoopFunction = std::function<void(const ElementwiseLoop&)>;
+
 /// A functor as text, and as the function that runs a loop through it on the CPU.
 struct DefinedFunctor {
   FunctorText text;
-  void (*run)(const ElementwiseLoop&);
+  LoopFunction run;
 };
 
 /// For an op that has a functor.
