@@ -2,6 +2,7 @@
 #include "kiln/detail/gpu_timing.h"
 #include "kiln/detail/lane_graph.h"
 #include "kiln/detail/lending.h"
+#include "kiln/detail/runtime_compile.h"
 #include "kiln/error.h"
 #include "raw_allocators.h"
 
@@ -15,6 +16,10 @@ namespace {
 void wait_quietly(Device) noexcept {}
 std::unique_ptr<RawAllocator> make_gpu_memory(Device) { fail_without_gpu(); }
 std::unique_ptr<RawAllocator> make_pinned_memory() { return make_host_memory(false); }
+
+rtc::Function rtc::load(const Source&, Device, const char*) { fail_without_gpu(); }
+void rtc::launch(Function, const Grid&, void**, const Stream&) { fail_without_gpu(); }
+void rtc::allow_shared_bytes(Function, Device, size_t) { fail_without_gpu(); }
 
 namespace gpu {
 

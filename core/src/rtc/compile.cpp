@@ -34,9 +34,11 @@ Entry& entry_for(const std::string& key) {
 
 /// All that the code depends on. No part holds a NUL.
 std::string key_of(const Source& source, int compute_capability) {
-  std::string key = concat(nvrtc().version(), '\0', nvrtc().architecture_option(compute_capability), '\0', source.text);
+  std::string key = concat(nvrtc().version(), '\0', nvrtc().architecture_option(compute_capability), '\0', source.file,
+                           '\0', source.text);
   for (const std::string& option : source.options) key += concat('\0', "option ", option);
   for (const Header& header : source.headers) key += concat('\0', "header ", header.name, '\0', header.text);
+  for (const std::string& expression : source.expressions) key += concat('\0', "expression ", expression);
   return key;
 }
 
@@ -66,6 +68,18 @@ const std::string& compile(const Source& source, int compute_capability) {
   disk.write(key, code);
   return code;
 }
+
+std::vector<std::string> symbols_of(const Source& source, int compute_capability) {
+  std::string_view code = compile(source, compute_capability);
+  std::vector<std::string> symbols(source.expressions.size());
+  for (auto symbol = symbols.rbegin(); symbol != symbols.rend(); ++symbol) {
+    *symbol = code.substr(code.rfind('\0') + 1);
+    code.remove_suffix(symbol->size() + 1);
+  }
+  return symbols;
+}
+
+std::string toolkit_headers() { return nvrtc().headers(); }
 
 int64_t compilation_count() { return compilations; }
 

@@ -30,7 +30,7 @@ Function load(const Source& source, Device device, const char* kernel) {
   cudaFuncAttributes attributes{};
   cuda::check(cudaFuncGetAttributes(&attributes, static_cast<const void*>(handle)),
               "preparing a kernel that NVRTC compiled");
-  return {handle};
+  return {handle, attributes.maxThreadsPerBlock, attributes.sharedSizeBytes};
 }
 #else
 Function load(const Source& /*source*/, Device /*device*/, const char* /*kernel*/) {
@@ -39,9 +39,22 @@ Function load(const Source& /*source*/, Device /*device*/, const char* /*kernel*
 #endif
 
 void launch(Function function, unsigned blocks, unsigned threads, void** arguments, const Stream& stream) {
-  cuda::check(cudaLaunchKernel(function.handle, dim3(blocks), dim3(threads), arguments, 0,
+  launch(function, {{blocks, 1, 1}, {threads, 1, 1}, 0}, arguments, stream);
+}
+
+void launch(Function function, const Grid& grid, void** arguments, const Stream& stream) {
+  const dim3 blocks(grid.blocks[0], grid.blocks[1], grid.blocks[2]);
+  const dim3 threads(grid.threads[0], grid.threads[1], grid.threads[2]);
+  cuda::check(cudaLaunchKernel(function.handle, blocks, threads, arguments, grid.shared_bytes,
                                static_cast<cudaStream_t>(stream.handle())),
               "launching a kernel that NVRTC compiled");
+}
+
+void allow_shared_bytes(Function function, Device device, size_t bytes) {
+  gpu::activate(device);
+  cuda::check(
+      cudaFuncSetAttribute(function.handle, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(bytes)),
+      "giving shared memory to a kernel that NVRTC compiled");
 }
 
 }  // namespace kiln::detail::rtc

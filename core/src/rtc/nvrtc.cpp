@@ -68,6 +68,7 @@ Nvrtc::Nvrtc(const std::vector<std::string>& files) {
 
   const std::filesystem::path file = file_of(library_);
   version_ = concat(major, '.', minor, ' ', file.filename().string());  // only the file's name has the patch level
+  headers_ = file.parent_path().parent_path() / "include";
   // NVRTC opens this by name, and would not look beside itself.
   dlopen((file.parent_path() / concat("libnvrtc-builtins.so.", major, '.', minor)).c_str(), RTLD_NOW | RTLD_LOCAL);
 }
@@ -96,17 +97,24 @@ std::string Nvrtc::compile(const Source& source, int compute_capability) const {
   for (const std::string& option : source.options) options.push_back(option.c_str());
 
   void* program = nullptr;
-  call("nvrtcCreateProgram", &program, source.text.c_str(), "generated.cu", static_cast<int>(names.size()),
+  call("nvrtcCreateProgram", &program, source.text.c_str(), source.file.c_str(), static_cast<int>(names.size()),
        texts.data(), names.data());
   const auto destroy = [this](void** made) { try_call("nvrtcDestroyProgram", made); };
   const std::unique_ptr<void*, decltype(destroy)> owner(&program, destroy);
+  for (const std::string& expression : source.expressions) call("nvrtcAddNameExpression", program, expression.c_str());
 
   if (const int status = try_call("nvrtcCompileProgram", program, static_cast<int>(options.size()), options.data())) {
     const std::string log = read(program, "nvrtcGetProgramLogSize", "nvrtcGetProgramLog");
     fail("NVRTC failed with status ", status, " and this log:\n", log.substr(0, log.find('\0')));
   }
-  return architecture.starts_with("-arch=sm_") ? read(program, "nvrtcGetCUBINSize", "nvrtcGetCUBIN")
-                                               : read(program, "nvrtcGetPTXSize", "nvrtcGetPTX");
+  std::string code = architecture.starts_with("-arch=sm_") ? read(program, "nvrtcGetCUBINSize", "nvrtcGetCUBIN")
+                                                           : read(program, "nvrtcGetPTXSize", "nvrtcGetPTX");
+  for (const std::string& expression : source.expressions) {
+    const char* symbol = nullptr;
+    call("nvrtcGetLoweredName", program, expression.c_str(), &symbol);
+    code.append(1, '\0').append(symbol);
+  }
+  return code;
 }
 
 }  // namespace kiln::detail::rtc

@@ -18,9 +18,12 @@ class Nvrtc {
 
   /// Differs between releases.
   const std::string& version() const { return version_; }
+  /// The toolkit's folder of headers.
+  const std::string& headers() const { return headers_; }
   /// The option that gives code for this compute capability.
   std::string architecture_option(int compute_capability) const;
-  /// Machine code for a real architecture, PTX for a virtual one.
+  /// Machine code for a real architecture, PTX for a virtual one. After it, each behind a NUL, come the symbols of the
+  /// source's expressions, which so are cached with it.
   std::string compile(const Source& source, int compute_capability) const;
 
  private:
@@ -31,7 +34,7 @@ class Nvrtc {
   std::string read(void* program, const char* get_size, const char* get_bytes) const;
 
   void* library_ = nullptr;
-  std::string version_;
+  std::string version_, headers_;
   std::vector<int> architectures_;
 };
 

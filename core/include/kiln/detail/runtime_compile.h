@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -16,11 +17,15 @@ struct Header {
   const char* text;
 };
 
-/// C++20 in which every function is a device function, with no standard library. Kernels are `extern "C"`.
+/// C++20 in which every function is a device function, with no standard library.
 struct Source {
   std::string text;
   std::span<const Header> headers = {};
   std::vector<std::string> options = {};
+  std::string file = "generated.cu";  // what messages call it
+  /// Kernels that are not `extern "C"`, as C++ names them, such as "scale<float>". Templates are instantiated for
+  /// these.
+  std::vector<std::string> expressions = {};
 };
 
 /// Why NVRTC cannot be opened; empty if it can. It needs no GPU, and is not opened until it is asked for.
@@ -30,14 +35,22 @@ std::string why_unavailable();
 /// the life of the process, and on disk. An error, with NVRTC's log, if it does not compile.
 const std::string& compile(const Source& source, int compute_capability);
 
+/// The names that the source's `expressions` have in its code.
+std::vector<std::string> symbols_of(const Source& source, int compute_capability);
+
+/// The folder of headers such as <cuda_fp16.h>, where they are installed beside NVRTC.
+std::string toolkit_headers();
+
 /// How often NVRTC has run in this process, which is how often both caches missed.
 int64_t compilation_count();
 
-// The rest exists only in a build with CUDA.
+// The rest needs a GPU.
 
 /// A loaded kernel, which is never unloaded.
 struct Function {
   void* handle = nullptr;
+  int most_threads = 0;     // in a block, for the registers that it uses
+  size_t shared_bytes = 0;  // that it declares with a size
 };
 
 /// Compiles and loads the source for this GPU, unless that was done, and finds a kernel in it. Call it before a
@@ -46,5 +59,15 @@ Function load(const Source& source, Device device, const char* kernel);
 
 /// Queues a kernel on a one-dimensional grid. `arguments` holds the address of each.
 void launch(Function function, unsigned blocks, unsigned threads, void** arguments, const Stream& stream);
+
+/// What goes between `<<<` and `>>>`, less the stream.
+struct Grid {
+  std::array<unsigned, 3> blocks, threads;
+  unsigned shared_bytes;
+};
+void launch(Function function, const Grid& grid, void** arguments, const Stream& stream);
+
+/// Lets a launch on this GPU ask for more shared memory than the usual 48 KiB. Call it before a capture.
+void allow_shared_bytes(Function function, Device device, size_t bytes);
 
 }  // namespace kiln::detail::rtc
