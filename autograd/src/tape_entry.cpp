@@ -11,6 +11,7 @@
 #include "kiln/detail/dispatch.h"
 #include "kiln/detail/lending.h"
 #include "kiln/detail/observer.h"
+#include "kiln/detail/tape_listener.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/detail/trace.h"
 #include "kiln/kernel/require.h"
@@ -19,6 +20,7 @@ namespace kiln::detail {
 namespace {
 
 std::atomic<uint64_t> entries_made = 0;
+constinit thread_local const TapeListener* tape_listener = nullptr;
 
 [[maybe_unused]] const bool hooked = (set_tape_hook(TapeEntry::record), true);
 
@@ -36,6 +38,15 @@ uint64_t fingerprint_of(const Tensor& tensor) {
 }
 
 }  // namespace
+
+TapeListener::TapeListener(Function function)
+    : function_(std::move(function)), previous_(std::exchange(tape_listener, this)) {}
+
+TapeListener::~TapeListener() { tape_listener = previous_; }
+
+void TapeListener::tell(const std::shared_ptr<TapeEntry>& entry, const Call& call) {
+  if (tape_listener != nullptr) tape_listener->function_(entry, call);
+}
 
 Edge Edge::to(const Tensor& tensor) {
   if (!tensor.defined() || !tensor.requires_grad()) return {};
@@ -55,6 +66,7 @@ void TapeEntry::record_as(const Call& call, std::shared_ptr<const OpRecord> own_
   for (int i = 0; i < std::ssize(outputs); ++i) {
     if (std::ranges::count(constants, i) == 0) attach(outputs[i], entry, i);
   }
+  TapeListener::tell(entry, call);
 }
 
 TapeEntry::TapeEntry(const Call& call, std::shared_ptr<const OpRecord> own_rules)

@@ -14,6 +14,8 @@
 #include "kiln/detail/dispatch.h"
 #include "kiln/detail/registry.h"
 #include "kiln/detail/tape_entry.h"
+#include "kiln/detail/tape_listener.h"
+#include "kiln/detail/write_count.h"
 #include "kiln/grad_mode.h"
 #include "kiln/kernel/require.h"
 
@@ -117,6 +119,8 @@ void check_recordable(std::string_view function, const Tensor& target) {
 
 }  // namespace
 
+uint64_t write_count(const Tensor& tensor) { return storage_of(tensor).version(); }
+
 bool is_recorded_write(const Tensor& target, const Tensor& source) {
   if (!is_grad_enabled() || !is_floating(target.dtype())) return false;
   if (target.requires_grad() || (source.defined() && source.requires_grad())) return true;
@@ -137,6 +141,8 @@ void record_write(std::string_view function, const Tensor& target, const NewElem
   }
   const Tensor base = base_of(target), &value = elements.value;
   if (Tracer* tracer = current_tracer()) tracer->note_new_history(base);
+  if (elements.depend_on_old && !value.is_leaf())
+    TapeListener::tell(impl_of(value).entry, CallAccess::finished(write_entry(), {target}, {target}));
   if (elements.depend_on_old && base.is_same(target) && value.dtype() == base.dtype()) {
     attach(base, impl_of(value).entry, impl_of(value).output_index);
   } else {

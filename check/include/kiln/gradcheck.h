@@ -134,6 +134,13 @@ struct GradcheckReport {
     double right = 0;
   };
 
+  /// An op on the function's tape that fails a check of its own.
+  struct Culprit {
+    std::string op = {};
+    std::string module = {};  ///< The dotted name of the module that called it, such as "blocks.1.mlp", or empty.
+    std::string message = {};
+  };
+
   std::vector<Mismatch> mismatches = {};
   std::vector<Kink> kinks = {};  ///< The first few.
   int64_t kink_count = 0;
@@ -150,6 +157,7 @@ struct GradcheckReport {
   double atol = 0;           ///< The largest of any input and output.
   double rtol = 0;
   std::vector<std::string> notes = {};  ///< Such as why this method was taken, or why there was nothing to check.
+  std::vector<Culprit> culprits = {};   ///< What is to blame for the mismatches, in the order of the forward pass.
 
   /// Whether something was checked, and all of it agreed.
   bool ok() const { return mismatches.empty() && checked_entries > 0; }

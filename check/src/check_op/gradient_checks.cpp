@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "checker.h"
+#include "derived_rule.h"
 #include "kiln/grad_mode.h"
 #include "kiln/kernel/require.h"
 
@@ -126,6 +127,7 @@ void check_gradients(Checker& checker, const OpSample& sample, const std::vector
         checker.error_from(site, [&] { dtype == dtypes.front() ? check.check_widest() : check.check_narrow(dtype); });
     if (error && sample.derived == nullptr) checker.add(site, {Fault::wrong_gradient, *error});
   }
+  if (device.is_cpu() && sample.derived == nullptr) check_against_derived(checker, sample);
 }
 
 }  // namespace kiln::checking

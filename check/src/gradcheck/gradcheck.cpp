@@ -1,6 +1,7 @@
 #include "kiln/gradcheck.h"
 
 #include "check.h"
+#include "culprits.h"
 #include "differences.h"
 #include "kiln/kernel/require.h"
 #include "kiln/ops/factory.h"
@@ -91,7 +92,7 @@ GradcheckReport gradcheck(const GradcheckFunction& function, const TensorList& i
                           const GradcheckOptions& options) {
   const Problem problem = first_order("gradcheck", function, inputs, options);
   const detail::CheckScope scope(/*records_tape=*/true);
-  return check(problem, options);
+  return check_and_blame(problem, options);
 }
 
 GradcheckReport gradgradcheck(const GradcheckFunction& function, const TensorList& inputs,
@@ -100,7 +101,7 @@ GradcheckReport gradgradcheck(const GradcheckFunction& function, const TensorLis
   const detail::CheckScope scope(/*records_tape=*/true);
   const Problem second = second_order(first, options.seed);
   scope.rewind();
-  return check(second, options);
+  return check_and_blame(second, options);
 }
 
 }  // namespace kiln
