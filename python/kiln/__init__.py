@@ -4,6 +4,7 @@
 # the system's older one, after which PyTorch could not be imported.
 import numpy as _numpy  # noqa: F401
 
+from . import autograd as autograd
 from . import distributions as distributions
 from . import io as io
 from . import nn as nn
@@ -18,6 +19,7 @@ from ._checkpoint import load_weights as load_weights
 from ._compile import Compiled as Compiled
 from ._compile import CompileStats as CompileStats
 from ._compile import compile as compile
+from ._cuda_kernel import CudaKernel as CudaKernel
 from ._derivatives import batch_jacobian as batch_jacobian
 from ._derivatives import hessian as hessian
 from ._derivatives import jacobian as jacobian

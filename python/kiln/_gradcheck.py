@@ -65,6 +65,15 @@ class GradcheckReport(Report):
         left: float
         right: float
 
+    @dataclass(frozen=True)
+    class Culprit:
+        """An op on the function's tape that fails a check of its own."""
+
+        op: str
+        module: str
+        """The dotted name of the module that called it, or empty."""
+        message: str
+
     mismatches: list[Mismatch]
     kinks: list[Kink]
     """The first few."""
@@ -81,6 +90,8 @@ class GradcheckReport(Report):
     atol: float
     rtol: float
     notes: list[str]
+    culprits: list[Culprit]
+    """What is to blame for the mismatches, in the order of the forward pass."""
 
 
 class _Check:
@@ -112,6 +123,7 @@ class _Check:
             options |= {"input_names": subject.names, "output_names": output_names}
             mismatches, kinks, ok, text, *rest = _kiln.gradcheck(self._order, *subject.arguments(reference), options)
         found = [GradcheckReport.Mismatch(*fields) for fields in mismatches]
+        rest[-1] = [GradcheckReport.Culprit(*fields) for fields in rest[-1]]
         return GradcheckReport(ok, text, found, [GradcheckReport.Kink(*fields) for fields in kinks], *rest)
 
 

@@ -181,6 +181,27 @@ def jacobian(function: _Function, inputs: list[Tensor], record: bool, forward: b
 def hessian(function: _Function, inputs: list[Tensor], record: bool, /) -> list[list[Tensor]]: ...
 def batch_jacobian(function: _Function, input: Tensor, record: bool, forward: bool, /) -> Tensor: ...
 
+# custom.cpp
+
+def record_function(
+    name: str,
+    inputs: Sequence[Tensor | None],
+    outputs: Sequence[Tensor],
+    kept: Sequence[tuple[bool, int]],
+    visible: int,
+    fills_gradients: bool,
+    rule: Callable[..., object],
+    /,
+) -> list[Tensor]: ...
+def write_count(tensor: Tensor, /) -> int: ...
+
+class SourceKernel:
+    def launch(self, grid: list[int], block: list[int], shared_bytes: int, arguments: Sequence[object], /) -> None: ...
+    def signature(self, /) -> str: ...
+
+def compile_kernel(source: str, name: str, options: list[str], /) -> SourceKernel: ...
+def compile_kernel_file(path: bytes, name: str, options: list[str], /) -> SourceKernel: ...
+
 # distributions.cpp
 
 class Distribution:

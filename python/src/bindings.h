@@ -25,6 +25,7 @@ void bind_indexing(py::module_& module);
 void bind_nn(py::module_& module);
 void bind_optim(py::module_& module);
 void bind_derivatives(py::module_& module);
+void bind_custom(py::module_& module);
 void bind_distributions(py::module_& module);
 void bind_compile(py::module_& module);
 void bind_gradcheck(py::module_& module);

@@ -68,9 +68,10 @@ py::tuple gradcheck_fields(const GradcheckReport& r) {
   const auto kink = [](const GradcheckReport::Kink& k) {
     return gradcheck_fields(k) + py::make_tuple(k.left, k.right);
   };
+  const auto culprit = [](const GradcheckReport::Culprit& c) { return py::make_tuple(c.op, c.module, c.message); };
   return py::make_tuple(list_of(r.mismatches, mismatch), list_of(r.kinks, kink), r.ok(), r.text(), r.kink_count,
                         r.checked_entries, r.unresolved_entries, r.order, r.fast_mode, to_string(r.method), r.dtype,
-                        r.eps, r.atol, r.rtol, r.notes);
+                        r.eps, r.atol, r.rtol, r.notes, list_of(r.culprits, culprit));
 }
 
 py::tuple run_gradcheck(int order, py::handle function, const TensorList& inputs, py::handle reference,

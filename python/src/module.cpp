@@ -96,6 +96,7 @@ PYBIND11_MODULE(_kiln, module) {
   bind_nn(module);
   bind_optim(module);
   bind_derivatives(module);
+  bind_custom(module);
   bind_distributions(module);
   bind_compile(module);
   bind_gradcheck(module);
