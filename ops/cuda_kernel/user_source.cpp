@@ -12,11 +12,15 @@ namespace {
 
 /// It comes before the source. nvcc gives these names too without being asked.
 constexpr const char* prelude = R"(#pragma once
+#define long long long  // for int64_t, which the toolkit's headers declare again, as this
 #include <elementwise/nvrtc_std.cuh>
+#undef long
+#undef INT32_MAX
+#define INT32_MAX INT_MAX
 #define INFINITY __builtin_inff()
 #define NAN __builtin_nanf("")
 #define M_PI 3.14159265358979323846
-#define INT_MAX 2147483647
+#define INT_MAX 0x7fffffff
 #define INT_MIN (-INT_MAX - 1)
 template <class Kernel> __global__ void kiln_signature() {}
 )";
@@ -68,7 +72,8 @@ UserSource::UserSource(std::string text, const std::string& file, const std::str
   headers_.insert(headers_.end(),
                   {{"kiln/prelude.h", prelude}, {"float.h", float_limits}, {"cfloat", "#include <float.h>\n"}});
   source_ = {std::move(text), headers_, options, file, {kernel, concat("kiln_signature<decltype(&", kernel, ")>")}};
-  source_.options.insert(source_.options.end(), {"--pre-include=kiln/prelude.h", "-I" + rtc::toolkit_headers()});
+  const std::string toolkit = "-I" + rtc::toolkit_headers();  // CUDA 13 has its C++ libraries in a subfolder
+  source_.options.insert(source_.options.end(), {"--pre-include=kiln/prelude.h", toolkit, toolkit + "/cccl"});
 }
 
 // NVRTC finds the user's headers itself. But the caches know code only by what NVRTC is handed, and must miss when one

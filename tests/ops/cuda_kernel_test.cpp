@@ -27,6 +27,8 @@ TEST_F(CudaKernelSource, FindsTheParametersOfAnyKernel) {
             "axpy<double>(const double*, const double*, double*, float, int)");
   const std::string source = R"(#include <cuda_runtime.h>
     #include <cuda_fp16.h>
+    #include <cuda/std/cstdint>
+    #include <kiln/kernel/math.h>
     #include <cfloat>
     #include <stdint.h>
     struct Pair { float a, b; };
@@ -34,7 +36,7 @@ TEST_F(CudaKernelSource, FindsTheParametersOfAnyKernel) {
       c->a = FLT_MAX / SCALE + INFINITY;
     })";
   EXPECT_EQ(CudaKernel(source, "plain", {"-DSCALE=2"}).signature(),
-            "plain(const __half2*, long*, Pair*, void*, bool, unsigned long)");
+            "plain(const __half2*, long long*, Pair*, void*, bool, unsigned long)");
 }
 
 TEST_F(CudaKernelSource, GivesNvrtcsMessagesWithTheUsersLines) {
