@@ -27,7 +27,7 @@ KILN_FUNCTOR(Branches, floating, (T x, T limit), {
   } else {
     y -= T(x > 0) * limit * x;
   }
-  return x != 7 ? y + 1 / 2 * x : T{};
+  return x != 7 ? y + T(5 / 2 % 3 == 2) * x : T{};
 });
 
 KILN_FUNCTOR(Loops, floating, (const T x, T count), {
@@ -169,7 +169,10 @@ TEST_P(DerivedGradient, FusesAndFollowsItsNumbersInACompiledStep) {
     return derivative(apply_elementwise(op_of<SineOfProduct>(), {x, rate}), x, 2).detach() + 1;
   });
   const Tensor x = randn({1500}, on_device());
-  for (rate = 1; rate < 2; rate += 0.25) EXPECT_TRUE(is_close(step(x), 1 - rate * rate * sin(rate * x)));
+  for (const double next : {1.0, 1.25, 1.5, 1.75}) {
+    rate = next;
+    EXPECT_TRUE(is_close(step(x), 1 - rate * rate * sin(rate * x), 1e-5));
+  }
   EXPECT_EQ(step.stats().calls, 1) << step.explain();
 }
 

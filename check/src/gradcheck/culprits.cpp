@@ -178,8 +178,8 @@ Report check_and_blame(const Problem& problem, const GradcheckOptions& options) 
   }
   report.culprits = walk.culprits();
   const size_t count = walk.is_one_op() ? 0 : report.culprits.size(), shown = std::min(count, most_culprits_in_notes);
-  std::vector<std::string> lines;
-  for (size_t i = 0; i < shown; ++i) lines.push_back("to blame: " + report.culprits[i].message);
+  std::vector<std::string> lines(shown);
+  for (size_t i = 0; i < shown; ++i) lines[i] = "to blame: " + report.culprits[i].message;
   if (count > shown) lines.push_back(concat("and ", count - shown, " more, which the report's `culprits` lists"));
   report.notes.insert(report.notes.begin(), lines.begin(), lines.end());
   return report;
