@@ -4,10 +4,13 @@
 # the system's older one, after which PyTorch could not be imported.
 import numpy as _numpy  # noqa: F401
 
+from . import autograd as autograd
 from . import distributions as distributions
 from . import io as io
 from . import nn as nn
 from . import optim as optim
+from ._check_function import CheckFunctionReport as CheckFunctionReport
+from ._check_function import check_function as check_function
 from ._check_op import CheckOpReport as CheckOpReport
 from ._check_op import Sample as Sample
 from ._check_op import check_op as check_op
@@ -16,6 +19,7 @@ from ._checkpoint import load_weights as load_weights
 from ._compile import Compiled as Compiled
 from ._compile import CompileStats as CompileStats
 from ._compile import compile as compile
+from ._cuda_kernel import CudaKernel as CudaKernel
 from ._derivatives import batch_jacobian as batch_jacobian
 from ._derivatives import hessian as hessian
 from ._derivatives import jacobian as jacobian

@@ -27,6 +27,7 @@ void bind_optim(py::module_& module);
 void bind_images(py::module_& module);
 void bind_data(py::module_& module);
 void bind_derivatives(py::module_& module);
+void bind_custom(py::module_& module);
 void bind_distributions(py::module_& module);
 void bind_compile(py::module_& module);
 void bind_onnx(py::module_& module);

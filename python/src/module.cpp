@@ -98,6 +98,7 @@ PYBIND11_MODULE(_kiln, module) {
   bind_images(module);
   bind_data(module);
   bind_derivatives(module);
+  bind_custom(module);
   bind_distributions(module);
   bind_compile(module);
   bind_onnx(module);

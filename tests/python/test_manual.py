@@ -44,7 +44,18 @@ def onnx_and_its_runtime():
     return {"onnxruntime": pytest.importorskip("onnxruntime")}
 
 
-CONTEXTS = {"training.md": pytorch_model_and_checkpoint, "data.md": folder_of_photos, "onnx.md": onnx_and_its_runtime}
+def pytorch_function():
+    """What the three lines that check an extension take for granted."""
+    torch = pytest.importorskip("torch")
+    return {"softmax": lambda t: t.log_softmax(-1).exp(), "x": torch.randn(4, 8, requires_grad=True)}
+
+
+CONTEXTS = {
+    "training.md": pytorch_model_and_checkpoint,
+    "data.md": folder_of_photos,
+    "onnx.md": onnx_and_its_runtime,
+    "checking.md": pytorch_function,
+}
 PAGES = sorted(filter(blocks_of, [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")]))
 
 

@@ -73,7 +73,9 @@ def resized(draw, x, sizes):
 def check_at_other_sizes(export, draw, function, inputs):
     """Dimensions of one size share a name. The export may be refused, but must not be wrong."""
     names = [f"x{i}" for i in range(len(inputs))]
-    axes = {port: {dim: f"n{n}" for dim, n in enumerate(x.shape) if n > 1} for port, x in zip(names, inputs, strict=True)}
+    axes = {
+        port: {dim: f"n{n}" for dim, n in enumerate(x.shape) if n > 1} for port, x in zip(names, inputs, strict=True)
+    }
     fixed = set()
     while True:
         axes = {port: {dim: n for dim, n in dims.items() if n not in fixed} for port, dims in axes.items()}
@@ -132,7 +134,9 @@ def test_infinities_of_masks_are_kept(export):
 
 def test_small_arguments_keep_their_digits(export):
     x = kiln.tensor([1e-10, -1e-6, 1e-3, 0.019, 0.021, -0.3, 4.0])
-    for got, function in zip(export(lambda x: (x.log1p(), x.expm1()), x).run(array(x)), (np.log1p, np.expm1), strict=True):
+    for got, function in zip(
+        export(lambda x: (x.log1p(), x.expm1()), x).run(array(x)), (np.log1p, np.expm1), strict=True
+    ):
         np.testing.assert_allclose(got, function(array(x).astype(np.float64)), rtol=2e-5)
 
 
@@ -140,7 +144,9 @@ ACTIVATIONS = "relu elu tanh sigmoid hardswish silu gelu mish softplus abs leaky
 
 
 def test_a_model_may_return_its_derivatives(export):
-    functions = [lambda x, f=getattr(kiln, name): f(x, 1) if "max" in f.__name__ else f(x) for name in ACTIVATIONS.split()]
+    functions = [
+        lambda x, f=getattr(kiln, name): f(x, 1) if "max" in f.__name__ else f(x) for name in ACTIVATIONS.split()
+    ]
     functions += [lambda x: kiln.gelu(x, approximate="tanh"), lambda x: x.clamp(-1, 1), lambda x: x.exp().sqrt()]
     functions += [lambda x: kiln.layer_norm(x, [6]), lambda x: kiln.rms_norm(x, [6]), lambda x: kiln.group_norm(x, 2)]
     functions += [lambda x: x[:, 1::2].repeat(1, 2), lambda x: x[:, kiln.tensor([1, 1, 0, 5, 3, 1])]]
