@@ -4,7 +4,7 @@ find_package(Python REQUIRED COMPONENTS Interpreter)
 add_custom_target(kiln_python_test_needs ALL)
 add_dependencies(kiln_python_test_needs kiln_python)
 if(KILN_EXAMPLES)
-  add_dependencies(kiln_python_test_needs custom_ops finetune_gpt2 train_images)
+  add_dependencies(kiln_python_test_needs custom_ops finetune_gpt2 fit_image train_images)
 endif()
 
 add_test(NAME python COMMAND Python::Interpreter -B -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR})
