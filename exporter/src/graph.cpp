@@ -97,8 +97,9 @@ std::optional<Twins> match_but_for_views(const Graph& graph, const Graph& other)
 
 int64_t long_dimensions(const Graph& graph) {
   int64_t count = 0;
-  for (const int node : working_nodes(graph))
-    count += std::ranges::count_if(graph.nodes[node].shape, [](int64_t size) { return size > 1; });
+  for (const int node : working_nodes(graph)) {
+    for (const int64_t size : graph.nodes[node].shape) count += std::min<int64_t>(size, 2) - 1;
+  }
   return count;
 }
 

@@ -55,7 +55,8 @@ std::optional<Twins> match_exactly(const Graph& graph, const Graph& other);
 /// The same, but they may also arrange their tensors differently, as code does where a size is 1.
 std::optional<Twins> match_but_for_views(const Graph& graph, const Graph& other);
 
-/// How many dimensions of the graph's tensors have more than one entry. The more, the fewer are the special cases.
+/// How many dimensions of the graph's tensors have several entries, less those that have none. The more, the fewer are
+/// the special cases.
 int64_t long_dimensions(const Graph& graph);
 
 /// In words, the first thing that `other` does unlike `graph`.

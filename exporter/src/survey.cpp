@@ -11,10 +11,13 @@ namespace {
 /// A trace takes no memory for its tensors, so it can try sizes that no run would.
 constexpr int64_t largest_tried = 1 << 16;
 
-/// Multiples of the example suit a model that takes only some sizes, and their neighbours show how it rounds.
+/// Small and round sizes are where code has special cases; 5040 has many divisors. Multiples of the example suit a
+/// model that takes only some sizes, and their neighbours show how it rounds.
 std::set<int64_t> sizes_to_try(const Dimension& dimension) {
   const int64_t example = std::max<int64_t>(dimension.example, 1);
-  std::set<int64_t> sizes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, example / 2, example - 1, example + 1, example + 2};
+  std::set<int64_t> sizes = {32, 64, 100, 128, 256, 512, 1000, 1024, 5040};
+  for (int64_t size = 0; size <= 16; ++size) sizes.insert(size);
+  sizes.insert({example / 2, example - 1, example + 1, example + 2});
   sizes.insert({dimension.example, 2 * example, 3 * example, dimension.least});
   for (int64_t size = 4 * example; size <= 4 * std::max(largest_tried, example); size *= 4)
     sizes.insert({size, size + 1});

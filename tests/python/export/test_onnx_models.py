@@ -94,7 +94,23 @@ ZOO_AXES = {
     "lstm": {f"input_{i}": {0: "steps", 1: "batch"} for i in (0, 1)},
     "graph": {f"input_{i}": {0: "edges"} for i in (1, 2, 3)},
 }
-ZOO_NAMES = "llama vit unet convnext lstm pinn field ppo vae graph dcgan wavenet mixer recommender mobilenet".split()
+ZOO_NAMES = [
+    "llama",
+    "vit",
+    "unet",
+    "convnext",
+    "lstm",
+    "pinn",
+    "field",
+    "ppo",
+    "vae",
+    "graph",
+    "dcgan",
+    "wavenet",
+    "mixer",
+    "recommender",
+    "mobilenet",
+]
 
 
 def test_the_whole_zoo_is_listed(zoo):

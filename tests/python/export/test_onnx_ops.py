@@ -19,6 +19,7 @@ CASES = int(os.environ.get("KILN_ONNX_CASES", "1"))
 READ_ON_THE_HOST = ["equal", "allclose", "Tensor.item", "Tensor.tolist"]
 # What some cases of these are refused for.
 REFUSED = {"dropout": "eval mode", "dropout2d": "eval mode", "batch_norm": "training", "instance_norm": "writes into"}
+REFUSED["Tensor.__setitem__"] = "no values"
 REFUSED |= {"repeat_interleave": "a tensor of counts", "one_hot": "no values", "broadcast_shapes": "returns no tensor"}
 
 
@@ -119,7 +120,7 @@ def test_op(name, export):
 @pytest.mark.parametrize("name", READ_ON_THE_HOST)
 def test_reading_values_on_the_host_is_refused(name, export):
     x = kiln.ones(1)
-    with pytest.raises(kiln.Error, match="export_onnx: .*cannot be exported: a trace has no values"):
+    with pytest.raises(kiln.Error, match=r"export_onnx: .*cannot be exported: a trace has no values"):
         export(lambda x: parity.ours(name)(*[x] * (1 if "." in name else 2)), x)
 
 

@@ -51,7 +51,7 @@ def test_a_function_that_calls_a_module_in_training_mode_is_refused(export):
     model, x = small_cnn(), kiln.randn(2, 3, 8, 8)
     with pytest.raises(kiln.Error, match=r"batch_norm \(in 0\.1\): cannot be exported in training mode"):
         export(lambda x: model(x), x)
-    with pytest.raises(kiln.Error, match="dropout: cannot be exported: .* eval mode"):
+    with pytest.raises(kiln.Error, match=r"dropout: cannot be exported: .* eval mode"):
         export(lambda x: kiln.dropout(x, 0.5), x)
     exported = export(lambda x: model(x / 255).softmax(1), x.byte(), module=model)
     exported.check(lambda x: model.eval()(x / 255).softmax(1), kiln.randint(256, (3, 3, 8, 8)).byte())
@@ -162,7 +162,7 @@ def test_a_custom_op_is_named_even_if_the_model_catches_the_error(export):
         except kiln.Error:
             return x
 
-    with pytest.raises(kiln.Error, match="^export_onnx: squareplus: cannot be exported: ONNX has no such op"):
+    with pytest.raises(kiln.Error, match=r"^export_onnx: squareplus: cannot be exported: ONNX has no such op"):
         export(model, kiln.ones(2))
 
 
@@ -207,9 +207,9 @@ def test_a_failure_leaves_the_old_file(tmp_path):
     path.write_bytes(b"old")
     with pytest.raises(kiln.Error, match="item"):
         kiln.export_onnx(lambda x: x * x.item(), kiln.ones(1), path)
-    with pytest.raises(kiln.Error, match="the extension .pt promises another format"):
+    with pytest.raises(kiln.Error, match=r"the extension .pt promises another format"):
         kiln.export_onnx(kiln.exp, kiln.ones(1), tmp_path / "model.pt")
-    with pytest.raises(kiln.Error, match="export_onnx: .*missing/model.onnx"):
+    with pytest.raises(kiln.Error, match=r"export_onnx: .*missing/model.onnx"):
         kiln.export_onnx(kiln.exp, kiln.ones(1), tmp_path / "missing/model.onnx")
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]
 
