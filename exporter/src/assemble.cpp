@@ -176,7 +176,7 @@ class Assembler {
       const std::string part = add_formula(found->second, dtype);
       parts.push_back(dtype == node.dtype ? part : add_once("Cast", {part}, {{"to", node.dtype}}));
     }
-    const std::string list = parts.size() == 1 ? parts[0] : add_once("Concat", parts, {{"axis", 0}});
+    std::string list = parts.size() == 1 ? parts[0] : add_once("Concat", parts, {{"axis", 0}});
     if (node.shape.rank() == 1) return list;
     return add_once("Reshape",
                     {list, add_constant({node.shape.begin(), node.shape.end()}, {node.shape.rank()}, DType::i64)});

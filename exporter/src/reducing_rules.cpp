@@ -17,7 +17,7 @@ Tensor in_shape_of_output(const Site& s, const Tensor& y) {
 }
 
 /// The call's reduction, on another tensor of its input's shape.
-Tensor reduce_node(const Site& s, const char* type, Tensor x, bool keeps) {
+Tensor reduce_node(const Site& s, const char* type, const Tensor& x, bool keeps) {
   std::vector<int64_t> dims;
   Shape shape;
   for (int dim = 0; dim < x.rank(); ++dim) {

@@ -85,8 +85,10 @@ void call_with_inputs(Model& model, const TensorList& inputs, TensorList& result
 /// it. `path` holds either its old content or all of the new.
 template <class Model>
 void export_onnx(Model&& model, const TensorList& inputs, const std::string& path, const OnnxOptions& options = {}) {
+  const nn::Module* module = options.module;
+  if constexpr (std::is_base_of_v<nn::Module, std::remove_cvref_t<Model>>) module = &model;
   OnnxOptions with_module = options;
-  if constexpr (std::is_base_of_v<nn::Module, std::remove_cvref_t<Model>>) with_module.module = &model;
+  with_module.module = module;
   const auto function = [&](const TensorList& given) {
     TensorList results;
     detail::call_with_inputs<false>(model, given, results, std::index_sequence<>());

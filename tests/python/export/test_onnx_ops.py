@@ -141,13 +141,12 @@ def test_small_arguments_keep_their_digits(export):
         np.testing.assert_allclose(got, function(array(x).astype(np.float64)), rtol=2e-5)
 
 
-ACTIVATIONS = "relu elu tanh sigmoid hardswish silu gelu mish softplus abs leaky_relu softmax log_softmax"
+ACTIVATIONS = "relu elu tanh sigmoid hardswish silu gelu mish softplus abs leaky_relu"
 
 
 def test_a_model_may_return_its_derivatives(export):
-    functions = [
-        lambda x, f=getattr(kiln, name): f(x, 1) if "max" in f.__name__ else f(x) for name in ACTIVATIONS.split()
-    ]
+    functions = [getattr(kiln, name) for name in ACTIVATIONS.split()]
+    functions += [lambda x: x.softmax(1), lambda x: x.log_softmax(1)]
     functions += [lambda x: kiln.gelu(x, approximate="tanh"), lambda x: x.clamp(-1, 1), lambda x: x.exp().sqrt()]
     functions += [lambda x: kiln.layer_norm(x, [6]), lambda x: kiln.rms_norm(x, [6]), lambda x: kiln.group_norm(x, 2)]
     functions += [lambda x: x[:, 1::2].repeat(1, 2), lambda x: x[:, kiln.tensor([1, 1, 0, 5, 3, 1])]]
