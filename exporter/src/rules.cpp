@@ -27,8 +27,9 @@ const Rule* rule_for(const Op& op) {
     for (const auto part : {elementwise_rules, moving_rules, reducing_rules, layer_rules}) all.merge(part());
     return all;
   }();
-  const auto found = rules.find(&op == &whole_op(op.name()) ? "whole " + op.name() : op.name());
-  return found != rules.end() ? &found->second : nullptr;
+  if (&op == &whole_op(op.name())) return &rules.at("whole " + op.name());
+  const auto found = rules.find(op.name());
+  return found != rules.end() && &op == &find_op(op.name()) ? &found->second : nullptr;  // a user's may share the name
 }
 
 std::string_view why_no_rule(std::string_view op) {

@@ -90,7 +90,7 @@ TEST(Export, ABufferThatTheModelReplacesIsRefusedAndPutBack) {
 TEST(Export, ACustomOpIsNamedWithItsModule) {
   static const Op& op = *[] {
     Op* const made = detail::OpAccess::make().release();  // unregistered, so that no other test meets it
-    detail::OpAccess::record(*made) = {.name = "prod", .infer = [](Call& call) { call.add_output({}, DType::f32); }};
+    detail::OpAccess::record(*made) = {.name = "sum", .infer = [](Call& call) { call.add_output({}, DType::f32); }};
     return made;
   }();
   const std::string path = "body.0";
@@ -99,7 +99,7 @@ TEST(Export, ACustomOpIsNamedWithItsModule) {
     return op.call(x);
   };
   EXPECT_TRUE(fails_with([&] { exporter::make_model(function, {ones({2})}, {}); },
-                         {"export_onnx: prod (in body.0): cannot be exported"}));
+                         {"export_onnx: sum (in body.0): cannot be exported"}));
 }
 
 TEST(Export, ModelsOfEachFormAreWrittenOrTheBuildSaysWhatItLacks) {
