@@ -45,6 +45,8 @@ TEST_P(Gradcheck, ReportsTheWorstEntryInWords) {
             "gradcheck failed\n"
             "  d output 0[1] / d input 1[1]: backward gives 3, finite differences 6 (the worst of 2)\n"
             "    off by a constant factor: backward gives the true gradient times 0.5 (1/2)\n"
+            "  to blame: mul: its input 1 depends on the checked tensors, but was detached, read as a number, or "
+            "computed with gradients off\n"
             "  full Jacobian in f64, against differences in f64 (eps 0.0001, atol 1e-06, rtol 1e-05)");
 }
 
