@@ -122,8 +122,8 @@ void run_on_cpu(const ElementwiseLoop& loop) {
 }  // namespace detail
 
 /// Registers an elementwise op, adding to the record broadcasting, type promotion, a CPU kernel, and a CUDA kernel that
-/// NVRTC compiles at first use. Its `infer`, if it has one, only validates. Its backward rule gives gradients in the
-/// output's shape, which are summed to the inputs'.
+/// NVRTC compiles at first use. Its `infer`, if it has one, only validates. Without a backward rule, the functor is
+/// differentiated, to any order. A rule gives gradients in the output's shape, which are summed to the inputs'.
 template <class Functor>
 const Op& define_elementwise(OpRecord record) {
   static_assert(detail::arity_of<Functor> >= 1 && detail::arity_of<Functor> <= detail::max_operands,
