@@ -6,6 +6,8 @@
 #include "check_scope.h"
 #include "gradcheck/differences.h"
 #include "kiln/kernel/require.h"
+#include "kiln/ops/arithmetic.h"
+#include "kiln/ops/random.h"
 #include "trials/harder.h"
 #include "trials/trial_check.h"
 
@@ -84,7 +86,8 @@ class FunctionCheck {
   std::optional<std::string> why_it_cannot_fail(const TrialCheck& check) {
     if (output_elements(check.effects()) == 0) return "no output has any elements, so there is nothing to check";
     const auto has_floats = [](const Trial::Input& x) { return x.values.defined() && is_floating(x.values.dtype()); };
-    if (!check.is_sound() || std::ranges::none_of(given_.inputs, has_floats)) return {};
+    if (!check.is_sound() || !all_outputs(check.effects(), is_finite_number)) return {};
+    if (std::ranges::none_of(given_.inputs, has_floats)) return {};
     // The outputs of a large loss in 16 bits can stand still while its gradient is worth checking.
     const auto is_constant = [&](const Effects& other) {
       double largest = 0;
@@ -141,7 +144,7 @@ class FunctionCheck {
     return reference;
   }
 
-  /// Holds the results that the reference lacks to the function's own in a wider dtype.
+  /// Holds the results to the reference's, and those that it lacks to the function's own in the wide dtype.
   void check_values(TrialCheck& check, const std::optional<Reference>& reference) {
     if (reference) check.check_values(*reference);
     const auto is_known = [&](const auto& entry) { return reference && reference->effects.contains(entry.first); };
@@ -153,15 +156,26 @@ class FunctionCheck {
     check.check_values({wide, std::move(outcome->effects), "the same function", *wide_});
   }
 
-  GradcheckReport check_differences(TrialCheck& check, const std::optional<Reference>& reference, bool is_given,
+  /// The trial in the wide dtype, for differences. 16 bits make many ties, at which there is no derivative, so the
+  /// digits that those lack are filled in.
+  Trial widened(const Trial& trial) const {
+    if (!wide_ || has_module_tensors_) return trial;
+    const RandomState random = random_state();
+    Trial wide = trial.in(*wide_);
+    for (Trial::Input& input : wide.inputs) {
+      if (input.is_tracked && size_of(dtype_) == 2) input.values = input.values * (1 - rand_like(input.values) / 256);
+    }
+    set_random_state(random);  // for the function's own draws
+    return wide;
+  }
+
+  GradcheckReport check_differences(TrialCheck& check, const Trial& trial, const std::optional<Reference>& reference,
                                     int order) const {
-    // The given sample is checked in its own dtype, unless that has too few digits to show a small mistake.
-    const bool widens = wide_ && given_.module == nullptr && (!is_given || dtype_ != DType::f32);
     GradcheckOptions options;
     const auto is_known = [&](size_t output) { return reference->effects.contains({Role::output, output}); };
     if (reference && reference->dtype == DType::f64 && std::ranges::all_of(given_.fed, is_known) && order == 1)
       options.reference = options_.reference;
-    return check.check_differences(widens ? check.trial().in(*wide_) : check.trial(), options, order);
+    return check.check_differences(trial, options, order);
   }
 
   void check_given(TrialCheck& check) {
@@ -177,11 +191,13 @@ class FunctionCheck {
     if (const auto reason = reason_to_skip_differences(check, is_finite)) {
       findings_.skip(What::gradient, *reason);
     } else {
-      const GradcheckReport first = check_differences(check, reference, true, 1);
+      // In its own dtype, unless that has too few digits to show a small mistake.
+      const Trial trial = dtype_ == DType::f32 ? check.trial() : widened(check.trial());
+      const GradcheckReport first = check_differences(check, trial, reference, 1);
       findings_.report.gradient_entries = first.checked_entries;
       if (first.checked_entries == 0 && check.is_sound()) check.add({Fault::could_not_fail, first.text()});
       if (options_.gradient_order > 1 && check.has_gradients())
-        findings_.report.second_gradient_entries = check_differences(check, reference, true, 2).checked_entries;
+        findings_.report.second_gradient_entries = check_differences(check, trial, reference, 2).checked_entries;
     }
     check_values(check, reference);
     check_layouts(check);
@@ -228,15 +244,16 @@ class FunctionCheck {
     }
     const auto is_gradient = [](const auto& entry) { return entry.second.role == Role::gradient; };
     const bool knows_gradient = reference && std::ranges::any_of(reference->effects, is_gradient);
-    if (check->has_gradients() && !knows_gradient && all_outputs(check->effects(), is_finite_number)) {
-      check_differences(*check, reference, false, 1);
-    }
+    if (const Trial wide = widened(check->trial()); !knows_gradient && check->needs_differences(wide))
+      check_differences(*check, wide, reference, 1);
     check_values(*check, reference);
     return output_elements(check->effects());
   }
 
   Trial given_;
   const CheckFunctionOptions& options_;
+  /// `gradcheck` takes a module in its own dtype.
+  bool has_module_tensors_ = given_.module != nullptr && !given_.module->state_dict().empty();
   Findings findings_;
   Device device_;
   DType dtype_ = DType::f64;   // the coarsest of the inputs'

@@ -139,6 +139,7 @@ const Op& attention_grad_op = define_op({
     .samples = grad_samples,
     .reference = [](const TensorList& in, const Attrs& attrs) { return composed_grad(in, attrs.as<Attributes>()); },
     .cost = [](const Call& call) { return cost_of(call, 3, 2); },
+    .has_fixed_samples = true,
 });
 
 /// For the matrix units, a copy costs much less than doing without them.
@@ -179,6 +180,7 @@ const Op& attention_op = define_op({
     .samples = samples,
     .reference = reference,
     .cost = [](const Call& call) { return cost_of(call, 1, 1); },
+    .has_fixed_samples = true,  // its reference drops a NaN with a dropped weight, and the kernels keep it
 });
 
 /// `x`, whose batch dimensions broadcast to `batch`, in four dimensions. Its heads, rows and columns stay as they are.

@@ -84,6 +84,7 @@ const Op& cross_entropy_grad_op = define_op({
     .backward = grad_backward,
     .constant_inputs = {2, 4},
     .samples = grad_samples,
+    .has_fixed_samples = true,
 });
 
 std::vector<Sample> grad_samples() {

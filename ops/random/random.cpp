@@ -56,6 +56,7 @@ const Op& define_floating_fill(const char* name) {
             }
             return samples;
           },
+      .has_fixed_samples = true,  // far in a tail, the further random bits of f64 show
   });
 }
 

@@ -53,6 +53,7 @@ const Op& slice_op = define_op({
       return {{{randn({2, 7}, {DType::f64})}, sample_slice}};
     },
     .is_plain_view = true,
+    .has_fixed_samples = true,  // its attributes hold the size
 });
 
 const Op& slice_grad_op = define_op({

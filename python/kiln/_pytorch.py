@@ -7,9 +7,9 @@ Each call becomes one entry of kiln's tape, whose rule runs PyTorch's backward p
 from __future__ import annotations
 
 import contextlib
+import os
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
@@ -44,7 +44,9 @@ _FILLED = {
 def _to_torch(tensor: Tensor) -> torch.Tensor:
     """With the same storage and offset, and a leaf if `tensor` requires a gradient."""
     storage, shape, strides, offset = _kiln.place_in_storage(tensor)
-    return torch.from_dlpack(storage).as_strided(shape, strides, offset).detach().requires_grad_(tensor.requires_grad)
+    is_on_cpu = tensor.device.type == "cpu"  # where no stream has to wait, so a bare capsule does, and is faster
+    flat = torch.from_dlpack(_kiln.to_capsule(storage, None, False, False) if is_on_cpu else storage)
+    return flat.as_strided(shape, strides, offset).detach().requires_grad_(tensor.requires_grad)
 
 
 def _to_kiln(tensor: torch.Tensor) -> Tensor:
@@ -54,15 +56,15 @@ def _to_kiln(tensor: torch.Tensor) -> Tensor:
         tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     if tensor.dtype not in _SHARED:
         tensor = tensor.float() if tensor.is_floating_point() else tensor.long()
-    return from_dlpack(tensor)
+    return from_dlpack(torch.to_dlpack(tensor) if tensor.is_cpu else tensor)
 
 
 def _caller_line() -> str:
     """The innermost line of the stack that is neither PyTorch's nor this file's."""
-    libraries = (str(Path(torch.__file__).parent), __file__)
+    libraries = (os.path.dirname(torch.__file__), __file__)
     frames = traceback.walk_stack(None)
     frame, line = next((frame, line) for frame, line in frames if not frame.f_code.co_filename.startswith(libraries))
-    return f"{Path(frame.f_code.co_filename).name}:{line}"
+    return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
 
 
 class _GuardedBuffers(TorchDispatchMode):
@@ -133,26 +135,6 @@ def _on_tape(name: str, inputs: Tensors, leaves: TorchTensors, outputs: TorchTen
     return results
 
 
-@contextlib.contextmanager
-def checking() -> Iterator[None]:
-    """Sets PyTorch's modes as a check sets kiln's. Backward passes stay on this thread, whose memory is guarded."""
-    backends = [torch.backends.cuda.matmul, torch.backends.cudnn]
-    with contextlib.ExitStack() as stack:
-        for mode in (
-            torch.inference_mode(False),
-            torch.enable_grad(),
-            torch.autograd.set_multithreading_enabled(False),
-        ):
-            stack.enter_context(mode)
-        for device in ("cpu", "cuda"):
-            if torch.is_autocast_enabled(device):
-                stack.enter_context(torch.autocast(device, enabled=False))
-        for backend in backends:
-            stack.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
-            backend.allow_tf32 = False
-        yield
-
-
 class _Around(torch.nn.Module):
     """Runs any function, so that `functional_call` can swap the tensors of a module that it uses."""
 
@@ -180,7 +162,6 @@ class TorchSubject(Subject):
         devices = {x.device for x in self.values if isinstance(x, torch.Tensor) and x.is_cuda}
         generators = [torch.default_generator, *(torch.cuda.default_generators[device.index] for device in devices)]
         self._random = [(generator, generator.get_state()) for generator in generators]
-        self._has_drawn = False
 
     def tensors(self) -> Tensors:
         """One that kiln cannot hold, such as an int8 weight, reaches the function as it was given."""
@@ -206,21 +187,33 @@ class TorchSubject(Subject):
         def call(tensors: Tensors) -> Tensors:
             leaves = [None if x is None else _to_torch(x) for x in tensors]
             values = [old if x is None else x for x, old in zip(leaves, self.values, strict=True)]
-            try:
-                with _guards():
-                    outputs = self._run(function, values)
-            finally:
-                self._give_back_draws()
+            self._rewind()
+            with _guards():
+                outputs = self._run(function, values)
             real = [torch.view_as_real(y.resolve_conj()) if y is not None and y.is_complex() else y for y in outputs]
             return _on_tape("the PyTorch function", tensors, leaves, real)
 
         return call
 
-    def _give_back_draws(self) -> None:
+    @contextlib.contextmanager
+    def checking(self) -> Iterator[None]:
+        """Sets PyTorch's modes as a check sets kiln's. Backward stays on this thread, whose memory is guarded."""
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._rewind)
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.enable_grad())
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+            for device in ("cpu", "cuda"):
+                if torch.is_autocast_enabled(device):
+                    stack.enter_context(torch.autocast(device, enabled=False))
+            for backend in (torch.backends.cuda.matmul, torch.backends.cudnn):
+                stack.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
+                backend.allow_tf32 = False
+            yield
+
+    def _rewind(self) -> None:
         for generator, state in self._random:
-            if not torch.equal(generator.get_state(), state):
-                self._has_drawn = True
-                generator.set_state(state)
+            generator.set_state(state)
 
     def dtype(self, dtype: Any) -> Any:
         return str(dtype).removeprefix("torch.") if isinstance(dtype, torch.dtype) else dtype
@@ -228,7 +221,7 @@ class TorchSubject(Subject):
     def has_foreign_draws(self) -> bool:
         copies = [None if x is None else x.detach().clone().requires_grad_(x.requires_grad) for x in self.tensors()]
         self.on_lists(self.function)(copies)
-        return self._has_drawn
+        return any(not torch.equal(generator.get_state(), state) for generator, state in self._random)
 
     def fixed_sizes(self) -> list[int]:
         kept = [

@@ -57,9 +57,12 @@ class Subject:
         self.values: list[Any] = []
         self.names: list[str] = []
         self.owners: list[tuple[int, str]] = []
+        self._is_nested = [
+            not isinstance(argument, self.tensor_type) and self._holds_tensors(argument) for argument in given
+        ]
         for place, argument in enumerate(given):
             name = known[place] if place < len(known) else f"input {place}"
-            for path, value in leaves(argument, name) if self._holds_tensors(argument) else [(name, argument)]:
+            for path, value in leaves(argument, name) if self._is_nested[place] else [(name, argument)]:
                 self.names.append(path)
                 self.values.append(value)
                 self.owners.append((place, name))
@@ -70,7 +73,8 @@ class Subject:
     def call(self, function: Callable[..., Any], values: Iterable[Any]) -> list[Any]:
         """Calls it with these in place of `self.values`, and lists what it returns."""
         new = iter(values)
-        result = function(*[_with_leaves(old, new) if self._holds_tensors(old) else next(new) for old in self.given])
+        pairs = zip(self.given, self._is_nested, strict=True)
+        result = function(*[_with_leaves(old, new) if is_nested else next(new) for old, is_nested in pairs])
         outputs = [output for _, output in leaves(result)]
         for output in outputs:
             if output is not None and not isinstance(output, self.tensor_type):
@@ -141,5 +145,6 @@ def subject_of(caller: str, function: Any, inputs: Any, module: Any, names: Sequ
         raise TypeError(f"{caller}: the inputs and the module must all be kiln's, or all PyTorch's")
     from . import _pytorch
 
-    with _pytorch.checking():
-        yield _pytorch.TorchSubject(caller, function, given, module, names)
+    subject = _pytorch.TorchSubject(caller, function, given, module, names)
+    with subject.checking():
+        yield subject

@@ -80,7 +80,7 @@ TEST(CheckOpFinds, AddingIntoAnOutputThatWasNeverCleared) {
   const auto body = []<class T>(const Call&, T* x, T* y, int64_t n) {
     for (int64_t i = 0; i < n; ++i) y[i] = convert<T>(convert<double>(y[i]) + convert<double>(square(x[i])));
   };
-  EXPECT_TRUE(finds(check_square(kernel_of(body)), Fault::reads_uninitialized, "what the outputs held"));
+  EXPECT_TRUE(finds(check_square(kernel_of(body)), Fault::reads_uninitialized, "output 0 is not cleared"));
 }
 
 TEST(CheckOpFinds, ScratchTakenToBeZero) {
@@ -107,7 +107,7 @@ TEST(CheckOpFinds, AnInputUsedAsWorkingMemory) {
     square_all(call, x, x, n);
     std::copy_n(x, n, y);
   };
-  EXPECT_TRUE(finds(check_square(kernel_of(body)), Fault::modified_input, "input 0 changed without `will_write`"));
+  EXPECT_TRUE(finds(check_square(kernel_of(body)), Fault::modified_input, "that needs `will_write`"));
 }
 
 TEST(CheckOpFinds, ATicketThatIsNotPutBack) {
@@ -120,7 +120,8 @@ TEST(CheckOpFinds, AStaticCounter) {
     static int calls = 0;
     y[0] = convert<T>(++calls % 100);
   };
-  EXPECT_TRUE(finds(check_square(square_then(add_count)), Fault::not_repeatable));
+  const OpRecord record{.name = {}, .kernels = {square_then(add_count)}, .reference = squared};
+  EXPECT_TRUE(finds(check_on_cpu(record, {.harder_samples = false}), Fault::not_repeatable));
 }
 
 template <class Body>

@@ -117,7 +117,8 @@ TEST(CheckOp, FailsWhereNothingCouldRun) {
 }
 
 TEST(CheckOp, ReportsOneFaultOnceAndPrintsItInAnAssertion) {
-  static const CheckOpReport report = check_square(kernel_of(copy_all));
+  static const CheckOpReport report =
+      check_on_cpu({.name = {}, .kernels = {kernel_of(copy_all)}, .reference = squared}, {.harder_samples = false});
   ASSERT_EQ(report.findings.size(), 1U);
   const CheckOpReport::Finding& finding = report.findings[0];
   EXPECT_EQ(finding.kernel, "loop");
@@ -166,8 +167,8 @@ TEST(CheckOp, GivesNoTimeToAKernelThatIsWrongOnTheTimedSample) {
     copy_all(call, x, y, n);
     square_all(call, x, y, std::min<int64_t>(n, 256));
   };
-  const CheckOpReport report =
-      check_on_cpu(square_record(kernel_of(one_block)), {.timed_samples = samples_shaped({{1000}})});
+  const CheckOpReport report = check_on_cpu(square_record(kernel_of(one_block)),
+                                            {.timed_samples = samples_shaped({{1000}}), .harder_samples = false});
   EXPECT_TRUE(finds(report, Fault::wrong_values, "timed sample 0"));
   EXPECT_TRUE(report.timings.empty());
 }

@@ -15,7 +15,8 @@ TEST_P(EveryOp, PassesCheckOp) {
 
   const int seeds = device.is_cuda() ? case_count(1, 5) : case_count(2, 100);
   for (int seed = 1; seed <= seeds; ++seed) {
-    const CheckOpReport report = check_op(*op, {.device = device, .seed = static_cast<uint64_t>(seed)});
+    const CheckOpReport report =
+        check_op(*op, {.device = device, .seed = static_cast<uint64_t>(seed), .harder_samples = seed == 1});
     ASSERT_TRUE(report) << "\nwith seed " << seed;
 
     // More is asked of a built-in op than of a user's: every floating dtype, and a second derivative with the first.

@@ -1,7 +1,6 @@
 // Finite differences prove the rule in one dtype, for plain tensors. Its kernels differ by dtype and by layout, so the
 // other gradients are held to that one.
 #include <algorithm>
-#include <cmath>
 
 #include "checker.h"
 #include "derived_rule.h"
@@ -22,8 +21,8 @@ class GradientCheck {
     TrialCheck check = check_of(sample_.sample, widest_);
     if (std::ranges::none_of(check.trial().inputs, &Trial::Input::is_tracked)) return;
     if (sample_.derived != nullptr) {
-      const bool is_finite = all_outputs(check.effects(), [](double value) { return std::isfinite(value); });
-      if (sample_.derived->kind == Derived::Kind::resized && is_finite) check_differences(check, 1);
+      if (sample_.derived->kind == Derived::Kind::resized && check.needs_differences(check.trial()))
+        check_differences(check, 1);
       return;
     }
     const int64_t entries = check_differences(check, 1);
@@ -88,8 +87,8 @@ class GradientCheck {
       options.atol = (order == 1 ? 1e-7 : 1e-6) * checker_.options.tolerance_scale;
       options.rtol = 1e-5 * checker_.options.tolerance_scale;
     }
-    // The second derivative is that of the rule, which a wrong forward kernel leaves as it is.
-    if ((order == 1 || widest_ != DType::f64) && prefers_reference(check))
+    // A wrong first derivative would show again in the second, unless that is held to the rule's own.
+    if ((order == 1 || (widest_ != DType::f64 && check.is_sound())) && prefers_reference(check))
       options.reference = [&](const TensorList& x) { return reference(x); };
     const GradcheckReport result = check.check_differences(check.trial(), options, order);
     if (result.method == GradcheckReport::Method::low_precision) {

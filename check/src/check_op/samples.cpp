@@ -64,8 +64,8 @@ class DeviceCheck {
     for (const auto& [dtype, has_run] : has_run_in_) {
       if (!has_run) checker_.skip(What::dtype, concat(dtype, " on ", device_, ", which no checked kernel accepts"));
     }
-    for (auto& [kernel, tally, references, ran_sample] : kernels_) {
-      if (tally.cases == 0 && !has_refused_sample_ && !checker_.is_faulty(*kernel, device_)) {
+    for (auto& [kernel, tally, references, ran_sample, is_reached] : kernels_) {
+      if (!is_reached && !has_refused_sample_ && !checker_.is_faulty(*kernel, device_)) {
         checker_.add(
             {kernel->name, device_},
             {Fault::unreached_kernel, "no sample makes it run: it accepts none, or they leave nothing to write"});
@@ -89,6 +89,7 @@ class DeviceCheck {
     CheckOpReport::CheckedKernel tally;
     std::set<std::string> references = {};
     bool ran_sample = false;
+    bool is_reached = false;  // by a sample that was given, since only those get every check
   };
 
   void add_refusal(const OpSample& given, DType dtype, Flaw flaw) {
@@ -155,6 +156,7 @@ class DeviceCheck {
       if (!own) continue;
       written = own;
       progress.ran_sample = true;
+      progress.is_reached |= sample.derived == nullptr;
       std::vector<DType>& dtypes = progress.tally.dtypes;
       if (has_f64_input(sample.sample) && std::ranges::count(dtypes, dtype) == 0) dtypes.push_back(dtype);
       if (reference && reference->kernel != progress.kernel) {

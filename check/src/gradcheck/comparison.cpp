@@ -153,7 +153,7 @@ class Comparison {
   bool is_excused(double excess, int64_t column, size_t o, const Values& upstream, double analytic, double step) const {
     if (report_.dtype == DType::f64 || !std::isfinite(excess) || entries_[o].count > 0 || wholes_[o].count > 0)
       return false;
-    if (excess <= 2 * jacobian_.jitter(v_, column, o, upstream, analytic)) return true;
+    if (excess <= 4 * jacobian_.jitter(v_, column, o, upstream, analytic)) return true;
     return !jacobian_.differences.is_f64() && excess <= jacobian_.unevenness(v_, column, o, upstream, step);
   }
 

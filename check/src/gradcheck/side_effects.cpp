@@ -39,8 +39,9 @@ Mismatches check_operands_unchanged(Subject& subject) {
     const Report::Entry entry = entry_at({}, {&output, worst.index}, after[worst.index], before[worst.index]);
     found.push_back(mismatch_of(Fault::modified_input, entry, what, worst.count));
   };
-  const Subject::Run run = subject.run();
-  const Values inputs = subject.variables_of(run), outputs = subject.values_of(run);
+  const Subject::Run& run = subject.first_run();
+  const Values inputs = subject.variables_of(run);
+  const Values& outputs = subject.output_values();
   compare_inputs(inputs, subject.variable_values(), "the function overwrote this input: it was {n}, and is {a}");
 
   const size_t found_in_forward = found.size();

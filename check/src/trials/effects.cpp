@@ -39,7 +39,9 @@ std::pair<std::string, std::string> in_digits(double a, double b) {
 double floor_of(const Result& wanted, const Tolerance& tolerance) {
   if (!tolerance.is_adaptive) return wanted.role == Role::gradient ? std::max(typical_size(wanted.values, 1), 1.0) : 1;
   // A few elements say little of the terms that were added up for them, and zeros that are only rounded say nothing.
-  const double typical = typical_size(wanted.values, 0.9);
+  // A 16-bit gradient's small elements are often differences of terms as large as its largest.
+  const bool cancels = wanted.role == Role::gradient && size_of(tolerance.dtype) == 2;
+  const double typical = std::max(typical_size(wanted.values, 0.9), cancels ? typical_size(wanted.values, 1) / 4 : 0);
   return typical < 1e-9 ? 1 : std::max(typical, std::min(4.0 / static_cast<double>(wanted.values.size()), 1.0));
 }
 

@@ -33,20 +33,22 @@ Tensor tensor_like(const Tensor& like, const Shape& shape, const Numbers& values
   return detail::empty_strided(shape, strides_like(shape, like), like.dtype(), {}).copy_(tensor(values, shape));
 }
 
-/// New values that are spread as the old ones are. Each lies between two neighbours of one sign, so that it stays in
-/// the function's domain and ties with no other. Whole numbers, as in a mask, stay whole.
+/// New values that are spread as the old ones are. Each lies between two neighbours, on the same side of 0, so that it
+/// stays in the function's domain and ties with no other. Whole numbers that repeat, as in a mask, stay whole.
 Numbers drawn_like(const Tensor& input, int64_t count, Dice& dice) {
   Numbers known = input.to_vector<double>(), values(count);
   std::erase_if(known, [](double value) { return std::isnan(value); });
   if (known.empty()) known.push_back(NAN);
   std::ranges::sort(known);
-  const bool is_whole = std::ranges::all_of(known, [](double value) { return value == std::round(value); });
+  const bool has_repeats = !is_floating(input.dtype()) || std::ranges::adjacent_find(known) != known.end();
+  const bool is_whole =
+      has_repeats && std::ranges::all_of(known, [](double value) { return value == std::round(value); });
   for (double& value : values) {
     const int64_t i = dice.below(std::ssize(known));
-    const double other = known[i + 1 < std::ssize(known) ? i + 1 : std::max<int64_t>(i - 1, 0)];
     value = known[i];
-    if (!is_whole && value * other > 0 && std::isfinite(value * other))
-      value += (other - value) * (std::abs(dice.weight()) - 0.5);
+    double other = known[i + 1 < std::ssize(known) ? i + 1 : std::max<int64_t>(i - 1, 0)];
+    if (value * other <= 0) other = value / 2;
+    if (!is_whole && std::isfinite(value * other)) value += (other - value) * (std::abs(dice.weight()) - 0.5);
   }
   return values;
 }
@@ -175,8 +177,9 @@ TensorList with_other_values(const TensorList& inputs, uint64_t seed) {
   return others;
 }
 
-// A plain reference turns 0 * inf into NaN where a careful kernel does not, and spreads a NaN further. So its NaN asks
-// nothing, except that one in an input must not vanish altogether. Of large values, only overflow is asked.
+// Whether inf - inf or 0 * inf comes about depends on the order of the arithmetic. So the reference's NaN asks nothing,
+// except that one in an input must not vanish altogether, and a kernel may give NaN where an infinity has led the
+// reference to one, or to another infinity. Of large values, only a finite result is asked.
 void relax_for(Derived::Kind kind, Effects& wanted, const Effects& actual) {
   const auto is_number = [](double value) { return !std::isnan(value); };
   const auto is_finite = [](double value) { return std::isfinite(value); };
@@ -185,10 +188,12 @@ void relax_for(Derived::Kind kind, Effects& wanted, const Effects& actual) {
   for (auto& [key, result] : wanted) {
     if (kind == Kind::not_a_number && actual.contains(key) && std::ranges::all_of(actual.at(key).values, is_number))
       continue;
-    for (size_t i = 0; i < result.values.size(); ++i) {
-      const double value = result.values[i];
-      const bool is_open =
-          kind == Kind::large || result.role == Role::gradient ? !std::isfinite(value) : std::isnan(value);
+    const bool is_at_hand = actual.contains(key) && actual.at(key).values.size() == result.values.size();
+    const bool may_spread = kind != Kind::not_a_number && !std::ranges::all_of(result.values, is_number);
+    for (size_t i = 0; is_at_hand && i < result.values.size(); ++i) {
+      const double want = result.values[i];
+      bool is_open = !is_number(want) || (!is_number(actual.at(key).values[i]) && (may_spread || !is_finite(want)));
+      if (kind == Kind::large || result.role == Role::gradient) is_open = !(std::abs(want) < FLT_MAX);
       result.slack[i] = is_open ? INFINITY : kind == Kind::large ? FLT_MAX : 0;
     }
   }

@@ -69,6 +69,10 @@ Outcome run(const Trial& trial, const Setup& setup = {});
 /// elements that a flaw has spoiled have infinite slack.
 Outcome examine(const Trial& trial);
 
+/// Whether an f64 input's gradient in `centre` agrees with one central difference, in which all its elements move. That
+/// is sharp enough to show one wrong element among thousands. A kink or rounding can make it false too.
+bool is_right_along_a_line(const Trial& trial, const Outcome& centre, size_t input);
+
 /// The upstream gradient that every run gives to this output, whatever its dtype, on the CPU.
 Tensor upstream_for(const Trial& trial, size_t output, const Shape& shape, DType dtype);
 

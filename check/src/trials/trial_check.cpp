@@ -1,6 +1,7 @@
 #include "trial_check.h"
 
 #include <cmath>
+#include <iterator>
 
 #include "kiln/kernel/require.h"
 #include "src/gradcheck/differences.h"
@@ -70,17 +71,35 @@ std::vector<Difference> TrialCheck::compare(const Effects& actual, Effects wante
                 [&](const auto& entry) { return standards_.is_backward_only && entry.second.role != Role::gradient; });
   std::vector<Difference> found = differences(actual, wanted, tolerance);
   if (found.empty() || !tolerance.is_adaptive) return found;
-  for (int k = 0; k < 2 * nudge_pairs; ++k) {
-    Setup nudged = setup;
-    nudged.nudge = std::min(tolerance.relative() / 4, 0.02) * (k % 2 == 0 ? 1 : -1);
-    nudged.nudge_seed = trial_.seed + k / 2;
-    findings_.error_from(site_, [&] { allow_for_moves(wanted, run(source, nudged).effects); });
-  }
+  add_slack(wanted, source, setup, tolerance);
   return differences(actual, wanted, tolerance);
 }
 
+void TrialCheck::add_slack(Effects& effects, const Trial& source, Setup setup, const Tolerance& tolerance) const {
+  for (int k = 0; k < 2 * nudge_pairs; ++k) {
+    setup.nudge = std::min(tolerance.relative() / 4, 0.02) * (k % 2 == 0 ? 1 : -1);
+    setup.nudge_seed = trial_.seed + k / 2;
+    findings_.error_from(site_, [&] { allow_for_moves(effects, run(source, setup).effects); });
+  }
+}
+
 void TrialCheck::check_values(const Reference& reference) {
-  for (const auto& [result, text] : compare(plain_.effects, reference.effects, reference.trial, {}, reference.dtype)) {
+  const auto differences_of = [&](const Effects& actual) {
+    return compare(actual, reference.effects, reference.trial, {}, reference.dtype);
+  };
+  std::vector<Difference> found = differences_of(plain_.effects);
+  // A rule that reads outputs which were rounded to 16 bits can be noisier than its maths. Its own runs show that.
+  const Tolerance& tolerance = standards_.tolerance;
+  Effects noisy;
+  if (tolerance.is_adaptive && size_of(tolerance.dtype) == 2 && !found.empty() &&
+      found.back().result->role == Role::gradient) {
+    std::ranges::copy_if(plain_.effects, std::inserter(noisy, noisy.end()),
+                         [](const auto& entry) { return entry.second.role == Role::gradient; });
+    add_slack(noisy, trial_, {}, tolerance);
+    noisy.insert(plain_.effects.begin(), plain_.effects.end());
+    found = differences_of(noisy);
+  }
+  for (const auto& [result, text] : found) {
     const bool is_gradient = result->role == Role::gradient;
     add({is_gradient ? Fault::wrong_gradient : Fault::wrong_values,
          concat(text, ", by ", reference.name, " in ", reference.dtype), result->operand, is_gradient});
@@ -152,6 +171,25 @@ bool TrialCheck::is_within_own_rounding(const GradcheckReport::Mismatch& mismatc
   const double typical = detail::gradients::typical_size(gradient->second.values, 0.5);
   return std::abs(mismatch.analytic - mismatch.numeric) <=
          tolerance.scale * (precision.rtol * std::abs(mismatch.numeric) + precision.atol * typical);
+}
+
+bool TrialCheck::needs_differences(const Trial& wide) const {
+  const auto is_spoiled = [](const auto& entry) {
+    return entry.second.role == Role::output && std::ranges::count(entry.second.slack, INFINITY) > 0;
+  };
+  if (!has_gradients() || std::ranges::any_of(plain_.effects, is_spoiled)) return false;
+  Outcome centre;
+  if (findings_.error_from(site_, [&] { centre = run(wide); })) return false;
+  if (!all_outputs(centre.effects, [](double value) { return std::isfinite(value); })) return false;
+  for (size_t i = 0; i < wide.inputs.size(); ++i) {
+    const auto is_about_it = [&](const CheckOpReport::Finding& finding) {
+      return finding.fault == Fault::wrong_gradient && finding.operand == wide.inputs[i].name;
+    };
+    bool is_settled = !wide.inputs[i].is_tracked || std::ranges::any_of(findings_.report.findings, is_about_it);
+    if (!is_settled) findings_.error_from(site_, [&] { is_settled = is_right_along_a_line(wide, centre, i); });
+    if (!is_settled) return true;
+  }
+  return false;
 }
 
 GradcheckReport TrialCheck::check_differences(const Trial& wide, GradcheckOptions options, int order) {

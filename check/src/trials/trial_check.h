@@ -77,11 +77,15 @@ class TrialCheck {
   /// Runs `gradcheck`, or for order 2 `gradgradcheck`, on `wide`: this trial, perhaps in a wider dtype.
   GradcheckReport check_differences(const Trial& wide, GradcheckOptions options, int order);
 
+  /// Whether that could find anything new in a derived sample, going by two calls for each input, not dozens.
+  bool needs_differences(const Trial& wide) const;
+
+ private:
   /// The results that differ from `wanted`, which `source` gave for `setup`.
   std::vector<Difference> compare(const Effects& actual, Effects wanted, const Trial& source, const Setup& setup,
                                   DType wanted_dtype = DType::f64) const;
-
- private:
+  /// Allows for what slightly other inputs do to these results of `source`.
+  void add_slack(Effects& effects, const Trial& source, Setup setup, const Tolerance& tolerance) const;
   /// Holds a run to one of the same values in plain tensors, and adds what differs with these words in front.
   void compare_layouts(const Outcome& odd, const Outcome& plain, const Trial& source, const Setup& setup,
                        const std::string& words);

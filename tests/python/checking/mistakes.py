@@ -1,6 +1,7 @@
 """Mistakes that people make in PyTorch extensions. A "kernel" here reads and writes through `pointer`, as C would."""
 
 import ctypes
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -16,6 +17,7 @@ def pointer(tensor, count=None, address=None):
     if count == 0:
         return tensor.new_zeros(0)
     memory = (ctypes.c_byte * (count * tensor.element_size())).from_address(address or tensor.data_ptr())
+    memory.owner = tensor  # which must outlive the pointer
     return torch.frombuffer(memory, dtype=tensor.dtype)
 
 
@@ -134,10 +136,16 @@ def online_logsumexp(x):
 
 
 def sum_in_own_dtype(x):
-    total = x.new_zeros(x.shape[:-1])
-    for column in square(x).unbind(-1) if x.element_size() == 2 else [square(x).sum(-1)]:
-        total += column
-    return total
+    if x.element_size() > 2:
+        return square(x).sum(-1)
+    totals = []
+    for row in square(x).tolist():
+        total = 0.0
+        for term in row:
+            fraction, exponent = math.frexp(total + term)
+            total = math.ldexp(round(fraction * 256), exponent - 8)  # to bf16's 8 bits
+        totals.append(total)
+    return x.new_tensor(totals)
 
 
 PICKS = torch.tensor([2, 0, 2, 1, 0])

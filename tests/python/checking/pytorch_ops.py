@@ -44,7 +44,7 @@ for names, maker in (
     OPS |= {name: (getattr(torch, name), maker) for name in names.split()}
 for names in ("relu relu6 leaky_relu elu selu celu gelu silu mish", "softplus softsign logsigmoid hardtanh hardswish"):
     OPS |= {name: (getattr(F, name), X) for name in names.split()}
-for names in ("sum mean prod amax amin var std logsumexp", "cumsum logcumsumexp softmax log_softmax max sort median"):
+for names in ("sum mean prod amax amin var std logsumexp", "cumsum logcumsumexp softmax log_softmax max min sort"):
     OPS |= {name: (along_rows(getattr(torch, name)), X) for name in names.split()}
 OPS |= {name: (getattr(torch, name), X, ROW) for name in ("add", "sub", "mul", "maximum", "hypot", "logaddexp")}
 OPS |= {name: (getattr(F, name), X, X) for name in ("mse_loss", "l1_loss", "smooth_l1_loss", "cosine_similarity")}

@@ -1,4 +1,6 @@
-"""Each mistake is caught, with words that point at its cause."""
+"""Each mistake is caught, with words that point at its cause. KILN_LONG_TESTS=1 tries each in every dtype."""
+
+import os
 
 import kiln
 import pytest
@@ -7,7 +9,12 @@ import torch
 from .mistakes import MISTAKES
 
 NAMES = ("x", "weight", "bias")
-CASES = [pytest.param(m, dtype, id=f"{m.name}-{dtype}") for m in MISTAKES for dtype in m.dtypes]
+IS_LONG = "KILN_LONG_TESTS" in os.environ
+CASES = [
+    pytest.param(mistake, dtype, id=f"{mistake.name}-{dtype}")
+    for i, mistake in enumerate(MISTAKES)
+    for dtype in (mistake.dtypes if IS_LONG else [mistake.dtypes[i % len(mistake.dtypes)]])
+]
 
 
 def check(mistake, dtype, **options):
@@ -26,7 +33,7 @@ def test_check_function_catches(mistake, dtype):
     assert_caught(check(mistake, dtype, reference=mistake.right if mistake.needs_reference else None), mistake)
 
 
-@pytest.mark.parametrize("mistake", MISTAKES, ids=lambda mistake: mistake.name)
+@pytest.mark.parametrize("mistake", MISTAKES[:: 1 if IS_LONG else 5], ids=lambda mistake: mistake.name)
 def test_with_a_reference_it_is_the_first_finding(mistake):
     dtype = torch.float32 if torch.float32 in mistake.dtypes else mistake.dtypes[0]
     report = check(mistake, dtype, reference=mistake.right)

@@ -8,12 +8,14 @@ import torch
 
 from .pytorch_ops import OPS, inputs_of
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")  # of a variance, at a size of 1
+
 DTYPES = (torch.float64, torch.float32, torch.bfloat16)
 if os.environ.get("KILN_LONG_TESTS"):
     GRADCHECKS = FUNCTION_CHECKS = [(name, dtype, range(10)) for name in OPS for dtype in DTYPES]
 else:
-    GRADCHECKS = [(name, DTYPES[i % 3], [i]) for i, name in enumerate(OPS)]
-    FUNCTION_CHECKS = GRADCHECKS[::7]
+    GRADCHECKS = [(name, DTYPES[i % 3], [i]) for i, name in enumerate(OPS)][::2]
+    FUNCTION_CHECKS = GRADCHECKS[::5]
 
 
 def test_there_are_a_hundred():

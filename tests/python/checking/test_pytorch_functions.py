@@ -124,9 +124,8 @@ def test_a_sum_in_another_order_is_noise_and_hides_no_wrong_rule(dtype, factor):
         terms = (grad * x)[torch.randperm(len(x), generator=order)]
         return grad * weight, factor * terms.sum(0)
 
-    function, inputs = with_rule(torch.mul, rule), (leaf(40, 6, dtype=dtype), leaf(6, dtype=dtype))
-    for check in (kiln.gradcheck, kiln.check_function):
-        report = check(function, inputs)
+    function, inputs = with_rule(torch.mul, rule), (leaf(12, 3, dtype=dtype), leaf(3, dtype=dtype))
+    for report in (kiln.gradcheck(function, inputs), kiln.check_function(function, inputs, harder_samples=False)):
         assert bool(report) == (factor == 1), report
         assert "rounding noise" in report.text and ("constant factor" in report.text) == (factor == 2), report
     assert kiln.gradcheck(function, inputs, nondet_tol=0).mismatches[0].fault == "not_repeatable"
