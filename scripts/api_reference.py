@@ -70,7 +70,9 @@ def without_template(head: str) -> str:
     names = re.findall(r"(?:^|, )[\w.]+ (\w+)", parameters.split(", class = ")[0])
     arguments = "" if TYPE.match(head) or is_field(head) else head.partition("(")[2]
     given = [name for name in names if not re.search(rf"\b{name}\b", arguments) and f"operator {name}" not in head]
-    return re.sub(r"(?=\(| = | : |$)", f"<{', '.join(given)}>", head, count=1) if given else head
+    if not given or "operator()" in head:
+        return head
+    return re.sub(r"(?=\(| = | : |$)", f"<{', '.join(given)}>", head, count=1)
 
 
 def signature(head: str) -> str:
@@ -163,17 +165,20 @@ def included_by(name: str, headers: dict[str, Path]) -> set[str]:
 
 
 def section(name: str, path: Path, is_separate: bool, faults: list[str]) -> str:
-    """A header's part of the page; empty for one that only includes others."""
-    spaces = namespaces(path)
-    if not spaces:
-        return ""
-    own_faults: list[str] = []
-    space, doc, body = spaces[0]  # a later one holds variants for the GPU
-    lines = list(lines_of(entries([d for d in declarations(body) if not d.head.startswith("namespace ")], own_faults)))
-    faults += [f"{path.relative_to(ROOT)}: {fault}" for fault in own_faults]
-    heading = f"### [{name}](../{path.relative_to(ROOT)})"
-    heading += (f", in `{space}`" if space != "kiln" else "") + (", *separate*" if is_separate else "")
-    return "\n\n".join(part for part in (heading, first_sentence(doc), "\n".join(lines)) if part) + "\n"
+    """A header's part of the page, with a heading for each of its namespaces that declares something."""
+    texts: dict[str, str] = {}
+    for space, doc, body in namespaces(path):
+        if space in texts:  # it is opened again for the GPU's variants
+            continue
+        own_faults: list[str] = []
+        found = [d for d in declarations(body) if not d.head.startswith("namespace ")]
+        lines = "\n".join(lines_of(entries(found, own_faults)))
+        faults += [f"{path.relative_to(ROOT)}: {fault}" for fault in own_faults]
+        heading = f"### [{name}](../{path.relative_to(ROOT)})"
+        heading += (f", in `{space}`" if space != "kiln" else "") + (", *separate*" if is_separate else "")
+        if lines:
+            texts[space] = "\n\n".join(part for part in (heading, first_sentence(doc), lines) if part) + "\n"
+    return "\n".join(texts.values())
 
 
 def page(faults: list[str]) -> str:

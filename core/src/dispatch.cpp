@@ -1,4 +1,4 @@
-// The one path of every call: infer, choose a kernel, allocate, launch (or list, in a trace), record on the tape.
+// The one path of every call: infer, allocate, choose a kernel, launch, record on the tape.
 //
 // Read it from `Op::operator()`, near the end: that calls `CallAccess::infer` and then `complete`, which calls
 // `execute` and that `submit`. A thread has a tracer only inside a compiled step, where calls are written down to run

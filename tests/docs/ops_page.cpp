@@ -72,6 +72,17 @@ composed of others. Kernels may change in any release, and so may internal ops, 
 | CPU, CUDA | its kernels, in the order in which they are tried; `cudnn` and `nccl` need a build with those; a view needs none |
 )";
 
+// Each plan gives these ops other work, so they are not in the registry.
+constexpr std::string_view generated_ops = R"(
+`compile` also makes these, which are not in the registry, so `ForceKernel`, `add_kernel` and `check_op` do not take them:
+
+| Op | Runs | CPU | CUDA |
+|---|---|---|---|
+| `fused` | [fused ops](compile.md#what-a-plan-changes) | `blocks` | `nvrtc` |
+| `fused_linear`, `fused_matmul` | a product, and the ops after it | `blocked` | `small` `tiled` |
+| `fused_conv2d`, `fused_conv2d_input_grad`, `fused_conv2d_weight_grad` | likewise for a convolution | `direct` | `few_channels` `mma` `window` |
+)";
+
 std::string read(const std::string& path) {
   std::ostringstream text;
   text << std::ifstream(path).rdbuf();
@@ -140,7 +151,7 @@ std::string new_page(const std::string& old_page, const std::string& reference) 
             (maker == Maker::function ? "---|\n" : "\n");
     page += table;
   }
-  return page;
+  return page.append(generated_ops);
 }
 
 void print_lines_only_in(const std::string& page, const std::string& other, const char* label) {
