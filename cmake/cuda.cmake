@@ -18,7 +18,7 @@ function(kiln_read_switch option result)
   set(${result} ${value} PARENT_SCOPE)
 endfunction()
 
-# The architectures of this machine's GPUs, less those too old for kiln.
+# The compute capabilities of this machine's GPUs, as 90 for 9.0, less those too old for kiln.
 function(kiln_find_gpus result)
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
     OUTPUT_VARIABLE listing RESULT_VARIABLE status ERROR_QUIET TIMEOUT 60)
@@ -28,7 +28,7 @@ function(kiln_find_gpus result)
     foreach(capability IN LISTS capabilities)
       if(capability VERSION_GREATER_EQUAL 7.5)
         string(REPLACE "." "" number ${capability})
-        list(APPEND architectures ${number}-real)
+        list(APPEND architectures ${number})
       endif()
     endforeach()
     list(REMOVE_DUPLICATES architectures)
@@ -89,11 +89,13 @@ if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
 endif()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  if(kiln_gpus)
-    set(CMAKE_CUDA_ARCHITECTURES ${kiln_gpus})
-  else()
-    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90) # 8.0 serves all of 8.x, and the PTX of 9.0 whatever is newer
+  include(${CMAKE_CURRENT_LIST_DIR}/cuda_architectures.cmake)
+  set(kiln_nvcc ${CMAKE_CUDA_COMPILER})
+  if(NOT kiln_nvcc)
+    separate_arguments(kiln_nvcc NATIVE_COMMAND "$ENV{CUDACXX}")
   endif()
+  execute_process(COMMAND ${kiln_nvcc} --list-gpu-code OUTPUT_VARIABLE kiln_nvcc_codes ERROR_QUIET)
+  kiln_choose_architectures(CMAKE_CUDA_ARCHITECTURES "${kiln_gpus}" "${kiln_nvcc_codes}" ${KILN_CPU})
 endif()
 
 enable_language(CUDA)

@@ -32,6 +32,7 @@ struct Settings {
 
 void add_flags(TrainingRun& run, Settings& s) {
   run.add_path("--data", s.data, "Folder of the four IDX files, gzipped or not");
+  run.add_dtype();
   run.add_fixed({
       // The flag, its variable, its help, its default on a CPU and on a GPU, and its range.
       {"--width", &s.width, "Channels of the first layer", 32, 96, 1, 4096},
@@ -78,7 +79,6 @@ struct UNet : nn::Module {
   nn::Conv2d& head = add_module("head", nn::Conv2d(width, 4, 3, {.padding = 1}));
 
   Tensor operator()(const Tensor& images, const Tensor& times, const Tensor& labels) const {
-    const Autocast autocast(low_precision(images.device()));
     const Tensor hint = silu(mix(silu(time(positional_encoding(times, encoding, {.scale = 100})) + label(labels))));
     const Tensor fine = down(stem(pixel_unshuffle(images, 2)), hint);
     Tensor coarse = shrink(fine);
@@ -88,7 +88,8 @@ struct UNet : nn::Module {
   }
 };
 
-Tensor training_loss(const UNet& model, const Tensor& bytes, const Tensor& labels) {
+Tensor training_loss(const UNet& model, const Tensor& bytes, const Tensor& labels, const TrainingRun& run) {
+  const Autocast autocast(run.low_precision());
   const Tensor images = bytes / 127.5 - 1, noise = randn_like(images);
   const Tensor times = rand({images.size(0)}, images.options()), angles = times.view({-1, 1, 1, 1}) * quarter_turn;
   const Tensor noisy = cos(angles) * images + sin(angles) * noise,
@@ -111,6 +112,7 @@ Tensor sample(const UNet& model, const Tensor& labels, int64_t steps) {
 
 void save_samples(const UNet& model, const Settings& s, const TrainingRun& run) {
   constexpr int64_t columns = 12;
+  const Autocast autocast(run.low_precision());
   const Tensor labels = arange(classes, {.device = run.device()}).unsqueeze(1).expand({classes, columns}).flatten();
   const Tensor pictures = interpolate((sample(model, labels, s.sampling_steps) + 1) / 2, {.scale_factor = 2});
   io::save_image(run.path("samples.png"), io::make_grid(pictures, {.nrow = columns, .padding = 4}));
@@ -135,11 +137,8 @@ int train(const Settings& s, TrainingRun& run) {
   run.start(checkpoint, {data.labels, data.images});
 
   auto step = compile([&](const Tensor& images, const Tensor& labels, double decay) {
-    Tensor loss = training_loss(model, images, labels);
-    optimizer.zero_grad();
-    loss.backward();
-    clip_grad_norm_(model.parameters(), 1.0);
-    optimizer.step();
+    Tensor loss = training_loss(model, images, labels, run);
+    run.update(loss, optimizer, model, 1.0);
     nn::update_moving_average(average, model, decay);
     return loss;
   });

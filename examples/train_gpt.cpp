@@ -53,12 +53,13 @@ void add_flags(TrainingRun& run, Settings& s) {
       {"--frequency-penalty", &s.samples.penalties.frequency, "Subtracted for each use of a byte", 0.002, {}, -10, 10},
       {"--presence-penalty", &s.samples.penalties.presence, "Subtracted once from used bytes", 0, {}, -10, 10},
   });
+  run.add_dtype();
   run.add_list("--prompt", s.prompts, "A text to go on from; may be repeated. By default three held-out pieces");
 }
 
 /// The loss on pieces from random places of `text`. The random state is thus all that marks the place in the data.
-Tensor training_loss(const Gpt& model, const Tensor& text, int64_t batch_size) {
-  const Autocast autocast(low_precision(text.device()));
+Tensor training_loss(const Gpt& model, const Tensor& text, int64_t batch_size, const TrainingRun& run) {
+  const Autocast autocast(run.low_precision());
   const Tensor offsets = arange(model.options.context + 1, {.device = text.device()});
   const Tensor starts = randint(0, text.size(0) - model.options.context, {batch_size, 1}, offsets.options());
   const Tensor pieces = index_select(text, 0, (starts + offsets).flatten()).view({batch_size, -1}).to(DType::i64);
@@ -66,9 +67,9 @@ Tensor training_loss(const Gpt& model, const Tensor& text, int64_t batch_size) {
 }
 
 /// The mean loss of each byte of `text` after the first, in windows of the context's length.
-double validation_loss(Gpt& model, const Tensor& text, int64_t batch_size) {
+double validation_loss(Gpt& model, const Tensor& text, int64_t batch_size, const TrainingRun& run) {
   const NoGrad no_grad;
-  const Autocast autocast(low_precision(text.device()));
+  const Autocast autocast(run.low_precision());
   const int64_t count = text.size(0) - 1, context = model.options.context;
   const auto in_windows = [&](const Tensor& bytes, int64_t filler) {
     return pad(bytes.to(DType::i64), {0, (context - count % context) % context}, {.value = filler}).view({-1, context});
@@ -108,11 +109,8 @@ int train(Gpt& best, const Tensor& training_text, const Tensor& held_out, const 
   run.start(checkpoint, {training_text, held_out});
 
   auto step = compile([&] {
-    Tensor loss = training_loss(model, training_text, s.batch_size);
-    optimizer.zero_grad();
-    loss.backward();
-    if (s.clip > 0) clip_grad_norm_(model.parameters(), s.clip);
-    optimizer.step();
+    Tensor loss = training_loss(model, training_text, s.batch_size, run);
+    run.update(loss, optimizer, model, s.clip);
     return loss;
   });
 
@@ -123,7 +121,7 @@ int train(Gpt& best, const Tensor& training_text, const Tensor& held_out, const 
     scheduler.step();
     const int64_t done = scheduler.step_count();
     if (done % s.eval_every == 0 || done == s.steps) {
-      const double held_out_loss = finite_loss(validation_loss(model, held_out, s.batch_size));
+      const double held_out_loss = finite_loss(validation_loss(model, held_out, s.batch_size, run));
       progress.interject() << "step " << done << "  validation loss " << held_out_loss << '\n' << std::flush;
       if (held_out_loss < best_loss) {
         best.load_state_dict(model.state_dict());

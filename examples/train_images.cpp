@@ -26,6 +26,7 @@ struct Settings {
 void add_flags(TrainingRun& run, Settings& s) {
   run.add_path("--data", s.data, "Folder with a subfolder of PNG and JPEG files for each class");
   run.add_path("--weights", s.weights, "A ResNet-18's weights, as safetensors or torchvision's .pth");
+  run.add_dtype();
   run.add_fixed({
       // The flag, its variable, its help, its default on a CPU and on a GPU, and its range.
       {"--size", &s.size, "The side of the square that the model sees", 224, {}, 32, 2048},
@@ -138,11 +139,9 @@ int train(const Settings& s, TrainingRun& run) {
             << std::flush;
 
   auto step = compile([&](const Tensor& images, const Tensor& labels) {
-    const Autocast autocast(low_precision(images.device()));
+    const Autocast autocast(run.low_precision());
     Tensor loss = cross_entropy(model(random_horizontal_flip(images) / 255), labels);
-    optimizer.zero_grad();
-    loss.backward();
-    optimizer.step();
+    run.update(loss, optimizer, model);
     return loss;
   });
 

@@ -36,20 +36,22 @@ void add_flags(TrainingRun& run, Settings& s) {
       {"--label-smoothing", &s.label_smoothing, "The share of a label that goes to all classes", 0.1, {}, 0, 1},
       {"--shift", &s.shift, "The most pixels by which an image is moved", 1, 2, 0, side},
   });
+  run.add_dtype();
   run.add_free({{"--epochs", &s.epochs, "Passes over the training images", 1, 24, 1}});
 }
 
-Tensor training_loss(const nn::Sequential& model, const Tensor& images, const Tensor& labels, const Settings& s) {
-  const Autocast autocast(low_precision(images.device()));
+Tensor training_loss(const nn::Sequential& model, const Tensor& images, const Tensor& labels, const Settings& s,
+                     const TrainingRun& run) {
+  const Autocast autocast(run.low_precision());
   const Tensor x = normalised(random_crop(random_horizontal_flip(images), side, {.padding = margin + s.shift}));
   // The last layer sums many maxima, so its logits start large. Unscaled, they would not bear so high a rate.
   const Tensor logits = model(x) / std::sqrt(static_cast<double>(s.width));
   return cross_entropy(logits, labels, {.label_smoothing = s.label_smoothing});
 }
 
-double accuracy(nn::Sequential& model, const LabelledImages& data, int64_t batch_size) {
+double accuracy(nn::Sequential& model, const LabelledImages& data, int64_t batch_size, const TrainingRun& run) {
   const NoGrad no_grad;
-  const Autocast autocast(low_precision(data.images.device()));
+  const Autocast autocast(run.low_precision());
   const Tensor correct = zeros({}, {DType::i64, data.images.device()});
   model.eval();
   for (const auto& [images, labels] : io::batches(data.images, data.labels, {.size = batch_size})) {
@@ -79,10 +81,8 @@ int train(const Settings& s, TrainingRun& run) {
   run.start(checkpoint, {data.labels, data.images});
 
   auto step = compile([&](const Tensor& images, const Tensor& labels) {
-    Tensor loss = training_loss(model, images, labels, s);
-    optimizer.zero_grad();
-    loss.backward();
-    optimizer.step();
+    Tensor loss = training_loss(model, images, labels, s, run);
+    run.update(loss, optimizer, model);
     return loss;
   });
 
@@ -98,7 +98,7 @@ int train(const Settings& s, TrainingRun& run) {
         if (run.is_save_due()) run.save(checkpoint);
       }
       if (done % batches.size() == 0 && done < steps) {
-        const double correct = accuracy(model, test_data, s.batch_size);
+        const double correct = accuracy(model, test_data, s.batch_size, run);
         progress.interject() << "epoch " << done / batches.size() << "  test accuracy " << correct << '\n'
                              << std::flush;
       }
@@ -108,7 +108,7 @@ int train(const Settings& s, TrainingRun& run) {
   run.save(checkpoint);
   if (scheduler.step_count() < steps) return run.stopped(scheduler.step_count(), interrupt);
   run.save_model(model);
-  const double correct = accuracy(model, test_data, s.batch_size);
+  const double correct = accuracy(model, test_data, s.batch_size, run);
   std::cout << "test accuracy " << correct << "\nwall time " << std::setprecision(1) << run.seconds() << " s\n";
   return 0;
 }

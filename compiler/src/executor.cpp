@@ -19,10 +19,7 @@ void ObservedLaunches::end_all_but(size_t count) {
   for (; open_.size() > count; open_.pop_back()) end_range();
 }
 
-void launch_alone(Call& call) {
-  if (call.device().is_cuda()) gpu::activate(call.device());
-  CallAccess::launch(call, Stream::current(call.device()));
-}
+void launch_alone(Call& call) { CallAccess::launch(call, Stream::current(call.device())); }
 
 Executor::Executor(Program& program, const Blueprint& blueprint, const Boundary& boundary, std::optional<Device> gpu)
     : program_(program), blueprint_(blueprint), boundary_(boundary), gpu_(gpu) {
@@ -76,7 +73,7 @@ void Executor::capture() {
   if (!gpu_) return;
   graph_.reset();
   // A library's handle and plans belong to a thread, which may not be the one that traced. No capture may make them.
-  gpu::activate(*gpu_);
+  const gpu::DeviceScope scope(*gpu_);
   for (const Call& call : program_.calls) {
     if (const auto& scratch = CallAccess::kernel(call).scratch) scratch(call);
   }

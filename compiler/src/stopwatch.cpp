@@ -30,7 +30,7 @@ Call prepare(const Op& op, const Kernel& kernel, TensorList inputs, const Attrs&
     }
   }
   CallAccess::set_kernel(call, kernel);
-  if (call.device().is_cuda()) detail::gpu::activate(call.device());
+  const detail::gpu::DeviceScope scope(call.device());
   const size_t scratch = kernel.scratch == nullptr ? 0 : kernel.scratch(call);
   if (scratch > 0) CallAccess::scratch(call) = empty({static_cast<int64_t>(scratch)}, {DType::u8, call.device()});
   return call;

@@ -242,6 +242,7 @@ void CachingAllocator::record_use(Block* block, void* stream) {
 void* CachingAllocator::address(const Block* block) { return block->data; }
 
 void CachingAllocator::empty_cache() {
+  if (!state_->raw->can_free()) return;
   const std::lock_guard lock(state_->mutex);
   state_->collect_pending(true);
   state_->release_free_segments();

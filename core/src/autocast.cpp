@@ -21,6 +21,11 @@ Autocast::~Autocast() { current = previous_; }
 
 std::optional<DType> autocast_dtype() { return current; }
 
+std::optional<DType> best_autocast_dtype(Device device) {
+  if (device.is_cpu()) return std::nullopt;
+  return device.compute_capability() >= 80 ? DType::bf16 : DType::f16;
+}
+
 Tensor autocast_down(const Tensor& x) { return is_cast(x) ? x.to(*current) : x; }
 
 Tensor autocast_up(const Tensor& x) { return is_cast(x) ? x.to(DType::f32) : x; }

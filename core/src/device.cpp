@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <charconv>
+#include <cstdio>
 #include <fstream>
 
 #include "kiln/detail/gpu.h"
@@ -35,7 +36,17 @@ Device Device::cuda(int index) {
   return device;
 }
 
-Device Device::best() { return cuda_device_count() > 0 ? cuda() : cpu(); }
+Device Device::best() {
+  static const Device chosen = [] {
+    for (int index = 0; index < cuda_device_count(); ++index) {
+      const std::string reason = detail::gpu::why_no_code(cuda(index));
+      if (reason.empty()) return cuda(index);
+      std::fprintf(stderr, "kiln: not using a GPU: %s\n", reason.c_str());
+    }
+    return cpu();
+  }();
+  return chosen;
+}
 
 Device Device::parse(std::string_view text) {
   if (text == "cpu") return cpu();
@@ -51,6 +62,8 @@ Device Device::parse(std::string_view text) {
 }
 
 std::string Device::hardware_name() const { return is_cuda() ? detail::gpu::properties(*this).name : cpu_name(); }
+
+int Device::compute_capability() const { return is_cuda() ? detail::gpu::properties(*this).compute_capability : 0; }
 
 std::string to_string(Device device) { return device.is_cuda() ? "cuda:" + std::to_string(device.index()) : "cpu"; }
 

@@ -5,18 +5,19 @@
 #include <atomic>
 #include <mutex>
 
+#include "driver_cuda.h"
 #include "runtime_cuda.h"
 
 namespace kiln::detail::gpu {
 namespace {
 
-constinit std::array<std::atomic<bool>, max_devices> in_use{};
+constinit std::array<std::atomic<CUcontext>, max_devices> contexts{};  // null until a GPU is used
 constinit std::atomic<bool> is_forked = false;
 
 /// The child of a fork has none of its parent's contexts, and cannot make its own once the parent has started CUDA.
 void forget_gpus() {
   is_forked = true;
-  for (std::atomic<bool>& used : in_use) used = false;
+  for (std::atomic<CUcontext>& context : contexts) context = nullptr;
 }
 
 void refuse_after_fork() {
@@ -49,11 +50,10 @@ Properties read_properties(int index) {
           static_cast<size_t>(read.l2CacheSize)};
 }
 
-int active_index() {
-  refuse_after_fork();
-  int index = 0;
-  check(cudaGetDevice(&index), "asking for the active GPU");
-  return index;
+CUcontext current_context() {
+  CUcontext context = nullptr;
+  driver().get_context(&context);
+  return context;
 }
 
 }  // namespace
@@ -63,10 +63,10 @@ int device_count() { return census().count; }
 std::string why_unavailable() {
   const cudaError_t status = census().status;
   if (status == cudaSuccess || status == cudaErrorNoDevice) return "no GPU is visible to this process";
-  int driver = 0;
-  ignore(cudaDriverGetVersion(&driver));
-  if (driver == 0) return "no NVIDIA driver is installed";
-  return concat(cudaGetErrorString(status), " (the driver supports CUDA ", driver / 1000, '.', driver % 1000 / 10,
+  int version = 0;
+  ignore(cudaDriverGetVersion(&version));
+  if (version == 0) return "no NVIDIA driver is installed";
+  return concat(cudaGetErrorString(status), " (the driver supports CUDA ", version / 1000, '.', version % 1000 / 10,
                 ", and kiln was built with ", CUDART_VERSION / 1000, '.', CUDART_VERSION % 1000 / 10, ")");
 }
 
@@ -78,25 +78,37 @@ const Properties& properties(Device device) {
   return *known[index];
 }
 
-bool is_in_use(int index) { return in_use[index].load(std::memory_order_relaxed); }
+bool is_in_use(int index) { return contexts[index].load(std::memory_order_relaxed) != nullptr; }
 
-void activate(Device device) {
-  // A new thread reports GPU 0 as active before it has a context. After that the runtime is asked each time, since
-  // other code may call cudaSetDevice; with one GPU there is nothing else that it could have chosen.
-  constinit thread_local bool has_context = false;
-  const int index = device.index();
-  if (has_context && is_in_use(index) && (device_count() == 1 || active_index() == index)) return;
+void DeviceScope::enter(int index) {
   refuse_after_fork();
+  previous_ = current_context();
+  if (previous_ != nullptr && previous_ == contexts[index].load(std::memory_order_relaxed)) return;
   check(cudaSetDevice(index), "choosing a GPU");
-  has_context = true;
-  in_use[index].store(true, std::memory_order_relaxed);
+  contexts[index].store(current_context(), std::memory_order_relaxed);
+  must_restore_ = true;
 }
 
-DeviceScope::DeviceScope(Device device) : previous_(active_index()) { activate(device); }
+void DeviceScope::remember() noexcept {
+  if (is_forked || device_count() < 2) return;
+  previous_ = current_context();
+  must_restore_ = previous_ == nullptr;
+}
 
-DeviceScope::~DeviceScope() {
-  // Choosing a GPU makes a context on it, which one that was only the default should not get.
-  if (device_count() > 1 && previous_ < max_devices && is_in_use(previous_)) ignore(cudaSetDevice(previous_));
+void DeviceScope::restore() const noexcept {
+  // To a thread that has no context, GPU 0 is current. So that GPU's context may stay, which spares the next call.
+  if (previous_ == nullptr && current_context() == contexts[0].load(std::memory_order_relaxed)) return;
+  driver().set_context(static_cast<CUcontext>(previous_));
+}
+
+void fail_in_library(const std::string& message, bool says_out_of_memory) {
+  constexpr size_t largest_code = size_t{256} << 20;
+  size_t free = 0, total = 0;
+  const cudaError_t status = cudaMemGetInfo(&free, &total);
+  cudaGetLastError();
+  if (says_out_of_memory || (status == cudaSuccess && free < largest_code))
+    throw OutOfMemory(concat(message, " (out of memory: the GPU has ", free >> 20, " of ", total >> 20, " MiB free)"));
+  throw Error(message);
 }
 
 }  // namespace kiln::detail::gpu

@@ -175,7 +175,7 @@ void execute(ThreadState& thread, Call& call, bool reuses_output = false) {
   };
   if (thread.tracer != nullptr && in_op(call.op(), [&] { return thread.tracer->defer(call); })) return raise_versions();
   const InKernel in_kernel(thread);
-  if (call.device().is_cuda()) detail::gpu::activate(call.device());
+  const detail::gpu::DeviceScope on_device(call.device());
   const Kernel& kernel = in_op(call.op(), [&]() -> const Kernel& { return detail::choose_kernel(thread, call); });
   CallAccess::set_kernel(call, kernel);
   raise_versions();  // before the launch, since a kernel or an observer may throw after something was written
@@ -246,6 +246,7 @@ void CallAccess::execute(Call& call) { kiln::execute(this_thread(), call); }
 
 void CallAccess::launch(Call& call, const Stream& stream, unsigned* tickets) {
   const InKernel in_kernel(this_thread());
+  const gpu::DeviceScope on_device(call.device());
   call.stream_ = stream;
   call.tickets_ = tickets;
   in_op(call.op(), [&] { call.kernel_->run(call); });

@@ -10,15 +10,16 @@ namespace kiln::detail {
 
 void Download::PinnedFree::operator()(Block* block) const { pinned_allocator().free(block); }
 
-Download::Download(const Tensor& tensor) : device_(tensor.device()) {
-  if (device_.is_cpu() || tensor.numel() == 0) {
+Download::Download(const Tensor& tensor) {
+  const Device device = tensor.device();
+  if (device.is_cpu() || tensor.numel() == 0) {
     values_ = tensor.detach().to(Device::cpu()).clone();
     return;
   }
   const Tensor source = tensor.detach().contiguous();
-  const Stream stream = Stream::current(device_);
+  const Stream stream = Stream::current(device);
   values_ = empty(source.shape(), {.dtype = source.dtype()});
-  copied_ = gpu::make_timestamp(device_);
+  copied_ = gpu::make_timestamp(device);
   CachingAllocator& allocator = pinned_allocator();
   pinned_.reset(allocator.allocate(source.nbytes(), &allocator));  // it belongs to no stream
   storage_of(source).record_use(stream);
@@ -35,11 +36,7 @@ Download::~Download() {
   }
 }
 
-bool Download::has_arrived() const {
-  if (copied_ == nullptr) return true;
-  gpu::activate(device_);
-  return copied_->is_reached();
-}
+bool Download::has_arrived() const { return copied_ == nullptr || copied_->is_reached(); }
 
 Tensor Download::values() const {
   if (pinned_ != nullptr) std::memcpy(address_of(values_), CachingAllocator::address(pinned_.get()), values_.nbytes());

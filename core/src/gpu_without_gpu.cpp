@@ -19,7 +19,6 @@ std::unique_ptr<RawAllocator> make_pinned_memory() { return make_host_memory(fal
 
 rtc::Function rtc::load(const Source&, Device, const char*) { fail_without_gpu(); }
 void rtc::launch(Function, const Grid&, void**, const Stream&) { fail_without_gpu(); }
-void rtc::allow_shared_bytes(Function, Device, size_t) { fail_without_gpu(); }
 
 namespace gpu {
 
@@ -32,7 +31,9 @@ void push_nvtx_range(const char*) noexcept {}
 void pop_nvtx_range() noexcept {}
 
 const Properties& properties(Device) { fail_without_gpu(); }
-void activate(Device) { fail_without_gpu(); }
+std::string why_no_code(Device) { fail_without_gpu(); }
+void DeviceScope::enter(int) { fail_without_gpu(); }
+void DeviceScope::restore() const noexcept {}
 void* create_stream(Device) { fail_without_gpu(); }
 void make_wait(const Stream&, const Stream&) { fail_without_gpu(); }
 void synchronize(const Stream&) { fail_without_gpu(); }

@@ -109,13 +109,13 @@ class CudaLaneGraph final : public LaneGraph {
   }
 
   void launch(const Stream& stream, std::span<const Transfer> transfers) override {
-    activate(stream.device());
+    const DeviceScope scope(stream.device());
     for (TransferNode& node : nodes_) {
       const auto wanted = transfers.first(node.batch.count);
       if (!std::equal(wanted.begin(), wanted.end(), node.batch.transfers)) update(node, wanted);
       transfers = transfers.subspan(wanted.size());
     }
-    check(cudaGraphLaunch(executable_.get(), handle_of(stream)), "launching a graph");
+    with_room([&] { check(cudaGraphLaunch(executable_.get(), handle_of(stream)), "launching a graph"); });
   }
 
  private:
@@ -139,11 +139,13 @@ class CudaLaneGraph final : public LaneGraph {
 
 std::unique_ptr<LaneGraph> capture_lanes(Device device, int lanes,
                                          const std::function<void(LaneCapture&)>& queue_work) {
-  const std::lock_guard lock(capture_mutex);
-  activate(device);
-  StreamLanes capture(lane_streams(device, lanes));
-  RecordedGraph recorded = record(capture.stream(0), [&](const Stream&) { capture.fork_and_join(queue_work); });
-  return std::make_unique<CudaLaneGraph>(std::move(recorded), capture.take_nodes(), lanes > 1);
+  const DeviceScope scope(device);
+  return with_room([&] {
+    const std::lock_guard lock(capture_mutex);
+    StreamLanes capture(lane_streams(device, lanes));
+    RecordedGraph recorded = record(capture.stream(0), [&](const Stream&) { capture.fork_and_join(queue_work); });
+    return std::make_unique<CudaLaneGraph>(std::move(recorded), capture.take_nodes(), lanes > 1);
+  });
 }
 
 }  // namespace kiln::detail::gpu

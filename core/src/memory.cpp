@@ -57,6 +57,12 @@ CachingAllocator& pinned_allocator() {
   return *pinned;
 }
 
+void gpu::release_cached_memory() {
+  for (const auto& slot : gpu_allocators) {
+    if (CachingAllocator* allocator = slot.load()) allocator->empty_cache();
+  }
+}
+
 }  // namespace detail
 
 MemoryStats memory_stats(Device device) { return detail::allocator_for(device).stats(); }
@@ -71,9 +77,7 @@ void empty_cache() {
   if (detail::Spares* spares = detail::this_thread().spares) spares->free_records();
   detail::allocator_for(Device::cpu()).empty_cache();
   detail::pinned_allocator().empty_cache();
-  for (const auto& slot : detail::gpu_allocators) {
-    if (detail::CachingAllocator* allocator = slot.load()) allocator->empty_cache();
-  }
+  detail::gpu::release_cached_memory();
 }
 
 }  // namespace kiln

@@ -25,12 +25,16 @@ class CudaMemory : public RawAllocator {
   // A free waits for the whole GPU, so it is refused in this thread's capture, and waits for the end of another's.
   bool can_free() const final { return !is_capturing(); }
   bool is_complete(void* event) final {
+    const DeviceScope scope;
     const cudaError_t status = cudaEventQuery(static_cast<cudaEvent_t>(event));
     ignore(status);
     return status != cudaErrorNotReady;
   }
-  void wait_for(void* event) final { ignore(cudaEventSynchronize(static_cast<cudaEvent_t>(event))); }
-  void release_event(void* event) final { ignore(cudaEventDestroy(static_cast<cudaEvent_t>(event))); }
+  void wait_for(void* event) final {
+    const DeviceScope scope;
+    ignore(cudaEventSynchronize(static_cast<cudaEvent_t>(event)));
+  }
+  void release_event(void* event) final { Destroyer<cudaEventDestroy>()(static_cast<cudaEvent_t>(event)); }
 };
 
 class DeviceMemory final : public CudaMemory {
@@ -46,7 +50,7 @@ class DeviceMemory final : public CudaMemory {
   // The address tells the runtime which GPU it is on.
   void free(void* data, size_t /*bytes*/) override {
     const std::lock_guard lock(capture_mutex);
-    ignore(cudaFree(data));
+    Destroyer<cudaFree>()(data);
   }
   void* record_event(void* stream) override {
     const DeviceScope scope(device_);
@@ -60,20 +64,21 @@ class DeviceMemory final : public CudaMemory {
 class PinnedMemory final : public CudaMemory {
  public:
   void* allocate(size_t bytes) override {
+    const DeviceScope scope;
     void* data = nullptr;
     const cudaError_t status = cudaHostAlloc(&data, bytes, cudaHostAllocPortable);
     return or_null_if_full(status, data);
   }
   void free(void* data, size_t /*bytes*/) override {
     const std::lock_guard lock(capture_mutex);
-    ignore(cudaFreeHost(data));
+    Destroyer<cudaFreeHost>()(data);
   }
   void* record_event(void* stream) override { return mark(static_cast<cudaStream_t>(stream)).release(); }
 };
 
 void queue_copy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, const Stream& stream) {
   if (bytes == 0) return;
-  activate(stream.device());
+  const DeviceScope scope(stream.device());
   check(cudaMemcpyAsync(to, from, bytes, kind, handle_of(stream)), "copying");
 }
 
@@ -91,12 +96,12 @@ bool is_staged_by_driver(const void* source, Device device) {
 
 void copy_to_device(void* to, const void* from, size_t bytes, const Stream& stream) {
   if (bytes == 0) return;
+  const DeviceScope scope(stream.device());
   if (bytes > largest_staged_copy) {
     queue_copy(to, from, bytes, cudaMemcpyHostToDevice, stream);
     if (!is_staged_by_driver(from, stream.device())) synchronize(stream);
     return;
   }
-  activate(stream.device());
   CachingAllocator& pinned = pinned_allocator();
   // The host writes a pinned block outside any stream's order, so its owner is an address that is no stream.
   const auto free_block = [&](Block* block) { pinned.free(block); };

@@ -1,7 +1,6 @@
 #include "kiln/detail/prepared_calls.h"
 
 #include "kiln/detail/dispatch.h"
-#include "kiln/detail/gpu.h"
 #include "kiln/detail/observer.h"
 #include "kiln/detail/tensor_access.h"
 
@@ -24,7 +23,6 @@ Draw PreparedCalls::next_draw(Device /*device*/) { return {take_draws(1), {}}; }
 
 void PreparedCalls::launch() {
   for (Call& call : calls_) {
-    if (call.device().is_cuda()) gpu::activate(call.device());
     const Stream stream = Stream::current(call.device());
     const auto run = [&] { CallAccess::launch(call, stream); };
     is_observed() ? detail::observe({call, Origin::current(), stream}, run) : run();

@@ -25,6 +25,7 @@ template <auto Destroy>
 struct Destroyer {
   template <class Handle>
   void operator()(Handle handle) const {
+    const DeviceScope scope;
     ignore(Destroy(handle));
   }
 };
@@ -50,19 +51,7 @@ Event mark(cudaStream_t stream);
 /// Adds one to `synchronization_count`.
 void count_synchronization();
 
-/// Whether `activate` has been called for this GPU, and so whether it has a context.
+/// Whether a `DeviceScope` has been opened for this GPU, and so whether it has a context.
 bool is_in_use(int index);
-
-/// Activates a GPU, and at the end of the scope the one that was active before.
-class DeviceScope {
- public:
-  explicit DeviceScope(Device device);
-  ~DeviceScope();
-  DeviceScope(const DeviceScope&) = delete;
-  DeviceScope& operator=(const DeviceScope&) = delete;
-
- private:
-  int previous_ = 0;
-};
 
 }  // namespace kiln::detail::gpu

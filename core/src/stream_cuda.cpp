@@ -42,10 +42,11 @@ void report_index_error_at_exit() {
 
 // Zeroed on a stream of its own, because the stream that wants them may be capturing.
 unsigned* make_tickets(Device device) {
+  const DeviceScope scope(device);
   const Owned<cudaStream_t, cudaStreamDestroy> setup(static_cast<cudaStream_t>(create_stream(device)));
   constexpr size_t bytes = Call::ticket_count * sizeof(unsigned);
   void* counters = nullptr;
-  check(cudaMalloc(&counters, bytes), "allocating counters");
+  with_room([&] { check(cudaMalloc(&counters, bytes), "allocating counters"); });
   check(cudaMemsetAsync(counters, 0, bytes, setup.get()), "zeroing counters");
   check(cudaStreamSynchronize(setup.get()), "zeroing counters");
   return static_cast<unsigned*>(counters);
@@ -90,22 +91,22 @@ Event mark(cudaStream_t stream) {
 }
 
 void* create_stream(Device device) {
-  activate(device);
+  const DeviceScope scope(device);
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+  with_room([&] { check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream"); });
   return stream;
 }
 
 void make_wait(const Stream& waiting, const Stream& other) {
-  activate(other.device());
+  const DeviceScope of_event(other.device());
   const Event event = mark(handle_of(other));
-  activate(waiting.device());
+  const DeviceScope of_wait(waiting.device());
   check(cudaStreamWaitEvent(handle_of(waiting), event.get(), 0), "ordering two streams");
 }
 
 void synchronize(const Stream& stream) {
   if (!is_in_use(stream.device().index())) return;
-  activate(stream.device());
+  const DeviceScope scope(stream.device());
   check(cudaStreamSynchronize(handle_of(stream)), "waiting for a stream");
   after_synchronization();
 }
@@ -133,6 +134,7 @@ int64_t synchronization_count() { return synchronizations.load(std::memory_order
 
 IndexErrorRecord* index_error_record() {
   static IndexErrorRecord* const made = [] {
+    const DeviceScope scope;
     void* memory = nullptr;
     check(cudaHostAlloc(&memory, sizeof(IndexErrorRecord), cudaHostAllocPortable | cudaHostAllocMapped),
           "allocating the record of index errors");
@@ -146,10 +148,13 @@ IndexErrorRecord* index_error_record() {
 unsigned* tickets(const Stream& stream) {
   static constinit std::mutex mutex;
   static auto* const of_stream = new std::map<std::pair<int, void*>, unsigned*>;
-  const std::lock_guard lock(mutex);
-  unsigned*& counters = (*of_stream)[{stream.device().index(), stream.handle()}];
-  if (counters == nullptr) counters = make_tickets(stream.device());
-  return counters;
+  const std::pair key(stream.device().index(), stream.handle());
+  std::unique_lock lock(mutex);
+  if (const auto found = of_stream->find(key); found != of_stream->end()) return found->second;
+  lock.unlock();
+  unsigned* const made = make_tickets(stream.device());
+  lock.lock();
+  return of_stream->emplace(key, made).first->second;
 }
 
 }  // namespace kiln::detail::gpu

@@ -8,19 +8,20 @@ namespace {
 
 class TimedEvent final : public Timestamp {
  public:
-  explicit TimedEvent(Device device) {
-    activate(device);
+  explicit TimedEvent(Device device) : device_(device) {
+    const DeviceScope scope(device);
     cudaEvent_t made = nullptr;
     check(cudaEventCreate(&made), "making an event");
     event_.reset(made);
   }
 
   void record(const Stream& stream) override {
-    activate(stream.device());
+    const DeviceScope scope(stream.device());
     check(cudaEventRecord(event_.get(), handle_of(stream)), "recording an event");
   }
 
   bool is_reached() const override {
+    const DeviceScope scope(device_);
     const cudaError_t status = cudaEventQuery(event_.get());
     if (status != cudaErrorNotReady) check(status, "asking after an event");
     ignore(status);
@@ -28,11 +29,13 @@ class TimedEvent final : public Timestamp {
   }
 
   void wait() const override {
+    const DeviceScope scope(device_);
     check(cudaEventSynchronize(event_.get()), "waiting for an event");
     count_synchronization();
   }
 
   double seconds_since(const Timestamp& earlier) const override {
+    const DeviceScope scope(device_);
     float milliseconds = 0;
     check(cudaEventElapsedTime(&milliseconds, static_cast<const TimedEvent&>(earlier).event_.get(), event_.get()),
           "reading the time between two events");
@@ -40,6 +43,7 @@ class TimedEvent final : public Timestamp {
   }
 
  private:
+  Device device_;
   Event event_;
 };
 

@@ -143,7 +143,7 @@ void start(Ranks& ranks, Device device) {
   // Connecting late, or registering a graph's buffers, would have ranks talk in a capture, which one may repeat alone.
   setenv("NCCL_RUNTIME_CONNECT", "0", 0);
   setenv("NCCL_GRAPH_REGISTER", "0", 0);
-  gpu::activate(device);
+  const gpu::DeviceScope scope(device);
   ncclUniqueId id{};
   if (ranks.rank() == 0) check(ncclGetUniqueId(&id), "starting");
   ranks.broadcast("starting NCCL", std::as_writable_bytes(std::span(&id, 1)));
@@ -165,7 +165,7 @@ void start(Ranks& ranks, Device device) {
 void finish() {
   if (connection == nullptr) return;
   // Not `synchronize`, whose error the Job's destructor could only print: that of a kernel is to fail the process.
-  gpu::activate(connection->device);
+  const gpu::DeviceScope scope(connection->device);
   cuda::check(cudaDeviceSynchronize(), "waiting for the last sums");
   connection->watchdog.reset();
 }

@@ -71,6 +71,23 @@ void TrainingRun::add_list(const std::string& name, std::vector<std::string>& va
   command_line_->app.add_option_function<std::string>(name, add, help)->trigger_on_parse();
 }
 
+void TrainingRun::add_dtype() {
+  command_line_->app.add_option("--dtype", dtype_name_, "Of products; best is what the device has matrix units for")
+      ->check(CLI::IsMember({"best", "f32", "bf16", "f16"}))
+      ->capture_default_str();
+}
+
+void TrainingRun::settle_dtype() {
+  const CLI::Option* flag = command_line_->app.get_option_no_throw("--dtype");
+  if (flag == nullptr) return;
+  if (flag->empty() && metadata_.contains("--dtype")) dtype_name_ = metadata_["--dtype"];
+  metadata_["--dtype"] = dtype_name_;
+  if (dtype_name_ == "best") low_precision_ = best_autocast_dtype(device_);
+  if (dtype_name_ == "bf16") low_precision_ = DType::bf16;
+  if (dtype_name_ == "f16") low_precision_ = DType::f16;
+  if (low_precision_ == DType::f16) scaler_.emplace(device_);
+}
+
 void TrainingRun::read_saved_flags() {
   if (!std::filesystem::exists(checkpoint_path())) throw Error("there is no " + checkpoint_path() + " to resume");
   const io::Metadata saved = io::load_metadata(checkpoint_path());
@@ -79,7 +96,8 @@ void TrainingRun::read_saved_flags() {
     throw Error(checkpoint_path() + " is not a checkpoint of " + program);
   }
   for (const auto& entry : saved) {
-    if (entry.first.starts_with("--") || entry.first.starts_with("data") || entry.first == "note")
+    if (entry.first.starts_with("--") || entry.first.starts_with("data") || entry.first.starts_with("scaler.") ||
+        entry.first == "note")
       metadata_.insert(entry);
   }
 }
@@ -115,6 +133,7 @@ bool TrainingRun::parse(int argc, const char* const* argv) {
   if (resume_) read_saved_flags();
   metadata_["program"] = app.get_name();
   for (const auto& [flag, is_fixed] : command_line_->numbers) settle(flag, is_fixed);
+  settle_dtype();
   for (const auto& [name, variable] : command_line_->paths) {
     if (resume_ && app.count(name) == 0) *variable = metadata_[name];
     metadata_[name] = variable->empty() ? "" : std::filesystem::absolute(*variable).string();
@@ -142,10 +161,27 @@ void TrainingRun::start(const Checkpoint& checkpoint, const TensorList& data) {
   }
   if (!resume_) return;
   checkpoint.load(checkpoint_path());
+  if (scaler_ && metadata_.contains("scaler.scale")) {
+    for (const auto& [name, value] : scaler_->state_dict()) value.fill_(std::stod(metadata_.at("scaler." + name)));
+  }
   std::cout << "resumed from " << checkpoint_path() << '\n';
 }
 
+void TrainingRun::update(const Tensor& loss, optim::Optimizer& optimizer, const nn::Module& model, double clip) {
+  optimizer.zero_grad();
+  (scaler_ ? scaler_->scale(loss) : loss).backward();
+  if (scaler_) scaler_->unscale_(optimizer);
+  if (clip > 0) clip_grad_norm_(model.parameters(), clip);
+  if (!scaler_) return optimizer.step();
+  scaler_->step(optimizer);
+  scaler_->update();
+}
+
 void TrainingRun::save(const Checkpoint& checkpoint) {
+  // Its two numbers are no part of the checkpoint proper, so that a run may go on in another dtype, as on another GPU.
+  if (scaler_) {
+    for (const auto& [name, value] : scaler_->state_dict()) metadata_["scaler." + name] = as_text(value.item<double>());
+  }
   checkpoint.save(checkpoint_path(), {.metadata = metadata_});
   last_save_ = Clock::now();
 }

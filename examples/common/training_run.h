@@ -14,11 +14,6 @@
 
 namespace example {
 
-/// For `Autocast`: bf16 on a GPU, and none on a CPU.
-inline std::optional<kiln::DType> low_precision(kiln::Device device) {
-  return device.is_cuda() ? std::optional(kiln::DType::bf16) : std::nullopt;
-}
-
 /// A number on the command line.
 struct NumberFlag {
   std::string name;
@@ -46,6 +41,8 @@ class TrainingRun {
   void add_path(const std::string& name, std::string& variable, const std::string& help);
   /// One that may be repeated, and is not saved.
   void add_list(const std::string& name, std::vector<std::string>& variable, const std::string& help);
+  /// Adds --dtype, for a program that trains in mixed precision.
+  void add_dtype();
 
   /// Sets the variables and the random seed, and makes the folder. Returns false after --help. An error if the folder
   /// holds an earlier run's files, unless a flag says what to do with them.
@@ -55,6 +52,8 @@ class TrainingRun {
   kiln::Device device() const { return device_; }
   /// As --device gave it.
   const std::string& device_name() const { return device_name_; }
+  /// For `Autocast`.
+  std::optional<kiln::DType> low_precision() const { return low_precision_; }
   /// A file in the folder.
   std::string path(const std::string& name) const { return std::filesystem::path(out_) / name; }
   /// A text of the program's own, which the checkpoint keeps.
@@ -65,6 +64,9 @@ class TrainingRun {
   /// With --resume, loads the checkpoint; an error if its run had other `data`, whose values are 0 to 255.
   void start(const kiln::Checkpoint& checkpoint, const kiln::TensorList& data);
   void save(const kiln::Checkpoint& checkpoint);
+  /// One step down the loss, whose gradients are scaled in f16, and clipped to a norm of `clip` unless that is 0.
+  void update(const kiln::Tensor& loss, kiln::optim::Optimizer& optimizer, const kiln::nn::Module& model,
+              double clip = 0);
   /// Whether the last save is --save-every old. Thus a crash loses little, and a fast run does not wait for the disk.
   bool is_save_due() const { return seconds_since(last_save_) >= save_seconds_; }
   /// Says how to go on after an interrupt, and returns the program's exit status.
@@ -80,16 +82,19 @@ class TrainingRun {
   void add_number(const NumberFlag& flag, bool is_fixed);
   void read_saved_flags();
   void settle(const NumberFlag& flag, bool is_fixed);
+  void settle_dtype();
   std::string checkpoint_path() const { return path("checkpoint.safetensors"); }
 
   std::unique_ptr<CommandLine> command_line_;
   std::string out_;
-  std::string device_name_ = "best";
+  std::string device_name_ = "best", dtype_name_ = "best";
   int64_t seed_ = 0;
   double save_seconds_ = 0;
   bool resume_ = false, overwrite_ = false;
   kiln::Device device_;
-  kiln::io::Metadata metadata_;  // the program, its flags and digests of its data
+  std::optional<kiln::DType> low_precision_;
+  std::optional<kiln::optim::GradScaler> scaler_;  // in f16 only
+  kiln::io::Metadata metadata_;                    // the program, its flags and digests of its data
   Clock::time_point start_ = Clock::now(), last_save_ = start_;
 };
 

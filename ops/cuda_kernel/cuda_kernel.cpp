@@ -133,17 +133,18 @@ class SourceKernel {
   }
 
   rtc::Function function_on(Device device) const {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     if (const auto found = loaded_.find(device.index()); found != loaded_.end()) return found->second;
+    lock.unlock();
     const rtc::Function function = rtc::load(source_->get(), device, symbol_.c_str());
-    rtc::allow_shared_bytes(function, device, gpu::properties(device).max_shared_bytes - function.shared_bytes);
+    lock.lock();
     return loaded_[device.index()] = function;
   }
 
   /// Loads the kernel, which must not happen in a capture, and asks for no scratch memory.
   size_t prepare(const Call& call) const {
     const rtc::Function function = function_on(call.device());
-    const auto& [blocks, threads, shared_bytes] = call.attrs<SourceKernelAttrs>().grid;
+    const auto& [blocks, threads, shared_bytes, starts_early] = call.attrs<SourceKernelAttrs>().grid;
     const int64_t count = int64_t{threads[0]} * threads[1] * threads[2];
     require(count <= function.most_threads, "a block has ", count, " threads, but this kernel can have at most ",
             function.most_threads);

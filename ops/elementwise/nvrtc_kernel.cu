@@ -20,10 +20,13 @@ class LoadedKernels {
   explicit LoadedKernels(const FunctorText& functor) : functor_(functor) {}
 
   Loaded get(Device device, DType dtype) {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     const std::pair key(device.index(), dtype);
     if (const auto found = loaded_.find(key); found != loaded_.end()) return found->second;
-    return loaded_.emplace(key, load(device, dtype)).first->second;
+    lock.unlock();
+    const Loaded made = load(device, dtype);
+    lock.lock();
+    return loaded_.emplace(key, made).first->second;
   }
 
  private:
@@ -33,6 +36,8 @@ class LoadedKernels {
       const rtc::Function general = rtc::load(source, device, "elementwise_general");
       if (!is_floating(dtype)) return {{}, {}, general};
       return {rtc::load(source, device, "elementwise_flat"), rtc::load(source, device, "elementwise_rows"), general};
+    } catch (const OutOfMemory&) {
+      throw;
     } catch (const Error& error) {
       fail("cannot make a CUDA kernel for ", dtype,
            " from its functor. Unless add_elementwise_cuda_kernel is called in a .cu file, the body is compiled at run "
@@ -50,8 +55,8 @@ template <class T, int Arity>
 void launch_loop(const Call& call, const Loaded& kernels, const ElementwiseLoop& loop, Packing packing, int width) {
   const auto launch = [&](rtc::Function function, auto argument) {
     void* arguments[] = {&argument};
-    rtc::launch(function, cuda::blocks_for(loop.count / width, elementwise_threads), elementwise_threads, arguments,
-                call.stream());
+    const unsigned blocks = cuda::blocks_for(loop.count / width, elementwise_threads);
+    rtc::launch(function, {{blocks, 1, 1}, {elementwise_threads, 1, 1}}, arguments, call.stream());
   };
   if (packing == Packing::flat) return launch(kernels.flat, flat_operands<T, Arity>(loop));
   launch(packing == Packing::rows ? kernels.rows : kernels.general, device_loop<T, Arity>(loop, width));

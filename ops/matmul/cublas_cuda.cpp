@@ -19,7 +19,9 @@ constexpr uint64_t max_workspace_bytes = uint64_t{32} << 20;
 constexpr int epilogue_alignment = 16;  // some kernels assume it of the bias, whatever the heuristics are told
 
 void check(cublasStatus_t status, const char* doing) {
-  if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLAS failed while ", doing, ": ", cublasLtGetStatusString(status));
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  gpu::fail_in_library(concat("cuBLAS failed while ", doing, ": ", cublasLtGetStatusString(status)),
+                       status == CUBLAS_STATUS_ALLOC_FAILED);
 }
 
 /// Owns one of the library's descriptors.
@@ -118,6 +120,12 @@ Preference describe_limits(const Gemm& gemm, DType c_dtype) {
   return preference;
 }
 
+/// Before version 12.1 the bias epilogue fails on long matrices, and on rows that lie far apart.
+bool can_add_bias(const Gemm& gemm) {
+  return gemm.bias_alignment >= epilogue_alignment && gemm.dtype != DType::f64 && gemm.m > 1 && gemm.n > 1 &&
+         cublasLtGetVersion() >= 120100;
+}
+
 struct Plan {
   bool adds_bias;
   Operation operation;
@@ -136,13 +144,12 @@ class Cublas {
     if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
 
     std::optional<Plan> plan;
-    if (gemm.bias_alignment >= epilogue_alignment && gemm.dtype != DType::f64 && gemm.m > 1 && gemm.n > 1) {
-      plan = try_plan(gemm, c_dtype, true);
-    }
+    if (can_add_bias(gemm)) plan = try_plan(gemm, c_dtype, true);
     if (!plan) plan = try_plan(gemm, c_dtype, false);
     if (!plan) {
-      fail("cuBLAS has no algorithm for ", gemm.batch, " products of [", gemm.m, ", ", gemm.k, "] by [", gemm.k, ", ",
-           gemm.n, "] in ", gemm.dtype);
+      gpu::fail_in_library(concat("cuBLAS has no algorithm for ", gemm.batch, " products of [", gemm.m, ", ", gemm.k,
+                                  "] by [", gemm.k, ", ", gemm.n, "] in ", gemm.dtype),
+                           false);
     }
     return plans_.emplace(key, std::move(*plan)).first->second;
   }
@@ -187,6 +194,11 @@ class Cublas {
   std::map<Key, Plan> plans_;
 };
 
+Plan& find_plan(Device device, const Gemm& gemm, DType c_dtype) {
+  const gpu::DeviceScope scope(device);
+  return gpu::with_room([&]() -> Plan& { return library_state<Cublas>(device).plan_for(gemm, c_dtype); });
+}
+
 bool has_terms(const Gemm& gemm) { return gemm.batch > 0 && gemm.m > 0 && gemm.n > 0 && gemm.k > 0; }
 
 GemmResult result_of(const Call& call, const Gemm& gemm) {
@@ -206,7 +218,7 @@ const bool registered = add_gemm_kernels({
 
 size_t cublas_workspace(const Call& call, const Gemm& gemm, GemmResult result) {
   if (!has_terms(gemm)) return 0;
-  return library_state<Cublas>(call.device()).plan_for(gemm, result_dtype(gemm, result)).choice.workspaceSize;
+  return find_plan(call.device(), gemm, result_dtype(gemm, result)).choice.workspaceSize;
 }
 
 void cublas_multiply(const Call& call, const Gemm& gemm, GemmResult result, const GemmOperands& operands,
@@ -218,8 +230,8 @@ void cublas_multiply(const Call& call, const Gemm& gemm, GemmResult result, cons
     return;
   }
 
-  auto& cublas = library_state<Cublas>(call.device());
-  Plan& plan = cublas.plan_for(gemm, c_dtype);
+  Plan& plan = find_plan(call.device(), gemm, c_dtype);
+  const Cublas& cublas = library_state<Cublas>(call.device());
   if (plan.adds_bias) {
     plan.operation.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias);
   } else if (operands.bias != nullptr) {
@@ -235,8 +247,14 @@ void cublas_multiply(const Call& call, const Gemm& gemm, GemmResult result, cons
                          cuda::stream_of(call)),
           "multiplying");
   };
-  if (gemm.dtype == DType::f64) return queue(1.0);
-  queue(1.0F);
+  const auto multiply = [&] { gemm.dtype == DType::f64 ? queue(1.0) : queue(1.0F); };
+  if (!adds_to_c) return gpu::with_room(multiply);
+  try {
+    multiply();
+  } catch (const OutOfMemory&) {  // part of the product may have been added, so this call cannot be tried again
+    gpu::release_cached_memory();
+    throw;
+  }
 }
 
 }  // namespace kiln::detail

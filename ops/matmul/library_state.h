@@ -27,8 +27,8 @@ State& library_state(Device device) {
   };
   thread_local Held held;
 
-  gpu::activate(device);
   if (!held.by_device.contains(device.index())) {
+    const gpu::DeviceScope scope(device);
     const std::lock_guard lock(spares.mutex);
     if (auto spare = spares.by_device.extract(device.index())) {
       held.by_device.insert(std::move(spare));

@@ -13,8 +13,8 @@ from ._tensor import Tensor
 from ._types import DeviceLike, DTypeLike
 
 __all__ = [
-    "autocast", "autocast_down", "autocast_dtype", "autocast_up", "enable_grad", "grad", "is_grad_enabled", "no_grad",
-    "set_grad_enabled",
+    "autocast", "autocast_down", "autocast_dtype", "autocast_up", "best_autocast_dtype", "enable_grad", "grad",
+    "is_grad_enabled", "no_grad", "set_grad_enabled",
 ]  # fmt: skip
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -129,6 +129,15 @@ class autocast(_Mode):
 def autocast_dtype() -> _types.dtype | None:
     """The dtype of this thread's innermost `autocast`; None where it is off."""
     return _kiln.autocast_dtype()
+
+
+def best_autocast_dtype(device: DeviceLike) -> _types.dtype | None:
+    """The dtype for `autocast` that this device has matrix units for.
+
+    It is bfloat16 from compute capability 8.0 on; float16, which needs a `GradScaler`, on an older GPU; and None on
+    the CPU.
+    """
+    return _kiln.best_autocast_dtype(device)
 
 
 def autocast_down(input: Tensor) -> Tensor:

@@ -73,6 +73,10 @@ class device:
         """The hardware's own name, such as "NVIDIA H100 80GB HBM3"."""
         return _kiln.hardware_name(self)
 
+    def compute_capability(self) -> int:
+        """A GPU's generation, such as 75 for a T4 and 90 for an H100; 0 for the CPU."""
+        return _kiln.compute_capability(self)
+
     def __eq__(self, other: object) -> bool:
         return self._name == other._name if isinstance(other, device) else NotImplemented
 

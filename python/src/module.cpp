@@ -53,6 +53,7 @@ void bind_state(py::module_& module) {
   module.def("is_grad_enabled", is_grad_enabled);
   module.def("set_grad_enabled", set_mode<GradMode, bool>);
   module.def("autocast_dtype", autocast_dtype);
+  module.def("best_autocast_dtype", best_autocast_dtype);
   module.def("set_autocast_dtype", set_mode<Autocast, std::optional<DType>>);
   module.def("allow_tf32", allow_tf32);
   module.def("set_allow_tf32", set_allow_tf32);
@@ -69,6 +70,8 @@ void bind_state(py::module_& module) {
       "device_name", +[](Device device) { return to_string(device); });
   module.def(
       "hardware_name", +[](Device device) { return device.hardware_name(); });
+  module.def(
+      "compute_capability", +[](Device device) { return device.compute_capability(); });
   module.def("cuda_device_count", cuda_device_count);
   module.def("synchronize", synchronize, WithoutGil());
 

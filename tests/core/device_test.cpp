@@ -3,6 +3,7 @@
 
 #include <iostream>
 
+#include "kiln/autocast.h"
 #include "support/support.h"
 
 namespace kiln::test {
@@ -15,6 +16,13 @@ TEST_P(Devices, ParseTheirOwnNames) {
   EXPECT_EQ(Device::parse(to_string(device())), device());
   EXPECT_EQ(Device::parse(device().is_cuda() ? "cuda" : "cpu"), device());
   EXPECT_FALSE(device().hardware_name().empty());
+}
+
+TEST_P(Devices, NameTheDtypeOfTheirMatrixUnits) {
+  const int capability = device().compute_capability();
+  EXPECT_EQ(capability >= 75, device().is_cuda());
+  EXPECT_EQ(best_autocast_dtype(device()).has_value(), device().is_cuda());
+  EXPECT_EQ(best_autocast_dtype(device()) == DType::bf16, capability >= 80);
 }
 
 TEST(Device, BestIsAGpuWhereThereIsOne) {

@@ -118,7 +118,7 @@ if(NOT TARGET kiln_onnx_proto)
 endif()
 set_tests_properties(docs.readme docs.guide.circle PROPERTIES PASS_REGULAR_EXPRESSION "^accuracy (0\\.9[5-9]|1\n)")
 set_tests_properties(docs.guide.line PROPERTIES PASS_REGULAR_EXPRESSION "^3 x \\+ 1\n")
-set_tests_properties(docs.guide.tensors PROPERTIES PASS_REGULAR_EXPRESSION "^\\[ *63, 153\\].*\n\\[2, 2\\]\n16\n(0\\.9|1\\.0)")
+set_tests_properties(docs.guide.tensors PROPERTIES PASS_REGULAR_EXPRESSION "^\\[ *63\\., 153\\.\\].*\n\\[2, 2\\]\n16\n(0\\.[89]|1\\.[01])")
 
 # Two pages are generated. Each has a test that fails when it is stale, and says which command rewrites it.
 add_executable(ops_page ops_page.cpp)

@@ -14,6 +14,7 @@ LINK = re.compile(r"""\]\(([^)\s]+)[^)]*\)|^\[[^\]]+\]: *(\S+)|\b(?:src|href)="(
 MENTION = re.compile(r"(?<![\w/.-])docs/[\w-]+\.md(?:#[\w-]+)?")  # of a page, in a comment or a message
 CPP = {"cpp", "c++", "cuda"}
 RUN = {*CPP, "python"}
+QUOTED = {"cc", "cu"}  # from a lesson's files, which tests/lessons/pages_test.py checks
 NOT_RUN = {"text", "sh", "cmake", "mermaid", "json", "csv", "diff"}
 
 
@@ -60,7 +61,8 @@ def faults_of(root, name):
         broken = [link for link in links if not re.match(r"\w+:", link) and is_broken(link, file, file.parent)]
         for block in blocks_of(file):
             is_text = block.language in NOT_RUN or (not block.language and ";\n" not in block.code)
-            if not is_text and not (block.language in RUN and file in tested_pages(root)):
+            is_quoted = block.language in QUOTED and name.startswith("examples/lessons/")
+            if not is_text and not is_quoted and not (block.language in RUN and file in tested_pages(root)):
                 yield f"{name}:{block.lines.start}: no test runs this block, whose language is '{block.language}'"
     else:
         text = file.read_text(encoding="utf-8", errors="replace")

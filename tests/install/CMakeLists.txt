@@ -7,6 +7,8 @@ foreach(name CMAKE_MAKE_PROGRAM CMAKE_CXX_COMPILER CMAKE_CXX_FLAGS CMAKE_CUDA_CO
 endforeach()
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/settings.cmake "${settings}")
 
+add_test(NAME install.architectures COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/architectures.cmake)
+
 add_test(NAME install.headers COMMAND ${CMAKE_COMMAND}
   -DKILN_SOURCE=${PROJECT_SOURCE_DIR} -DKILN_BUILD=${PROJECT_BINARY_DIR} -DCONFIG=$<CONFIG>
   -DWORK=${CMAKE_CURRENT_BINARY_DIR}/headers

@@ -122,6 +122,7 @@ def test_autocast(device):
     with pytest.raises(kiln.Error, match="f64"), kiln.autocast(dtype=kiln.float64):
         pass
     assert kiln.autocast_dtype() is None
+    assert kiln.best_autocast_dtype("cpu") is None and kiln.device("cpu").compute_capability() == 0
 
 
 def test_autocast_takes_any_name_of_a_device_and_no_other():

@@ -46,7 +46,7 @@ bool has_work(const Call& call) {
 
 bool would_run(const Kernel& kernel, const Call& call) {
   if (kernel.device != call.device().type() || !has_work(call)) return false;
-  if (call.device().is_cuda()) detail::gpu::activate(call.device());
+  const detail::gpu::DeviceScope scope(call.device());
   return kernel.accepts == nullptr || kernel.accepts(call);
 }
 

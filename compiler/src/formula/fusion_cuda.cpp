@@ -71,10 +71,11 @@ std::vector<uint64_t> words_of(const Call& call) {
 
 void launch_generated(const Call& call, rtc::Function function, const BlockGrid& grid, unsigned threads,
                       void** arguments) {
-  const cudaLaunchConfig_t config = launch_config(call, dim3(grid.x, grid.y), threads, grid.shared_bytes,
-                                                  can_start_early(capability_of(call.device())));
-  if (grid.shared_bytes > 0) allow_shared_bytes(function.handle, call.device(), grid.shared_bytes);
-  check_launch(cudaLaunchKernelExC(&config, function.handle, arguments), config);
+  const rtc::Grid sizes = {{grid.x, grid.y, 1},
+                           {threads, 1, 1},
+                           static_cast<unsigned>(grid.shared_bytes),
+                           can_start_early(capability_of(call.device()))};
+  rtc::launch(function, sizes, arguments, call.stream());
 }
 
 }  // namespace
@@ -95,6 +96,8 @@ std::vector<FusionFailure> KernelLoader::load(const std::vector<std::shared_ptr<
     }
     try {
       load_functions(*fusion);
+    } catch (const OutOfMemory&) {  // it may pass, and so must not decide what the plan fuses
+      throw;
     } catch (const Error& error) {  // as where the driver is too old for what NVRTC made
       failed.push_back({fusion, error.what()});
     }

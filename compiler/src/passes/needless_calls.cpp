@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "../formula/formula.h"
-#include "kiln/detail/gpu.h"
 #include "passes.h"
 
 namespace kiln::detail {
@@ -144,7 +143,6 @@ void fold_constants(Rewriter& rewriter) {
 
     Call call = *rewriter.call(step);
     if (call.scratch_bytes() > 0 || std::ranges::any_of(formula->nodes, &Formula::Node::reduced)) continue;
-    if (call.device().is_cuda()) gpu::activate(call.device());
     rewriter.make_permanent(out);
     CallAccess::launch(call, Stream::current(call.device()));
     rewriter.remove(step);

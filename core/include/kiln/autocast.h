@@ -22,6 +22,10 @@ class Autocast {
 /// The dtype of this thread's innermost `Autocast`. A compiled step has a plan for each.
 std::optional<DType> autocast_dtype();
 
+/// The dtype for `Autocast` that this device has matrix units for: bf16 from compute capability 8.0 on; f16, which
+/// needs a `GradScaler`, on an older GPU; and none on the CPU.
+std::optional<DType> best_autocast_dtype(Device device);
+
 /// For the function that wraps an op: under `Autocast`, an f32 or 16-bit tensor in the scope's dtype, and in f32.
 /// Any other tensor, defined or not, is returned as it is.
 Tensor autocast_down(const Tensor& x);

@@ -19,7 +19,7 @@ class Device {
   static constexpr Device cpu() { return {}; }
   /// GPU number `index`; an error that says why if this build or machine has no such GPU.
   static Device cuda(int index = 0);
-  /// The first GPU where there is one, else the CPU.
+  /// The first GPU that this build has code for, else the CPU. It says on stderr why it passed a GPU over.
   static Device best();
   /// From "cpu", "cuda", "cuda:N" or "best".
   static Device parse(std::string_view text);
@@ -32,6 +32,8 @@ class Device {
 
   /// The hardware's own name, such as "NVIDIA H100 80GB HBM3".
   std::string hardware_name() const;
+  /// A GPU's generation, such as 75 for a T4 and 90 for an H100; 0 for the CPU.
+  int compute_capability() const;
 
   friend constexpr bool operator==(const Device&, const Device&) = default;
 

@@ -1,60 +1,71 @@
-#include <cuda_runtime_api.h>
-
 #include <map>
 #include <mutex>
 
+#include "../driver_cuda.h"
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/runtime_compile.h"
-#include "kiln/kernel/cuda_error.h"
 
 namespace kiln::detail::rtc {
+namespace {
 
-#if CUDART_VERSION >= 12080
-Function load(const Source& source, Device device, const char* kernel) {
-  const std::string& code = compile(source, gpu::properties(device).compute_capability);
-  gpu::activate(device);
+using gpu::check_driver;
+using gpu::driver;
 
-  // A library belongs to no context, so one serves every GPU that its code is for.
+/// A library belongs to no context, so one serves every GPU that its code is for.
+CUlibrary library_of(const std::string& code) {
   static auto* const mutex = new std::mutex;
-  static auto* const libraries = new std::map<const std::string*, cudaLibrary_t>;
+  static auto* const libraries = new std::map<const std::string*, CUlibrary>;
   const std::lock_guard lock(*mutex);
-  if (!libraries->contains(&code)) {
-    cudaLibrary_t library = nullptr;
-    cuda::check(cudaLibraryLoadData(&library, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-                "loading code that NVRTC compiled");
-    libraries->emplace(&code, library);
-  }
-  cudaKernel_t handle = nullptr;
-  cuda::check(cudaLibraryGetKernel(&handle, libraries->at(&code), kernel), "finding a kernel that NVRTC compiled");
-  // Loading is lazy. Asking about the kernel finishes it here, and not in a launch that is being captured.
-  cudaFuncAttributes attributes{};
-  cuda::check(cudaFuncGetAttributes(&attributes, static_cast<const void*>(handle)),
-              "preparing a kernel that NVRTC compiled");
-  return {handle, attributes.maxThreadsPerBlock, attributes.sharedSizeBytes};
+  if (const auto found = libraries->find(&code); found != libraries->end()) return found->second;
+  CUlibrary library = nullptr;
+  check_driver(driver().load_library(&library, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+               "loading code that NVRTC compiled");
+  return (*libraries)[&code] = library;
 }
-#else
-Function load(const Source& /*source*/, Device /*device*/, const char* /*kernel*/) {
-  fail("loading code that NVRTC compiled needs a kiln built with CUDA 12.8 or later");
-}
-#endif
 
-void launch(Function function, unsigned blocks, unsigned threads, void** arguments, const Stream& stream) {
-  launch(function, {{blocks, 1, 1}, {threads, 1, 1}, 0}, arguments, stream);
+int attribute_of(CUfunction function, CUfunction_attribute name) {
+  int value = 0;
+  check_driver(driver().get_attribute(&value, name, function), "reading a kernel's attributes");
+  return value;
+}
+
+}  // namespace
+
+Function load(const Source& source, Device device, const char* kernel) {
+  const gpu::Properties& gpu = gpu::properties(device);
+  const std::string& code = compile(source, gpu.compute_capability);
+  const gpu::DeviceScope scope(device);
+  return gpu::with_room([&]() -> Function {
+    CUkernel found = nullptr;
+    check_driver(driver().get_kernel(&found, library_of(code), kernel), "finding a kernel that NVRTC compiled");
+    CUfunction function = nullptr;  // getting it ends the lazy loading here, and not in a launch that is being captured
+    check_driver(driver().get_function(&function, found), "preparing a kernel that NVRTC compiled");
+    const int declared = attribute_of(function, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
+    check_driver(driver().set_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                        static_cast<int>(gpu.max_shared_bytes) - declared),
+                 "giving shared memory to a kernel that NVRTC compiled");
+    return {function, attribute_of(function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK), static_cast<size_t>(declared)};
+  });
 }
 
 void launch(Function function, const Grid& grid, void** arguments, const Stream& stream) {
-  const dim3 blocks(grid.blocks[0], grid.blocks[1], grid.blocks[2]);
-  const dim3 threads(grid.threads[0], grid.threads[1], grid.threads[2]);
-  cuda::check(cudaLaunchKernel(function.handle, blocks, threads, arguments, grid.shared_bytes,
-                               static_cast<cudaStream_t>(stream.handle())),
-              "launching a kernel that NVRTC compiled");
-}
-
-void allow_shared_bytes(Function function, Device device, size_t bytes) {
-  gpu::activate(device);
-  cuda::check(
-      cudaFuncSetAttribute(function.handle, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(bytes)),
-      "giving shared memory to a kernel that NVRTC compiled");
+  CUlaunchAttribute early{};
+  early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  early.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config = {grid.blocks[0],
+                                 grid.blocks[1],
+                                 grid.blocks[2],
+                                 grid.threads[0],
+                                 grid.threads[1],
+                                 grid.threads[2],
+                                 grid.shared_bytes,
+                                 static_cast<CUstream>(stream.handle()),
+                                 &early,
+                                 grid.starts_early ? 1U : 0U};
+  gpu::with_room([&] {
+    check_driver(driver().launch(&config, static_cast<CUfunction>(function.handle), arguments, nullptr),
+                 "launching a kernel that NVRTC compiled");
+  });
 }
 
 }  // namespace kiln::detail::rtc

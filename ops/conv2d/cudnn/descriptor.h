@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "kiln/detail/gpu.h"
 #include "kiln/kernel/require.h"
 
 namespace kiln::detail::conv::cudnn {
@@ -17,7 +18,20 @@ inline void check(cudnnStatus_t status, const char* doing) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   std::array<char, 512> detail{};
   cudnnGetLastErrorString(detail.data(), detail.size());
-  fail("cuDNN failed while ", doing, ": ", cudnnGetErrorString(status), " ", detail.data());
+  gpu::fail_in_library(concat("cuDNN failed while ", doing, ": ", cudnnGetErrorString(status), " ", detail.data()),
+                       status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED);
+}
+
+/// False if cuDNN has declined the problem, as it will each time. Any other failure may pass, and is thrown: taken for
+/// a refusal, it would change a layer's kernel, and so its bits, for the life of the process.
+inline bool is_accepted(cudnnStatus_t status) {
+  const int category = CUDNN_STATUS_CATEGORY(static_cast<int>(status));
+  if (category == CUDNN_STATUS_NOT_SUPPORTED || category == CUDNN_STATUS_BAD_PARAM ||
+      status == CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED) {
+    return false;
+  }
+  check(status, "planning a convolution");
+  return true;
 }
 
 /// A shared handle to one of cuDNN's descriptors, which keeps alive those that it was given.
@@ -54,7 +68,7 @@ class Descriptor {
 
   void finish() const { check(cudnnBackendFinalize(get()), "describing a convolution"); }
   /// For descriptors by which cuDNN may decline the problem.
-  bool try_finish() const { return cudnnBackendFinalize(get()) == CUDNN_STATUS_SUCCESS; }
+  bool try_finish() const { return is_accepted(cudnnBackendFinalize(get())); }
 
  private:
   std::vector<Descriptor> parts_;

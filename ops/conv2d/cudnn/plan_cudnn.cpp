@@ -106,7 +106,7 @@ std::vector<Descriptor> configurations_of(const Descriptor& heuristics) {
   int64_t offered = 0;
   const cudnnStatus_t status = cudnnBackendGetAttribute(heuristics.get(), CUDNN_ATTR_ENGINEHEUR_RESULTS,
                                                         CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &offered, nullptr);
-  if (status != CUDNN_STATUS_SUCCESS || offered == 0) return {};
+  if (!is_accepted(status) || offered == 0) return {};
   std::vector<Descriptor> configurations;
   std::vector<cudnnBackendDescriptor_t> pointers(offered);
   for (auto& pointer : pointers) pointer = configurations.emplace_back(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).get();
@@ -211,10 +211,13 @@ std::optional<CudnnPlan> make_plan(Device device, const Suggestion& suggestion) 
 }
 
 const CudnnPlan* find_cudnn_plan(Device device, const CudnnProblem& problem) {
-  auto& plans = library_state<Cudnn>(device).plans;
-  auto found = plans.find(problem);
-  if (found == plans.end()) found = plans.emplace(problem, choose_plan(device, problem)).first;
-  return found->second ? &*found->second : nullptr;
+  const gpu::DeviceScope scope(device);
+  return gpu::with_room([&]() -> const CudnnPlan* {
+    auto& plans = library_state<Cudnn>(device).plans;
+    auto found = plans.find(problem);
+    if (found == plans.end()) found = plans.emplace(problem, choose_plan(device, problem)).first;
+    return found->second ? &*found->second : nullptr;
+  });
 }
 
 void execute(Device device, cudaStream_t stream, const CudnnPlan& plan, const std::array<void*, 3>& addresses,
@@ -226,7 +229,7 @@ void execute(Device device, cudaStream_t stream, const CudnnPlan& plan, const st
   arguments.finish();
   cudnnHandle_t handle = library_state<Cudnn>(device).handle;
   check(cudnnSetStream(handle, stream), "choosing a stream");
-  check(cudnnBackendExecute(handle, plan.descriptor.get(), arguments.get()), "convolving");
+  gpu::with_room([&] { check(cudnnBackendExecute(handle, plan.descriptor.get(), arguments.get()), "convolving"); });
 }
 
 }  // namespace kiln::detail::conv::cudnn

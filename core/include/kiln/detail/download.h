@@ -27,7 +27,6 @@ class Download {
     void operator()(Block* block) const;
   };
 
-  Device device_;
   Tensor values_;
   std::unique_ptr<Block, PinnedFree> pinned_;
   std::unique_ptr<Timestamp> copied_;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "kiln/error.h"
 #include "kiln/stream.h"
 
 /// All that the portable code asks of the CUDA runtime. A build without CUDA has no devices, and so never gets further.
@@ -30,8 +31,51 @@ struct Properties {
 /// Read once for each device.
 const Properties& properties(Device device);
 
-/// Makes `device` current for this thread's CUDA calls. Cheap where it already is.
-void activate(Device device);
+/// Empty if the build has code that this GPU can run.
+std::string why_no_code(Device device);
+
+/// Makes a GPU current for this thread's CUDA calls, and at the end of the scope whatever was current before, so that
+/// other code's work stays on its own GPU. It is cheap where that GPU is current already, and does nothing for the CPU.
+class DeviceScope {
+ public:
+  explicit DeviceScope(Device device) {
+    if (device.is_cuda()) enter(device.index());
+  }
+  /// For calls that any GPU will serve. On a thread that has none, the runtime would choose one and leave it current.
+  DeviceScope() { remember(); }
+  ~DeviceScope() {
+    if (must_restore_) restore();
+  }
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+
+ private:
+  void enter(int index);
+  void remember() noexcept;
+  void restore() const noexcept;
+
+  void* previous_ = nullptr;  // a context of the driver's
+  bool must_restore_ = false;
+};
+
+/// Gives the cached memory of every GPU back to the driver. It does nothing on a thread that is capturing a graph.
+void release_cached_memory();
+
+/// The driver, cuBLASLt and cuDNN take memory of their own, for code and for graphs, and cannot have what kiln has
+/// cached. This calls `attempt`, and if that runs out of memory, frees the cache and calls it once more. Hold no lock.
+template <class Attempt>
+decltype(auto) with_room(const Attempt& attempt) {
+  try {
+    return attempt();
+  } catch (const OutOfMemory&) {
+    release_cached_memory();
+  }
+  return attempt();
+}
+
+/// Throws a failure of cuBLASLt or cuDNN: OutOfMemory if the library says so or the current GPU is full, since they
+/// report code that they had no room to load as other failures.
+[[noreturn]] void fail_in_library(const std::string& message, bool says_out_of_memory);
 
 /// A stream that does not wait for the default one.
 void* create_stream(Device device);

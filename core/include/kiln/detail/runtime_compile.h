@@ -57,17 +57,14 @@ struct Function {
 /// capture.
 Function load(const Source& source, Device device, const char* kernel);
 
-/// Queues a kernel on a one-dimensional grid. `arguments` holds the address of each.
-void launch(Function function, unsigned blocks, unsigned threads, void** arguments, const Stream& stream);
-
 /// What goes between `<<<` and `>>>`, less the stream.
 struct Grid {
   std::array<unsigned, 3> blocks, threads;
-  unsigned shared_bytes;
+  unsigned shared_bytes = 0;  // up to all that the GPU has for a block
+  bool starts_early = false;  // for a kernel that itself waits for the one before it
 };
-void launch(Function function, const Grid& grid, void** arguments, const Stream& stream);
 
-/// Lets a launch on this GPU ask for more shared memory than the usual 48 KiB. Call it before a capture.
-void allow_shared_bytes(Function function, Device device, size_t bytes);
+/// Queues a kernel on the GPU for which it was loaded, which must be current. `arguments` holds the address of each.
+void launch(Function function, const Grid& grid, void** arguments, const Stream& stream);
 
 }  // namespace kiln::detail::rtc

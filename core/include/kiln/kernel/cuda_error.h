@@ -7,11 +7,13 @@
 
 namespace kiln::cuda {
 
-/// Turns a failed CUDA runtime call into an Error that says what was being done.
+/// Turns a failed CUDA runtime call into an Error, or an OutOfMemory, that says what was being done.
 inline void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // or the next launch would be blamed
-  fail("CUDA failed while ", doing, ": ", cudaGetErrorString(status));
+  const std::string message = detail::concat("CUDA failed while ", doing, ": ", cudaGetErrorString(status));
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message);
+  throw Error(message);
 }
 
 /// The stream that the call's work must go on.

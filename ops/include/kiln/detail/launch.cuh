@@ -20,12 +20,14 @@ namespace kiln::detail {
   static constinit std::mutex mutex;
   static auto* const known = new std::map<std::pair<const void*, int>, cudaFuncAttributes>;
   const std::pair key(kernel, device.index());
-  const std::lock_guard lock(mutex);
+  std::unique_lock lock(mutex);
   if (const auto found = known->find(key); found != known->end()) return found->second;
-  gpu::activate(device);
+  lock.unlock();
+  const gpu::DeviceScope scope(device);
   cudaFuncAttributes attributes{};
-  cuda::check(cudaFuncGetAttributes(&attributes, kernel), "reading a kernel's attributes");
-  return (*known)[key] = attributes;
+  gpu::with_room([&] { cuda::check(cudaFuncGetAttributes(&attributes, kernel), "reading a kernel's attributes"); });
+  lock.lock();
+  return known->emplace(key, attributes).first->second;
 }
 
 /// The compute capability that the kernel's code was written for, 90 for 9.0. A GPU also runs code for older ones.
@@ -70,14 +72,21 @@ static int compiled_for(void (*kernel)(Params...), Device device) {
   return {blocks, threads, shared_bytes, cuda::stream_of(call), early ? &start_early : nullptr, early ? 1U : 0U};
 }
 
-/// The runtime calls a grid or a block that is past its limits only "invalid", so this adds the sizes.
-[[gnu::visibility("hidden"), gnu::noinline]] inline void check_launch(cudaError_t status,
-                                                                      const cudaLaunchConfig_t& config) {
-  if (status == cudaSuccess) return;
+/// False after a first attempt that had no room to load the kernel, and then the cache has been freed. The runtime
+/// calls a grid or a block that is past its limits only "invalid", so an error adds the sizes.
+[[gnu::visibility("hidden"), gnu::noinline]] inline bool has_launched(cudaError_t status,
+                                                                      const cudaLaunchConfig_t& config, int attempt) {
+  if (status == cudaSuccess) return true;
   cudaGetLastError();
+  if (status == cudaErrorMemoryAllocation && attempt == 0) {
+    gpu::release_cached_memory();
+    return false;
+  }
   const auto text = [](dim3 size) { return concat('[', size.x, ", ", size.y, ", ", size.z, ']'); };
-  fail("CUDA failed while launching a kernel on ", text(config.gridDim), " blocks of ", text(config.blockDim),
-       " threads: ", cudaGetErrorString(status));
+  const std::string doing =
+      concat("launching a kernel on ", text(config.gridDim), " blocks of ", text(config.blockDim), " threads");
+  cuda::check(status, doing.c_str());
+  return false;
 }
 
 template <class... Params, class... Args>
@@ -85,7 +94,8 @@ static void launch_kernel(const Call& call, void (*kernel)(Params...), const cud
                           const Args&... args) {
   if (config.dynamicSmemBytes > 0)
     allow_shared_bytes(reinterpret_cast<const void*>(kernel), call.device(), config.dynamicSmemBytes);
-  check_launch(cudaLaunchKernelEx(&config, kernel, args...), config);
+  int attempt = 0;
+  while (!has_launched(cudaLaunchKernelEx(&config, kernel, args...), config, attempt)) ++attempt;
 }
 
 }  // namespace kiln::detail
