@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# resume.sh PROGRAM: a run of a training example that Ctrl-C stops, and that is then resumed, must end with the
+# resume.sh PROGRAM [FLAG...]: a run of a training example that Ctrl-C stops, and that is then resumed, must end with the
 # same bits as one that was left alone. Neither a forgotten --resume nor other data may spoil it.
 set -euo pipefail
 folder=$(mktemp -d)
@@ -16,7 +16,7 @@ program=$1
 if [[ $program == *train_gpt ]]; then
   data=$folder/text
   cp "$0" "$data"
-  set -- "$program" --text "$data" --layers 1 --width 32 --heads 1 --context 16 --batch-size 4 --dropout 0.1 \
+  set -- "$@" --text "$data" --layers 1 --width 32 --heads 1 --context 16 --batch-size 4 --dropout 0.1 \
     --steps 2000 --eval-every 150 --length 20
   refuses "the text has 0 bytes" --out "$folder/none" --text "$(mktemp -p "$folder")"
 else
@@ -27,7 +27,7 @@ else
   data=$folder/train-images-idx3-ubyte
   length=(--epochs 41)
   if [[ $program == *train_diffusion ]]; then length=(--steps 150 --sampling-steps 1); fi
-  set -- "$program" --data "$folder" --width 2 --batch-size 2 --lr 0.01 "${length[@]}"
+  set -- "$@" --data "$folder" --width 2 --batch-size 2 --lr 0.01 "${length[@]}"
 fi
 "$@" --out "$folder/whole"
 
