@@ -17,8 +17,6 @@ using namespace kiln;
 
 namespace {
 
-std::optional<DType> low_precision(Device /*device*/) { return {}; }
-
 #include "pinn.inc"
 #include "train_diffusion.inc"
 #include "train_lstm.inc"
