@@ -126,11 +126,12 @@ UNTIMED = {
     "it reads or sets a property": """data_ptr dim is_contiguous is_floating_point numel register_hook requires_grad_
         size stride broadcast_shapes promote_types""",
     "it runs other ops": """backward grad compile vjp jvp jacobian batch_jacobian hessian sqrt_grad sqrt_grad_out
-        autocast_down autocast_up check_op gradcheck gradgradcheck""",
+        autocast_down autocast_up check_op check_function gradcheck gradgradcheck export_onnx""",
+    "it draws a plot": "to_svg save_svg",
     "it reads or sets the state of the process": """all_ops allow_tf32 autocast_dtype cmake_prefix_path
         cuda_device_count empty_cache enable_grad get_num_threads is_grad_enabled load_library manual_seed memory_stats
         no_grad random_state reset_peak_memory set_allow_tf32 set_memory_limit set_num_threads set_random_state
-        synchronize""",
+        synchronize best_autocast_dtype has_onnx""",
 }
 
 # Each is made from the sizes of `a`, which a call knows as R and C, or for images as R, C, H and W.

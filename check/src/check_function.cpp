@@ -212,6 +212,8 @@ class FunctionCheck {
   }
 
   void check_layouts(TrialCheck& check) {
+    if (options_.has_foreign_draws && findings_.report.has(Fault::not_repeatable))
+      return findings_.skip(What::layout, "other layouts, since the random draws do not repeat");
     for (const Placement placement : {Placement::expanded, Placement::padded, Placement::strided, Placement::offset})
       check.check_upstream_layout(placement);
     if (options_.has_foreign_draws)

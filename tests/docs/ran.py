@@ -15,6 +15,7 @@ from pages import CPP, ROOT, blocks_of, tested_pages
 # A block that holds one of these is only compiled.
 EXCUSED = (
     r"^// \w+\.cu\n",  # it needs a GPU
+    r"\bCudaKernel\b",  # likewise
     r"\.timed_samples\b",  # finding the floor takes a second and 1 GiB
 )
 HAS_BODY = re.compile(r"\)[\w ]*\{")

@@ -7,6 +7,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import kiln
 import pytest
 from test_library import library
 
@@ -33,7 +34,8 @@ def run_blocks(page, names):
     try:
         for block in blocks_of(page):
             code = compile("\n" * (block.lines.start - 1) + textwrap.dedent(block.code), page, "exec")
-            defined += functions_in(code)
+            if "CudaKernel" not in block.code or kiln.cuda_device_count() > 0:
+                defined += functions_in(code)
             if "libcustom_ops.so" in block.code:
                 Path("libcustom_ops.so").symlink_to(library("custom_ops"))
             exec(code, names)
@@ -67,7 +69,7 @@ def folder_of_photos():
 
 
 def onnx_and_its_runtime():
-    if not pytest.importorskip("kiln").has_onnx():
+    if not kiln.has_onnx():
         pytest.skip("kiln was built without ONNX")
     return {"onnxruntime": pytest.importorskip("onnxruntime")}
 

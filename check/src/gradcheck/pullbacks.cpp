@@ -174,7 +174,8 @@ Mismatches check_outputs_together(const Subject& subject, const std::vector<Pull
   Mismatches found;
   for (size_t v = 0; v < subject.variables().size(); ++v) {
     const Part& variable = subject.variables()[v];
-    Tolerance tolerance;
+    // A gradient whose terms cancel is all rounding, and only the other variables' show how large those terms are.
+    Tolerance tolerance = reordering_of(sum, subject.dtype());
     for (size_t o = 0; o < pullbacks.size(); ++o)
       tolerance.atol += tolerances[v][o].at(typical_size(variable.of(pullbacks[o][0].gradient), 1));
     const size_t before = found.size();

@@ -360,8 +360,8 @@ MISTAKES = [
     Mistake(
         "dropout draws a new mask in backward",
         F.dropout,
-        "wrong_gradient",
-        "finite differences",
+        "not_repeatable",
+        "changes between runs",
         backward=lambda grad, y, x: F.dropout(grad),
         options={"reference": None},
         gradcheck_words="backward gives",

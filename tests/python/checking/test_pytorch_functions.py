@@ -118,13 +118,14 @@ def test_gradcheck_tells_an_uncleared_buffer_from_a_wrong_rule():
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
 @pytest.mark.parametrize("factor", [1, 2])
 def test_a_sum_in_another_order_is_noise_and_hides_no_wrong_rule(dtype, factor):
+    torch.manual_seed(0)
     order = torch.Generator()
 
     def rule(grad, x, weight):
         terms = (grad * x)[torch.randperm(len(x), generator=order)]
         return grad * weight, factor * terms.sum(0)
 
-    function, inputs = with_rule(torch.mul, rule), (leaf(12, 3, dtype=dtype), leaf(3, dtype=dtype))
+    function, inputs = with_rule(torch.mul, rule), (leaf(48, 3, dtype=dtype), leaf(3, dtype=dtype))
     for report in (kiln.gradcheck(function, inputs), kiln.check_function(function, inputs, harder_samples=False)):
         assert bool(report) == (factor == 1), report
         assert "rounding noise" in report.text and ("constant factor" in report.text) == (factor == 2), report

@@ -26,7 +26,9 @@ UNCOMPARED = {
     "it reads or sets a mode or the state of the process": """no_grad enable_grad is_grad_enabled autocast_dtype
         random_state set_random_state get_num_threads set_num_threads memory_stats reset_peak_memory set_memory_limit
         empty_cache cmake_prefix_path best_autocast_dtype""",
-    "it is for the authors of ops": "autocast_down autocast_up all_ops load_library check_op gradcheck gradgradcheck",
+    "it is for the authors of ops": """autocast_down autocast_up all_ops load_library check_op check_function gradcheck
+        gradgradcheck""",
+    "it draws a plot": "to_svg save_svg",
     "it calls the function of its name, whose keyword differs in PyTorch": "Tensor.split",
     "it reads a file": "load_weights",
 }
