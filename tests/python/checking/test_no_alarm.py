@@ -22,6 +22,14 @@ def test_there_are_a_hundred():
     assert len(OPS) >= 100
 
 
+@pytest.mark.parametrize("seed", [0, 2, 7])
+def test_a_bias_before_a_norm_whose_gradient_is_all_rounding(seed):
+    torch.manual_seed(seed)
+    model = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2), torch.nn.Dropout(0.25))
+    report = kiln.check_function(model, torch.randn(5, 3, requires_grad=True))
+    assert report, report
+
+
 def assert_no_alarm(check, name, dtype, seeds, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs PyTorch with CUDA")
