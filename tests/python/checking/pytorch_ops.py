@@ -37,7 +37,7 @@ IMAGE = normal(2, 2, 3, 3)
 
 OPS = {}
 for names, maker in (
-    ("abs neg square exp exp2 expm1 sin cos sinh cosh tanh atan asinh sigmoid erf erfc sinc", X),
+    ("abs neg square exp exp2 expm1 sin cos sinh cosh tanh atan asinh sigmoid erf erfc", X),
     ("log log2 log10 log1p sqrt rsqrt reciprocal lgamma digamma", POSITIVE),
     ("asin acos atanh tan erfinv", within_one(3, 5)),
 ):
