@@ -21,24 +21,27 @@ class Row:
     device: str
     us: float
     peer_us: float | None
-    floor_us: float
+    floor_us: float | None  # the zoo has none
 
     @property
     def speedup(self) -> float | None:
         return None if self.peer_us is None else self.peer_us / self.us
 
     @property
-    def share(self) -> float:
-        return self.floor_us / self.us
+    def share(self) -> float | None:
+        return None if self.floor_us is None else self.floor_us / self.us
 
 
 def read_rows(path: Path) -> Iterator[Row]:
-    for text in filter(str.strip, path.read_text().splitlines()):
-        line = json.loads(text)
+    lines = [json.loads(text) for text in filter(str.strip, path.read_text().splitlines())]
+    peers = {line["case"]: line["us"] for line in lines if line.get("library") == "torch"}  # the zoo's
+    for line in lines:
+        if line.get("library") == "torch":
+            continue
         if line["us"] is None:
             print(f"left out, because it failed: {line['case']}", file=sys.stderr)
             continue
-        numbers = line["us"], line["peer_us"], line["floor_us"]
+        numbers = line["us"], line.get("peer_us", peers.get(line["case"])), line.get("floor_us")
         yield Row(line["case"], line["device"], *numbers)
 
 
@@ -59,8 +62,8 @@ def markdown(rows: list[Row]) -> Iterator[str]:
             microseconds(row.us),
             microseconds(row.peer_us) if row.peer_us else "",
             times(row.speedup) if row.speedup else "",
-            microseconds(row.floor_us),
-            f"{row.share:.0%}",
+            microseconds(row.floor_us) if row.floor_us is not None else "",
+            f"{row.share:.0%}" if row.share is not None else "",
         ]
         yield f"| {' | '.join(cells)} |"
 
@@ -106,12 +109,14 @@ def share_panel(rows: list[Row], left: float) -> Iterator[str]:
     for share in (0, 0.25, 0.5, 0.75, 1):
         yield from tick(left + PANEL * share, f"{share:.0%}", len(rows))
     for index, row in enumerate(rows):
-        yield from bar(index, left, left + PANEL * min(row.share, 1.05), f"{row.share:.0%}", BLUE)
+        if row.share is not None:
+            yield from bar(index, left, left + PANEL * min(row.share, 1.05), f"{row.share:.0%}", BLUE)
 
 
 def svg(rows: list[Row]) -> Iterator[str]:
     left = round(24 + LETTER * max(len(row.case) for row in rows))
-    width, height = left + 2 * (PANEL + GAP), TOP + ROW * len(rows) + 16
+    has_floors = any(row.floor_us is not None for row in rows)
+    width, height = left + (2 if has_floors else 1) * (PANEL + GAP), TOP + ROW * len(rows) + 16
     size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
     yield f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
     yield box(0, 0, width, height, "white")
@@ -119,7 +124,8 @@ def svg(rows: list[Row]) -> Iterator[str]:
     for index, row in enumerate(rows):
         yield label(left - 12, TOP + ROW * index + 13, row.case, "end")
     yield from speedup_panel(rows, left)
-    yield from share_panel(rows, left + PANEL + GAP)
+    if has_floors:
+        yield from share_panel(rows, left + PANEL + GAP)
     yield "</svg>"
 
 

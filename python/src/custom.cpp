@@ -21,10 +21,10 @@ TensorList record_function(const std::string& name, const TensorList& inputs, co
     function.keeps.push_back(is_output ? keep_output(index) : keep_input(index));
   function.backward = [=, count = inputs.size(), shared = share(std::move(rule))](const Backward& b) {
     TensorList grads, saved;
-    std::vector<bool> needs;
+    std::vector<bool> needs(count);
     for (size_t i = 0; i < visible; ++i) grads.push_back(b.has_grad(i) || fills_gradients ? b.grad(i) : Tensor());
     for (const auto& [is_output, index] : kept) saved.push_back(is_output ? b.output(index) : b.input(index));
-    for (size_t i = 0; i < count; ++i) needs.push_back(b.needs(i));
+    for (size_t i = 0; i < count; ++i) needs[i] = b.needs(i);
     const AcquireGil gil;
     return (*shared)(grads, saved, needs).cast<TensorList>();
   };

@@ -53,7 +53,7 @@ TEST_F(CheckOpOnGpu, PassesAnOpWithOnlyAnF32Kernel) {
 
 TEST_F(CheckOpOnGpu, FindsABlockCountThatIsRoundedDown) {
   const auto run = [](const Call& call) {
-    launch_square(call, static_cast<unsigned>(count_of(call) / threads), count_of(call));
+    launch_square(call, static_cast<unsigned>(std::max<int64_t>(count_of(call) / threads, 1)), count_of(call));
   };
   EXPECT_TRUE(finds(check_square(run), Fault::unwritten_output, "44 of the 300"));
 }

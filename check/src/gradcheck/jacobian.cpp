@@ -129,9 +129,8 @@ Tolerances choose_tolerances(const Jacobian& jacobian, DType dtype, const Gradch
       extra += 4 * std::min(precision.roundoff(), precision_of(DType::f32).roundoff()) * std::min(largest_output, 1.0);
 
       // Where the true gradient is zero, as of a bias before a normalisation, the rules give only their rounding.
-      // The other variables' gradients show how large the terms are that cancel.
       const double rounding = std::max(64 * precision.roundoff() * std::max(largest_output, 1.0),
-                                       precision.reordering() * typical_size(jacobian.pullbacks[o][0].gradient, 1));
+                                       cancellation_in(jacobian.pullbacks[o][0].gradient, dtype));
       const auto is_still = [](const Slope& slope) { return std::abs(slope.value) <= 2 * slope.error; };
       if (jacobian.differences.is_f64() && scale <= rounding &&
           std::ranges::all_of(output.of(responses[v]), is_still)) {

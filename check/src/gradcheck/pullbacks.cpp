@@ -30,6 +30,8 @@ Tolerance reordering_of(std::span<const double> values, DType dtype) {
   return {.atol = precision_of(dtype).reordering() * typical_size(values, 1)};
 }
 
+double cancellation_in(const Values& gradients, DType dtype) { return reordering_of(gradients, dtype).atol; }
+
 std::vector<Pullbacks> sample_pullbacks(const Subject& subject, Dice& dice) {
   std::vector<Pullbacks> pullbacks(subject.outputs().size());
   for (size_t o = 0; o < pullbacks.size(); ++o) {
@@ -151,6 +153,7 @@ Mismatches check_upstream_layouts(const Subject& subject, const std::vector<Pull
         Tolerance tolerance = tolerances[v][o];
         const Precision precision = precision_of(subject.dtype());
         tolerance.atol += precision.atol * std::max(typical_size(variable.of(of_ones), 1), tolerance.scale);
+        tolerance.atol += cancellation_in(is_constant ? of_ones : pullbacks[o][0].gradient, subject.dtype());
         compare_gradients(found, Fault::upstream_layout, variable, &output, gradient,
                           is_constant ? of_ones : pullbacks[o][0].gradient, tolerance,
                           concat("backward gives {a} for ", words, ", but {n} for a contiguous copy"));
@@ -174,8 +177,7 @@ Mismatches check_outputs_together(const Subject& subject, const std::vector<Pull
   Mismatches found;
   for (size_t v = 0; v < subject.variables().size(); ++v) {
     const Part& variable = subject.variables()[v];
-    // A gradient whose terms cancel is all rounding, and only the other variables' show how large those terms are.
-    Tolerance tolerance = reordering_of(sum, subject.dtype());
+    Tolerance tolerance{.atol = cancellation_in(sum, subject.dtype())};
     for (size_t o = 0; o < pullbacks.size(); ++o)
       tolerance.atol += tolerances[v][o].at(typical_size(variable.of(pullbacks[o][0].gradient), 1));
     const size_t before = found.size();

@@ -30,6 +30,10 @@ void compare_gradients(std::vector<Report::Mismatch>& found, Report::Fault fault
 /// What a sum in another order may change in these values.
 Tolerance reordering_of(std::span<const double> values, DType dtype);
 
+/// How far from 0 rounding may leave a gradient whose terms cancel, such as that of a bias before a normalisation. Its
+/// own values do not show how large those terms are, so this takes the gradients of all variables.
+double cancellation_in(const Values& gradients, DType dtype);
+
 // These checks need no differences: they hold the backward pass to itself.
 
 std::vector<Report::Mismatch> check_outputs_finite(const Subject& subject);

@@ -90,6 +90,7 @@ class TrialRun {
 
   void add_gradients(const TensorList& upstream) {
     std::vector<nn::NamedTensor> sources;
+    sources.reserve(inputs_.size() + module_.parameters().size());
     for (size_t i = 0; i < inputs_.size(); ++i) sources.push_back({trial_.inputs[i].name, inputs_[i]});
     sources.insert(sources.end(), module_.parameters().begin(), module_.parameters().end());
     std::vector<size_t> numbers;
