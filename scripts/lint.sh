@@ -40,8 +40,8 @@ format() {
 check_format() { list_files "${cpp_files[@]}" | on_files "$clang_format" --dry-run --Werror; }
 check_shell() { list_files dev .ci/run '*.sh' | on_files shellcheck --external-sources; }
 
-# ops/include/kiln/detail/independent_iterations.h says why, and what to write instead.
-check_restrict() { ! git grep --untracked --line-number __restrict -- '*.h' '*.cpp'; }
+# ops/include/kiln/detail/independent_iterations.h says why, and what to write instead. That test has CUDA in a string.
+check_restrict() { ! git grep --untracked --line-number __restrict -- '*.h' '*.cpp' ':!tests/ops/cuda_kernel_test.cpp'; }
 
 check_python() {
   list_files "${python_files[@]}" | on_files "$venv/bin/ruff" format --check &&

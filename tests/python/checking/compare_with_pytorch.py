@@ -19,9 +19,9 @@ def as_custom_op(mistake):
     """The two passes as registered ops, with fake kernels, as `opcheck` needs them. A name keeps its first schema."""
     count = len(mistake.shapes)
     tensors = ", ".join(f"Tensor x{i}" for i in range(count))
-    forward = torch.library.custom_op(
-        f"check{count}::forward", mutates_args=(), schema=f"({tensors}) -> Tensor"
-    )(mistake.run_forward)
+    forward = torch.library.custom_op(f"check{count}::forward", mutates_args=(), schema=f"({tensors}) -> Tensor")(
+        mistake.run_forward
+    )
     backward = torch.library.custom_op(
         f"check{count}::backward", mutates_args=(), schema=f"(Tensor grad, Tensor y, {tensors}) -> Tensor[]"
     )(lambda *operands: list(mistake.run_backward(*operands)))
