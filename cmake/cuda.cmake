@@ -36,11 +36,18 @@ function(kiln_find_gpus result)
   set(${result} "${architectures}" PARENT_SCOPE)
 endfunction()
 
-# A validator for find_program: nvcc has C++20 since version 12.
+# A validator for find_program: nvcc has C++20 since version 12, and nvcc_check.h says what is wrong with 12.0.
 function(kiln_is_recent_nvcc result program)
   execute_process(COMMAND ${program} --version OUTPUT_VARIABLE banner ERROR_QUIET)
   if(NOT banner MATCHES "release ([0-9]+)" OR CMAKE_MATCH_1 LESS 12)
     set(${result} FALSE PARENT_SCOPE)
+  elseif(banner MATCHES "release 12\\.0")
+    execute_process(COMMAND ${program} -std=c++20 -x cu -c -o ${PROJECT_BINARY_DIR}/nvcc_check.o
+      ${PROJECT_SOURCE_DIR}/core/include/kiln/detail/nvcc_check.h RESULT_VARIABLE status OUTPUT_QUIET ERROR_QUIET)
+    if(NOT status EQUAL 0)
+      message(NOTICE "kiln: passing over ${program}, since nvcc 12.0 miscompiles designated initializers")
+      set(${result} FALSE PARENT_SCOPE)
+    endif()
   endif()
 endfunction()
 
@@ -80,10 +87,10 @@ if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
   if(kiln_nvcc)
     set(CMAKE_CUDA_COMPILER ${kiln_nvcc} CACHE FILEPATH "CUDA compiler" FORCE)
   elseif(kiln_cuda_wanted STREQUAL "AUTO")
-    set(kiln_cuda_summary "no CUDA (there is a GPU, but no nvcc of version 12 or later)")
+    set(kiln_cuda_summary "no CUDA (there is a GPU, but no nvcc of version 12.1 or later)")
     return()
   else()
-    message(FATAL_ERROR "KILN_CUDA is ON, but no nvcc of version 12 or later was found: "
+    message(FATAL_ERROR "KILN_CUDA is ON, but no nvcc of version 12.1 or later was found: "
       "put it on the PATH or set CMAKE_CUDA_COMPILER")
   endif()
 endif()

@@ -163,8 +163,8 @@ TEST_F(FunctorSource, TheFlatKernelMovesSixteenBytes) {
   EXPECT_TRUE(has_wide("st.global")) << flat;
 }
 
-TEST_F(FunctorSource, AnErrorShowsTheBody) {
-  EXPECT_TRUE(fails_with([] { code_of(host_only, DType::f32, 75); }, {"is undefined", "x + T(offset_in_file)"}));
+TEST_F(FunctorSource, AnErrorNamesWhatTheBodyLacks) {
+  EXPECT_TRUE(fails_with([] { code_of(host_only, DType::f32, 75); }, {"\"offset_in_file\" is undefined"}));
 }
 
 }  // namespace

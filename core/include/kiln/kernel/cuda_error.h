@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "kiln/detail/nvcc_check.h"
 #include "kiln/kernel/call.h"
 #include "kiln/kernel/require.h"
 
