@@ -25,6 +25,9 @@ if(KILN_WERROR)
   kiln_add_flags(kiln_warnings CXX -Werror)
   kiln_add_flags(kiln_warnings CUDA --Werror=all-warnings -Xcompiler=-Werror)
 endif()
+if(kiln_with_cuda AND CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 13) # it takes some variables in nested braces for unused
+  kiln_add_flags(kiln_warnings CUDA --diag-suppress=177)
+endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # g++ 12 reports these inside its own std::string and AVX-512 headers.
   kiln_add_flags(kiln_warnings CXX -Wno-restrict -Wno-maybe-uninitialized)

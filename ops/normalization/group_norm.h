@@ -173,9 +173,9 @@ struct GroupCall : GroupExtent {
 /// Gives each of the three ops a kernel for each layout. `extent_of` says how the device cuts slices.
 inline bool add_group_kernels(DeviceType device, GroupExtent (*extent_of)(const Call&),
                               void (*run)(const Call&, GroupOp)) {
-  for (const auto& [name, op] : {std::pair{"group_statistics", GroupOp::statistics},
-                                 {"group_norm", GroupOp::norm},
-                                 {"group_norm_grad", GroupOp::gradient}}) {
+  const std::pair<const char*, GroupOp> ops[] = {
+      {"group_statistics", GroupOp::statistics}, {"group_norm", GroupOp::norm}, {"group_norm_grad", GroupOp::gradient}};
+  for (const auto& [name, op] : ops) {
     Kernel kernel{.name = "contiguous", .device = device, .may_overlap = true};
     kernel.scratch = [extent_of, kind = op](const Call& call) { return extent_of(call).scratch_bytes(call, kind); };
     kernel.run = [run, kind = op](const Call& call) { run(call, kind); };

@@ -36,15 +36,14 @@ class PixelKernels {
 
  private:
   static void add(const char* op, void (*strided)(const Call&), void (*packed)(const Call&)) {
-    add_kernel(op, {.name = "strided", .device = Walk::device, .strided = true, .run = strided, .may_overlap = true});
+    Kernel kernel{.name = "strided", .device = Walk::device, .strided = true, .run = strided, .may_overlap = true};
+    add_kernel(op, kernel);
     if (packed == nullptr) return;
-    add_kernel(op, {.name = "channels_last",
-                    .device = Walk::device,
-                    .priority = 1,
-                    .strided = true,
-                    .accepts = can_pack,
-                    .run = packed,
-                    .may_overlap = true});
+    kernel.name = "channels_last";
+    kernel.priority = 1;
+    kernel.accepts = can_pack;
+    kernel.run = packed;
+    add_kernel(op, kernel);
   }
 
   static bool can_pack(const Call& call) {

@@ -37,14 +37,14 @@ std::pair<BlockGrid, StripProblem> launch_of(const Call& call) {
   const TallImage c(call);
   const int64_t tiles = ceil_div(c.out_channels, SharedMemory<Splits>::outputs);
   const Runs runs(c, std::max<int64_t>(cuda::multiprocessors(call) * teams_per_multiprocessor / tiles, 1));
-  return {{narrow<unsigned>(runs.teams), narrow<unsigned>(tiles), SharedMemory<Splits>::bytes},
-          {.strips = strips_of(c, runs),
-           .in = c.input(),
-           .out = c.output(),
-           .filter = filter_of(call.input(1), pass_of(call) != ConvPass::forward),
-           .images = call.in<float>(0),
-           .bias = call.in<float>(2),
-           .tf32 = allow_tf32()}};
+  const StripProblem problem{.strips = strips_of(c, runs),
+                             .in = c.input(),
+                             .out = c.output(),
+                             .filter = filter_of(call.input(1), pass_of(call) != ConvPass::forward),
+                             .images = call.in<float>(0),
+                             .bias = call.in<float>(2),
+                             .tf32 = allow_tf32()};
+  return {{narrow<unsigned>(runs.teams), narrow<unsigned>(tiles), SharedMemory<Splits>::bytes}, problem};
 }
 
 }  // namespace
