@@ -16,6 +16,7 @@ Download::Download(const Tensor& tensor) {
     values_ = tensor.detach().to(Device::cpu()).clone();
     return;
   }
+  const gpu::DeviceScope scope(device);
   const Tensor source = tensor.detach().contiguous();
   const Stream stream = Stream::current(device);
   values_ = empty(source.shape(), {.dtype = source.dtype()});
