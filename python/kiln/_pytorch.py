@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import torch
+from torch.utils import dlpack
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import _kiln
@@ -45,7 +46,7 @@ def _to_torch(tensor: Tensor) -> torch.Tensor:
     """With the same storage and offset, and a leaf if `tensor` requires a gradient."""
     storage, shape, strides, offset = _kiln.place_in_storage(tensor)
     is_on_cpu = tensor.device.type == "cpu"  # where no stream has to wait, so a bare capsule does, and is faster
-    flat = torch.from_dlpack(_kiln.to_capsule(storage, None, False, False) if is_on_cpu else storage)
+    flat = dlpack.from_dlpack(_kiln.to_capsule(storage, None, False, False) if is_on_cpu else storage)
     return flat.as_strided(shape, strides, offset).detach().requires_grad_(tensor.requires_grad)
 
 
@@ -56,7 +57,7 @@ def _to_kiln(tensor: torch.Tensor) -> Tensor:
         tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     if tensor.dtype not in _SHARED:
         tensor = tensor.float() if tensor.is_floating_point() else tensor.long()
-    return from_dlpack(torch.to_dlpack(tensor) if tensor.is_cpu else tensor)
+    return from_dlpack(dlpack.to_dlpack(tensor) if tensor.is_cpu else tensor)  # type: ignore[attr-defined]
 
 
 def _caller_line() -> str:
@@ -206,7 +207,8 @@ class TorchSubject(Subject):
             for device in ("cpu", "cuda"):
                 if torch.is_autocast_enabled(device):
                     stack.enter_context(torch.autocast(device, enabled=False))
-            for backend in (torch.backends.cuda.matmul, torch.backends.cudnn):
+            backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.cudnn)
+            for backend in backends:
                 stack.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
                 backend.allow_tf32 = False
             yield
