@@ -76,9 +76,10 @@ std::vector<Difference> TrialCheck::compare(const Effects& actual, Effects wante
 }
 
 void TrialCheck::add_slack(Effects& effects, const Trial& source, Setup setup, const Tolerance& tolerance) const {
+  const uint64_t first_seed = trial_.seed + setup.nudge_seed;
   for (int k = 0; k < 2 * nudge_pairs; ++k) {
     setup.nudge = std::min(tolerance.relative() / 4, 0.02) * (k % 2 == 0 ? 1 : -1);
-    setup.nudge_seed = trial_.seed + k / 2;
+    setup.nudge_seed = first_seed + k / 2;
     findings_.error_from(site_, [&] { allow_for_moves(effects, run(source, setup).effects); });
   }
 }
@@ -88,14 +89,16 @@ void TrialCheck::check_values(const Reference& reference) {
     return compare(actual, reference.effects, reference.trial, {}, reference.dtype);
   };
   std::vector<Difference> found = differences_of(plain_.effects);
-  // A rule that reads outputs which were rounded to 16 bits can be noisier than its maths. Its own runs show that.
+  // A rule can be noisier than its maths, where it reads rounded outputs or its terms cancel. Its own runs show that.
+  // Rounding moves an element in jumps, which a few runs may miss, so there are more while differences are left.
   const Tolerance& tolerance = standards_.tolerance;
   Effects noisy;
-  if (tolerance.is_adaptive && size_of(tolerance.dtype) == 2 && !found.empty() &&
-      found.back().result->role == Role::gradient) {
-    std::ranges::copy_if(plain_.effects, std::inserter(noisy, noisy.end()),
-                         [](const auto& entry) { return entry.second.role == Role::gradient; });
-    add_slack(noisy, trial_, {}, tolerance);
+  for (uint64_t round = 0; round < 3 && tolerance.is_adaptive && tolerance.dtype != DType::f64; ++round) {
+    if (found.empty() || found.back().result->role != Role::gradient) break;
+    const auto is_gradient = [](const auto& entry) { return entry.second.role == Role::gradient; };
+    std::erase_if(noisy, std::not_fn(is_gradient));
+    std::ranges::copy_if(plain_.effects, std::inserter(noisy, noisy.end()), is_gradient);
+    add_slack(noisy, trial_, {.nudge_seed = round * nudge_pairs}, tolerance);
     noisy.insert(plain_.effects.begin(), plain_.effects.end());
     found = differences_of(noisy);
   }

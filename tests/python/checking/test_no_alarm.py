@@ -46,6 +46,10 @@ def test_gradcheck(name, dtype, seeds, device):
     assert_no_alarm(kiln.gradcheck, name, dtype, seeds, device)
 
 
-@pytest.mark.parametrize(("name", "dtype", "seeds"), FUNCTION_CHECKS, ids=str)
+# In these the rule's terms cancel, and leave only rounding.
+CANCELLING = [("layer_norm", torch.float32, [6]), ("logcumsumexp", torch.bfloat16, [8])]
+
+
+@pytest.mark.parametrize(("name", "dtype", "seeds"), FUNCTION_CHECKS + CANCELLING, ids=str)
 def test_check_function(name, dtype, seeds, device):
     assert_no_alarm(kiln.check_function, name, dtype, seeds, device)
