@@ -34,7 +34,7 @@ nn::Sequential model_with(const Layer& first, const Layer& second, const TensorO
     return y;
   };
   nn::Sequential model(nn::Linear(5, 8), nn::Sequential(nn::Linear(8, 8), first, nn::BatchNorm1d(8)), nn::ReLU(),
-                       nn::Dropout(0.2), softmax_by_hand, nn::LayerNorm({8}), second, nn::Linear(8, 2));
+                       nn::Dropout(0.2), softmax_by_hand, nn::LayerNorm(8), second, nn::Linear(8, 2));
   model.to(*options.dtype);
   model.to(options.device);
   return model;

@@ -269,7 +269,7 @@ class Convolution {
       const int64_t left = phase % plan_.column_phases - g_.pad_left;
       const auto [first_row, end_row] = inside(top, g_.stride_height, item.band.rows + plan_.extra_rows, low, high);
       const auto [first, end] = inside(left, g_.stride_width, plan_.pitch, 0, g_.in_width);
-      if (first >= end || first_row >= end_row) continue;
+      if (first >= end || first_row >= end_row || channels == 0) continue;
       T* const pixels =
           x_.at(item.image, item.group * channels, top + first_row * g_.stride_height, left + first * g_.stride_width);
       const Pixels<T> image{pixels, g_.stride_height * x_.row_stride, g_.stride_width * x_.column_stride};
