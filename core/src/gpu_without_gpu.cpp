@@ -18,7 +18,7 @@ std::unique_ptr<RawAllocator> make_gpu_memory(Device) { fail_without_gpu(); }
 std::unique_ptr<RawAllocator> make_pinned_memory() { return make_host_memory(false); }
 
 rtc::Function rtc::load(const Source&, Device, const char*) { fail_without_gpu(); }
-void rtc::launch(Function, const Grid&, void**, const Stream&) { fail_without_gpu(); }
+void rtc::launch(Function, const Grid&, void**, const Stream&, bool) { fail_without_gpu(); }
 
 namespace gpu {
 

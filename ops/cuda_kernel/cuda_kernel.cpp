@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <type_traits>
 
 #include "cuda_kernel/parameters.h"
 #include "cuda_kernel/user_source.h"
@@ -23,6 +24,8 @@ struct SourceKernelAttrs {
   rtc::Grid grid;
   std::byte numbers[Attrs::max_bytes - sizeof(rtc::Grid)];  // one after another, each as its parameter's type
 };
+static_assert(sizeof(SourceKernelAttrs::numbers) == 132, "docs/custom-ops.md promises this much");
+static_assert(std::has_unique_object_representations_v<SourceKernelAttrs>, "attributes are compared by their bytes");
 
 std::array<unsigned, 3> counts_of(const char* what, const Dim3& given, int64_t lowest, const Dim3& highest) {
   const std::array counts{given.x, given.y, given.z}, limits{highest.x, highest.y, highest.z};
@@ -144,7 +147,7 @@ class SourceKernel {
   /// Loads the kernel, which must not happen in a capture, and asks for no scratch memory.
   size_t prepare(const Call& call) const {
     const rtc::Function function = function_on(call.device());
-    const auto& [blocks, threads, shared_bytes, starts_early] = call.attrs<SourceKernelAttrs>().grid;
+    const auto& [blocks, threads, shared_bytes] = call.attrs<SourceKernelAttrs>().grid;
     const int64_t count = int64_t{threads[0]} * threads[1] * threads[2];
     require(count <= function.most_threads, "a block has ", count, " threads, but this kernel can have at most ",
             function.most_threads);

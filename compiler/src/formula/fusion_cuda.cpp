@@ -71,11 +71,8 @@ std::vector<uint64_t> words_of(const Call& call) {
 
 void launch_generated(const Call& call, rtc::Function function, const BlockGrid& grid, unsigned threads,
                       void** arguments) {
-  const rtc::Grid sizes = {{grid.x, grid.y, 1},
-                           {threads, 1, 1},
-                           static_cast<unsigned>(grid.shared_bytes),
-                           can_start_early(capability_of(call.device()))};
-  rtc::launch(function, sizes, arguments, call.stream());
+  const rtc::Grid sizes = {{grid.x, grid.y, 1}, {threads, 1, 1}, static_cast<unsigned>(grid.shared_bytes)};
+  rtc::launch(function, sizes, arguments, call.stream(), can_start_early(capability_of(call.device())));
 }
 
 }  // namespace

@@ -48,20 +48,14 @@ Function load(const Source& source, Device device, const char* kernel) {
   });
 }
 
-void launch(Function function, const Grid& grid, void** arguments, const Stream& stream) {
+void launch(Function function, const Grid& grid, void** arguments, const Stream& stream, bool starts_early) {
   CUlaunchAttribute early{};
   early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   early.value.programmaticStreamSerializationAllowed = 1;
-  const CUlaunchConfig config = {grid.blocks[0],
-                                 grid.blocks[1],
-                                 grid.blocks[2],
-                                 grid.threads[0],
-                                 grid.threads[1],
-                                 grid.threads[2],
-                                 grid.shared_bytes,
-                                 static_cast<CUstream>(stream.handle()),
-                                 &early,
-                                 grid.starts_early ? 1U : 0U};
+  const CUlaunchConfig config = {
+      grid.blocks[0],  grid.blocks[1],        grid.blocks[2],    grid.threads[0],
+      grid.threads[1], grid.threads[2],       grid.shared_bytes, static_cast<CUstream>(stream.handle()),
+      &early,          starts_early ? 1U : 0U};
   gpu::with_room([&] {
     check_driver(driver().launch(&config, static_cast<CUfunction>(function.handle), arguments, nullptr),
                  "launching a kernel that NVRTC compiled");

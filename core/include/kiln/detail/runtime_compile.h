@@ -61,10 +61,10 @@ Function load(const Source& source, Device device, const char* kernel);
 struct Grid {
   std::array<unsigned, 3> blocks, threads;
   unsigned shared_bytes = 0;  // up to all that the GPU has for a block
-  bool starts_early = false;  // for a kernel that itself waits for the one before it
 };
 
 /// Queues a kernel on the GPU for which it was loaded, which must be current. `arguments` holds the address of each.
-void launch(Function function, const Grid& grid, void** arguments, const Stream& stream);
+/// `starts_early` is for a kernel that itself waits for the one before it.
+void launch(Function function, const Grid& grid, void** arguments, const Stream& stream, bool starts_early = false);
 
 }  // namespace kiln::detail::rtc
