@@ -1,4 +1,4 @@
-"""Writes the part of the Python package that follows from the public headers: ops, layers, optimizers and schedules.
+"""Writes the part of the Python package that follows from the public headers: ops, layers, optimizers, reports.
 
 Each gets a binding in C++, which takes its arguments by position, and a Python function or class with keywords,
 defaults and a docstring. One that the package defines by hand gets only the binding.
@@ -12,7 +12,9 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+import python_listed as listed
 from headers import ROOT, Declaration, declarations
+from python_structs import HEAD, Struct, annotation_of, bound_class
 from signatures import Api, Argument, Signature, Unsupported
 
 PACKAGE = ROOT / "python/kiln"
@@ -22,6 +24,8 @@ HEADERS = [
     "nn/include/kiln/nn/*.h",
     "nn/include/kiln/optim/*.h",
 ]
+# These ops take a `dtype` in Python, to which their input and their result are cast.
+TAKE_A_DTYPE = ("cumprod", "cumsum", "log_softmax", "mean", "prod", "softmax", "sum")
 NOTICE = "Written by scripts/python_bindings.py from the public headers. Edit those."
 
 # For each C++ result: its annotation in the extension and in the package, and how the second is made of the first.
@@ -50,7 +54,21 @@ if TYPE_CHECKING:
 # The files to write. Each $name is a list that the functions below fill.
 FILES = {
     "_ops/functions.py": COMMON
-    + "\nfrom .factory import _leaf, _shape\n$imports\n\n__all__ = [\n$op_names\n]\n$functions",
+    + """
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .. import _types
+from .._reports import Report, ReportOfFindings
+from .._types import Path, encoded
+from .factory import _cast, _leaf, _shape
+$imports
+
+__all__ = [
+$op_names
+]
+$classes
+$functions""",
     "_ops/methods.py": '''from .. import _kiln
 from . import functions
 
@@ -70,7 +88,9 @@ $methods''',
     + "\n__all__ = [\n$optim_names\n]\n$optim",
     "_kiln_generated.pyi": """from collections.abc import Sequence
 
+from . import _types
 from ._kiln import Schedule
+from ._ops.functions import MemoryStats, RandomState
 from ._tensor import Tensor
 from ._types import DeviceLike, DTypeLike, Ints
 
@@ -79,7 +99,14 @@ $stubs""",
 
 SOURCE = """#include "generated.h"
 
+namespace kiln::python {
+
+$structs
+
+}  // namespace kiln::python
+
 void kiln::python::bind_generated(py::module_& module) {
+  using optim::Optimizer, optim::Schedule;
 $bindings
 }
 
@@ -109,40 +136,36 @@ def is_written_in_nn(name: str) -> bool:
     return any(name in defined_in(path) for path in PACKAGE.glob("nn/*.py"))
 
 
-def received(argument: Argument) -> tuple[str, str]:
-    """The type in which the extension receives an argument, and the C++ that makes the declared type of it."""
-    if argument.choices:
-        names = ", ".join(f'"{choice}"' for choice in argument.choices)
-        return "std::string", f'static_cast<{argument.type}>(choice(@, "{argument.name}", {{{names}}}))'
-    if argument.type == "Device" and argument.default == "{}":
-        return "std::optional<Device>", "@.value_or(Device())"
-    return "Shape" if argument.type == "Dims" and argument.default is None else argument.type, "@"
-
-
 def by_name(argument: Argument) -> str:
     """The C++ that takes an argument out of the `Options`."""
-    kind, conversion = received(argument)
+    kind, conversion = argument.received
     return conversion.replace("@", f'o.get<{kind}>("{argument.name}")')
 
 
+def forms_of(result: str) -> tuple[str, str, str]:
+    return RESULTS.get(result, (annotation_of(result), annotation_of(result), "{}"))
+
+
 def add_binding(space: str, result: str, function: Signature) -> None:
-    taken = ", ".join(f"const {received(each)[0]}& {each.name}" for each in function.arguments)
-    call = function.call(space, [received(each)[1].replace("@", each.name) for each in function.arguments])
-    call = f"to_list({call})" if result == "ValuesAndIndices" else call
-    parts["bindings"].append(f'  define(module, "{function.name}", +[]({taken}) {{ return {call}; }});')
-    typed = "".join(f"{each.keyword}: {each.annotation}, " for each in function.arguments)
-    parts["stubs"].append(f"def {function.name}({typed}{'/' * bool(typed)}) -> {RESULTS[result][0]}: ...")
+    body = function.as_lambda(space, "to_list({})" if result == "ValuesAndIndices" else "{}")
+    define = "define(module, " if function.arguments or result == "void" else "module.def("  # a query keeps the GIL
+    parts["bindings"].append(f'  {define}"{function.name}", {body});')
+    parts["stubs"].append(function.stub(forms_of(result)[0]))
 
 
 def wrapper(result: str, function: Signature) -> str:
-    _, annotation, conversion = RESULTS[result]
-    values, parameters = [each.keyword for each in function.arguments], function.parameters()
+    _, annotation, conversion = forms_of(result)
+    values = ["encoded(path)" if each.name == "path" else each.keyword for each in function.arguments]
+    parameters = function.parameters()
     if function.struct in ("kiln::TensorOptions", "kiln::LikeOptions"):  # a factory
         parameters = replace(function, keyword_only="dtype").parameters(["requires_grad: bool = False"])
         conversion = "_leaf({}, requires_grad)"
         if [each.type for each in function.plain] == ["Shape"]:
             parameters = "*sizes: Ints, size: Ints | None = None," + parameters.partition("*,")[2]
             values[0] = "_shape(sizes, size)"
+    if function.name in TAKE_A_DTYPE:
+        parameters = function.parameters(["dtype: DTypeLike | None = None"])
+        values[0], conversion = "_cast(input, dtype)", "_cast({}, dtype)"
     body = "return " * (result != "void") + conversion.format(f"_kiln.{function.name}({', '.join(values)})")
     return f"\n\ndef {function.name}({parameters}) -> {annotation}:\n{function.docstring()}\n    {body}"
 
@@ -153,8 +176,8 @@ def add_function(space: str, result: str, function: Signature) -> None:
         parts[f"{module}_names"].append(f'    "{function.name}",')
         parts[module].append(wrapper(result, function))
         return
-    if (listed := f'    "{function.name}",') not in parts["op_names"]:
-        parts["op_names"].append(listed)
+    if (row := f'    "{function.name}",') not in parts["op_names"]:
+        parts["op_names"].append(row)
         parts["functions"].append(wrapper(result, function))
     is_method = [(each.name, each.type in ("Tensor", "Operand")) for each in function.plain[:1]] == [("x", True)]
     if is_method and function.name not in defined_in(PACKAGE / "_tensor.py", "    "):
@@ -242,6 +265,31 @@ def add_declarations(api: Api) -> None:
             sys.exit(f"{Path(__file__).name}: cannot bind `{each.head}`: {fault}")
 
 
+def add_listed(api: Api) -> None:
+    functions = {match[2]: (space, match[1], d) for space, _, d in api.declared if (match := HEAD.match(d.head))}
+    for name in [*listed.TOP_LEVEL, *listed.FOR_IO, *listed.ONLY_BOUND]:
+        space, result, each = functions[name]
+        function = api.signature(space, name, each.head, each.doc, "")
+        add_binding(space, result, function)
+        if name not in listed.ONLY_BOUND:
+            parts["functions"].append(wrapper(result, function))
+    parts["op_names"] += [f'    "{name}",' for name in [*listed.TOP_LEVEL, *listed.RESULTS]]
+    for name, methods in listed.CLASSES.items():
+        binding, stub = bound_class(api, name, methods.split())
+        parts["bindings"].append(binding)
+        parts["stubs"].append(stub)
+    for name, base in listed.RESULTS.items():
+        struct = Struct(api.types[f"kiln::{name}"])
+        made = struct.to_python("value", () if base == "NamedTuple" else ("value.ok()", "value.text()"))
+        parts["classes"].append("\n\n" + struct.python_class(base))
+        parts["structs"].append(f"template <>\npy::object to_python(const {name}& value) {{\n  return {made};\n}}")
+    parts["structs"] += [Struct(api.types[f"kiln::{name}"]).option_reader(name) for name in listed.OPTIONS]
+
+
+def api_of(patterns: list[str]) -> Api:
+    return Api([path for pattern in patterns for path in sorted(ROOT.glob(pattern))])
+
+
 def write(path: Path, template: str) -> None:
     """Leaves a file alone that would not change, so that a new comment does not compile the extension again."""
     text = re.sub(r"\$(\w+)", lambda match: "\n".join(parts[match[1]]), template) + "\n"
@@ -258,7 +306,8 @@ def main() -> None:
     for path in sorted(PACKAGE.glob("_ops/*.py")):
         parts["imports"] += [f"from .{path.stem} import {name}" for name in defined_in(path)]
         parts["op_names"] += [f'    "{name}",' for name in defined_in(path)]
-    add_declarations(Api([path for pattern in HEADERS for path in sorted(ROOT.glob(pattern))]))
+    add_declarations(api_of(HEADERS))
+    add_listed(api_of(listed.HEADERS))
     for name, template in FILES.items():
         write(given.package / name, f"# {NOTICE}\n\n{template}")
     write(given.source, f"// {NOTICE}\n\n{SOURCE}")

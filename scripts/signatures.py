@@ -17,9 +17,17 @@ ANNOTATIONS = {
     "Operand": "Tensor | float",
     "Scalar": "float",
     "double": "float",
+    "int": "int",
     "int64_t": "int",
+    "uint64_t": "int",
+    "size_t": "int",
     "bool": "bool",
     "std::string": "str",
+    "std::string_view": "bytes",
+    "StateDict": "dict[str, Tensor]",
+    "Metadata": "dict[str, str]",
+    "Optimizer": "Optimizer",
+    "Schedule": "Schedule",
     "Shape": "Ints",
     "Dims": "Ints",
     "Size2d": "Ints",
@@ -30,6 +38,9 @@ ANNOTATIONS = {
     "DType": "DTypeLike",
     "Device": "DeviceLike",
     "std::vector<int64_t>": "Sequence[int]",
+    "std::vector<double>": "Sequence[float]",
+    "std::vector<std::string>": "Sequence[str]",
+    "std::pair<double, double>": "tuple[float, float]",
     "std::array<double, 2>": "tuple[float, float]",
     "std::array<double, 3>": "tuple[float, float, float]",
 }
@@ -39,8 +50,10 @@ WORDS = {
     r"\bx\b": "input",
     r"\bf(16|32|64)\b": r"float\1",
     r"\bbf16\b": "bfloat16",
+    r"\bu8\b": "uint8",
+    r"\bthrows\b": "raises",
     r"\bi(32|64)\b": r"int\1",
-    r"`\{\}`|\bundefined\b": "None",
+    r"`\{\}`|`std::nullopt`|\bundefined\b": "None",
     r"`Padding::same`": '"same"',
 }
 
@@ -67,6 +80,8 @@ class Argument:
 
     @property
     def annotation(self) -> str:
+        if self.name == "path":
+            return "Path"
         inner = self.type.removeprefix("std::optional<").removesuffix(">") if "optional<" in self.type else self.type
         if not self.choices and inner not in ANNOTATIONS:
             raise Unsupported(f"the type {self.type} of `{self.name}` has no Python form")
@@ -77,9 +92,19 @@ class Argument:
     def in_python(self) -> str:
         if self.default is None:
             return f"{self.keyword}: {self.annotation}"
-        literal = {"{}": "None", "true": "True", "false": "False"}.get(self.default, self.default)
+        literal = {"{}": "None", "true": "True", "false": "False"}.get(self.default, self.default.replace("'", "_"))
         literal = f'"{literal.partition("::")[2]}"' if self.choices else literal.replace("{", "(").replace("}", ")")
         return f"{self.keyword}: {self.annotation} = {literal}"
+
+    @property
+    def received(self) -> tuple[str, str]:
+        """The type in which the extension receives it, and the C++ that makes the declared type of an @ of that."""
+        if self.choices:
+            names = ", ".join(f'"{choice}"' for choice in self.choices)
+            return "std::string", f'static_cast<{self.type}>(choice(@, "{self.name}", {{{names}}}))'
+        if self.type == "Device" and self.default == "{}":
+            return "std::optional<Device>", "@.value_or(Device())"
+        return "Shape" if self.type == "Dims" and self.default is None else self.type, "@"
 
     @property
     def explanation(self) -> str:
@@ -118,6 +143,17 @@ class Signature:
         text = text.replace("\\", "\\\\") + "\n" * ("\n" in text or text.endswith('"'))
         return textwrap.indent(f'"""{text}"""', "    ", lambda line: line != "\n")
 
+    def stub(self, result: str, *first: str) -> str:
+        """The extension's function, which takes its arguments by position."""
+        typed = [*first, *(f"{each.keyword}: {each.annotation.replace('Path', 'bytes')}" for each in self.arguments)]
+        return f"def {self.name}({', '.join(typed + ['/'] * bool(typed))}) -> {result}: ..."
+
+    def as_lambda(self, space: str, form: str = "{}") -> str:
+        """The C++ of that function. `form` goes round the call."""
+        taken = (f"{'const ' * (each.type != 'Optimizer')}{each.received[0]}& {each.name}" for each in self.arguments)
+        call = self.call(space, [each.received[1].replace("@", each.name) for each in self.arguments])
+        return f"+[]({', '.join(taken)}) {{ return {form.format(call)}; }}"
+
     def call(self, space: str, values: list[str]) -> str:
         """The C++ that calls it with a value for each argument."""
         count = len(self.plain)
@@ -153,7 +189,7 @@ class Api:
         if not match:
             raise Unsupported(f"cannot read the argument `{text}`")
         kind = self.types.get(f"kiln::{match[1]}")
-        if kind is None or not kind.head.startswith("enum"):
+        if kind is None or not kind.head.startswith("enum") or match[1] in ANNOTATIONS:
             return Argument(match[1], match[2], match[3], doc)
         choices = tuple(token for token in kind.body or () if token.isidentifier())
         return Argument(match[1], match[2], match[3], doc or kind.doc, choices)
@@ -167,7 +203,8 @@ class Api:
         plain = [self.argument(text) for text in re.findall(r"(?:<[^>]*>|\{[^}]*\}|[^,])+", inside)]
         for each in plain:
             each.is_optional = f"optional `{each.name}`" in doc
-        struct = self.full_name(space, plain.pop().type) if plain and plain[-1].type.endswith("Options") else ""
+        has_options = plain and plain[-1].type.endswith(("Options", "ProbsOrLogits"))
+        struct = self.full_name(space, plain.pop().type) if has_options else ""
         struct_doc = re.match(r"Options of .*?\. (.*)", self.types[struct].doc) if struct else None
         keyword_only = KEYWORD_ONLY.search(doc)
         options = self.fields(struct) if struct else []

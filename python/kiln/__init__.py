@@ -9,15 +9,13 @@ from . import distributions as distributions
 from . import io as io
 from . import nn as nn
 from . import optim as optim
-from ._check_function import CheckFunctionReport as CheckFunctionReport
-from ._check_function import check_function as check_function
-from ._check_op import CheckOpReport as CheckOpReport
-from ._check_op import Sample as Sample
-from ._check_op import check_op as check_op
 from ._checkpoint import Checkpoint as Checkpoint
 from ._checkpoint import load_weights as load_weights
+from ._checks import CheckFunctionReport as CheckFunctionReport
+from ._checks import Sample as Sample
+from ._checks import check_function as check_function
+from ._checks import check_op as check_op
 from ._compile import Compiled as Compiled
-from ._compile import CompileStats as CompileStats
 from ._compile import compile as compile
 from ._cuda_kernel import CudaKernel as CudaKernel
 from ._derivatives import batch_jacobian as batch_jacobian
@@ -27,14 +25,12 @@ from ._derivatives import jvp as jvp
 from ._derivatives import vjp as vjp
 from ._dlpack import from_dlpack as from_dlpack
 from ._dlpack import from_numpy as from_numpy
-from ._gradcheck import GradcheckReport as GradcheckReport
 from ._gradcheck import gradcheck as gradcheck
 from ._gradcheck import gradgradcheck as gradgradcheck
 from ._kiln import Error as Error
 from ._kiln import OutOfMemory as OutOfMemory
 from ._modes import *  # noqa: F403
 from ._onnx import export_onnx as export_onnx
-from ._onnx import has_onnx as has_onnx
 from ._ops.functions import *  # noqa: F403
 from ._registry import Op as Op
 from ._registry import all_ops as all_ops

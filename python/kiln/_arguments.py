@@ -1,20 +1,14 @@
-"""Paths, lists of tensors and states, as the extension takes them."""
+"""Lists of tensors or of names, and states, as the extension takes them."""
 
-import os
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from ._tensor import Tensor
 
-Path: TypeAlias = str | os.PathLike[str]
 
-
-def encoded(path: Path) -> bytes:
-    """The name's bytes. A NUL, at which the system would cut it short, is an error."""
-    name = os.fsencode(path)
-    if b"\0" in name:
-        raise ValueError(f"a path cannot hold a NUL, but got {path!r}")
-    return name
+def names_in(names: str | Iterable[str]) -> list[str]:
+    """A list of these names, or of this one, which `list` would cut into its letters."""
+    return [names] if isinstance(names, str) else list(names)
 
 
 def listed(tensors: Tensor | Iterable[Any]) -> list[Any]:

@@ -114,6 +114,7 @@ def batches(
     pad_values: for each tensor of a sample, the value to pad it with, or None. With `buckets`, the default is 0 for
         the first.
     """
+    options = {name: value for name, value in locals().items() if name != "data"}
     form = _SampleForm()
     dataset, tensors = None, []
     if len(data) == 1 and not isinstance(data[0], Tensor):
@@ -126,7 +127,4 @@ def batches(
     else:
         kinds = ", ".join(type(part).__name__ for part in data)
         raise TypeError(f"batches: needs one dataset or some kiln tensors, and then keywords, but got {kinds}")
-    native = _kiln.Batches(
-        dataset, tensors, size, shuffle, drop_last, num_workers, prefetch, device, list(buckets), list(pad_values)
-    )
-    return Batches(native, form)
+    return Batches(_kiln.Batches(dataset, tensors, options), form)

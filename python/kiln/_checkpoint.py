@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from . import _kiln
-from ._arguments import Path, encoded
 from ._batches import Batches
 from ._tensor import Tensor
+from ._types import Path, encoded
 from .nn import Module, SkippedKeys
 from .optim import GradScaler, Optimizer, Scheduler
 

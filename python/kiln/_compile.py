@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast, overload
 
 from . import _kiln
+from ._ops.functions import CompileStats
 from ._tensor import Tensor
 from .nn import Module
 
@@ -18,25 +19,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _forms_lock = threading.Lock()
-
-
-class CompileStats(NamedTuple):
-    """What a compiled step holds."""
-
-    plans: int
-    """Kept now."""
-    traces: int
-    """Plans made so far."""
-    calls: int
-    """Op calls in the plan that ran last."""
-    planned_bytes: int
-    """That plan's memory, most of which it shares with the others."""
-    is_graph: bool
-    """Whether it replays as one CUDA graph."""
-    lanes: int
-    """How many of its calls can run at once."""
-    unplanned_calls: int
-    """Calls of the step that ran op by op, because it kept changing."""
 
 
 class _Options(NamedTuple):
@@ -128,7 +110,7 @@ class Compiled(Generic[P, R]):
 
     def stats(self) -> CompileStats:
         """How many plans there are, and the size of the one that ran last."""
-        return CompileStats(*self._compiled_plans.stats())
+        return self._compiled_plans.stats()
 
     def explain(self, measure: bool = False) -> str:
         """A table of the plan that ran last: its kernels, with their shapes and modules, what was fused, and memory.

@@ -7,8 +7,9 @@ import operator
 from collections.abc import Sequence
 
 from . import _kiln
-from ._arguments import Path, encoded
+from ._arguments import names_in
 from ._tensor import Tensor
+from ._types import Path, encoded
 
 
 class CudaKernel:
@@ -20,13 +21,13 @@ class CudaKernel:
     def __init__(self, source: str, name: str, options: Sequence[str] = ()) -> None:
         if not isinstance(source, str):
             raise TypeError(f"CudaKernel: the source is a {type(source).__name__}, not text. For a path, use from_file")
-        self._kernel = _kiln.compile_kernel(source, name, _listed(options))
+        self._kernel = _kiln.SourceKernel(source, name, names_in(options))
 
     @classmethod
     def from_file(cls, path: Path, name: str, options: Sequence[str] = ()) -> CudaKernel:
         """The same for the source in a file, which may include those beside it."""
         kernel = cls.__new__(cls)
-        kernel._kernel = _kiln.compile_kernel_file(encoded(path), name, _listed(options))
+        kernel._kernel = _kiln.compile_kernel_file(encoded(path), name, names_in(options))
         return kernel
 
     @property
@@ -56,7 +57,3 @@ class CudaKernel:
 
     def __repr__(self) -> str:
         return f"CudaKernel({self.signature})"
-
-
-def _listed(options: Sequence[str]) -> list[str]:
-    return [options] if isinstance(options, str) else list(options)

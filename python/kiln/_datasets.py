@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from . import _kiln
-from ._arguments import Path, encoded
+from ._arguments import names_in
 from ._ops.factory import as_tensor
 from ._tensor import Tensor
+from ._types import Path, encoded
 
 
 class Dataset:
@@ -42,17 +43,16 @@ class Subset(Dataset):
 
     def __init__(self, dataset: Any, indices: Iterable[int] | Tensor) -> None:
         self.dataset = dataset
-        self.indices = [operator.index(i) for i in (indices.tolist() if isinstance(indices, Tensor) else indices)]
+        given = list(indices.tolist() if hasattr(indices, "tolist") else indices)
+        if any(isinstance(index, bool) for index in given):  # which would pass for the samples 0 and 1
+            raise TypeError("Subset: needs the samples' indices, but got a mask of bools. `nonzero` gives the indices")
+        self.indices = [operator.index(index) for index in given]
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, index: int) -> Any:
         return self.dataset[self.indices[index]]
-
-
-def _names(names: str | Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
 
 
 class ArrayDataset(NativeDataset):
@@ -64,7 +64,7 @@ class ArrayDataset(NativeDataset):
     _native: _kiln.ArrayDataset
 
     def __init__(self, *paths: Path, names: str | Iterable[str] = ()) -> None:
-        picked = _names(names)
+        picked = names_in(names)
         if picked and len(paths) != 1:
             raise ValueError(f"ArrayDataset: names are for one file, but got {len(paths)}")
         self._native = _kiln.ArrayDataset([encoded(path) for path in paths], picked)
@@ -99,7 +99,8 @@ class ImageFolder(NativeDataset):
     ) -> None:
         self._transform = transform
         to_tensor = None if transform is None else lambda image: as_tensor(transform(image))
-        self._adopt(_kiln.ImageFolder(encoded(root), mode, size, to_tensor, [*map(encoded, _names(classes))]))
+        options = {"mode": mode, "size": size, "classes": [*map(encoded, names_in(classes))]}
+        self._adopt(_kiln.ImageFolder(encoded(root), to_tensor, options))
 
     def _adopt(self, native: _kiln.ImageFolder) -> None:
         classes, samples, passed_over = native.listing()
@@ -151,9 +152,4 @@ def map_tensors(path: Path, names: str | Iterable[str] = ()) -> dict[str, Tensor
     Writes change only this process's copy. Nothing may shorten or write into the file meanwhile, though `save` may
     replace it. An array whose elements need converting is read instead, if it has at most 64 MiB.
     """
-    return _kiln.map_tensors(encoded(path), _names(names))
-
-
-def map_tensor(path: Path) -> Tensor:
-    """As `map_tensors`, for a file that holds one array."""
-    return _kiln.map_tensor(encoded(path))
+    return _kiln.map_tensors(encoded(path), names_in(names))

@@ -1,97 +1,16 @@
-"""gradcheck and its report."""
+"""gradcheck and gradgradcheck."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from . import _kiln, _types
+from . import _kiln
+from ._ops.functions import GradcheckReport
 from ._subject import subject_of
 
 # Past this many elements, PyTorch's tensors are checked by random projections, unless `fast_mode` says otherwise.
 _MOST_ELEMENTS_IN_FULL = 1024
-
-
-@dataclass(frozen=True, repr=False)
-class Report:
-    """What a check found. It is true if the check passed, and prints as text."""
-
-    ok: bool
-    """Whether something was checked, and all of it was right."""
-    text: str
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def __repr__(self) -> str:
-        return self.text
-
-
-@dataclass(frozen=True, repr=False)
-class GradcheckReport(Report):
-    """What `gradcheck` or `gradgradcheck` found."""
-
-    @dataclass(frozen=True)
-    class Entry:
-        """One derivative: of an output's element, by an input's. What does not apply is -1, empty or None."""
-
-        input: int
-        """Counts the inputs, then the module's parameters, then the upstream gradients of `gradgradcheck`."""
-        input_name: str
-        input_index: tuple[int, ...]
-        output: int
-        output_name: str
-        output_index: tuple[int, ...] | None
-        analytic: float
-        numeric: float
-
-    @dataclass(frozen=True)
-    class Mismatch(Entry):
-        """The worst entry of one fault, between one input and one output."""
-
-        fault: str
-        """Such as "wrong_gradient", "not_finite" or "backward_threw"."""
-        diagnosis: str
-        """The pattern, such as "constant_factor", "sign_flipped" or "zero", or else "none"."""
-        factor: float
-        wrong_entries: int
-        message: str
-
-    @dataclass(frozen=True)
-    class Kink(Entry):
-        """A place where the function has no derivative, with the slopes on either side. It is not checked."""
-
-        left: float
-        right: float
-
-    @dataclass(frozen=True)
-    class Culprit:
-        """An op on the function's tape that fails a check of its own."""
-
-        op: str
-        module: str
-        """The dotted name of the module that called it, or empty."""
-        message: str
-
-    mismatches: list[Mismatch]
-    kinks: list[Kink]
-    """The first few."""
-    kink_count: int
-    checked_entries: int
-    unresolved_entries: int
-    """Skipped, because rounding drowns their differences at every step."""
-    order: int
-    fast_mode: bool
-    method: str
-    """What the differences were taken of: "f64", "widened", "reference" or "low_precision"."""
-    dtype: _types.dtype
-    eps: float
-    atol: float
-    rtol: float
-    notes: list[str]
-    culprits: list[Culprit]
-    """What is to blame for the mismatches, in the order of the forward pass."""
 
 
 class _Check:
@@ -119,12 +38,9 @@ class _Check:
             if fast_mode is None:
                 fast_mode = subject.is_foreign and subject.tracked_elements() > _MOST_ELEMENTS_IN_FULL
             options: dict[str, Any] = {"eps": eps, "atol": atol, "rtol": rtol, "nondet_tol": nondet_tol, "seed": seed}
-            options |= {"fast_mode": fast_mode, "precision": subject.dtype(precision), "is_foreign": subject.is_foreign}
+            options |= {"fast_mode": fast_mode, "precision": subject.dtype(precision)}
             options |= {"input_names": subject.names, "output_names": output_names}
-            mismatches, kinks, ok, text, *rest = _kiln.gradcheck(self._order, *subject.arguments(reference), options)
-        found = [GradcheckReport.Mismatch(*fields) for fields in mismatches]
-        rest[-1] = [GradcheckReport.Culprit(*fields) for fields in rest[-1]]
-        return GradcheckReport(ok, text, found, [GradcheckReport.Kink(*fields) for fields in kinks], *rest)
+            return _kiln.gradcheck(self._order, *subject.arguments(reference), subject.is_foreign, options)
 
 
 gradcheck = _Check(

@@ -12,10 +12,7 @@ from ._arguments import listed
 from ._tensor import Tensor
 from ._types import DeviceLike, DTypeLike
 
-__all__ = [
-    "autocast", "autocast_down", "autocast_dtype", "autocast_up", "best_autocast_dtype", "enable_grad", "grad",
-    "is_grad_enabled", "no_grad", "set_grad_enabled",
-]  # fmt: skip
+__all__ = ["autocast", "enable_grad", "grad", "no_grad", "set_grad_enabled"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -103,11 +100,6 @@ class set_grad_enabled(_Mode):
         return super().__call__(function)
 
 
-def is_grad_enabled() -> bool:
-    """Whether this thread records ops on the tape."""
-    return _kiln.is_grad_enabled()
-
-
 class autocast(_Mode):
     """A context manager and decorator for mixed precision on this thread, on every device.
 
@@ -124,30 +116,6 @@ class autocast(_Mode):
         if device_type is not None and kind not in ("cpu", "cuda", "best"):
             default = cast(DTypeLike, device_type)
         super().__init__(_kiln.autocast_dtype, _kiln.set_autocast_dtype, (dtype or default) if enabled else None)
-
-
-def autocast_dtype() -> _types.dtype | None:
-    """The dtype of this thread's innermost `autocast`; None where it is off."""
-    return _kiln.autocast_dtype()
-
-
-def best_autocast_dtype(device: DeviceLike) -> _types.dtype | None:
-    """The dtype for `autocast` that this device has matrix units for.
-
-    It is bfloat16 from compute capability 8.0 on; float16, which needs a `GradScaler`, on an older GPU; and None on
-    the CPU.
-    """
-    return _kiln.best_autocast_dtype(device)
-
-
-def autocast_down(input: Tensor) -> Tensor:
-    """For the function that wraps an op: under `autocast`, a float32 or 16-bit tensor in that scope's dtype."""
-    return _kiln.autocast_down(input)
-
-
-def autocast_up(input: Tensor) -> Tensor:
-    """For the function that wraps an op: under `autocast`, a 16-bit tensor in float32."""
-    return _kiln.autocast_up(input)
 
 
 def grad(

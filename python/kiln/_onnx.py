@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from . import _kiln
-from ._arguments import Path, encoded
+from ._nested import leaves, tensors_in, with_leaves
 from ._tensor import Tensor
+from ._types import Path, encoded
 from .nn import Module
-
-
-def has_onnx() -> bool:
-    """Whether this build of kiln can export, which needs ONNX's definitions and protobuf-c when it is built."""
-    return _kiln.has_onnx()
 
 
 def export_onnx(
@@ -53,53 +48,24 @@ def export_onnx(
     owner = next((m for m in (model, module, getattr(model, "__self__", None)) if isinstance(m, Module)), Module())
 
     def trace(stand_ins: list[Tensor]) -> list[Tensor]:
+        rest = iter(stand_ins)
+        values = (next(rest) if isinstance(leaf, Tensor) else leaf for _, leaf in leaves(arguments))
         with _members_kept(owner):
-            return _tensors_within(model(*_with_tensors(arguments, iter(stand_ins))))
+            return tensors_in(model(*with_leaves(arguments, values)))
 
-    options, mirror = _kiln.OnnxOptions(), owner._mirror()
-    options.input_names = [input_names] if isinstance(input_names, str) else list(input_names)
-    options.output_names = [output_names] if isinstance(output_names, str) else list(output_names)
-    options.dynamic_axes = {
+    options: dict[str, Any] = {"input_names": input_names, "output_names": output_names, "ranges": dict(ranges or {})}
+    options["dynamic_batch"] = dynamic_batch
+    options["dynamic_axes"] = {
         port: dict(dims) if isinstance(dims, Mapping) else {dim: f"{port}_size_{dim}" for dim in dims}
         for port, dims in (dynamic_axes or {}).items()
     }
-    options.dynamic_batch, options.ranges, options.module = dynamic_batch, dict(ranges or {}), mirror
     modes = [(each, each.training) for each in owner.modules()]
     try:
         owner.eval()
-        _kiln.export_onnx(trace, _tensors_within(arguments), encoded(path), options)
+        _kiln.export_onnx(trace, tensors_in(arguments), encoded(path), owner._mirror(), options)
     finally:
         for each, mode in modes:
             each.training = mode
-
-
-def _parts_of(value: Any) -> list[Any]:
-    if isinstance(value, (tuple, list)):
-        return list(value)
-    if isinstance(value, dict):
-        return list(value.values())
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [getattr(value, field.name) for field in dataclasses.fields(value)]
-    return []
-
-
-def _tensors_within(value: Any) -> list[Tensor]:
-    return [value] if isinstance(value, Tensor) else [x for part in _parts_of(value) for x in _tensors_within(part)]
-
-
-def _with_tensors(value: Any, tensors: Iterator[Tensor]) -> Any:
-    """The same value, with the next of `tensors` in the place of each of its own."""
-    if isinstance(value, Tensor):
-        return next(tensors)
-    if not _tensors_within(value):
-        return value
-    parts = [_with_tensors(part, tensors) for part in _parts_of(value)]
-    if isinstance(value, (tuple, list)):
-        return getattr(value, "_make", type(value))(parts)
-    if isinstance(value, dict):
-        return dict(zip(value, parts, strict=True))
-    names = [field.name for field in dataclasses.fields(value)]
-    return dataclasses.replace(value, **dict(zip(names, parts, strict=True)))
 
 
 def _members_of(module: Module) -> dict[str, Any]:
@@ -126,8 +92,8 @@ def _members_kept(root: Module) -> Iterator[None]:
             for name, old in members.items():
                 if name not in contents and now.get(name) is old:
                     continue
-                kept = set(map(id, _tensors_within(now.get(name))))
-                lost = [x for x in _tensors_within(contents.get(name, old)) if id(x) not in kept]
+                kept = set(map(id, tensors_in(now.get(name))))
+                lost = [x for x in tensors_in(contents.get(name, old)) if id(x) not in kept]
                 replaced += [(f"{path}.{name}".lstrip("."), x) for x in lost]
                 setattr(module, name, old)
                 if name in contents:

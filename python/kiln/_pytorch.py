@@ -28,18 +28,7 @@ _SHARED = _FLOATS | {torch.int64, torch.int32, torch.uint8, torch.bool}
 _OF_SIZE = {1: "uint8", 2: "float16", 4: "float32", 8: "float64"}
 # The ops by which a function gets a buffer to hand to its own kernel.
 _UNSET = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
-_FILLED = {
-    "zeros",
-    "zeros_like",
-    "new_zeros",
-    "ones",
-    "ones_like",
-    "new_ones",
-    "full",
-    "full_like",
-    "new_full",
-    "clone",
-}
+_FILLED = {"clone"} | {form for fill in ("zeros", "ones", "full") for form in (fill, f"{fill}_like", f"new_{fill}")}
 
 
 def _to_torch(tensor: Tensor) -> torch.Tensor:

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from . import _kiln
-from ._arguments import Path, encoded
 from ._tensor import Tensor
+from ._types import Path, encoded
 
 Input: TypeAlias = Tensor | float | None
 Arguments: TypeAlias = tuple[Sequence[Input], list[tuple[str, float]]]

@@ -5,32 +5,16 @@ from __future__ import annotations
 import contextlib
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from . import _kiln
+from ._nested import leaves, tensors_in, with_leaves
 from ._tensor import Tensor
 from .nn import Module
 
 Tensors: TypeAlias = list[Tensor | None]
 OnLists: TypeAlias = Callable[[Tensors], Tensors]
-
-
-def leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """What is inside any lists, tuples and dicts, with names such as "xs[0]"."""
-    if isinstance(value, (list, tuple, dict)):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from leaves(item, f"{name}[{key!r}]")
-    else:
-        yield name, value
-
-
-def _with_leaves(value: Any, new: Iterator[Any]) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_leaves(item, new) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return getattr(value, "_make", type(value))([_with_leaves(item, new) for item in value])
-    return next(new)
 
 
 def _parameter_names(function: Any) -> list[str]:
@@ -57,9 +41,7 @@ class Subject:
         self.values: list[Any] = []
         self.names: list[str] = []
         self.owners: list[tuple[int, str]] = []
-        self._is_nested = [
-            not isinstance(argument, self.tensor_type) and self._holds_tensors(argument) for argument in given
-        ]
+        self._is_nested = [bool(tensors_in(argument, self.tensor_type)) for argument in given]
         for place, argument in enumerate(given):
             name = known[place] if place < len(known) else f"input {place}"
             for path, value in leaves(argument, name) if self._is_nested[place] else [(name, argument)]:
@@ -67,14 +49,11 @@ class Subject:
                 self.values.append(value)
                 self.owners.append((place, name))
 
-    def _holds_tensors(self, argument: Any) -> bool:
-        return any(isinstance(value, self.tensor_type) for _, value in leaves(argument))
-
     def call(self, function: Callable[..., Any], values: Iterable[Any]) -> list[Any]:
         """Calls it with these in place of `self.values`, and lists what it returns."""
         new = iter(values)
         pairs = zip(self.given, self._is_nested, strict=True)
-        result = function(*[_with_leaves(old, new) if is_nested else next(new) for old, is_nested in pairs])
+        result = function(*[with_leaves(old, new) if is_nested else next(new) for old, is_nested in pairs])
         outputs = [output for _, output in leaves(result)]
         for output in outputs:
             if output is not None and not isinstance(output, self.tensor_type):

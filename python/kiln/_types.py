@@ -1,9 +1,10 @@
-"""Dtypes, devices, and the names that annotations use."""
+"""Dtypes, devices, paths, and the names that annotations use."""
 
 from __future__ import annotations
 
 import enum
 import functools
+import os
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -98,6 +99,7 @@ def _full_name(name: str) -> str:
 _Bool: TypeAlias = bool
 DTypeLike: TypeAlias = dtype | str | type | np.dtype[Any]
 DeviceLike: TypeAlias = device | str
+Path: TypeAlias = str | os.PathLike[str]
 Ints: TypeAlias = int | Sequence[int]
 """A shape, some dimensions, or a size along height and width."""
 
@@ -118,6 +120,14 @@ def destination(
         elif target is not None:
             to_dtype = target
     return to_device, to_dtype
+
+
+def encoded(path: Path) -> bytes:
+    """The name's bytes. A NUL, at which the system would cut it short, is an error."""
+    name = os.fsencode(path)
+    if b"\0" in name:
+        raise ValueError(f"a path cannot hold a NUL, but got {path!r}")
+    return name
 
 
 def gpu(which: DeviceLike | int | None) -> DeviceLike:

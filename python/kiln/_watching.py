@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import SupportsFloat, TextIO
 
 from . import _kiln
-from ._arguments import Path, encoded
 from ._ops.factory import tensor
 from ._tensor import Tensor
+from ._types import Path, encoded
 
 
 def _text(what: str, text: str) -> bytes:

@@ -11,21 +11,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _kiln
-from ._arguments import Path, checked_state, encoded
+from ._arguments import checked_state, names_in
 from ._batches import Batches, batches
-from ._datasets import ArrayDataset, Dataset, ImageFolder, Subset, map_tensor, map_tensors
-from ._images import (
-    decode_image,
-    encode_jpeg,
-    encode_png,
+from ._datasets import ArrayDataset, Dataset, ImageFolder, Subset, map_tensors
+from ._images import decode_image, encode_jpeg, encode_png, make_grid
+from ._ops.functions import (
     load_image,
-    make_grid,
+    load_metadata,
+    map_tensor,
     random_resized_crop,
     resize,
     resize_and_crop,
     save_image,
 )
 from ._tensor import Tensor
+from ._types import Path, encoded
 
 __all__ = ["Column", "Table", "load", "load_metadata", "load_table", "load_tensor", "save", "save_table", "save_tensor"]
 
@@ -77,33 +77,13 @@ class Table:
         return _kiln.table_to_tensor([(c.name, c.number, c.values, c.classes) for c in self.columns])
 
 
-def _texts(texts: str | Iterable[str]) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts)
-
-
-def _iconv_name(encoding: str) -> str:
+def _table_options(given: dict[str, Any]) -> dict[str, Any]:
+    """With iconv's name for the encoding."""
+    if not isinstance(encoding := given.get("encoding"), str):
+        return given
     with contextlib.suppress(LookupError):  # iconv may still know it
         encoding = codecs.lookup(encoding).name.replace("_", "-").replace("-le", "le").replace("-be", "be")
-    return _ICONV_NAMES.get(encoding, encoding)
-
-
-def _table_options(function: str, **given: Any) -> _kiln.TableOptions:
-    options = _kiln.TableOptions()
-    for name, value in given.items():
-        if not hasattr(options, name):
-            raise TypeError(f"{function}: got an unexpected keyword argument {name!r}")
-        if value is None:
-            continue
-        # pandas means the first row by header=0, which must not pass for False.
-        if name in ("header", "index_column", "comments", "empty_rows") and not isinstance(value, bool):
-            raise TypeError(f"{function}: {name} must be True, False or None, but got {value!r}")
-        is_list = isinstance(getattr(options, name), list)
-        try:
-            setattr(options, name, _texts(value) if is_list else _iconv_name(value) if name == "encoding" else value)
-        except (TypeError, ValueError):
-            needs = "strings" if is_list else "another type or length"
-            raise TypeError(f"{function}: {name} needs {needs}, but got {value!r}") from None
-    return options
+    return given | {"encoding": _ICONV_NAMES.get(encoding, encoding)}
 
 
 def load(
@@ -118,15 +98,15 @@ def load(
     In a file of `torch.save`, nested dicts and lists give dotted names. Nothing in it is executed, and an object that
     is neither a tensor nor plain data is an error, unless `names` or `prefix` leave it out.
     """
-    picked = [] if names is None else _texts(names)
+    picked = [] if names is None else names_in(names)
     if names is not None and not picked:
         raise ValueError("load: names is empty; leave it out to load all arrays")
-    return _kiln.load(encoded(path), picked, _table_options("load", **options), prefix)
+    return _kiln.load(encoded(path), picked, _table_options(options), prefix)
 
 
 def load_tensor(path: Path, **options: Any) -> Tensor:
     """The array of a file that holds exactly one. A table gives [rows, columns], and takes `load_table`'s options."""
-    return _kiln.load_tensor(encoded(path), _table_options("load_tensor", **options))
+    return _kiln.load_tensor(encoded(path), _table_options(options))
 
 
 def load_table(
@@ -164,16 +144,7 @@ def load_table(
     empty_rows: whether a row of only empty cells is kept, as missing values.
     """
     given = {name: value for name, value in locals().items() if name != "path"}
-    options = _table_options("load_table", **given)
-    return Table([Column(*fields) for fields in _kiln.load_table(encoded(path), options)])
-
-
-def load_metadata(path: Path) -> dict[str, str]:
-    """The text that is stored beside a file's tensors, without reading those.
-
-    For `torch.save` that is the numbers and texts among them, such as an epoch.
-    """
-    return _kiln.load_metadata(encoded(path))
+    return Table([Column(*fields) for fields in _kiln.load_table(encoded(path), _table_options(given))])
 
 
 def save(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> None:

@@ -13,22 +13,18 @@
 #include <vector>
 
 #include "gil.h"
-#include "kiln/ops.h"
-#include "kiln/tensor.h"
+#include "kiln/kiln.h"
 
 namespace kiln::python {
 
 namespace py = pybind11;
 
 void bind_tensor(py::module_& module);
-void bind_indexing(py::module_& module);
 void bind_nn(py::module_& module);
 void bind_optim(py::module_& module);
-void bind_images(py::module_& module);
 void bind_data(py::module_& module);
 void bind_derivatives(py::module_& module);
 void bind_custom(py::module_& module);
-void bind_distributions(py::module_& module);
 void bind_compile(py::module_& module);
 void bind_onnx(py::module_& module);
 void bind_gradcheck(py::module_& module);
@@ -38,6 +34,15 @@ void bind_watching(py::module_& module);
 void bind_dlpack(py::module_& module);
 void bind_generated(py::module_& module);  ///< Written by scripts/python_bindings.py.
 
+/// What the package's Python files define and the conversions need. They set it on import, and it is never freed.
+struct PythonTypes {
+  py::handle tensor;       ///< The class `Tensor`.
+  py::handle dtypes;       ///< A tuple of each `dtype`, in the order of `DType`.
+  py::handle parse_dtype;  ///< Gives the `dtype` for a name or a NumPy dtype.
+  py::handle device;       ///< The class `device`.
+};
+inline PythonTypes python_types;
+
 /// The last argument of a `def` whose function touches no Python object.
 using WithoutGil = py::call_guard<ReleaseGil>;
 
@@ -45,6 +50,20 @@ using WithoutGil = py::call_guard<ReleaseGil>;
 /// the interpreter has gone. Using the object needs an `AcquireGil`.
 using SharedObject = std::shared_ptr<py::object>;
 SharedObject share(py::object object);
+
+/// Calls a Python function from code that may have released the GIL.
+template <class Result, class... Arguments>
+Result call_with_gil(py::handle function, const Arguments&... arguments) {
+  const AcquireGil gil;
+  return function(arguments...).template cast<Result>();
+}
+
+/// The result of `body`, which runs without the GIL.
+template <class Body>
+auto without_gil(const Body& body) {
+  const ReleaseGil released;
+  return body();
+}
 
 /// A list of `convert(item)` for each item.
 template <class Item, class Convert>
@@ -99,6 +118,13 @@ KILN_PYTHON_CASTER(DType, "dtype | str");
 KILN_PYTHON_CASTER(Device, "device | str");
 KILN_PYTHON_CASTER(Scalar, "float");
 KILN_PYTHON_CASTER(Size2d, "int | tuple[int, int]");
+
+// Only to Python, as the classes that scripts/python_structs.py writes.
+KILN_PYTHON_CASTER(CheckOpReport, "CheckOpReport");
+KILN_PYTHON_CASTER(CompileStats, "CompileStats");
+KILN_PYTHON_CASTER(GradcheckReport, "GradcheckReport");
+KILN_PYTHON_CASTER(MemoryStats, "MemoryStats");
+KILN_PYTHON_CASTER(RandomState, "RandomState");
 
 // Only from Python.
 KILN_PYTHON_CASTER(Dims, "int | Sequence[int] | None");

@@ -3,7 +3,6 @@
 #include <string_view>
 
 #include "bindings.h"
-#include "python_types.h"
 
 namespace kiln::python {
 namespace {

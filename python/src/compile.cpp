@@ -1,5 +1,3 @@
-#include "kiln/compile.h"
-
 #include <mutex>
 
 #include "bindings.h"
@@ -15,10 +13,8 @@ class Plans {
   /// `function` takes a list of tensors and gives one. A fixed step calls it only to trace.
   TensorList run(const TensorList& arguments, py::handle function) {
     const Turn turn(mutex_);
-    return cache_.run(arguments, [function](const TensorList& stand_ins) {
-      const AcquireGil gil;
-      return function(stand_ins).cast<TensorList>();
-    });
+    return cache_.run(arguments,
+                      [function](const TensorList& given) { return call_with_gil<TensorList>(function, given); });
   }
 
   std::string explain(bool measure) {
@@ -26,12 +22,9 @@ class Plans {
     return cache_.explain({measure});
   }
 
-  py::tuple stats() {
-    const CompileStats s = [this] {
-      const Turn turn(mutex_);
-      return cache_.stats();
-    }();
-    return py::make_tuple(s.plans, s.traces, s.calls, s.planned_bytes, s.is_graph, s.lanes, s.unplanned_calls);
+  CompileStats stats() {
+    const Turn turn(mutex_);
+    return cache_.stats();
   }
 
  private:

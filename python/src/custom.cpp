@@ -25,8 +25,7 @@ TensorList record_function(const std::string& name, const TensorList& inputs, co
     for (size_t i = 0; i < visible; ++i) grads.push_back(b.has_grad(i) || fills_gradients ? b.grad(i) : Tensor());
     for (const auto& [is_output, index] : kept) saved.push_back(is_output ? b.output(index) : b.input(index));
     for (size_t i = 0; i < count; ++i) needs[i] = b.needs(i);
-    const AcquireGil gil;
-    return (*shared)(grads, saved, needs).cast<TensorList>();
+    return call_with_gil<TensorList>(*shared, grads, saved, needs);
   };
   TensorList recorded = function.call(inputs);
   recorded.resize(visible);
@@ -41,20 +40,18 @@ void launch_kernel(const CudaKernel& kernel, const std::array<int64_t, 3>& grid,
   kernel({{grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, shared_bytes}, arguments);
 }
 
-CudaKernel compile_kernel(const std::string& source, const std::string& name, const std::vector<std::string>& options) {
-  return {source, name, options};
-}
-
 }  // namespace
 
 void bind_custom(py::module_& module) {
   module.def("record_function", record_function);
-  module.def("write_count", detail::write_count);
+  module.def("write_count", &detail::write_count);
 
   py::class_<CudaKernel>(module, "SourceKernel")
+      .def(py::init([](const std::string& source, const std::string& name, const std::vector<std::string>& options) {
+        return without_gil([&] { return CudaKernel(source, name, options); });
+      }))
       .def("launch", launch_kernel, WithoutGil())
       .def("signature", &CudaKernel::signature);
-  module.def("compile_kernel", compile_kernel, WithoutGil());
   module.def("compile_kernel_file", CudaKernel::from_file, WithoutGil());
 }
 

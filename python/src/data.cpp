@@ -1,8 +1,6 @@
 // Datasets and batches. Workers take the GIL to call a dataset or a transform that is written in Python, so nothing
 // may wait for them while it holds the GIL.
-#include "bindings.h"
-#include "kiln/io/batches.h"
-#include "kiln/io/image_folder.h"
+#include "options.h"
 
 namespace kiln::python {
 namespace {
@@ -14,10 +12,7 @@ class PythonDataset : public io::Dataset {
   PythonDataset(int64_t count, py::object function) : count_(count), function_(share(std::move(function))) {}
 
   int64_t size() const override { return count_; }
-  TensorList get(int64_t index) const override {
-    const AcquireGil gil;
-    return (*function_)(index).cast<TensorList>();
-  }
+  TensorList get(int64_t index) const override { return call_with_gil<TensorList>(*function_, index); }
 
  private:
   int64_t count_;
@@ -63,25 +58,18 @@ class AnyBatches : public io::BatchesBase {
   };
 };
 
-std::unique_ptr<AnyBatches> make_batches(const SharedDataset& dataset, const TensorList& tensors, int64_t size,
-                                         bool shuffle, bool drop_last, int64_t num_workers, int64_t prefetch,
-                                         std::optional<Device> device, const std::vector<int64_t>& buckets,
-                                         const std::vector<std::optional<Scalar>>& pad_values) {
-  const io::BatchOptions options{size, shuffle, drop_last, num_workers, prefetch, device, buckets, pad_values};
+std::unique_ptr<AnyBatches> make_batches(const SharedDataset& dataset, const TensorList& tensors,
+                                         const py::dict& given) {
+  const auto options = options_from<io::BatchOptions>("batches", given);
   return dataset != nullptr ? std::make_unique<AnyBatches>(dataset, options)
                             : std::make_unique<AnyBatches>(tensors, options);
 }
 
-std::shared_ptr<io::ImageFolder> make_image_folder(const std::string& root, const std::string& mode,
-                                                   std::optional<Size2d> size, const py::object& transform,
-                                                   const std::vector<std::string>& classes) {
-  io::ImageFolderOptions options{.mode = mode, .size = size, .classes = classes};
-  if (!transform.is_none()) {
-    options.transform = [function = share(transform)](const Tensor& image) {
-      const AcquireGil gil;
-      return (*function)(image).cast<Tensor>();
-    };
-  }
+std::shared_ptr<io::ImageFolder> make_image_folder(const std::string& root, const py::object& transform,
+                                                   const py::dict& given) {
+  auto options = options_from<io::ImageFolderOptions>("ImageFolder", given);
+  if (!transform.is_none())
+    options.transform = [shared = share(transform)](const Tensor& x) { return call_with_gil<Tensor>(*shared, x); };
   const ReleaseGil released;
   return std::make_shared<io::ImageFolder>(root, options);
 }
@@ -101,12 +89,7 @@ py::tuple folder_listing(const io::ImageFolder& folder) {
 // A copy, since batches may be reading the folder itself.
 py::tuple readable_part(const io::ImageFolder& folder) {
   const auto part = std::make_shared<io::ImageFolder>(folder);
-  std::vector<std::string> errors;
-  {
-    const ReleaseGil released;
-    errors = part->drop_unreadable();
-  }
-  return py::make_tuple(part, bytes_list(errors));
+  return py::make_tuple(part, bytes_list(without_gil([&] { return part->drop_unreadable(); })));
 }
 
 }  // namespace
@@ -130,12 +113,7 @@ void bind_data(py::module_& module) {
   module.def("subset", [](const SharedDataset& dataset, const std::vector<int64_t>& indices) -> SharedDataset {
     return std::make_shared<io::Subset>(dataset, indices);
   });
-  module.def("map_tensors", io::map_tensors, WithoutGil());
-  module.def("map_tensor", io::map_tensor, WithoutGil());
 
-  py::class_<io::BatchesBase>(module, "BatchesBase")
-      .def("size", &io::BatchesBase::size)
-      .def("epoch", &io::BatchesBase::epoch);
   py::class_<AnyBatches, io::BatchesBase>(module, "Batches").def(py::init(&make_batches));
   py::class_<AnyBatches::Cursor>(module, "BatchCursor")
       .def(py::init<const AnyBatches&>())

@@ -1,5 +1,3 @@
-#include "kiln/derivatives.h"
-
 #include "bindings.h"
 
 namespace kiln::python {
@@ -7,10 +5,7 @@ namespace {
 
 /// `function` takes and gives a list of tensors, and must outlive the result.
 TensorListFunction with_gil(const py::object& function) {
-  return [&function](const TensorList& inputs) {
-    const AcquireGil held;
-    return function(inputs).cast<TensorList>();
-  };
+  return [&function](const TensorList& inputs) { return call_with_gil<TensorList>(function, inputs); };
 }
 
 std::vector<TensorList> as_two_lists(OutputAndProduct<TensorList> both) {

@@ -3,7 +3,6 @@
 #include "kiln/dlpack.h"
 
 #include "bindings.h"
-#include "kiln/stream.h"
 
 namespace kiln::python {
 namespace {

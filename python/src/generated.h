@@ -10,11 +10,13 @@
 
 #include "bindings.h"
 #include "kiln/detail/trace.h"
-#include "kiln/nn.h"
-#include "kiln/optim.h"
 #include "options.h"
 
 namespace kiln::python {
+
+using io::Metadata;
+
+inline py::object result_class(const char* name) { return py::module_::import("kiln._ops.functions").attr(name); }
 
 /// It takes a pointer, not a lambda, so that functions of one signature share their slowly compiled binding.
 template <class Result, class... Arguments>

@@ -1,11 +1,8 @@
-#include "kiln/io.h"
-
 #include <deque>
 #include <string>
 #include <tuple>
 
-#include "bindings.h"
-#include "kiln/checkpoint.h"
+#include "options.h"
 
 namespace kiln::python {
 namespace {
@@ -37,15 +34,22 @@ void use_checkpoint(nn::Module& model, const py::dict& given, const std::string&
   checkpoint.load(path);
 }
 
-StateDict load(const std::string& path, const std::vector<std::string>& names, const io::TableOptions& table,
+StateDict load(const std::string& path, const std::vector<std::string>& names, const py::dict& table,
                const std::string& prefix) {
-  return io::load(path, {names, table, prefix});
+  const io::LoadOptions options{names, options_from<io::TableOptions>("load", table), prefix};
+  return without_gil([&] { return io::load(path, options); });
+}
+
+Tensor load_tensor(const std::string& path, const py::dict& table) {
+  const auto options = options_from<io::TableOptions>("load_tensor", table);
+  return without_gil([&] { return io::load_tensor(path, options); });
 }
 
 using ColumnFields = std::tuple<std::string, int64_t, Tensor, std::vector<std::string>>;
 
-std::vector<ColumnFields> load_table(const std::string& path, const io::TableOptions& options) {
-  io::Table table = io::load_table(path, options);
+std::vector<ColumnFields> load_table(const std::string& path, const py::dict& given) {
+  const auto options = options_from<io::TableOptions>("load_table", given);
+  io::Table table = without_gil([&] { return io::load_table(path, options); });
   std::vector<ColumnFields> columns;
   columns.reserve(table.columns.size());
   for (io::Column& column : table.columns)
@@ -65,12 +69,9 @@ void save_table(const std::string& path, const std::vector<ColumnFields>& column
   io::save_table(path, table_of(columns));
 }
 
-void save(const std::string& path, const StateDict& tensors, const io::Metadata& metadata) {
-  io::save(path, tensors, {metadata});
-}
-
-void save_tensor(const std::string& path, const Tensor& tensor, const io::Metadata& metadata) {
-  io::save_tensor(path, tensor, {metadata});
+// As JPEG if there is a quality, else as PNG.
+py::bytes encode_image(const Tensor& image, std::optional<int64_t> quality) {
+  return without_gil([&] { return quality ? io::encode_jpeg(image, {*quality}) : io::encode_png(image); });
 }
 
 auto load_only_weights(nn::Module& model, const std::string& path, bool strict, const std::string& prefix) {
@@ -81,28 +82,12 @@ auto load_only_weights(nn::Module& model, const std::string& path, bool strict, 
 }  // namespace
 
 void bind_io(py::module_& module) {
-  py::class_<io::TableOptions>(module, "TableOptions")
-      .def(py::init())
-      .def_readwrite("separator", &io::TableOptions::separator)
-      .def_readwrite("decimal", &io::TableOptions::decimal)
-      .def_readwrite("skip_lines", &io::TableOptions::skip_lines)
-      .def_readwrite("max_rows", &io::TableOptions::max_rows)
-      .def_readwrite("header", &io::TableOptions::header)
-      .def_readwrite("index_column", &io::TableOptions::index_column)
-      .def_readwrite("missing", &io::TableOptions::missing)
-      .def_readwrite("text_columns", &io::TableOptions::text_columns)
-      .def_readwrite("skip_columns", &io::TableOptions::skip_columns)
-      .def_readwrite("encoding", &io::TableOptions::encoding)
-      .def_readwrite("comments", &io::TableOptions::comments)
-      .def_readwrite("empty_rows", &io::TableOptions::empty_rows);
-  module.def("load", load, WithoutGil());
-  module.def("load_table", load_table, WithoutGil());
+  module.def("load", load);
+  module.def("load_tensor", load_tensor);
+  module.def("load_table", load_table);
   module.def("table_to_tensor", table_to_tensor, WithoutGil());
   module.def("save_table", save_table, WithoutGil());
-  module.def("load_tensor", io::load_tensor, WithoutGil());
-  module.def("load_metadata", io::load_metadata, WithoutGil());
-  module.def("save", save, WithoutGil());
-  module.def("save_tensor", save_tensor, WithoutGil());
+  module.def("encode_image", encode_image);
   module.def("load_weights", load_only_weights, WithoutGil());
   module.def("use_checkpoint", use_checkpoint);
 }

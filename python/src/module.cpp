@@ -1,13 +1,9 @@
-// The module, its errors, and the state of the process and the thread: modes, seeds, devices and memory.
+// The module, its errors, and what is not generated of the modes, seeds and devices.
 
 #include <new>
 #include <string>
 
 #include "bindings.h"
-#include "kiln/grad_mode.h"
-#include "kiln/memory.h"
-#include "kiln/random.h"
-#include "python_types.h"
 
 namespace kiln::python {
 namespace {
@@ -43,42 +39,15 @@ void set_mode(Value value) {
   new (place) Scope(value);
 }
 
-py::tuple memory_figures(Device device) {
-  const MemoryStats stats = memory_stats(device);
-  return py::make_tuple(stats.allocated_bytes, stats.reserved_bytes, stats.peak_allocated_bytes,
-                        stats.peak_reserved_bytes, stats.raw_allocations, stats.raw_frees);
-}
-
 void bind_state(py::module_& module) {
-  module.def("is_grad_enabled", is_grad_enabled);
   module.def("set_grad_enabled", set_mode<GradMode, bool>);
-  module.def("autocast_dtype", autocast_dtype);
-  module.def("best_autocast_dtype", best_autocast_dtype);
   module.def("set_autocast_dtype", set_mode<Autocast, std::optional<DType>>);
-  module.def("allow_tf32", allow_tf32);
-  module.def("set_allow_tf32", set_allow_tf32);
-  module.def("num_threads", num_threads);
-  module.def("set_num_threads", set_num_threads);
-  module.def("manual_seed", manual_seed);
-  module.def("random_state", [] { return py::make_tuple(random_state().seed, random_state().draw); });
   module.def("set_random_state", [](uint64_t seed, uint64_t draw) { set_random_state({seed, draw}); });
-
   module.def("size_of", size_of);
-  module.def("promote_types", promote_types);
   module.def("broadcast_shapes", broadcast_shapes);
-  module.def(
-      "device_name", +[](Device device) { return to_string(device); });
-  module.def(
-      "hardware_name", +[](Device device) { return device.hardware_name(); });
-  module.def(
-      "compute_capability", +[](Device device) { return device.compute_capability(); });
-  module.def("cuda_device_count", cuda_device_count);
-  module.def("synchronize", synchronize, WithoutGil());
-
-  module.def("memory_stats", memory_figures);
-  module.def("reset_peak_memory", reset_peak_memory);
-  module.def("set_memory_limit", set_memory_limit);
-  module.def("empty_cache", empty_cache, WithoutGil());
+  module.def("device_name", [](Device device) { return to_string(device); });
+  module.def("hardware_name", [](Device device) { return device.hardware_name(); });
+  module.def("compute_capability", [](Device device) { return device.compute_capability(); });
 }
 
 }  // namespace
@@ -95,14 +64,12 @@ PYBIND11_MODULE(_kiln, module) {
   bind_errors(module);
   bind_state(module);
   bind_tensor(module);
-  bind_indexing(module);
+  bind_generated(module);  // which has the bases of some later classes
   bind_nn(module);
   bind_optim(module);
-  bind_images(module);
   bind_data(module);
   bind_derivatives(module);
   bind_custom(module);
-  bind_distributions(module);
   bind_compile(module);
   bind_onnx(module);
   bind_gradcheck(module);
@@ -110,5 +77,4 @@ PYBIND11_MODULE(_kiln, module) {
   bind_io(module);
   bind_watching(module);
   bind_dlpack(module);
-  bind_generated(module);
 }

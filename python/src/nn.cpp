@@ -1,8 +1,6 @@
 // A Python module has a `Node`, which holds its parameters and buffers. For work on a whole tree it makes a `Mirror`: a
 // C++ module that lists the same tensors under the same names.
 
-#include "kiln/nn.h"
-
 #include <algorithm>
 #include <list>
 #include <map>
@@ -14,8 +12,6 @@
 #include "kiln/detail/module_slots.h"
 #include "kiln/detail/trace.h"
 #include "kiln/kernel/require.h"
-#include "kiln/optim/clip.h"
-#include "kiln/random.h"
 
 namespace kiln::python {
 namespace {
@@ -106,22 +102,18 @@ TensorList run_cell(const Node& node, const Tensor& x, const TensorList& state) 
   return dynamic_cast<const nn::RecurrentCell&>(*node.module).run(x, state);
 }
 
-/// `inputs` are the query, key and value; `masks` the key_padding_mask and attn_mask.
-TensorList attend(const TensorList& inputs, const TensorList& weights, const Tensor& bias, const TensorList& masks,
-                  const py::dict& given) {
-  const Options o("MultiheadAttention", given);
-  const detail::Heads heads{o.get<int64_t>("num_heads"), o.get<double>("dropout"), o.get<bool>("batch_first")};
-  const nn::AttendOptions options{masks.at(0), o.get<bool>("need_weights"), masks.at(1),
-                                  o.get<bool>("average_attn_weights"), o.get<bool>("is_causal")};
+/// `inputs` are the query, key and value.
+TensorList attend(const TensorList& inputs, const TensorList& weights, const Tensor& bias, int64_t heads,
+                  double dropout, bool batch_first, const py::dict& given) {
+  const auto options = options_from<nn::AttendOptions>("MultiheadAttention", given);
   const ReleaseGil released;
-  const nn::Attended attended = detail::attend(inputs, weights, bias, heads, options);
+  const nn::Attended attended = detail::attend(inputs, weights, bias, {heads, dropout, batch_first}, options);
   return {attended.output, attended.weights};
 }
 
 void run_checkpointed(py::object function, const TensorList& inputs) {
   const auto run = [shared = share(std::move(function))](const TensorList& tensors) {
-    const AcquireGil gil;
-    return (*shared)(tensors).cast<TensorList>();
+    return call_with_gil<TensorList>(*shared, tensors);
   };
   detail::run_checkpointed(run, inputs);
 }

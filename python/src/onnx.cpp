@@ -1,6 +1,4 @@
-#include "kiln/onnx.h"
-
-#include "bindings.h"
+#include "options.h"
 
 namespace kiln::python {
 namespace {
@@ -11,8 +9,10 @@ struct Interruption {
 };
 
 /// `function` takes a list of tensors and gives one.
-void export_function(py::handle function, const TensorList& inputs, const std::string& path,
-                     const OnnxOptions& options) {
+void export_function(py::handle function, const TensorList& inputs, const std::string& path, const nn::Module& module,
+                     const py::dict& given) {
+  auto options = options_from<OnnxOptions>("export_onnx", given);
+  options.module = &module;
   const auto call = [function](const TensorList& stand_ins) {
     const AcquireGil gil;
     try {
@@ -33,16 +33,7 @@ void export_function(py::handle function, const TensorList& inputs, const std::s
 }  // namespace
 
 void bind_onnx(py::module_& module) {
-  py::class_<OnnxOptions>(module, "OnnxOptions")
-      .def(py::init<>())
-      .def_readwrite("input_names", &OnnxOptions::input_names)
-      .def_readwrite("output_names", &OnnxOptions::output_names)
-      .def_readwrite("dynamic_axes", &OnnxOptions::dynamic_axes)
-      .def_readwrite("dynamic_batch", &OnnxOptions::dynamic_batch)
-      .def_readwrite("ranges", &OnnxOptions::ranges)
-      .def_readwrite("module", &OnnxOptions::module);
   module.def("export_onnx", export_function);
-  module.def("has_onnx", has_onnx);
   module.def("note_replaced", detail::note_replaced);
 }
 

@@ -1,5 +1,3 @@
-#include "kiln/optim.h"
-
 #include <set>
 
 #include "bindings.h"
@@ -37,9 +35,8 @@ class PythonOptimizer final : public Optimizer {
 
   // The rule gives back the parameter and then its state.
   void update(Update& given) const override {
-    const AcquireGil held;
-    given.state =
-        (*rule_)(given.group, given.parameter, given.gradient, given.lr, given.step, given.state).cast<TensorList>();
+    given.state = call_with_gil<TensorList>(*rule_, given.group, given.parameter, given.gradient, given.lr, given.step,
+                                            given.state);
     given.parameter = given.state.at(0);
     given.state.erase(given.state.begin());
   }
@@ -47,7 +44,10 @@ class PythonOptimizer final : public Optimizer {
   SharedObject rule_;
 };
 
-void bind_other_optimizers(py::module_& module) {
+}  // namespace
+
+void bind_optim(py::module_& module) {
+  module.def("add_group", add_group, py::return_value_policy::take_ownership);
   py::class_<PythonOptimizer, Optimizer>(module, "PythonOptimizer")
       .def(py::init<const std::string&, const py::object&>())
       .def("add_group", [](PythonOptimizer& self, const TensorList& params, double lr,
@@ -65,53 +65,11 @@ void bind_other_optimizers(py::module_& module) {
       }))
       .def("step_with", [](LBFGS& self, const py::object& closure) {
         const ReleaseGil released;
-        return self.step([&] {
-          const AcquireGil held;
-          return closure().cast<Tensor>();
-        });
+        return self.step([&] { return call_with_gil<Tensor>(closure); });
       });
-}
 
-void bind_schedules(py::module_& module) {
   py::class_<Schedule>(module, "Schedule").def("at", &Schedule::operator()).def("then", &Schedule::then);
   module.def("own_schedule", own_schedule);
-
-  py::class_<Scheduler>(module, "Scheduler")
-      .def(py::init<Optimizer&, Schedule>(), py::keep_alive<1, 2>())
-      .def("step", &Scheduler::step)
-      .def("step_count", &Scheduler::step_count)
-      .def("state_dict", &Scheduler::state_dict)
-      .def("load_state_dict", &Scheduler::load_state_dict);
-}
-
-}  // namespace
-
-void bind_optim(py::module_& module) {
-  py::class_<Optimizer>(module, "Optimizer")
-      .def("step", &Optimizer::step_unless, WithoutGil())
-      .def("zero_grad", &Optimizer::zero_grad, WithoutGil())
-      .def("parameters", &Optimizer::parameters)
-      .def("lrs", &Optimizer::lrs)
-      .def("set_lrs", &Optimizer::set_lrs)
-      .def("set_group_lr", &Optimizer::set_group_lr)
-      .def("state_dict", &Optimizer::state_dict)
-      .def("load_state_dict", &Optimizer::load_state_dict, WithoutGil());
-  module.def("add_group", add_group, py::return_value_policy::take_ownership);
-
-  bind_other_optimizers(module);
-  bind_schedules(module);
-
-  py::class_<GradScaler>(module, "GradScaler")
-      .def("scale", &GradScaler::scale, WithoutGil())
-      .def("unscale_", &GradScaler::unscale_, WithoutGil())
-      .def("step", &GradScaler::step, WithoutGil())
-      .def("update", &GradScaler::update, WithoutGil())
-      .def("get_scale", &GradScaler::get_scale, WithoutGil())
-      .def("state_dict", &GradScaler::state_dict)
-      .def("load_state_dict", &GradScaler::load_state_dict, WithoutGil());
-  module.def("make_scaler", [](Device device, double scale, double growth, double backoff, int64_t interval, bool on) {
-    return GradScaler(device, {scale, growth, backoff, interval, on});
-  });
 }
 
 }  // namespace kiln::python

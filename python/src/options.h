@@ -17,13 +17,18 @@ class Options {
 
   template <class T>
   T get(const char* name) const {
-    const py::object value = values_[name];
-    py::detail::make_caster<T> caster;
-    constexpr bool is_integer =
-        (std::is_integral_v<T> && !std::is_same_v<T, bool>) || std::is_same_v<T, std::optional<int64_t>>;
-    if (!caster.load(value, !is_integer)) {  // converting an integer would truncate
-      throw py::type_error(function_ + ": " + name + " cannot be " + std::string(py::repr(value)));
+    py::object value = values_[name];
+    if constexpr (std::is_same_v<T, std::vector<std::string>>) {  // one string stands for a list of it
+      if (py::isinstance<py::str>(value)) value = py::make_tuple(value);
+      if (py::isinstance<py::iterable>(value)) value = py::list(value);
     }
+    // Converting would truncate an integer, and take pandas's header=0, which means the first row, for False.
+    constexpr bool is_exact = (std::is_integral_v<T> && !std::is_same_v<T, bool>) ||
+                              std::is_same_v<T, std::optional<int64_t>> || std::is_same_v<T, std::optional<bool>>;
+    const bool is_no_character = std::is_same_v<T, std::optional<char>> && py::len(py::str(value)) != 1;
+    py::detail::make_caster<T> caster;
+    if (is_no_character || !caster.load(value, !is_exact))
+      throw py::type_error(function_ + ": " + name + " cannot be " + std::string(py::repr(value)));
     return py::detail::cast_op<T>(std::move(caster));
   }
 
@@ -31,6 +36,13 @@ class Options {
   template <class T>
   std::optional<T> maybe(const char* name) const {
     return values_[name].is_none() ? std::nullopt : std::optional(get<T>(name));
+  }
+
+  /// Sets a member of a struct of options, unless it is given as None. It returns true.
+  template <class T>
+  bool read(const char* name, T& member) const {
+    if (!values_[name].is_none()) member = get<T>(name);
+    return true;
   }
 
   /// A size along the only dimension of a window: a number, or a sequence of one.
@@ -44,5 +56,18 @@ class Options {
   std::string function_;
   py::dict values_;
 };
+
+/// A struct of options with the members that `given` names. scripts/python_bindings.py writes each `set_option`.
+template <class Struct>
+Struct options_from(const std::string& function, const py::dict& given) {
+  bool set_option(const Options& o, const std::string& name, Struct& into);
+  const Options o(function, given);
+  Struct options;
+  for (const auto& entry : given) {
+    const auto name = entry.first.cast<std::string>();
+    if (!set_option(o, name, options)) throw py::type_error(function + ": got an unexpected keyword argument " + name);
+  }
+  return options;
+}
 
 }  // namespace kiln::python

@@ -3,12 +3,10 @@
 #include <utility>
 
 #include "bindings.h"
-#include "kiln/check_op.h"
 #include "kiln/kernel/elementwise.h"
 #include "kiln/kernel/named_attrs.h"
 #include "kiln/library.h"
 #include "options.h"
-#include "reports.h"
 
 namespace kiln::python {
 namespace {
@@ -51,24 +49,14 @@ std::function<std::vector<Sample>()> samples_of(const Op& op, const Samples& sam
   return [list] { return list; };
 }
 
-py::tuple run_check_op(const std::string& name, const Samples& samples, const Samples& timed_samples,
-                       const py::dict& given) {
+CheckOpReport run_check_op(const std::string& name, const Samples& samples, const Samples& timed_samples,
+                           const py::dict& given) {
   const Op& op = find_op(name);
-  const Options o("check_op", given);
-  const CheckOpOptions options{.device = o.maybe<Device>("device"),
-                               .kernel = o.get<std::string>("kernel"),
-                               .dtypes = o.get<std::vector<DType>>("dtypes"),
-                               .samples = samples_of(op, samples),
-                               .timed_samples = samples_of(op, timed_samples),
-                               .gradient_order = o.get<int>("gradient_order"),
-                               .tolerance_scale = o.get<double>("tolerance_scale"),
-                               .seed = o.get<uint64_t>("seed"),
-                               .harder_samples = o.get<bool>("harder_samples"),
-                               .huge_sample = o.get<bool>("huge_sample")};
-  return fields_of([&] {
-    const ReleaseGil released;
-    return check_op(op, options);
-  }());
+  auto options = options_from<CheckOpOptions>("check_op", given);
+  options.samples = samples_of(op, samples);
+  options.timed_samples = samples_of(op, timed_samples);
+  const ReleaseGil released;
+  return check_op(op, options);
 }
 
 py::list names_of(const std::vector<const Op*>& ops) {

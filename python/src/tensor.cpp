@@ -2,13 +2,10 @@
 // It is a plain CPython type, so that C++ can make instances of that subclass, and quickly.
 
 #include <algorithm>
-#include <sstream>
 #include <unordered_map>
 
 #include "bindings.h"
-#include "kiln/autograd.h"
-#include "kiln/hooks.h"
-#include "python_types.h"
+#include "kiln/kernel/require.h"
 
 namespace kiln::python {
 namespace {
@@ -87,11 +84,7 @@ Scalar item(const Tensor& tensor) {
   return tensor.item<int64_t>();
 }
 
-std::string describe(const Tensor& tensor) {
-  std::ostringstream out;
-  out << tensor;
-  return out.str();
-}
+std::string describe(const Tensor& tensor) { return detail::concat(tensor); }
 
 void backward(const Tensor& tensor, const Tensor& upstream, bool retain_graph, bool create_graph) {
   tensor.backward(upstream, {retain_graph, create_graph});
@@ -112,6 +105,46 @@ py::object add_hook(const Tensor& tensor, const py::function& hook) {
         throw py::type_error(std::string("a hook must return a Tensor or None, not ") + Py_TYPE(result.ptr())->tp_name);
       }));
   return py::cpp_function([handle] { handle.remove(); });
+}
+
+// A Python key, as `index` and `index_put_` take it.
+
+/// `convert` makes an int or a tensor of anything else, such as a list or a NumPy array, or raises.
+indexing::TensorIndex part_of_key(py::handle item, py::handle convert) {
+  if (PyLong_CheckExact(item.ptr())) {
+    int overflow = 0;
+    const int64_t entry = PyLong_AsLongLongAndOverflow(item.ptr(), &overflow);
+    if (overflow != 0) throw IndexingError("index " + std::string(py::str(item)) + " is out of range");
+    return entry;
+  }
+  if (PySlice_Check(item.ptr())) {
+    Py_ssize_t start = 0, stop = 0, step = 0;
+    if (PySlice_Unpack(item.ptr(), &start, &stop, &step) != 0) throw py::error_already_set();
+    return indexing::Slice{start, stop, step};
+  }
+  if (item.is_none()) return indexing::None;
+  if (item.ptr() == Py_Ellipsis) return indexing::Ellipsis;
+  if (const Tensor* tensor = tensor_in(item)) return *tensor;
+  return part_of_key(convert(item), convert);
+}
+
+std::vector<indexing::TensorIndex> key_of(py::handle key, py::handle convert) {
+  if (!py::isinstance<py::tuple>(key)) return {part_of_key(key, convert)};
+  std::vector<indexing::TensorIndex> parts;
+  for (const py::handle item : py::reinterpret_borrow<py::tuple>(key)) parts.push_back(part_of_key(item, convert));
+  return parts;
+}
+
+Tensor get_item(const Tensor& x, py::handle key, py::handle convert) {
+  const auto parts = key_of(key, convert);
+  const ReleaseGil released;
+  return kiln::index(x, parts);
+}
+
+void set_item(const Tensor& x, py::handle key, py::handle convert, const Operand& value) {
+  const auto parts = key_of(key, convert);
+  const ReleaseGil released;
+  index_put_(x, parts, value);
 }
 
 }  // namespace
@@ -157,6 +190,8 @@ void bind_tensor(py::module_& module) {
   module.def("is_leaf", &Tensor::is_leaf);
   module.def("data_ptr", [](const Tensor& x) { return reinterpret_cast<uintptr_t>(x.raw_data()); });
 
+  module.def("get_item", get_item);
+  module.def("set_item", set_item);
   module.def("view", &Tensor::view, WithoutGil());
   module.def("expand", &Tensor::expand, WithoutGil());
 
@@ -165,8 +200,6 @@ void bind_tensor(py::module_& module) {
   module.def("contiguous", &Tensor::contiguous, WithoutGil());
   module.def("copy_", &Tensor::copy_, WithoutGil());
   module.def("fill_", &Tensor::fill_, WithoutGil());
-  module.def("autocast_down", autocast_down, WithoutGil());
-  module.def("autocast_up", autocast_up, WithoutGil());
   module.def("add_", &kiln::operator+=, WithoutGil());
   module.def("sub_", &kiln::operator-=, WithoutGil());
   module.def("mul_", &kiln::operator*=, WithoutGil());

@@ -4,9 +4,6 @@
 #include <string>
 
 #include "bindings.h"
-#include "kiln/plot.h"
-#include "kiln/progress_bar.h"
-#include "kiln/summary_writer.h"
 
 namespace kiln::python {
 namespace {

@@ -1,4 +1,4 @@
-"""The factories whose Python form differs from their declaration in C++, and what all factories share."""
+"""The factories whose Python form differs from their declaration in C++, and what generated functions share."""
 
 from __future__ import annotations
 
@@ -21,6 +21,10 @@ _DTYPES = {
 
 def _leaf(result: Tensor, requires_grad: bool) -> Tensor:
     return _kiln.set_requires_grad(result, requires_grad) if requires_grad else result
+
+
+def _cast(input: Tensor, dtype: DTypeLike | None) -> Tensor:
+    return input if dtype is None else _kiln.to_dtype(input, dtype)
 
 
 def _check_range(integers: np.ndarray[Any, Any], dtype: _types.dtype) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 from .. import _kiln, _types
-from .._types import DTypeLike, Ints
+from .._types import Ints
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -130,20 +130,6 @@ class ValuesAndIndices(NamedTuple):
     indices: Tensor
 
 
-def _cast(input: Tensor, dtype: DTypeLike | None) -> Tensor:
-    return input if dtype is None else _kiln.to_dtype(input, dtype)
-
-
-def sum(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DTypeLike | None = None) -> Tensor:
-    """The sum over `dim`. Without a dtype, integers and bools give int64."""
-    return _cast(_kiln.sum(_cast(input, dtype), dim, keepdim), dtype)
-
-
-def mean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DTypeLike | None = None) -> Tensor:
-    """The mean of a floating tensor over `dim`. Of no elements it is NaN."""
-    return _kiln.mean(_cast(input, dtype), dim, keepdim)
-
-
 def var(
     input: Tensor,
     dim: Ints | None = None,
@@ -177,16 +163,6 @@ def norm(input: Tensor, p: float | str | None = "fro", dim: Ints | None = None, 
     return _kiln.norm(input, dim, p, keepdim)
 
 
-def amax(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
-    """The largest over `dim`; NaN if any is. Ties share the gradient evenly."""
-    return _kiln.amax(input, dim, keepdim)
-
-
-def amin(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
-    """The smallest over `dim`; NaN if any is. Ties share the gradient evenly."""
-    return _kiln.amin(input, dim, keepdim)
-
-
 @overload
 def max(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
 @overload
@@ -211,31 +187,6 @@ def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
     if isinstance(dim, _kiln.TensorBase):
         return _kiln.minimum(input, dim)
     return ValuesAndIndices(*_kiln.min(input, dim, keepdim))
-
-
-def cumsum(input: Tensor, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
-    """The running sum along `dim`. Without a dtype, integers and bools give int64."""
-    return _cast(_kiln.cumsum(_cast(input, dtype), dim), dtype)
-
-
-def prod(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DTypeLike | None = None) -> Tensor:
-    """The product over `dim`. Without a dtype, integers and bools give int64."""
-    return _cast(_kiln.prod(_cast(input, dtype), dim, keepdim), dtype)
-
-
-def cumprod(input: Tensor, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
-    """The running product along `dim`. Without a dtype, integers and bools give int64."""
-    return _cast(_kiln.cumprod(_cast(input, dtype), dim), dtype)
-
-
-def softmax(input: Tensor, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
-    """exp(input) / sum(exp(input)) along `dim`, with no overflow."""
-    return _kiln.softmax(_cast(input, dtype), dim)
-
-
-def log_softmax(input: Tensor, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
-    """input - log(sum(exp(input))) along `dim`, with no overflow."""
-    return _kiln.log_softmax(_cast(input, dtype), dim)
 
 
 def sum_to_size(input: Tensor, *size: Ints) -> Tensor:

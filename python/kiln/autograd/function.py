@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _kiln
-from .._modes import is_grad_enabled, no_grad
-from .._ops.functions import zeros
+from .._modes import no_grad
+from .._nested import tensors_in
+from .._ops.functions import is_grad_enabled, zeros
 from .._tensor import Tensor
-from ..nn._training import _tensors_in
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
@@ -111,7 +111,7 @@ class Function:
             raise NotImplementedError(f"{name} has no forward method")
         inputs = [value if isinstance(value, Tensor) else None for value in args]
         for index, value in enumerate(args):
-            if records and inputs[index] is None and any(inner.requires_grad for inner in _tensors_in(value)):
+            if records and inputs[index] is None and any(inner.requires_grad for inner in tensors_in(value)):
                 raise _kiln.Error(
                     f"{name}: argument {index} holds a tensor that requires a gradient, which it would not get. "
                     "Pass that as an argument of its own, or detach it"
@@ -162,7 +162,7 @@ def _record(function: type[Function], ctx: FunctionCtx, inputs: list[Tensor | No
     """Makes the tape entry, and gives the outputs that lead to it."""
     notes = ctx._notes
     for index, value in enumerate(outputs):
-        if not isinstance(value, Tensor) and any(x.dtype.is_floating_point for x in _tensors_in(value)):
+        if not isinstance(value, Tensor) and any(x.dtype.is_floating_point for x in tensors_in(value)):
             raise TypeError(
                 f"{notes.name}: output {index} is a {type(value).__name__} that holds tensors, which would have no "
                 "gradient. Return them in one flat tuple"

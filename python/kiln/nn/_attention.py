@@ -73,16 +73,10 @@ class MultiheadAttention(Module):
         """
         separate = [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
         matrices = separate if self.in_proj_weight is None else [self.in_proj_weight]
-        options: dict[str, Any] = {
-            "num_heads": self.num_heads,
-            "dropout": self.dropout if self.training else 0.0,
-            "batch_first": self.batch_first,
-            "need_weights": need_weights,
-            "average_attn_weights": average_attn_weights,
-            "is_causal": is_causal,
-        }
-        masks = [key_padding_mask, attn_mask]
-        mixed, weights = _kiln.attend([query, key, value], matrices, self.in_proj_bias, masks, options)
+        options: dict[str, Any] = {"key_padding_mask": key_padding_mask, "attn_mask": attn_mask, "is_causal": is_causal}
+        options |= {"need_weights": need_weights, "average_attn_weights": average_attn_weights}
+        heads = self.num_heads, self.dropout if self.training else 0.0, self.batch_first
+        mixed, weights = _kiln.attend([query, key, value], matrices, self.in_proj_bias, *heads, options)
         return self.out_proj(mixed), weights
 
 

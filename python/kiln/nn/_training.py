@@ -1,21 +1,14 @@
 """Activation checkpointing, and the moving average of weights."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .. import _kiln
+from .._nested import tensors_in
 from .._tensor import Tensor
 from ._module import Module
 
 R = TypeVar("R")
-
-
-def _tensors_in(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, (tuple, list, Mapping)):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _tensors_in(item)
 
 
 def checkpoint(function: Callable[..., R], /, *args: Any, use_reentrant: bool | None = None, **kwargs: Any) -> R:
@@ -35,7 +28,7 @@ def checkpoint(function: Callable[..., R], /, *args: Any, use_reentrant: bool | 
         result = function(*values[:count], **dict(zip(names, values[count:], strict=True)))
         if results is not None:
             results.append(result)
-        return list(_tensors_in(result))
+        return tensors_in(result)
 
     _kiln.run_checkpointed(run, [value for value in given if isinstance(value, Tensor)])
     assert results is not None

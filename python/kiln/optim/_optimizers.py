@@ -106,11 +106,11 @@ class Optimizer:
 
     def step(self) -> None:
         """Updates each parameter that has a gradient. The others, and their state, stay as they are."""
-        self._native.step(None)
+        self._native.step()
 
     def step_unless(self, skip: Tensor) -> None:
         """The same, but changes nothing if `skip`, a bool scalar on the parameters' device, is true. Does not wait."""
-        self._native.step(skip)
+        self._native.step_unless(skip)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops the parameters' gradients, or without `set_to_none` fills them with zeros."""

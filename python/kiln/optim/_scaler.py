@@ -25,7 +25,7 @@ class GradScaler:
         growth_interval: int = 2000,
         enabled: bool = True,
     ) -> None:
-        self._native = _kiln.make_scaler(device, init_scale, growth_factor, backoff_factor, growth_interval, enabled)
+        self._native = _kiln.GradScaler(device, init_scale, growth_factor, backoff_factor, growth_interval, enabled)
 
     def scale(self, outputs: Tensor) -> Tensor:
         """The loss times the scale, in at least float32."""
