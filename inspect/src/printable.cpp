@@ -1,6 +1,5 @@
 #include "printable.h"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
 namespace kiln::detail {
@@ -18,7 +17,6 @@ std::string printable(std::string_view name) {
     }
   }
   if (name.size() > most_bytes) text += "...";
-  if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) return text;
   using Json = nlohmann::json;  // its writer mends UTF-8
   return Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace)).get<std::string>();
 }

@@ -5,7 +5,6 @@
 #include <tuple>
 
 #include "kiln/detail/counted.h"
-#include "kiln/detail/utf8.h"
 #include "kiln/kernel/require.h"
 #include "kiln/profiler.h"
 #include "printable.h"
@@ -22,7 +21,10 @@ std::string fixed(double value, int decimals) { return concat(std::fixed, std::s
 
 std::string milliseconds(double seconds) { return fixed(seconds * 1e3, 3); }
 
-size_t width_of(const std::string& text) { return detail::valid_utf8(text).characters; }
+size_t width_of(const std::string& text) {
+  return std::ranges::count_if(text,
+                               [](char byte) { return (byte & 0xC0) != 0x80; });  // the first byte of each character
+}
 
 /// The first `text_columns` stand to the left, and the numbers after them to the right.
 void print(std::ostream& out, const Table& table, size_t text_columns) {

@@ -8,7 +8,10 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "file_errors.h"
+#include "format.h"
 #include "kiln/detail/gpu.h"
+#include "kiln/detail/save_text.h"
 
 namespace kiln::detail {
 namespace {
@@ -16,6 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int max_links = 40;
+constexpr size_t most_pending_bytes = size_t{1} << 16;
 constexpr mode_t permission_bits = 0777;
 
 // Not fs::canonical, since the last link may point to a file that does not exist yet.
@@ -82,18 +86,20 @@ AtomicFile::~AtomicFile() {
   if (!temporary_name_.empty()) unlinkat(folder_.get(), temporary_name_.c_str(), 0);
 }
 
+void AtomicFile::write(const void* data, size_t bytes) {
+  if (pending_.size() + bytes > most_pending_bytes) return write_at(size(), data, bytes);
+  pending_.append(static_cast<const char*>(data), bytes);
+}
+
 void AtomicFile::write_at(uint64_t offset, const void* data, size_t bytes) {
-  for (size_t done = 0; done < bytes;) {
-    const char* next = static_cast<const char*>(data) + done;
-    const ssize_t count =
-        TEMP_FAILURE_RETRY(pwrite(file_.get(), next, bytes - done, static_cast<off_t>(offset + done)));
-    require_system(count > 0, "write");
-    done += static_cast<size_t>(count);
-  }
-  size_ = std::max<uint64_t>(size_, offset + bytes);
+  file_.write_at(size_, pending_);
+  file_.write_at(offset, {static_cast<const char*>(data), bytes});
+  size_ = std::max<uint64_t>(size(), offset + bytes);
+  pending_.clear();
 }
 
 void AtomicFile::commit() {
+  file_.write_at(size_, pending_);
   require_system(fsync(file_.get()) == 0, "write");
   const std::string unnamed = "/proc/self/fd/" + std::to_string(file_.get());
   take_temporary_name(
@@ -104,6 +110,19 @@ void AtomicFile::commit() {
   temporary_name_.clear();
   // Some file systems cannot sync a folder, and say so with EINVAL.
   require_system(fsync(folder_.get()) == 0 || errno == EINVAL, "sync the folder of the new file");
+}
+
+void replace_file(const std::string& path, std::string_view content) {
+  AtomicFile file(path);
+  file.write(content);
+  file.commit();
+}
+
+void save_text(const char* function, const std::string& path, std::string_view extension, std::string_view text) {
+  on_file(function, path, [&] {
+    refuse_other_extensions(path, {extension, ".txt", ".log"});
+    replace_file(path, text);
+  });
 }
 
 }  // namespace kiln::detail

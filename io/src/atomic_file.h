@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "descriptor.h"
 
@@ -16,9 +17,10 @@ class AtomicFile {
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
 
-  uint64_t size() const { return size_; }
-  /// Adds to the end.
-  void write(const void* data, size_t bytes) { write_at(size_, data, bytes); }
+  uint64_t size() const { return size_ + pending_.size(); }
+  /// Adds to the end. Small pieces are gathered, and go to the system together.
+  void write(const void* data, size_t bytes);
+  void write(std::string_view bytes) { write(bytes.data(), bytes.size()); }
   void write_at(uint64_t offset, const void* data, size_t bytes);
   /// When this returns, the content and its name are both on the disk.
   void commit();
@@ -30,8 +32,12 @@ class AtomicFile {
   Descriptor folder_;
   Descriptor file_;
   uint64_t size_ = 0;
+  std::string pending_;  // what follows those bytes
   std::string name_;
   std::string temporary_name_;
 };
+
+/// Gives a path this content in that way.
+void replace_file(const std::string& path, std::string_view content);
 
 }  // namespace kiln::detail

@@ -45,6 +45,19 @@ void write_safetensors(const std::string& path, const StateDict& tensors, const 
 /// The format of a file's content; an error that says what it seems to be if it has none.
 const Format& format_of(InputFile& file, const io::TableOptions& options = {});
 
+/// A kind of file that is often passed by mistake, and the bytes that show it.
+struct Stranger {
+  std::string_view bytes, meaning;
+  bool is_text = false;  ///< And so would pass for a table.
+  size_t offset = 0;
+};
+/// Null if a file that starts so is none of those.
+const Stranger* stranger_of(std::string_view head);
+
+/// Fails if the path ends as the files of a well-known format do, unless that is one of `own`. A name that promises
+/// nothing, such as "model", "model.bin" or "run.ckpt", passes.
+void refuse_other_extensions(const std::string& path, std::initializer_list<std::string_view> own);
+
 /// Those of a file's names that are wanted, or all if `wanted` is empty. An error if the file lacks one.
 std::set<std::string> pick(const std::vector<std::string>& names, const std::vector<std::string>& wanted);
 

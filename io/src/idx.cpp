@@ -1,27 +1,17 @@
 // IDX, the format of MNIST: two zero bytes, a type code, the rank, a 32-bit size for each dimension, then the
 // elements in row-major order. Everything is big-endian.
-#include <optional>
-
 #include "format.h"
 #include "stored_array.h"
 
 namespace kiln::detail {
 namespace {
 
-std::optional<StoredType> idx_type_of(uint8_t code) {
-  switch (code) {
-    case 0x08: return stored_as_is(DType::u8);
-    case 0x09: return stored_converted<int8_t, int32_t>();
-    case 0x0B: return stored_converted<int16_t, int32_t>();
-    case 0x0C: return stored_as_is(DType::i32);
-    case 0x0D: return stored_as_is(DType::f32);
-    case 0x0E: return stored_as_is(DType::f64);
-    default: return std::nullopt;
-  }
+const ElementType* idx_type_of(uint8_t code) {
+  return find_element_type([&](const ElementType& type) { return code != 0 && type.idx_code == code; });
 }
 
 bool is_idx(std::string_view head) {
-  return head.size() >= 3 && head[0] == 0 && head[1] == 0 && idx_type_of(static_cast<uint8_t>(head[2])).has_value();
+  return head.size() >= 3 && head[0] == 0 && head[1] == 0 && idx_type_of(static_cast<uint8_t>(head[2])) != nullptr;
 }
 
 uint32_t read_word(InputFile& file) {
@@ -35,7 +25,7 @@ StateDict read_idx(InputFile& file, const io::LoadOptions& options) {
   const uint32_t magic = read_word(file);
   std::vector<uint64_t> sizes(magic & 0xFFU);
   for (uint64_t& size : sizes) size = read_word(file);
-  const StoredArray array(idx_type_of(static_cast<uint8_t>(magic >> 8)).value(), sizes, std::endian::big);
+  const StoredArray array(idx_type_of(static_cast<uint8_t>(magic >> 8))->stored, sizes, std::endian::big);
   file.expect_remaining(array.bytes());
   return {{Format::unnamed, array.read(file)}};
 }

@@ -38,7 +38,7 @@ InputFile::InputFile(const std::string& path)
   stored_bytes_ = static_cast<uint64_t>(status.st_size);
 
   std::array<uint8_t, 9> start{};
-  read_stored(start.data(), start.size(), 0);
+  descriptor_.read_at(0, start.data(), start.size());
   if (!is_gzip(start)) return;
   Descriptor copy(fcntl(descriptor_.get(), F_DUPFD_CLOEXEC, 0));
   gzip_.reset(gzdopen(copy.get(), "rb"));
@@ -81,7 +81,7 @@ size_t InputFile::read_up_to(void* to, size_t bytes) {
   while (done < bytes) {
     void* next = static_cast<std::byte*>(to) + done;
     const size_t wanted = std::min(bytes - done, largest_read);
-    const size_t count = gzip_ ? unpack(next, wanted) : read_stored(next, wanted, position_);
+    const size_t count = gzip_ ? unpack(next, wanted) : descriptor_.read_at(position_, next, wanted);
     if (count == 0) break;
     done += count;
     position_ += count;
@@ -93,12 +93,6 @@ size_t InputFile::read_up_to(void* to, size_t bytes) {
           freely_unpacked >> 20, " MiB, a gzipped table or archive may unpack to ", max_growth,
           " times its size at most; unpack it first");
   return done;
-}
-
-size_t InputFile::read_stored(void* to, size_t bytes, uint64_t offset) const {
-  const ssize_t count = TEMP_FAILURE_RETRY(pread(descriptor_.get(), to, bytes, static_cast<off_t>(offset)));
-  require_system(count >= 0, "read the file");
-  return static_cast<size_t>(count);
 }
 
 size_t InputFile::unpack(void* to, size_t bytes) {
@@ -124,7 +118,7 @@ uint64_t InputFile::remaining(uint64_t expected) {
           " bytes of data, and a gzipped file may hold ", max_unpacked_bytes >> 30,
           " GiB at most; if that is right, unpack it first");
   uint32_t trailer = 0;
-  read_stored(&trailer, sizeof(trailer), stored_bytes_ - sizeof(trailer));
+  descriptor_.read_at(stored_bytes_ - sizeof(trailer), &trailer, sizeof(trailer));
   const bool is_possible = expected / best_deflate_ratio <= stored_bytes_;
   if (is_possible && trailer == static_cast<uint32_t>(position_ + expected)) return expected;
   return count_unpacked(expected);

@@ -35,7 +35,7 @@ class InputFile final : public ByteSource {
   explicit InputFile(const std::string& path);
 
   const std::string& path() const { return path_; }
-  int descriptor() const { return descriptor_.get(); }
+  const Descriptor& descriptor() const { return descriptor_; }
   /// The content's first bytes, fewer if it is short. Leaves the file at its start.
   std::string head(size_t bytes);
   void read(void* to, size_t bytes, const char* what) override;
@@ -59,7 +59,6 @@ class InputFile final : public ByteSource {
   };
 
   uint64_t remaining(uint64_t expected) override;
-  size_t read_stored(void* to, size_t bytes, uint64_t offset) const;
   size_t unpack(void* to, size_t bytes);
   bool skip_some();
   uint64_t count_unpacked(uint64_t enough);

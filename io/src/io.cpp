@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "extensions.h"
 #include "file_errors.h"
 #include "format.h"
 #include "text.h"
@@ -14,30 +13,6 @@ namespace {
 // The first that recognises a file reads it, so the strictest comes first.
 constexpr std::array formats{&safetensors_format, &idx_format, &npy_format,    &torch_format,
                              &old_torch_format,   &npz_format, &shards_format, &table_format};
-
-struct Signature {
-  std::string_view start, meaning;
-  bool is_text = false;  // and so would pass for a table
-};
-
-// Files that are often passed by mistake.
-constexpr std::array<Signature, 15> strangers{{
-    {"\x80", "a Python pickle that torch.save did not write; save a state_dict with that"},
-    {"\x89HDF", "an HDF5 file"},
-    {"PAR1", "a Parquet file"},
-    {"\xD0\xCF\x11\xE0", "an Excel workbook, which can be saved as CSV"},
-    {"\x1f\x8b", "gzipped twice"},
-    {"BZh", "packed with bzip2"},
-    {"\xFD\x37zXZ", "packed with xz"},
-    {"\x28\xB5\x2F\xFD", "packed with zstd"},
-    {"\x89PNG", "a PNG image"},
-    {"\xFF\xD8\xFF", "a JPEG image"},
-    {"version https://git-lfs", "a Git LFS pointer, whose content was not fetched", true},
-    {"<!", "a web page, as a failed download leaves", true},
-    {"<html", "a web page, as a failed download leaves", true},
-    {"<?xml", "XML", true},
-    {"[{", "JSON", true},
-}};
 
 bool has_format(InputFile& file, const Format& format, std::string_view head) {
   return format.recognises(head) && (format.confirms == nullptr || format.confirms(file));
@@ -74,8 +49,8 @@ void write_all(const std::string& path, const StateDict& tensors, const io::Meta
 const Format& format_of(InputFile& file, const io::TableOptions& options) {
   const std::string head = file.head(Format::head_bytes);
   require(!head.empty(), "the file is empty");
-  const auto* stranger = std::ranges::find_if(strangers, [&](const Signature& s) { return head.starts_with(s.start); });
-  const bool is_other_text = stranger != strangers.end() && stranger->is_text;
+  const Stranger* stranger = stranger_of(head);
+  const bool is_other_text = stranger != nullptr && stranger->is_text;
   std::string known;
   for (const Format* format : formats) {
     const bool is_table = format == &table_format;
@@ -88,8 +63,8 @@ const Format& format_of(InputFile& file, const io::TableOptions& options) {
   }
   refuse_tar(file);
   fail("the content is in no format that kiln reads (", known, ")",
-       stranger == strangers.end() ? "; a table in UTF-16 needs the option encoding"
-                                   : concat("; it seems to be ", stranger->meaning));
+       stranger == nullptr ? "; a table in UTF-16 needs the option encoding"
+                           : concat("; it seems to be ", stranger->meaning));
 }
 
 std::set<std::string> pick(const std::vector<std::string>& names, const std::vector<std::string>& wanted) {

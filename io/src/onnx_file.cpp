@@ -1,8 +1,8 @@
 // Writes an ONNX file through the structs that protobuf-c generates from ONNX's own onnx.proto.
 #include "kiln/detail/onnx_file.h"
 
-#include "extensions.h"
 #include "file_errors.h"
+#include "format.h"
 
 #ifdef KILN_WITH_ONNX
 #include <onnx.pb-c.h>
@@ -206,31 +206,19 @@ class MessageWriter : ProtobufCBuffer {
   void write(const Onnx__ModelProto& model) {
     onnx__model_proto__pack_to_buffer(&model, this);
     if (failure_ != nullptr) std::rethrow_exception(failure_);
-    file_.write(pending_.data(), pending_.size());
   }
 
  private:
   static void take(ProtobufCBuffer* buffer, size_t count, const uint8_t* bytes) {
     auto& writer = static_cast<MessageWriter&>(*buffer);
     try {
-      if (writer.failure_ == nullptr) writer.add(bytes, count);
+      if (writer.failure_ == nullptr) writer.file_.write(bytes, count);
     } catch (...) {
       writer.failure_ = std::current_exception();
     }
   }
 
-  void add(const uint8_t* bytes, size_t count) {
-    if (pending_.size() + count <= 1 << 16) {
-      pending_.insert(pending_.end(), bytes, bytes + count);
-      return;
-    }
-    file_.write(pending_.data(), pending_.size());
-    pending_.clear();
-    file_.write(bytes, count);
-  }
-
   AtomicFile& file_;
-  std::vector<uint8_t> pending_;
   std::exception_ptr failure_;
 };
 

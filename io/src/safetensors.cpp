@@ -1,8 +1,6 @@
 // safetensors: the header's length in 8 bytes, a JSON header that gives each tensor's dtype, shape and byte range,
 // then the tensors' bytes with no gap or overlap. Everything is little-endian and row-major.
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <tuple>
 
 #include "atomic_file.h"
@@ -16,58 +14,6 @@ namespace kiln::detail {
 namespace {
 
 using Header = SafetensorsHeader;
-
-// The upper byte of an f16.
-Half from_e5m2(uint8_t bits) { return std::bit_cast<Half>(static_cast<uint16_t>(bits << 8)); }
-
-// An 8-bit float that has no infinity, but for its NaN.
-Half finite_value(uint8_t bits, int mantissa_bits, int bias) {
-  const int exponent = (bits & 0x7F) >> mantissa_bits, mantissa = bits & ((1 << mantissa_bits) - 1);
-  const int steps = exponent == 0 ? 2 * mantissa : mantissa + (1 << mantissa_bits);
-  const float magnitude =
-      static_cast<float>(steps) * std::bit_cast<float>((127 + exponent - bias - mantissa_bits) << 23);
-  return Half(bits < 0x80 ? magnitude : -magnitude);
-}
-
-Half from_e4m3(uint8_t bits) { return (bits & 0x7F) == 0x7F ? Half(NAN) : finite_value(bits, 3, 7); }
-// These two have their NaN in the place of a negative zero.
-Half from_e4m3_fnuz(uint8_t bits) { return bits == 0x80 ? Half(NAN) : finite_value(bits, 3, 8); }
-Half from_e5m2_fnuz(uint8_t bits) { return bits == 0x80 ? Half(NAN) : finite_value(bits, 2, 16); }
-// Nothing but an exponent.
-float from_e8m0(uint8_t bits) { return bits == 0xFF ? NAN : std::ldexp(1.0F, bits - 127); }
-
-struct SafetensorsType {
-  std::string_view name;
-  StoredType stored;
-};
-
-// The first entry of each dtype is the one that is written.
-constexpr std::array<SafetensorsType, 18> safetensors_types{{
-    {"F64", stored_as_is(DType::f64)},
-    {"F32", stored_as_is(DType::f32)},
-    {"F16", stored_as_is(DType::f16)},
-    {"BF16", stored_as_is(DType::bf16)},
-    {"I64", stored_as_is(DType::i64)},
-    {"I32", stored_as_is(DType::i32)},
-    {"U8", stored_as_is(DType::u8)},
-    {"BOOL", stored_converted<uint8_t, bool>()},
-    {"I8", stored_converted<int8_t, int32_t>()},
-    {"I16", stored_converted<int16_t, int32_t>()},
-    {"U16", stored_converted<uint16_t, int32_t>()},
-    {"U32", stored_converted<uint32_t, int64_t>()},
-    {"U64", stored_converted<uint64_t, int64_t, from_u64>()},
-    {"F8_E5M2", stored_converted<uint8_t, Half, from_e5m2>()},
-    {"F8_E4M3", stored_converted<uint8_t, Half, from_e4m3>()},
-    {"F8_E5M2FNUZ", stored_converted<uint8_t, Half, from_e5m2_fnuz>()},
-    {"F8_E4M3FNUZ", stored_converted<uint8_t, Half, from_e4m3_fnuz>()},
-    {"F8_E8M0", stored_converted<uint8_t, float, from_e8m0>()},
-}};
-
-const StoredType& type_named(const std::string& name) {
-  const auto* found = std::ranges::find(safetensors_types, name, &SafetensorsType::name);
-  if (found == safetensors_types.end()) fail("kiln has no dtype that holds ", excerpt(name));
-  return found->stored;
-}
 
 // Reading
 
@@ -94,7 +40,9 @@ Header read_safetensors_header(InputFile& file) {
 }
 
 StoredArray array_of(const Header::Entry& entry) {
-  const StoredArray array(type_named(entry.dtype), entry.shape);
+  const auto* type = find_element_type([&](const ElementType& each) { return each.in_safetensors == entry.dtype; });
+  if (type == nullptr) fail("kiln has no dtype that holds ", excerpt(entry.dtype));
+  const StoredArray array(type->stored, entry.shape);
   const uint64_t span = entry.data_offsets[1] - entry.data_offsets[0];
   require(span == array.bytes(), entry.dtype, ' ', array.shape(), " takes ", array.bytes(),
           " bytes, but its offsets span ", span);
@@ -184,7 +132,7 @@ std::string make_header(const std::vector<const Named*>& ordered, const io::Meta
   uint64_t offset = 0;
   for (const Named* named : ordered) {
     const Tensor& tensor = named->second;
-    header.tensors[named->first] = {std::string(type_written_for(safetensors_types, tensor.dtype()).name),
+    header.tensors[named->first] = {std::string(type_written_for(tensor.dtype()).in_safetensors),
                                     {tensor.shape().begin(), tensor.shape().end()},
                                     {offset, offset + tensor.nbytes()}};
     offset += tensor.nbytes();
@@ -198,8 +146,6 @@ std::string make_header(const std::vector<const Named*>& ordered, const io::Meta
 }
 
 }  // namespace
-
-const StoredType& safetensors_type(const std::string& name) { return type_named(name); }
 
 constinit const Format safetensors_format{
     .name = "safetensors", .recognises = is_safetensors, .read = read_safetensors, .read_metadata = read_metadata};
@@ -222,7 +168,7 @@ void write_safetensors(const std::string& path, const StateDict& tensors, const 
   const uint64_t length = header.size();
   AtomicFile file(path);
   file.write(&length, sizeof(length));
-  file.write(header.data(), header.size());
+  file.write(header);
   for (const Named* named : ordered) {
     const Tensor on_host = elements_to_store(named->second, named->second.dtype());
     file.write(on_host.raw_data(), on_host.nbytes());

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <algorithm>
 #include <bit>
-#include <cstring>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -22,37 +21,18 @@ struct StoredType {
   void (*convert)(const std::byte* from, void* to, size_t count) = nullptr;
 };
 
-constexpr StoredType stored_as_is(DType dtype) { return {size_of(dtype), dtype}; }
+/// Such a type, and what each format calls it. A name is empty, or 0, where that format lacks the type.
+struct ElementType {
+  StoredType stored;
+  std::string_view in_safetensors, in_python, torch_storage = {}, npy_code = {}, npy_letter = {};
+  uint8_t idx_code = 0;
+};
 
-template <class From, Element To>
-To widen(From value) {
-  return static_cast<To>(value);
-}
+/// The first type that passes a test, or null.
+const ElementType* find_element_type(const std::function<bool(const ElementType&)>& is_it);
 
-inline int64_t from_u64(uint64_t value) {
-  require(value <= INT64_MAX, "the U64 value ", value, " does not fit in i64, kiln's widest integer");
-  return static_cast<int64_t>(value);
-}
-
-/// Stored as `From`, and loaded as `To` through `Convert`.
-template <class From, Element To, To (*Convert)(From) = widen<From, To>>
-constexpr StoredType stored_converted() {
-  return {sizeof(From), dtype_of<To>, [](const std::byte* from, void* to, size_t count) {
-            for (size_t i = 0; i < count; ++i) {
-              From value;
-              std::memcpy(&value, from + i * sizeof(From), sizeof(From));
-              static_cast<To*>(to)[i] = Convert(value);
-            }
-          }};
-}
-
-/// The type that safetensors gives this name, such as "F32"; an error if kiln has no dtype that holds it.
-const StoredType& safetensors_type(const std::string& name);
-
-/// The first entry of a format's table of types that loads as `dtype`. There must be one.
-template <class Types>
-const auto& type_written_for(const Types& types, DType dtype) {
-  return *std::ranges::find(types, dtype, [](const auto& type) { return type.stored.dtype; });
+inline const ElementType& type_written_for(DType dtype) {
+  return *find_element_type([&](const ElementType& type) { return type.stored.dtype == dtype; });
 }
 
 /// A tensor's values as files hold them: row-major, on the CPU.
@@ -100,6 +80,13 @@ struct PlacedArray {
   /// The array as its user sees it, from a tensor of the stored one.
   Tensor upright(const Tensor& as_stored) const;
 };
+
+/// Reads the array that makes up all of `source`.
+Tensor read_npy(ByteSource& source);
+/// NumPy has no bf16, and gets the same values as f32.
+inline DType npy_dtype_of(const Tensor& tensor) { return tensor.dtype() == DType::bf16 ? DType::f32 : tensor.dtype(); }
+/// All that stands before the elements in a tensor's .npy file.
+std::string npy_header_of(const Tensor& tensor);
 
 /// From a file's header, which is checked against its size. An empty `names` stands for all.
 PlacedArray place_npy(InputFile& file);

@@ -1,12 +1,7 @@
 #include "text.h"
 
-#include <iconv.h>
-
 #include <algorithm>
-#include <array>
-#include <cstdint>
-
-#include "descriptor.h"
+#include <nlohmann/json.hpp>
 
 namespace kiln::detail {
 
@@ -16,35 +11,19 @@ std::string lower_case(std::string_view text) {
   return lower;
 }
 
-// iconv stops at the first byte that it cannot convert, and UTF-32 holds Unicode's characters and nothing else.
-Utf8Length valid_utf8(std::string_view text) {
-  if (std::ranges::all_of(text, [](uint8_t byte) { return byte < 0x80; })) return {text.size(), text.size()};
-  iconv_t decoder = iconv_open("UTF-32LE", "UTF-8");
-  require_system(reinterpret_cast<intptr_t>(decoder) != -1, "decode UTF-8 with iconv");
-  std::array<char, 1 << 15> room;
-  char* from = const_cast<char*>(text.data());
-  size_t left = text.size(), characters = 0;
-  for (bool is_full = true; is_full;) {
-    char* to = room.data();
-    size_t space = room.size();
-    is_full = iconv(decoder, &from, &left, &to, &space) == SIZE_MAX && errno == E2BIG;
-    characters += (room.size() - space) / sizeof(char32_t);
+bool is_utf8(std::string_view text) {
+  try {
+    return !nlohmann::json(text).dump().empty();
+  } catch (const nlohmann::json::type_error&) {
+    return false;
   }
-  iconv_close(decoder);
-  return {text.size() - left, characters};
 }
 
 std::string excerpt(std::string_view text) {
-  constexpr size_t most_bytes = 100, longest_character = 4;
-  const std::string_view start = text.substr(0, most_bytes);
-  const bool is_text = valid_utf8(text.substr(0, most_bytes + longest_character)).bytes >= start.size();
-  const size_t length = is_text ? valid_utf8(start).bytes : start.size();
-  std::string shown(text.substr(0, length));
-  for (char& c : shown) {
-    if (static_cast<uint8_t>(c) < ' ') c = ' ';
-    if (static_cast<uint8_t>(c) >= 0x80 && !is_text) c = '?';
-  }
-  return '"' + shown + (length < text.size() ? "...\"" : "\"");
+  size_t length = std::min<size_t>(text.size(), 100);
+  while (length > 96 && length < text.size() && (text[length] & 0xC0) == 0x80) --length;  // not inside a character
+  const nlohmann::json shown = std::string(text.substr(0, length)) + (length < text.size() ? "..." : "");
+  return shown.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 std::string list_of(const std::vector<std::string>& texts) {

@@ -4,8 +4,6 @@
 #include <string_view>
 #include <vector>
 
-#include "kiln/detail/utf8.h"
-
 /// Work on text that, unlike <cctype>, does not depend on the locale.
 namespace kiln::detail {
 
@@ -22,8 +20,8 @@ constexpr bool consume(std::string_view& text, std::string_view prefix) {
 
 /// Changes only ASCII letters.
 std::string lower_case(std::string_view text);
-inline bool is_utf8(std::string_view text) { return valid_utf8(text).bytes == text.size(); }
-/// A file's text in quotes for a message: shortened, valid as UTF-8, and with no control character.
+bool is_utf8(std::string_view text);
+/// A file's text in quotes for a message: shortened, and written as a JSON string is, with U+FFFD for what is no UTF-8.
 std::string excerpt(std::string_view text);
 /// The excerpts of the first few, for a message.
 std::string list_of(const std::vector<std::string>& texts);

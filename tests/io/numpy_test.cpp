@@ -61,7 +61,7 @@ TEST(Npy, RefusesABadHeader) {
   EXPECT_TRUE(is_refused(npy_with("{'descr': '<f4', 'shape': ()}", "abcd"), {"lacks"}));
   EXPECT_TRUE(is_refused(npy_with("{'shape': (), 'shape': ()}", ""), {"repeated key"}));
   EXPECT_TRUE(is_refused(npy_with("{}", "", 4), {"version is 4.0"}));
-  EXPECT_TRUE(is_refused(npy_with("{\xff\n}", ""), {"at \"? }\""}));
+  EXPECT_TRUE(is_refused(npy_with("{\xff\n}", ""), {"at \"\uFFFD\\n}\""}));
   EXPECT_TRUE(is_refused(sample() + sample(), {"goes on past"}));
 }
 

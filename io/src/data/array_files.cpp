@@ -4,7 +4,6 @@
 
 #include "kiln/blob.h"
 #include "kiln/io/dataset.h"
-#include "sample_index.h"
 #include "src/file_errors.h"
 #include "src/format.h"
 #include "src/stored_array.h"
@@ -24,9 +23,7 @@ class FileRuns final : public ByteSource {
   void read(void* to, size_t bytes, const char* what) override {
     for (auto* next = static_cast<std::byte*>(to); bytes > 0;) {
       const uint64_t in_run = done_ % run_, place = offset_ + done_ / run_ * step_ + in_run;
-      const size_t wanted = std::min<uint64_t>(bytes, run_ - in_run);
-      const ssize_t count = TEMP_FAILURE_RETRY(pread(descriptor_, next, wanted, static_cast<off_t>(place)));
-      require_system(count >= 0, "read the file");
+      const size_t count = descriptor_.read_at(place, next, std::min<uint64_t>(bytes, run_ - in_run));
       require(count > 0, "the file has been cut short since it was opened: it has no byte ", place, ", inside ", what);
       next += count;
       done_ += count;
@@ -37,7 +34,7 @@ class FileRuns final : public ByteSource {
  private:
   uint64_t remaining(uint64_t expected) override { return expected; }
 
-  int descriptor_;
+  const Descriptor& descriptor_;
   uint64_t offset_, run_, step_, done_ = 0;
 };
 
@@ -69,8 +66,8 @@ Tensor map_array(const InputFile& file, const std::string& name, const PlacedArr
   }
   const uint64_t skipped = array.offset % static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
   const size_t length = skipped + stored.bytes();
-  void* const start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file.descriptor(),
-                           static_cast<off_t>(array.offset - skipped));
+  void* const start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
+                           file.descriptor().get(), static_cast<off_t>(array.offset - skipped));
   require_system(start != MAP_FAILED, "map the file");
   const std::shared_ptr<void> mapping(start, [length](void* address) { munmap(address, length); });
   void* const elements = static_cast<std::byte*>(start) + skipped;

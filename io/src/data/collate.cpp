@@ -1,8 +1,7 @@
-#include "collate.h"
-
 #include <algorithm>
 #include <cstring>
 
+#include "batch_loader.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/kernel/require.h"
 #include "kiln/ops/factory.h"

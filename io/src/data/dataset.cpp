@@ -1,6 +1,6 @@
 #include "kiln/io/dataset.h"
 
-#include "sample_index.h"
+#include "src/file_errors.h"
 
 namespace kiln::io {
 

@@ -6,9 +6,8 @@
 
 #include "kiln/kernel/parallel.h"
 #include "kiln/ops/factory.h"
-#include "sample_index.h"
 #include "src/file_errors.h"
-#include "src/image/load_image.h"
+#include "src/image/codecs.h"
 #include "src/text.h"
 
 namespace kiln::io {

@@ -1,12 +1,10 @@
-#include "load_image.h"
-
 #include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "codecs.h"
 #include "src/file_errors.h"
-#include "src/input_file.h"
+#include "src/format.h"
 #include "src/text.h"
 
 namespace kiln::detail {
@@ -16,35 +14,12 @@ constexpr uint64_t max_image_bytes = uint64_t{1} << 30;
 constexpr size_t image_head_bytes = 32;
 constexpr std::string_view png_start = "\x89PNG", jpeg_start = "\xFF\xD8\xFF";
 
-struct OtherImage {
-  size_t offset;
-  std::string_view bytes, meaning;
-};
-
-// What files with a picture's name often turn out to be.
-constexpr std::array<OtherImage, 11> other_images{{
-    {0, "GIF8", "GIF"},
-    {0, "BM", "BMP"},
-    {0, "II*", "TIFF"},
-    {0, {"MM\0*", 4}, "TIFF"},
-    {8, "WEBP", "WebP"},
-    {4, "ftypavi", "AVIF"},
-    {4, "ftyphei", "HEIC"},
-    {4, "jP  ", "JPEG 2000"},
-    {0, "%PDF", "PDF"},
-    {0, "<", "a web page, as a failed download leaves, or SVG"},
-    {0, "version https://git-lfs", "a Git LFS pointer, whose content was not fetched"},
-}};
-
 void require_png_or_jpeg(std::string_view head) {
   if (head.starts_with(png_start) || head.starts_with(jpeg_start)) return;
   require(!head.empty(), "the file is empty");
   require(!png_start.starts_with(head) && !jpeg_start.starts_with(head), "the file is cut short");
-  const auto* other = std::ranges::find_if(other_images, [&](const OtherImage& image) {
-    return head.substr(std::min(image.offset, head.size())).starts_with(image.bytes);
-  });
-  fail("the content is neither PNG nor JPEG",
-       other == other_images.end() ? "" : concat("; it seems to be ", other->meaning));
+  const Stranger* other = stranger_of(head);
+  fail("the content is neither PNG nor JPEG", other == nullptr ? "" : concat("; it seems to be ", other->meaning));
 }
 
 /// The stored pixels as they are seen upright: where the top left one lies, and the bytes from each to the next.
@@ -124,21 +99,9 @@ Tensor decode_planes(std::string_view bytes, const io::ImageOptions& options, in
 }  // namespace
 
 int channels_of_mode(const std::string& mode) {
-  // After our own names come the other spelling, torchvision's names and Pillow's.
-  constexpr std::array<std::pair<std::string_view, int>, 10> modes{{{"unchanged", 0},
-                                                                    {"gray", 1},
-                                                                    {"gray_alpha", 2},
-                                                                    {"rgb", 3},
-                                                                    {"rgba", 4},
-                                                                    {"grey", 1},
-                                                                    {"grey_alpha", 2},
-                                                                    {"rgb_alpha", 4},
-                                                                    {"l", 1},
-                                                                    {"la", 2}}};
-  const std::string wanted = lower_case(mode);
-  for (const auto& [name, channels] : modes) {
-    if (name == wanted) return channels;
-  }
+  constexpr std::array<std::string_view, 5> modes{"unchanged", "gray", "gray_alpha", "rgb", "rgba"};
+  if (const auto* found = std::ranges::find(modes, lower_case(mode)); found != modes.end())
+    return static_cast<int>(found - modes.begin());
   fail(R"(the mode must be "unchanged", "gray", "gray_alpha", "rgb" or "rgba", but is )", excerpt(mode));
 }
 

@@ -4,11 +4,8 @@
 #include <cmath>
 #include <vector>
 
-#include "kiln/detail/trace.h"
-#include "kiln/io/image.h"
+#include "codecs.h"
 #include "kiln/kernel/philox.h"
-#include "kiln/kernel/require.h"
-#include "load_image.h"
 #include "src/file_errors.h"
 
 namespace kiln::io {

@@ -54,10 +54,7 @@ void save_image(const std::string& path, const Tensor& image, const SaveImageOpt
     const std::string name = detail::lower_case(path);
     const bool is_png = name.ends_with(".png");
     require(is_png || name.ends_with(".jpg") || name.ends_with(".jpeg"), "end the name with .png, .jpg or .jpeg");
-    const std::string bytes = is_png ? detail::write_png(pixels_to_store(image)) : jpeg_of(image, options);
-    detail::AtomicFile file(path);
-    file.write(bytes.data(), bytes.size());
-    file.commit();
+    detail::replace_file(path, is_png ? detail::write_png(pixels_to_store(image)) : jpeg_of(image, options));
   });
 }
 

@@ -66,12 +66,8 @@ class Addition {
   }
 
   void add(std::string_view bytes) {
-    if (!header_.empty()) add(std::exchange(header_, {}));
-    while (!bytes.empty()) {
-      const ssize_t count = TEMP_FAILURE_RETRY(write(file_.get(), bytes.data(), bytes.size()));
-      require_system(count > 0, "write");
-      bytes.remove_prefix(static_cast<size_t>(count));
-    }
+    file_.write_at(0, std::exchange(header_, {}));
+    file_.write_at(0, bytes);
   }
   void keep() { file_ = Descriptor(); }
 
@@ -165,9 +161,7 @@ int64_t LogFolder::find_earlier_files() {
 void LogFolder::repair_csv(const LogPath& path, uint64_t whole_bytes) {
   const std::string rest = bytes_from(path, whole_bytes);
   if (rest.empty()) return;
-  AtomicFile kept(replaced_path("cut_row.txt"));
-  kept.write(rest.data(), rest.size());
-  kept.commit();
+  replace_file(replaced_path("cut_row.txt"), rest);
   std::filesystem::resize_file(path, whole_bytes);
 }
 
@@ -188,19 +182,12 @@ void LogFolder::replace_from(File& file, const StepsByTag& first_steps) {
   const LogPath moved_path = replaced_path(file.path.filename());
   Addition moved(moved_path, file.format->header);
   AtomicFile kept(file.path);
-  std::string run;  // of kept records, for fewer and larger writes
-  const auto write_run = [&] {
-    kept.write(run.data(), run.size());
-    run.clear();
-  };
   const uint64_t whole_bytes = visit_records(file.path, *file.format, [&](const LogRecord& record) {
     const auto first = first_steps.find(record.tag);
     if (first != first_steps.end() && record.step >= first->second) return moved.add(record.bytes);
-    run += record.bytes;
-    if (run.size() >= size_t{1} << 20) write_run();
+    kept.write(record.bytes);
   });
-  run += bytes_from(file.path, whole_bytes);
-  write_run();
+  kept.write(bytes_from(file.path, whole_bytes));
   sync_path(moved_path);
   moved.keep();
   kept.commit();

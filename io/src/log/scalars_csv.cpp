@@ -1,9 +1,10 @@
 // A log's numbers as CSV, with a row for each point.
 #include <algorithm>
+#include <charconv>
 #include <istream>
 
 #include "log_format.h"
-#include "src/table/cell_writing.h"
+#include "src/table/cell.h"
 
 namespace kiln::detail {
 namespace {

@@ -1,7 +1,5 @@
 // .npy: a magic string, a version, the header's length, a header that is a Python dict of "descr", "fortran_order"
 // and "shape", then the elements. The length has 2 bytes in version 1, and 4 in versions 2 and 3.
-#include "npy.h"
-
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -18,28 +16,6 @@ namespace {
 constexpr std::string_view npy_magic = "\x93NUMPY";
 constexpr uint32_t max_header_bytes = 1U << 20;
 constexpr size_t data_alignment = 64;
-
-// A descr may be anything that numpy.dtype takes. NumPy itself writes the code, but other writers use the other two.
-struct NpyType {
-  std::string_view code, letter, word;
-  StoredType stored;
-};
-
-// The first entry of each dtype is the one that is written.
-constexpr std::array<NpyType, 12> npy_types{{
-    {"f8", "d", "float64", stored_as_is(DType::f64)},
-    {"f4", "f", "float32", stored_as_is(DType::f32)},
-    {"f2", "e", "float16", stored_as_is(DType::f16)},
-    {"i8", "q", "int64", stored_as_is(DType::i64)},
-    {"i4", "i", "int32", stored_as_is(DType::i32)},
-    {"u1", "B", "uint8", stored_as_is(DType::u8)},
-    {"b1", "?", "bool", stored_converted<uint8_t, bool>()},
-    {"i1", "b", "int8", stored_converted<int8_t, int32_t>()},
-    {"i2", "h", "int16", stored_converted<int16_t, int32_t>()},
-    {"u2", "H", "uint16", stored_converted<uint16_t, int32_t>()},
-    {"u4", "I", "uint32", stored_converted<uint32_t, int64_t>()},
-    {"u8", "Q", "uint64", stored_converted<uint64_t, int64_t, from_u64>()},
-}};
 
 const char* meaning_of(std::string_view code) {
   if (code == "f12" || code == "f16") return "long doubles";
@@ -150,12 +126,14 @@ std::string read_npy_header(ByteSource& source) {
   return text;
 }
 
+// A descr may be anything that numpy.dtype takes. NumPy itself writes the code, but other writers use the other two.
 StoredType npy_type_of(std::string_view descr) {
   const std::string_view name = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
-  for (const auto& [code, letter, word, stored] : npy_types) {
-    if (name == code || name == letter || name == word) return stored;
-  }
-  fail("kiln has no dtype that holds ", meaning_of(name), " (", excerpt(descr), ")");
+  const ElementType* found = find_element_type([&](const ElementType& type) {
+    return !type.npy_code.empty() && (name == type.npy_code || name == type.npy_letter || name == type.in_python);
+  });
+  if (found == nullptr) fail("kiln has no dtype that holds ", meaning_of(name), " (", excerpt(descr), ")");
+  return found->stored;
 }
 
 // Leaves the source at the elements.
@@ -174,7 +152,7 @@ PlacedArray npy_array_of(ByteSource& source) {
 std::string npy_header_of(const Tensor& tensor) {
   const DType dtype = npy_dtype_of(tensor);
   std::string text = size_of(dtype) == 1 ? "{'descr': '|" : "{'descr': '<";
-  text.append(type_written_for(npy_types, dtype).code).append("', 'fortran_order': False, 'shape': (");
+  text.append(type_written_for(dtype).npy_code).append("', 'fortran_order': False, 'shape': (");
   for (int dim = 0; dim < tensor.rank(); ++dim)
     text.append(dim == 0 ? "" : ", ").append(std::to_string(tensor.size(dim)));
   text.append(tensor.rank() == 1 ? ",), }" : "), }");
@@ -197,9 +175,8 @@ PlacedArray place_npy(InputFile& file) {
 
 void write_npy(const std::string& path, const Tensor& tensor) {
   AtomicFile file(path);
-  const std::string header = npy_header_of(tensor);
   const Tensor elements = elements_to_store(tensor, npy_dtype_of(tensor));
-  file.write(header.data(), header.size());
+  file.write(npy_header_of(tensor));
   file.write(elements.raw_data(), elements.nbytes());
   file.commit();
 }

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <array>
 
-#include "npy.h"
 #include "src/atomic_file.h"
 #include "src/file_errors.h"
 #include "src/format.h"

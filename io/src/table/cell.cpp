@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
+#include <iomanip>
 #include <limits>
 
+#include "kiln/kernel/require.h"
 #include "src/text.h"
 
 namespace kiln::detail::csv {
@@ -200,6 +203,15 @@ std::optional<double> real_value(std::string_view text, char decimal) {
 std::optional<int64_t> whole_value(std::string_view text, char decimal) {
   int64_t value = 0;
   return parse(text, value) || parse(plain_number(text, decimal), value) ? std::optional(value) : std::nullopt;
+}
+
+std::string text_cell(std::string_view text) { return concat(std::quoted(text, '"', '"')); }
+
+std::string real_cell(double value) {
+  if (std::isnan(value)) return "nan";  // whatever its sign
+  std::array<char, 32> text{};
+  const std::string cell(text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr);
+  return cell.find_first_of(".ei") == std::string::npos ? cell + ".0" : cell;
 }
 
 }  // namespace kiln::detail::csv

@@ -51,6 +51,11 @@ std::optional<double> real_value(std::string_view text, char decimal);
 /// The value of a whole number. Nothing if it is too large.
 std::optional<int64_t> whole_value(std::string_view text, char decimal);
 
+/// A text in quotes, as RFC 4180 has it.
+std::string text_cell(std::string_view text);
+/// The shortest text that reads back as this f64, and never as a whole number.
+std::string real_cell(double value);
+
 constexpr bool is_exact_in_f64(int64_t value) {
   const auto real = static_cast<double>(value);
   return real < 0x1p63 && static_cast<int64_t>(real) == value;

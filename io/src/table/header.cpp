@@ -1,11 +1,10 @@
-#include "header.h"
-
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <set>
 
 #include "cell.h"
+#include "layout.h"
 #include "src/text.h"
 
 namespace kiln::detail::csv {

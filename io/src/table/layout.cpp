@@ -6,8 +6,6 @@
 #include <span>
 
 #include "cell.h"
-#include "header.h"
-#include "sample.h"
 #include "src/text.h"
 
 namespace kiln::detail::csv {

@@ -1,10 +1,9 @@
-#include "sample.h"
-
 #include <algorithm>
 #include <map>
 #include <tuple>
 
 #include "cell.h"
+#include "layout.h"
 #include "src/text.h"
 
 namespace kiln::detail::csv {

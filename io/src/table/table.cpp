@@ -6,6 +6,7 @@
 #include "cell.h"
 #include "kiln/detail/trace.h"
 #include "kiln/kernel/require.h"
+#include "kiln/ops.h"
 #include "src/text.h"
 
 namespace kiln::io {
@@ -16,11 +17,9 @@ bool needs_f64(const Column& column) {
   return std::ranges::any_of(column.values.to_vector<int64_t>(), [](int64_t index) { return index < 0; });
 }
 
-std::vector<double> reals_of(const Column& column) {
-  std::vector<double> reals = column.values.to_vector<double>();
-  if (column.is_text()) {
-    std::ranges::replace(reals, -1.0, std::nan(""));
-  } else if (column.values.dtype() == DType::i64) {
+Tensor reals_of(const Column& column) {
+  if (column.is_text()) return where(column.values == -1, NAN, column.values.to(DType::f64));
+  if (column.values.dtype() == DType::i64) {
     const std::vector<int64_t> wholes = column.values.to_vector<int64_t>();
     const auto rounded = std::ranges::find_if_not(wholes, detail::csv::is_exact_in_f64);
     if (rounded != wholes.end()) {
@@ -28,21 +27,7 @@ std::vector<double> reals_of(const Column& column) {
            detail::excerpt(column.name));
     }
   }
-  return reals;
-}
-
-template <class T, class Values>
-Tensor side_by_side(const Table& table, const Values& values_of) {
-  const size_t width = table.columns.size();
-  Tensor matrix = empty({table.rows(), static_cast<int64_t>(width)}, {.dtype = dtype_of<T>});
-  T* cells = matrix.data<T>();
-  for (size_t j = 0; j < width; ++j) {
-    const std::vector<T> values = values_of(table.columns[j]);
-    require(std::ssize(values) == table.rows(), "Table::to_tensor: column ", detail::excerpt(table.columns[j].name),
-            " has ", values.size(), " values, but the first has ", table.rows());
-    for (size_t i = 0; i < values.size(); ++i) cells[i * width + j] = values[i];
-  }
-  return matrix;
+  return column.values.to(DType::f64);
 }
 
 }  // namespace
@@ -60,8 +45,15 @@ const Column& Table::column(const std::string& name) const {
 
 Tensor Table::to_tensor() const {
   detail::forbid_in_trace("Table::to_tensor");
-  if (std::ranges::any_of(columns, needs_f64)) return side_by_side<double>(*this, reals_of);
-  return side_by_side<int64_t>(*this, [](const Column& column) { return column.values.to_vector<int64_t>(); });
+  const bool is_real = std::ranges::any_of(columns, needs_f64);
+  TensorList parts;
+  for (const Column& each : columns) {
+    require(each.values.numel() == rows(), "Table::to_tensor: column ", detail::excerpt(each.name), " has ",
+            each.values.numel(), " values, but the first has ", rows());
+    parts.push_back(
+        (is_real ? reals_of(each) : each.values.to(DType::i64)).detach().to(Device::cpu()).reshape({rows()}));
+  }
+  return parts.empty() ? empty({0, 0}, {DType::i64}) : stack(parts, 1).contiguous();
 }
 
 }  // namespace kiln::io

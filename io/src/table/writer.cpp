@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <set>
 
-#include "cell_writing.h"
+#include "cell.h"
 #include "records.h"
 #include "src/atomic_file.h"
-#include "src/extensions.h"
 #include "src/file_errors.h"
+#include "src/format.h"
 #include "src/stored_array.h"
 #include "src/text.h"
 
@@ -76,17 +76,13 @@ void write_table(const std::string& path, const io::Table& table) {
   text.back() = '\n';
 
   AtomicFile file(path);
+  file.write(text);
   for (int64_t row = 0; row < table.rows(); ++row) {
-    if (text.size() >= size_t{1} << 20) {
-      file.write(text.data(), text.size());
-      text.clear();
-    }
-    const size_t start = text.size();
+    text.clear();
     for (const ColumnWriter& column : columns) text.append(column.cell(row)) += separator;
-    text.pop_back();
-    text += text.size() == start ? "\"\"\n" : "\n";  // readers pass over a blank line
+    text.back() = '\n';
+    file.write(text == "\n" ? "\"\"\n" : std::string_view(text));  // readers pass over a blank line
   }
-  file.write(text.data(), text.size());
   file.commit();
 }
 

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "src/format.h"
-#include "src/table/cell_writing.h"
+#include "src/table/cell.h"
 #include "src/text.h"
 
 namespace kiln::detail::pickle {
@@ -147,8 +147,8 @@ class Walk {
 
  private:
   void enter(const Value& outer, size_t depth) {
-    require(depth <= max_depth, "the entry ", excerpt(name_), " holds itself, or is past the limit of ", max_depth,
-            " levels");
+    if (depth > max_depth)
+      fail("the entry ", excerpt(name_), " holds itself, or is past the limit of ", max_depth, " levels");
     const Value& value = unwrapped(outer);
     text_bytes_ += name_.size() + value.text.size() + argument(value, 0).text.size();
     require(++entries_ <= max_entries && text_bytes_ <= max_text_bytes, "the file may have ", max_entries,

@@ -18,41 +18,14 @@ using pickle::argument;
 // An expanded view repeats elements, and overlapping views do too.
 constexpr double freely_viewed_bytes = 32 << 20, max_view_growth = 16;
 
-struct TorchType {
-  std::string_view storage, dtype;
-  const char* in_safetensors;
-};
-
-constexpr std::array<TorchType, 19> torch_types{{
-    {"DoubleStorage", "float64", "F64"},
-    {"FloatStorage", "float32", "F32"},
-    {"HalfStorage", "float16", "F16"},
-    {"BFloat16Storage", "bfloat16", "BF16"},
-    {"LongStorage", "int64", "I64"},
-    {"IntStorage", "int32", "I32"},
-    {"ShortStorage", "int16", "I16"},
-    {"CharStorage", "int8", "I8"},
-    {"ByteStorage", "uint8", "U8"},
-    {"UntypedStorage", "uint8", "U8"},
-    {"BoolStorage", "bool", "BOOL"},
-    {"", "uint16", "U16"},
-    {"", "uint32", "U32"},
-    {"", "uint64", "U64"},
-    {"", "float8_e5m2", "F8_E5M2"},
-    {"", "float8_e4m3fn", "F8_E4M3"},
-    {"", "float8_e5m2fnuz", "F8_E5M2FNUZ"},
-    {"", "float8_e4m3fnuz", "F8_E4M3FNUZ"},
-    {"", "float8_e8m0fnu", "F8_E8M0"},
-}};
-
 std::string_view last_part(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
 const StoredType& torch_type(const pickle::Value& global) {
-  const std::string_view name = last_part(global.text);
-  const auto* found = std::ranges::find_if(
-      torch_types, [&](const TorchType& type) { return type.storage == name || type.dtype == name; });
-  if (name.empty() || found == torch_types.end()) fail("kiln has no dtype that holds ", excerpt(global.text));
-  return safetensors_type(found->in_safetensors);
+  const std::string_view name = last_part(global.text) == "UntypedStorage" ? "uint8" : last_part(global.text);
+  const ElementType* found =
+      find_element_type([&](const ElementType& type) { return type.torch_storage == name || type.in_python == name; });
+  if (name.empty() || found == nullptr) fail("kiln has no dtype that holds ", excerpt(global.text));
+  return found->stored;
 }
 
 // A storage of a type that kiln lacks may still have to be passed over.
