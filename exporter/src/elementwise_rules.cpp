@@ -124,9 +124,6 @@ Tensor gamma_slope(const Site& s) {
 }
 
 Tensor soft(T x) { return each("Softplus", {x}); }
-/// 0 where the weight is, even for an infinite term.
-Tensor weighed(T weight, T term) { return where(weight == 0, 0, weight * term); }
-
 Tensor huber_term(T x, T target, T delta, T divisor) {
   const Tensor size = abs(x - target), slope = minimum(size, delta);
   return slope * (size - 0.5 * slope) / divisor;

@@ -102,12 +102,14 @@ Tensor class_loss(const Site& s, const Tensor& log_probs, const NllLossAttrs& at
   const Tensor weights = s.in[2].defined() ? wide(s.in[2]).reshape(along) : ones({}, log_probs.options());
   const auto at_target = [&](const Tensor& x) { return gather(x.expand(log_probs.shape()), dim, target).squeeze(dim); };
 
-  const Tensor all_terms = -log_probs * weights;
+  const Tensor all_terms = s.in[2].defined() ? weighed(weights, -log_probs) : -log_probs;
   Tensor terms = at_target(all_terms);
   if (smoothing > 0) terms = terms * (1 - smoothing) + mean(all_terms, dim) * smoothing;
   terms = where(counts, terms, 0);
   if (attrs.reduction == Reduction::none) return terms;
-  return attrs.reduction == Reduction::sum ? sum(terms) : sum(terms) / sum(where(counts, at_target(weights), 0));
+  if (attrs.reduction == Reduction::sum) return sum(terms);
+  const Tensor total = sum(where(counts, at_target(weights), 0));
+  return where(total == 0, 0, sum(terms) / total);
 }
 
 Tensor loss_of_logits(const Site& s) {

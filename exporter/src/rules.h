@@ -73,6 +73,9 @@ inline Tensor shape_of(const Shape& shape) { return sizes({shape.begin(), shape.
 
 /// In the dtype in which kiln computes it: f64, f32 or i64.
 inline Tensor wide(const Tensor& x) { return x.defined() ? x.to(compute_dtype(x.dtype())) : x; }
+/// 0 where the weight is, even for an infinite term.
+inline Tensor weighed(const Tensor& weight, const Tensor& term) { return where(weight == 0, 0, weight * term); }
+
 /// Uniform in [0, 1).
 inline Tensor noise(const Site& s, const Shape& shape) { return rand(shape, s.options(DType::f64)); }
 
