@@ -1,7 +1,6 @@
 #include "kiln/detail/recomputation.h"
 
 #include <algorithm>
-#include <map>
 
 #include "attach.h"
 #include "kiln/autocast.h"
@@ -14,21 +13,6 @@
 
 namespace kiln::detail {
 namespace {
-
-/// The entries from number `first` on that the outputs came from, in the order in which they were made.
-std::vector<std::shared_ptr<TapeEntry>> entries_behind(const TensorList& outputs, uint64_t first) {
-  std::map<uint64_t, std::shared_ptr<TapeEntry>> found;
-  std::vector<std::shared_ptr<TapeEntry>> entries;
-  for (const Tensor& output : outputs) entries.push_back(Edge::to(output).entry);
-  while (!entries.empty()) {
-    const std::shared_ptr<TapeEntry> entry = std::move(entries.back());
-    entries.pop_back();
-    if (entry == nullptr || entry->number() < first || !found.emplace(entry->number(), entry).second) continue;
-    for (const Edge& edge : entry->edges()) entries.push_back(edge.entry);
-  }
-  for (auto& [number, entry] : found) entries.push_back(std::move(entry));
-  return entries;
-}
 
 /// Whether both are calls of one op, with the same options and parameters, on inputs that are alike.
 bool are_twins(const TapeEntry& a, const TapeEntry& b) {

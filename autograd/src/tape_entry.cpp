@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
 #include <new>
 
 #include "attach.h"
@@ -52,6 +53,20 @@ Edge Edge::to(const Tensor& tensor) {
   if (!tensor.defined() || !tensor.requires_grad()) return {};
   if (tensor.is_leaf()) return {nullptr, 0, tensor};
   return {impl_of(tensor).entry, impl_of(tensor).output_index, {}};
+}
+
+std::vector<std::shared_ptr<TapeEntry>> entries_behind(const TensorList& outputs, uint64_t first) {
+  std::map<uint64_t, std::shared_ptr<TapeEntry>> found;
+  std::vector<std::shared_ptr<TapeEntry>> entries;
+  for (const Tensor& output : outputs) entries.push_back(Edge::to(output).entry);
+  while (!entries.empty()) {
+    const std::shared_ptr<TapeEntry> entry = std::move(entries.back());
+    entries.pop_back();
+    if (entry == nullptr || entry->number() < first || !found.emplace(entry->number(), entry).second) continue;
+    for (const Edge& edge : entry->edges()) entries.push_back(edge.entry);
+  }
+  for (auto& [number, entry] : found) entries.push_back(std::move(entry));
+  return entries;
 }
 
 void TapeEntry::record_as(const Call& call, std::shared_ptr<const OpRecord> own_rules) {

@@ -47,17 +47,16 @@ bool could_average(const TapeEntry& entry, int64_t rows) {
   return number(entry.has_input(0) ? 1 : 0) * least <= 1;
 }
 
-Nodes find_nodes(const Edge& root) {
+Nodes find_nodes(const Tensor& loss) {
   Nodes nodes;
-  for (std::vector<const Edge*> waiting = {&root}; !waiting.empty();) {
-    const Edge& edge = *waiting.back();
-    waiting.pop_back();
-    if (edge.entry == nullptr) continue;
-    const auto [place, is_new] = nodes.try_emplace(edge.entry->number(), Node{edge.entry});
-    if (edge.output == 0) place->second.is_first_output_used = true;
-    if (!is_new) continue;
-    for (const Edge& input : edge.entry->edges()) waiting.push_back(&input);
+  const auto use = [&](const Edge& edge) {
+    if (edge.entry != nullptr && edge.output == 0) nodes.at(edge.entry->number()).is_first_output_used = true;
+  };
+  for (const std::shared_ptr<TapeEntry>& entry : entries_behind({loss})) {
+    nodes.emplace(entry->number(), Node{entry});
+    std::ranges::for_each(entry->edges(), use);
   }
+  use(Edge::to(loss));
   return nodes;
 }
 
@@ -106,7 +105,7 @@ int64_t WeightedMean::targets() const { return is_cross_entropy(*entry) ? entry-
 
 LossSurvey survey(const Tensor& loss, int64_t rows) {
   const Edge root = Edge::to(loss);
-  Nodes nodes = find_nodes(root);
+  Nodes nodes = find_nodes(loss);
   LossSurvey found;
   if (root.leaf.defined()) found.leaves.push_back(root.leaf);
   std::unordered_set<const TensorImpl*> seen;

@@ -7,10 +7,9 @@
 
 namespace kiln::detail {
 
-/// In the order of `Phase`.
-inline constexpr std::array<const char*, 3> phase_names = {"forward", "backward", "update"};
-
-inline const char* phase_name(Phase phase) { return phase_names.at(static_cast<size_t>(phase)); }
+inline const char* phase_name(Phase phase) {
+  return std::array{"forward", "backward", "update"}.at(static_cast<size_t>(phase));
+}
 
 /// As in "forward" or "backward of linear".
 inline std::string part_of_step(const Profile::Work& work) {

@@ -44,14 +44,8 @@ std::vector<std::string> kept_by(const TapeEntry& entry) {
 class Listing {
  public:
   Listing(const char* caller, const TensorList& results, const std::vector<nn::NamedTensor>& names) {
-    for (size_t i = 0; i < results.size(); ++i) {
-      require_in(caller, results[i].defined(), "result ", i, " is undefined");
-      visit(Edge::to(results[i]).entry.get());
-    }
-    for (size_t i = 0; i < entries_.size(); ++i) {  // NOLINT(modernize-loop-convert): the list grows
-      for (const Edge& edge : entries_[i]->edges()) visit(edge.entry.get());
-    }
-    std::ranges::sort(entries_, {}, &TapeEntry::number);
+    for (size_t i = 0; i < results.size(); ++i) require_in(caller, results[i].defined(), "result ", i, " is undefined");
+    for (const auto& entry : detail::entries_behind(results)) entries_.push_back(entry.get());
     for (size_t i = 0; i < entries_.size(); ++i) {
       places_[entries_[i]] = i;
       for (const Edge& edge : entries_[i]->edges()) add_leaf(edge.leaf);
@@ -99,10 +93,6 @@ class Listing {
   static Key key_of(const Edge& edge) {
     if (edge.leaf.defined()) return {&impl_of(edge.leaf), 0};
     return {edge.entry.get(), edge.output};
-  }
-
-  void visit(const TapeEntry* entry) {
-    if (entry != nullptr && places_.try_emplace(entry).second) entries_.push_back(entry);
   }
 
   void add_leaf(const Tensor& leaf) {

@@ -112,4 +112,7 @@ class TapeEntry {
   std::vector<std::shared_ptr<GradHooks>> hooks_;  // by output; empty until one is registered
 };
 
+/// The entries from number `first` on that the outputs came from, in the order in which they were made.
+std::vector<std::shared_ptr<TapeEntry>> entries_behind(const TensorList& outputs, uint64_t first = 0);
+
 }  // namespace kiln::detail
