@@ -157,7 +157,13 @@ StateDict Module::state_dict() const {
   return state;
 }
 
-void Module::load_state_dict(const StateDict& state) { detail::load_entries("load_state_dict", state_dict(), state); }
+void Module::load_state_dict(const StateDict& state) {
+  StateDict targets = state_dict();
+  detail::drop_absent_batch_counts(targets, state);
+  detail::StateLoader loader("load_state_dict", state);
+  loader.load(targets);
+  loader.commit();
+}
 
 void Module::to(Device device) {
   convert_all(named_state(), [&](const Tensor& tensor) { return tensor.to(device); });

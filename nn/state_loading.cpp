@@ -186,11 +186,4 @@ void drop_absent_batch_counts(StateDict& targets, const StateDict& source) {
   });
 }
 
-void load_entries(std::string function, StateDict targets, const StateDict& source) {
-  drop_absent_batch_counts(targets, source);
-  StateLoader loader(std::move(function), source);
-  loader.load(targets);
-  loader.commit();
-}
-
 }  // namespace kiln::detail

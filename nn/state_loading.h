@@ -86,10 +86,6 @@ class StateLoader {
 /// and PyTorch loads them too.
 void drop_absent_batch_counts(StateDict& targets, const StateDict& source);
 
-/// Copies each entry of `source` into the tensor of its name in `targets`. Unless the names and shapes are the same,
-/// it throws an error that lists the differences; after any error the targets are as they were.
-void load_entries(std::string function, StateDict targets, const StateDict& source);
-
 /// The `load_state_dict` of a part that has a `stage`.
 template <class Part>
 void load_part(Part& part, const StateDict& source) {

@@ -48,10 +48,7 @@ Conv1d::Conv1d(int64_t in_channels, int64_t out_channels, int64_t kernel_size, c
       bias(add_parameter("bias", detail::initial_bias(out_channels, weight, options.bias))),
       options_{options.stride, options.padding, options.dilation, options.groups} {}
 
-Tensor Conv1d::operator()(const Tensor& x) const {
-  const detail::ErrorScope scope(path());
-  return conv1d(x, weight, bias, options_);
-}
+Tensor Conv1d::operator()(const Tensor& x) const { return run_as(*this, conv1d, x, weight, bias, options_); }
 
 std::string Conv1d::extra_repr() const {
   return describe(*this, weight.size(1) * options_.groups, weight.size(0), options_);
@@ -63,10 +60,7 @@ Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel_size, co
       bias(add_parameter("bias", detail::initial_bias(out_channels, weight, options.bias))),
       options_{options.stride, options.padding, options.dilation, options.groups} {}
 
-Tensor Conv2d::operator()(const Tensor& x) const {
-  const detail::ErrorScope scope(path());
-  return conv2d(x, weight, bias, options_);
-}
+Tensor Conv2d::operator()(const Tensor& x) const { return run_as(*this, conv2d, x, weight, bias, options_); }
 
 std::string Conv2d::extra_repr() const {
   return describe(*this, weight.size(1) * options_.groups, weight.size(0), options_);
@@ -79,10 +73,7 @@ Conv3d::Conv3d(int64_t in_channels, int64_t out_channels, const AxisSizes& kerne
       bias(add_parameter("bias", detail::initial_bias(out_channels, weight, options.bias))),
       options_{options.stride, options.padding, options.dilation, options.groups} {}
 
-Tensor Conv3d::operator()(const Tensor& x) const {
-  const detail::ErrorScope scope(path());
-  return conv3d(x, weight, bias, options_);
-}
+Tensor Conv3d::operator()(const Tensor& x) const { return run_as(*this, conv3d, x, weight, bias, options_); }
 
 std::string Conv3d::extra_repr() const {
   return describe(*this, weight.size(1) * options_.groups, weight.size(0), options_);
@@ -97,8 +88,7 @@ ConvTranspose1d::ConvTranspose1d(int64_t in_channels, int64_t out_channels, cons
       options_{options.stride, options.padding, options.output_padding, options.groups, options.dilation} {}
 
 Tensor ConvTranspose1d::operator()(const Tensor& x) const {
-  const detail::ErrorScope scope(path());
-  return conv_transpose1d(x, weight, bias, options_);
+  return run_as(*this, conv_transpose1d, x, weight, bias, options_);
 }
 
 std::string ConvTranspose1d::extra_repr() const {
@@ -114,8 +104,7 @@ ConvTranspose2d::ConvTranspose2d(int64_t in_channels, int64_t out_channels, Size
       options_{options.stride, options.padding, options.output_padding, options.groups, options.dilation} {}
 
 Tensor ConvTranspose2d::operator()(const Tensor& x) const {
-  const detail::ErrorScope scope(path());
-  return conv_transpose2d(x, weight, bias, options_);
+  return run_as(*this, conv_transpose2d, x, weight, bias, options_);
 }
 
 std::string ConvTranspose2d::extra_repr() const {

@@ -3,8 +3,8 @@
 #include <string>
 
 #include "kiln/kernel/require.h"
+#include "kiln/nn/module.h"
 #include "kiln/ops/window.h"
-#include "kiln/tensor.h"
 
 namespace kiln::detail {
 
@@ -39,3 +39,14 @@ std::string option(const char* name, const T& value, const std::type_identity_t<
 }
 
 }  // namespace kiln::detail
+
+namespace kiln::nn {
+
+/// Calls an op's function as this layer: meanwhile errors and profiles name the layer.
+template <class Function, class... Arguments>
+Tensor run_as(const Module& layer, Function function, const Arguments&... arguments) {
+  const detail::ErrorScope scope(layer.path());
+  return function(arguments...);
+}
+
+}  // namespace kiln::nn

@@ -29,10 +29,7 @@ Linear::Linear(int64_t in_features, int64_t out_features, const LinearOptions& o
     : weight(add_parameter("weight", linear_weight(in_features, out_features))),
       bias(add_parameter("bias", detail::initial_bias(out_features, weight, options.bias))) {}
 
-Tensor Linear::operator()(const Tensor& x) const {
-  const detail::ErrorScope scope(path());
-  return linear(x, weight, bias);
-}
+Tensor Linear::operator()(const Tensor& x) const { return run_as(*this, linear, x, weight, bias); }
 
 std::string Linear::extra_repr() const {
   return detail::concat(weight.size(1), ", ", weight.size(0), detail::option("bias", bias.defined(), true));
@@ -45,8 +42,7 @@ Embedding::Embedding(int64_t num_embeddings, int64_t embedding_dim, const Embedd
 }
 
 Tensor Embedding::operator()(const Tensor& indices) const {
-  const detail::ErrorScope scope(path());
-  return embedding(indices, weight, options_);
+  return run_as(*this, embedding, indices, weight, options_);
 }
 
 std::string Embedding::extra_repr() const {

@@ -15,20 +15,14 @@ std::string describe(const Size& kernel_size, const Size& stride, const Options&
 
 }  // namespace
 
-Tensor MaxPool2d::operator()(const Tensor& x) const {
-  const detail::ErrorScope scope(path());
-  return max_pool2d(x, kernel_size_, options_);
-}
+Tensor MaxPool2d::operator()(const Tensor& x) const { return run_as(*this, max_pool2d, x, kernel_size_, options_); }
 
 std::string MaxPool2d::extra_repr() const {
   return describe(kernel_size_, options_.stride.value_or(kernel_size_), options_) +
          option("dilation", options_.dilation, 1);
 }
 
-Tensor AvgPool2d::operator()(const Tensor& x) const {
-  const detail::ErrorScope scope(path());
-  return avg_pool2d(x, kernel_size_, options_);
-}
+Tensor AvgPool2d::operator()(const Tensor& x) const { return run_as(*this, avg_pool2d, x, kernel_size_, options_); }
 
 std::string AvgPool2d::extra_repr() const {
   return describe(kernel_size_, options_.stride.value_or(kernel_size_), options_) +
@@ -36,26 +30,19 @@ std::string AvgPool2d::extra_repr() const {
 }
 
 Tensor AdaptiveAvgPool2d::operator()(const Tensor& x) const {
-  const detail::ErrorScope scope(path());
-  return adaptive_avg_pool2d(x, output_size_);
+  return run_as(*this, adaptive_avg_pool2d, x, output_size_);
 }
 
 std::string AdaptiveAvgPool2d::extra_repr() const { return "output_size=" + detail::as_text(output_size_); }
 
-Tensor MaxPool1d::operator()(const Tensor& x) const {
-  const detail::ErrorScope scope(path());
-  return max_pool1d(x, kernel_size_, options_);
-}
+Tensor MaxPool1d::operator()(const Tensor& x) const { return run_as(*this, max_pool1d, x, kernel_size_, options_); }
 
 std::string MaxPool1d::extra_repr() const {
   return describe(kernel_size_, options_.stride.values.empty() ? kernel_size_ : options_.stride, options_) +
          option("dilation", options_.dilation, 1);
 }
 
-Tensor AvgPool1d::operator()(const Tensor& x) const {
-  const detail::ErrorScope scope(path());
-  return avg_pool1d(x, kernel_size_, options_);
-}
+Tensor AvgPool1d::operator()(const Tensor& x) const { return run_as(*this, avg_pool1d, x, kernel_size_, options_); }
 
 std::string AvgPool1d::extra_repr() const {
   return describe(kernel_size_, options_.stride.values.empty() ? kernel_size_ : options_.stride, options_) +
@@ -63,8 +50,7 @@ std::string AvgPool1d::extra_repr() const {
 }
 
 Tensor AdaptiveAvgPool1d::operator()(const Tensor& x) const {
-  const detail::ErrorScope scope(path());
-  return adaptive_avg_pool1d(x, output_size_);
+  return run_as(*this, adaptive_avg_pool1d, x, output_size_);
 }
 
 std::string AdaptiveAvgPool1d::extra_repr() const { return "output_size=" + detail::as_text(output_size_); }

@@ -4,10 +4,7 @@
 
 namespace kiln::nn {
 
-Tensor Upsample::operator()(const Tensor& x) const {
-  const detail::ErrorScope scope(path());
-  return interpolate(x, options_);
-}
+Tensor Upsample::operator()(const Tensor& x) const { return run_as(*this, interpolate, x, options_); }
 
 std::string Upsample::extra_repr() const {
   constexpr const char* modes[] = {"nearest", "linear", "bilinear", "trilinear"};
@@ -16,17 +13,11 @@ std::string Upsample::extra_repr() const {
                         detail::option("align_corners", options_.align_corners, false));
 }
 
-Tensor PixelShuffle::operator()(const Tensor& x) const {
-  const detail::ErrorScope scope(path());
-  return pixel_shuffle(x, factor_);
-}
+Tensor PixelShuffle::operator()(const Tensor& x) const { return run_as(*this, pixel_shuffle, x, factor_); }
 
 std::string PixelShuffle::extra_repr() const { return detail::concat("upscale_factor=", factor_); }
 
-Tensor PixelUnshuffle::operator()(const Tensor& x) const {
-  const detail::ErrorScope scope(path());
-  return pixel_unshuffle(x, factor_);
-}
+Tensor PixelUnshuffle::operator()(const Tensor& x) const { return run_as(*this, pixel_unshuffle, x, factor_); }
 
 std::string PixelUnshuffle::extra_repr() const { return detail::concat("downscale_factor=", factor_); }
 
