@@ -67,6 +67,10 @@ void check_samples(Checker& checker, const std::vector<OpSample>& samples, Devic
 void check_gradients(Checker& checker, const OpSample& sample, const std::vector<DType>& dtypes, Device device);
 void time_kernels(Checker& checker, const std::vector<Sample>& samples, Device device);
 
+/// Adds a finding where an elementwise op's backward rule is not the derivative of its functor, on the CPU. It does
+/// nothing for any other op, or for a functor that cannot be differentiated.
+void check_against_derived(Checker& checker, const OpSample& sample);
+
 /// Checks one kernel on one sample, and gives the number of elements that it wrote, or nothing if it did not run.
 /// `is_thorough` adds the checks that need not be repeated in every dtype.
 std::optional<int64_t> check_kernel(Checker& checker, const OpSample& sample, DType dtype, const Kernel& kernel,

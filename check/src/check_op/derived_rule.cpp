@@ -1,11 +1,10 @@
 // A functor's derivative is exact and cheap, so it can try many more points than differences can, and so the branches
 // that the samples miss. The points are random, since at a kink a rule may choose any slope.
-#include "derived_rule.h"
-
 #include <algorithm>
 #include <cmath>
 #include <random>
 
+#include "checker.h"
 #include "kiln/autograd.h"
 #include "kiln/detail/derived_gradient.h"
 #include "kiln/kernel/require.h"

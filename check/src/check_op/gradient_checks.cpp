@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "checker.h"
-#include "derived_rule.h"
 #include "kiln/grad_mode.h"
 #include "kiln/kernel/require.h"
 

@@ -4,7 +4,7 @@
 
 #include "jacobian.h"
 #include "kiln/kernel/require.h"
-#include "side_effects.h"
+#include "pullbacks.h"
 #include "src/trials/sandbox.h"
 
 namespace kiln::detail::gradients {
@@ -39,15 +39,10 @@ Mismatches compare_with_f64(const Subject& subject, const Values& wide, DType dt
 /// Whether outputs that are f64 in name have passed through a coarser dtype: at a point that uses all of f64's digits,
 /// none of them does.
 bool rounds_inside(const Subject& subject, Dice& dice) {
-  Subject::Point point;
-  for (const Part& variable : subject.variables()) {
-    const auto values = variable.of(subject.variable_values());
-    Values moved(values.begin(), values.end());
-    for (double& value : moved)
-      value = value == 0 ? 1e-9 * std::abs(dice.weight()) : value * (1 - 1e-9 * std::abs(dice.weight()));
-    point.emplace_back(point.size(), std::move(moved));
-  }
-  const Values outputs = outputs_at(subject, point);
+  const Values outputs = outputs_at(subject, subject.moved([&](const Part& /*variable*/, size_t i) {
+    const double value = subject.variable_values()[i], share = 1e-9 * std::abs(dice.weight());
+    return value == 0 ? share : value * (1 - share);
+  }));
   const Precision f32 = precision_of(DType::f32);
   return std::ranges::any_of(outputs, [](double value) { return value != 0; }) &&
          std::ranges::all_of(outputs, [&](double value) { return f32.round(value) == value; });

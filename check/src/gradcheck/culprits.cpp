@@ -1,5 +1,3 @@
-#include "culprits.h"
-
 #include <algorithm>
 #include <cmath>
 #include <deque>

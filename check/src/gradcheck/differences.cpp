@@ -127,18 +127,10 @@ void Differences::sample_noise(bool moves_all, Dice& dice) {
                                    : spacing * (precision_.digits == 24 ? 16 : 1);
     ray[j] = std::copysign(std::ceil(length / spacing * std::abs(dice.weight()) / 1.5) * spacing, -x[j]);
   }
-  const std::vector<Values> samples = subject_.evaluate(
-      places.size(),
-      [&](size_t k) {
-        Subject::Point point;
-        for (const Part& variable : subject_.variables()) {
-          Values moved(variable.size());
-          for (int64_t j = 0; j < variable.size(); ++j) moved[j] = variable.of(x)[j] + places[k] * variable.of(ray)[j];
-          point.emplace_back(point.size(), std::move(moved));
-        }
-        return point;
-      },
-      true);
+  const auto point = [&](size_t k) {
+    return subject_.moved([&](const Part& /*variable*/, size_t i) { return x[i] + places[k] * ray[i]; });
+  };
+  const std::vector<Values> samples = subject_.evaluate(places.size(), point, true);
 
   for (size_t first = 0; first + window <= places.size(); ++first) {
     std::array<double, window> weights{};  // of a divided difference

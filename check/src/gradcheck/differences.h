@@ -19,6 +19,11 @@ class Dice {
     const uint64_t bits = engine_();
     return (0.5 + std::ldexp(static_cast<double>(bits >> 11), -53)) * ((bits & 1) != 0 ? 1 : -1);
   }
+  Values weights(size_t count) {
+    Values values(count);
+    for (double& value : values) value = weight();
+    return values;
+  }
 
  private:
   std::mt19937_64 engine_;

@@ -1,7 +1,6 @@
 #include "kiln/gradcheck.h"
 
 #include "check.h"
-#include "culprits.h"
 #include "differences.h"
 #include "kiln/kernel/require.h"
 #include "kiln/ops/factory.h"
@@ -61,10 +60,8 @@ Problem second_order(const Problem& first, uint64_t seed) {
   detail::gradients::Dice dice(~seed);
   const detail::gradients::Subject subject(first, false);
   for (const detail::gradients::Part& output : subject.outputs()) {
-    std::vector<double> values(output.size());
-    for (double& value : values) value = dice.weight();
     fed.push_back(output.place);
-    second.inputs.push_back(tensor(values, output.shape, output.options).requires_grad_());
+    second.inputs.push_back(tensor(dice.weights(output.size()), output.shape, output.options).requires_grad_());
     second.upstream_names.push_back("upstream of " + output.name);
   }
   for (size_t i = 0; i < first.inputs.size(); ++i)

@@ -78,17 +78,12 @@ double Jacobian::jitter(size_t variable, int64_t index, size_t output, const Val
   constexpr size_t runs = 6;
   for (size_t k = nudged_runs.size(); k < runs; ++k) {
     Dice dice(k);
-    Subject::Point point;
-    for (const Part& part : subject.variables()) {
-      const auto own = part.of(subject.variable_values());
-      Values moved(own.begin(), own.end());
-      const Precision precision = precision_of(*part.options.dtype);
-      for (double& x : moved) {  // towards 0, which stays inside most domains
-        if (x != 0 && std::isfinite(x))
-          x -= std::copysign(precision.spacing(x) * static_cast<double>(dice.below(3)), x);
-      }
-      point.emplace_back(point.size(), std::move(moved));
-    }
+    const Subject::Point point = subject.moved([&](const Part& part, size_t i) {
+      const double x = subject.variable_values()[i];
+      if (x == 0 || !std::isfinite(x)) return x;
+      const double length = precision_of(*part.options.dtype).spacing(x) * static_cast<double>(dice.below(3));
+      return x - std::copysign(length, x);  // towards 0, which stays inside most domains
+    });
     try {
       nudged_runs.push_back(subject.run(point));
     } catch (const Error&) {

@@ -62,4 +62,12 @@ std::vector<Report::Mismatch> check_upstream_layouts(const Subject& subject, con
 std::vector<Report::Mismatch> check_outputs_together(const Subject& subject, const std::vector<Pullbacks>& pullbacks,
                                                      const Tolerances& tolerances);
 
+// The checks of what a function does to memory, in side_effects.cpp.
+
+/// Looks for writes into the variables, the outputs and the upstream gradients.
+std::vector<Report::Mismatch> check_operands_unchanged(Subject& subject);
+
+/// Runs both passes on new memory that holds zeros, and on such that holds NaN.
+std::vector<Report::Mismatch> check_initialized(const Subject& subject);
+
 }  // namespace kiln::detail::gradients

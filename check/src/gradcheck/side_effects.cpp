@@ -1,5 +1,3 @@
-#include "side_effects.h"
-
 #include "kiln/ops/factory.h"
 #include "pullbacks.h"
 #include "src/trials/sandbox.h"
@@ -14,11 +12,8 @@ using Fault = Report::Fault;
 TensorList random_upstream(const Subject& subject) {
   Dice dice(0);
   TensorList upstream;
-  for (const Part& output : subject.outputs()) {
-    Values values(output.size());
-    for (double& value : values) value = dice.weight();
-    upstream.push_back(tensor(values, output.shape, output.options));
-  }
+  for (const Part& output : subject.outputs())
+    upstream.push_back(tensor(dice.weights(output.size()), output.shape, output.options));
   return upstream;
 }
 

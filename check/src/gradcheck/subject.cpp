@@ -160,6 +160,15 @@ void Subject::check_results(const TensorList& results, bool must_be_f64) const {
   }
 }
 
+Subject::Point Subject::moved(const std::function<double(const Part&, size_t)>& move) const {
+  Point point;
+  for (const Part& variable : variables_) {
+    Values& values = point.emplace_back(point.size(), variable.size()).second;
+    for (int64_t j = 0; j < variable.size(); ++j) values[j] = move(variable, variable.offset + j);
+  }
+  return point;
+}
+
 Subject::Run Subject::run(const Point& point) const {
   Run run;
   run.point = point;

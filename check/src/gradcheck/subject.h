@@ -86,6 +86,9 @@ class Subject {
   /// Whether the tape led from an output to this variable.
   bool reaches(size_t variable) const { return first_.reaches[variable]; }
 
+  /// The point at which each element has the value that `move` gives for its variable, and its place among all.
+  Point moved(const std::function<double(const Part&, size_t)>& move) const;
+
   const Run& first_run() const { return first_; }
   Run run(const Point& point = {}) const;
   Values values_of(const Run& run) const;

@@ -149,10 +149,7 @@ Trial Trial::in(DType dtype) const {
 }
 
 Tensor upstream_for(const Trial& trial, size_t output, const Shape& shape, DType dtype) {
-  Dice dice(~trial.seed + output);
-  std::vector<double> values(shape.numel());
-  for (double& value : values) value = dice.weight();
-  return tensor(values, shape, {DType::bf16}).to(dtype);
+  return tensor(Dice(~trial.seed + output).weights(shape.numel()), shape, {DType::bf16}).to(dtype);
 }
 
 Outcome run(const Trial& trial, const Setup& setup) { return TrialRun(trial, setup).finish(); }
