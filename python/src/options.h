@@ -65,7 +65,8 @@ Struct options_from(const std::string& function, const py::dict& given) {
   Struct options;
   for (const auto& entry : given) {
     const auto name = entry.first.cast<std::string>();
-    if (!set_option(o, name, options)) throw py::type_error(function + ": got an unexpected keyword argument " + name);
+    if (!set_option(o, name, options))
+      throw py::type_error(detail::concat(function, ": got an unexpected keyword argument ", name));
   }
   return options;
 }
