@@ -30,7 +30,8 @@ set(generated_source ${CMAKE_CURRENT_BINARY_DIR}/generated.cpp)
 set(generated _kiln_generated.pyi _ops/functions.py _ops/methods.py nn/_generated.py nn/init.py optim/_generated.py)
 list(TRANSFORM generated PREPEND ${package}/ OUTPUT_VARIABLE generated_scripts)
 file(GLOB generator_inputs CONFIGURE_DEPENDS ../scripts/*.py kiln/_tensor.py kiln/_ops/*.py kiln/nn/*.py
-  ../core/include/kiln/tensor.h ../ops/include/kiln/ops/*.h ../nn/include/kiln/nn/*.h ../nn/include/kiln/optim/*.h)
+  ../*/include/kiln/*.h ../io/include/kiln/io/*.h ../ops/include/kiln/ops/*.h
+  ../nn/include/kiln/nn/*.h ../nn/include/kiln/optim/*.h)
 add_custom_command(OUTPUT ${generated_source} ${generated_scripts} DEPENDS ${generator_inputs}
   COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/../scripts/python_bindings.py ${package} ${generated_source})
 
