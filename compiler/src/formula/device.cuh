@@ -81,6 +81,17 @@ struct Keep {
   }
 };
 
+/// What dropout multiplies an element by, whose fate is in word `place` of the bits. The words are the draw's seed and
+/// number, the threshold and the scale of ops/random/distributions.h, and the first index.
+template <class T>
+__device__ __forceinline__ T dropout_factor(const Philox::Bits& bits, unsigned place, const uint64_t* words) {
+  const uint32_t word = place == 0   ? bits.word[0]
+                        : place == 1 ? bits.word[1]
+                        : place == 2 ? bits.word[2]
+                                     : bits.word[3];
+  return word >> 1 >= static_cast<uint32_t>(words[2]) ? number<T>(words[3]) : 0;
+}
+
 /// All of a kernel's reductions take turns at this.
 __device__ __forceinline__ void* shared_words() {
   __shared__ uint64_t words[4 * block_threads];
@@ -200,11 +211,11 @@ class Tile {
     }
   }
 
-  /// The words are the draw's base, seed and number, the threshold and the scale of ops/random/distributions.h, and the
-  /// first index. Where the indices are packed, one draw serves four.
+  /// `base` is the draw's. Where the indices are packed, one draw serves four.
   template <bool IsPacked, Index Stride, class T, class Walk>
-  __device__ __forceinline__ Own<T> drop(const Own<T>& values, const uint64_t* words, const Walk& walk) const {
-    const Philox philox({words[1], words[2]}, reinterpret_cast<const int64_t*>(words[0]));
+  __device__ __forceinline__ Own<T> drop(const Own<T>& values, uint64_t base, const uint64_t* words,
+                                         const Walk& walk) const {
+    const Philox philox({words[0], words[1]}, reinterpret_cast<const int64_t*>(base));
     Own<T> results;
 #pragma unroll
     for (int slot = 0; slot < Slots; ++slot) {
@@ -213,15 +224,10 @@ class Tile {
 #pragma unroll
       for (int i = 0; i < Width; ++i) {
         constexpr bool shares = IsPacked && Width % 4 == 0;
-        const Index index = static_cast<Index>(words[5]) + offset(walk, slot) + i * Stride;
+        const Index index = static_cast<Index>(words[4]) + offset(walk, slot) + i * Stride;
         if (!shares || i % 4 == 0) bits = philox(index / 4);
-        const unsigned place = shares ? i % 4 : index % 4;
-        const uint32_t word = place == 0   ? bits.word[0]
-                              : place == 1 ? bits.word[1]
-                              : place == 2 ? bits.word[2]
-                                           : bits.word[3];
-        const bool is_kept = word >> 1 >= static_cast<uint32_t>(words[3]);
-        result[i] = convert<Compute<T>>(values.at[slot][i]) * (is_kept ? number<Compute<T>>(words[4]) : 0);
+        result[i] = convert<Compute<T>>(values.at[slot][i]) *
+                    dropout_factor<Compute<T>>(bits, shares ? i % 4 : index % 4, words);
       }
       results.at[slot] = cuda::convert_pack<T>(result);
     }

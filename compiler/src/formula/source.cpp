@@ -7,50 +7,13 @@
 #include "epilogue.h"
 #include "kiln/kernel/layout.h"
 #include "kiln/kernel/require.h"
-#include "tiling.h"
+#include "writer.h"
 
 namespace kiln::detail {
 namespace {
 
 using Array = Formula::Array;
 using Node = Formula::Node;
-
-/// The device headers, with stand-ins for the two that philox.h takes a few names from.
-std::span<const rtc::Header> fusion_headers() {
-  static const auto* const headers = [] {
-    auto* const all = new std::vector(device_headers().begin(), device_headers().end());
-    all->push_back({"kiln/random.h", "namespace kiln { struct RandomState { uint64_t seed, draw; }; }\n"});
-    all->push_back({"kiln/tensor.h", "namespace kiln { struct Tensor {}; struct Device; }\n"});
-    return all;
-  }();
-  return *headers;
-}
-
-/// Where `item` is in the list, to which it is added if need be.
-template <class T>
-size_t place_in(std::vector<T>& list, const T& item) {
-  const auto place = static_cast<size_t>(std::ranges::find(list, item) - list.begin());
-  if (place == list.size()) list.push_back(item);
-  return place;
-}
-
-uint64_t word_of(Scalar number, DType compute) {
-  if (compute == DType::f32) return bit_cast<uint32_t>(number.as<float>());
-  return compute == DType::f64 ? bit_cast<uint64_t>(number.as<double>()) : number.as<uint64_t>();
-}
-
-/// The part of an array's offset that a row's or a column's number gives. The compiler turns division by these
-/// constants into multiplication.
-std::string offset_along(const Formula& formula, const Array& array, Axes axes, const char* index) {
-  std::string sum;
-  int64_t inner = 1;
-  for (const Run& run : runs_of(formula, array, axes)) {
-    const std::string wrap = inner * run.size == formula.count(axes) ? "" : concat(" % ", run.size, 'U');
-    if (run.stride != 0) sum += concat(" + ", index, " / ", inner, 'U', wrap, " * ", run.stride, 'U');
-    inner *= run.size;
-  }
-  return sum;
-}
 
 const char* index_type(const Formula& formula) {
   int64_t most = formula.count();
@@ -62,33 +25,19 @@ const char* index_type(const Formula& formula) {
   return most > INT32_MAX ? "uint64_t" : "uint32_t";
 }
 
-const char* name_of(Formula::Reducer reducer) {
-  return reducer == Formula::Reducer::sum ? "Sum" : reducer == Formula::Reducer::max ? "Max" : "Min";
-}
-
-std::string identity_of(const Node& node) {
-  const char* const type = type_in_source(node.compute);
-  if (node.reducer == Formula::Reducer::sum) return concat(type, "{0}");
-  const bool is_max = node.reducer == Formula::Reducer::max;
-  if (node.compute == DType::i64) return concat(type, is_max ? "{~" : "{", INT64_MAX, "L}");
-  return concat(is_max ? "-" : "", "math::infinity<", type, ">()");
-}
-
 /// One formula's source, and its words.
-class FormulaWriter {
+class FormulaWriter : KernelWriter {
  public:
   FormulaWriter(const Formula& formula, std::vector<const Op*>& functors, FusedKernel& kernel)
       : FormulaWriter(formula, matrix_of(formula), gpu_tile(formula, matrix_of(formula)), functors, kernel) {}
   FormulaWriter(const Formula& formula, const Matrix& matrix, const GpuTile& tile, std::vector<const Op*>& functors,
                 FusedKernel& kernel)
-      : formula_(formula),
+      : KernelWriter(functors, kernel),
+        formula_(formula),
         matrix_(matrix),
         tile_(tile),
         has_totals_(has_totals(formula, matrix_)),
-        index_(index_type(formula)),
-        functors_(functors),
-        kernel_(kernel),
-        first_word_(kernel.words.size()) {}
+        index_(index_type(formula)) {}
 
   int64_t blocks() const { return tile_.column_tiles * (has_totals_ ? formula_.parts : tile_.chunks); }
   /// Such blocks must all run at once, two on each multiprocessor.
@@ -147,18 +96,8 @@ class FormulaWriter {
   }
 
  private:
-  std::string word(uint64_t contents) {
-    kernel_.words.push_back(contents);
-    return concat("w[", kernel_.words.size() - 1 - first_word_, ']');
-  }
-
-  std::string address_word() {
-    kernel_.address_words.push_back(kernel_.words.size());
-    return word(0);
-  }
-
   std::string number(Scalar value, DType compute) {
-    return concat("everywhere<W, S>(number<", type_in_source(compute), ">(", word(word_of(value, compute)), "))");
+    return concat("everywhere<W, S>(", number_word(value, compute), ')');
   }
 
   std::string access(const Array& array) const {
@@ -166,8 +105,8 @@ class FormulaWriter {
   }
 
   std::string walk(const Array& array) const {
-    return concat("[](I r, I c) -> I { return 0", offset_along(formula_, array, matrix_.rows, "r"),
-                  offset_along(formula_, array, matrix_.columns, "c"), "; }");
+    return concat("[](I r, I c) -> I { return 0", offset_along(runs_of(formula_, array, matrix_.rows), "r"),
+                  offset_along(runs_of(formula_, array, matrix_.columns), "c"), "; }");
   }
 
   static std::string call(std::string_view functor, DType compute, DType result, std::string_view operands) {
@@ -187,10 +126,8 @@ class FormulaWriter {
                                    identity_of(node), ')'));
     }
     std::string text = node.kind == Node::Kind::dropout ? dropped(node) : computed(node);
-    if (!node.must_round || (node.dtype != DType::f32 && node.dtype != DType::f64)) return text;
-    if (negative_zero_.empty()) negative_zero_ = word(word_of(-0.0, DType::f64));  // its high half is that of f32
-    const std::string zero =
-        concat("number<", type_in_source(node.dtype), ">(", negative_zero_, node.dtype == DType::f32 ? " >> 32)" : ")");
+    const std::string zero = rounding_zero(node);
+    if (zero.empty()) return text;
     return call("Sum", node.dtype, node.dtype, concat(text, ", everywhere<W, S>(", zero, ')'));
   }
 
@@ -209,17 +146,13 @@ class FormulaWriter {
       operands +=
           node.operands[i] != Node::number ? concat('v', node.operands[i]) : number(node.numbers[i], node.compute);
     }
-    return call(concat("Functor", place_in(functors_, node.op)), node.compute, node.dtype, operands);
+    return call(functor_name(node.op), node.compute, node.dtype, operands);
   }
 
   std::string dropped(const Node& node) {
     const std::string base = address_word();
-    word(node.dropout.state.seed);
-    word(node.dropout.state.draw);
-    word(static_cast<uint32_t>(node.dropout.p * 0x1p31));
-    word(word_of(node.dropout.p < 1 ? 1 / (1 - node.dropout.p) : 0, node.compute));
-    word(node.array.offset);
-    return concat("tile.drop<", access(node.array), ">(v", node.operands[0], ", &", base, ", ", walk(node.array), ')');
+    return concat("tile.drop<", access(node.array), ">(v", node.operands[0], ", ", base, ", &", dropout_words(node),
+                  ", ", walk(node.array), ')');
   }
 
   std::string stored(const Formula::Store& store) {
@@ -234,21 +167,8 @@ class FormulaWriter {
   GpuTile tile_;
   bool has_totals_;
   const char* index_;
-  std::vector<const Op*>& functors_;
-  FusedKernel& kernel_;
-  size_t first_word_;
-  std::string parts_, negative_zero_, prefetches_;
+  std::string parts_, prefetches_;
 };
-
-/// A source's start, which leaves the namespace of device.cuh open.
-std::string opening(const std::vector<std::string>& headers, const std::vector<const Op*>& functors) {
-  std::string text;
-  for (const std::string& header : headers) text += concat("#include \"", header, "\"\n");
-  text += "using namespace kiln;\n";
-  for (size_t i = 0; i < functors.size(); ++i)
-    text += functor_definition(concat("Functor", i), functor_for(functors[i]).text);
-  return text + "namespace kiln::detail::fused {\n";
-}
 
 std::string kernel_body(size_t formulas, size_t kinds) {
   if (formulas == 1) return "  Formula0::block(words.at + 1, blockIdx.x);\n";
@@ -290,13 +210,13 @@ FusedKernel generate_kernel(const FormulaList& formulas) {
     needs_registers = needs_registers || writer.needs_registers();
   }
 
-  std::string text = opening({"src/formula/device.cuh"}, functors);
+  std::string text;
   for (size_t i = 0; i < kinds.size(); ++i) text += concat("struct Formula", i, " {\n", kinds[i], "};\n");
   text += concat("struct Words { uint64_t at[", kernel.words.size(), "]; };\n",
                  "extern \"C\" __global__ void __launch_bounds__(block_threads", needs_registers ? ", 2" : "",
                  ") fused(const __grid_constant__ Words words) {\n  wait_for_earlier_kernels();\n",
-                 kernel_body(formulas.size(), kinds.size()), "}\n}\n");
-  kernel.source = {.text = std::move(text), .headers = fusion_headers()};
+                 kernel_body(formulas.size(), kinds.size()), "}\n");
+  kernel.source = source_of({"src/formula/device.cuh"}, functors, text);
   return kernel;
 }
 
@@ -312,16 +232,15 @@ FusedKernel generate_kernel(const Fusion& fusion) {
   std::vector<const Op*> functors;
   const std::string members = FormulaWriter(formula, matrix, tile, functors, kernel).write_epilogue(*fusion.host);
 
-  std::string text =
-      concat(opening({"src/formula/epilogue.cuh", plan.header}, functors), "struct Formula0 {\n", members,
-             "};\nusing Store = FormulaStore<Formula0, ", places, ", ", kernel.words.size(), ">;\n");
+  std::string text = concat("struct Formula0 {\n", members, "};\nusing Store = FormulaStore<Formula0, ", places, ", ",
+                            kernel.words.size(), ">;\n");
   for (size_t i = 0; i < plan.bodies.size(); ++i) {
     const KernelBody& body = plan.bodies[i];
     text += concat("extern \"C\" __global__ void __launch_bounds__(", body.threads, ", ",
                    body.blocks_per_multiprocessor, ") fused", i, "(const __grid_constant__ ", body.arguments,
                    " arguments, const __grid_constant__ Store store) {\n  ", body.function, "(arguments, store);\n}\n");
   }
-  kernel.source = {.text = text + "}\n", .headers = fusion_headers()};
+  kernel.source = source_of({"src/formula/epilogue.cuh", plan.header}, functors, text);
   return kernel;
 }
 
