@@ -1,3 +1,4 @@
+#include "kiln/detail/early_launch.cuh"
 #include "optimizer/many_tensors.cuh"
 #include "optimizer/update.h"
 
@@ -32,9 +33,10 @@ __global__ void __launch_bounds__(threads)
   __shared__ typename Rule::template Step<C> step;
   [[maybe_unused]] __shared__ gradients::Multiply<C> clip;
 
-  if (extras.is_skipped()) return;
   const int owner = table.owner_of_block();
   const Own target = table.targets[owner];
+  cuda::wait_for_earlier_kernels();
+  if (extras.is_skipped()) return;
   const bool is_copy_aligned = !MayClipOrCopy || reinterpret_cast<uintptr_t>(target.copy) % 8 == 0;
   const Run<n> run(blockIdx.x - table.first_block[owner], target.size, is_aligned_for_packs(target) && is_copy_aligned);
   Pack<T, n> values = run.load(target.parameter);
@@ -87,8 +89,8 @@ void launch_updates(const Call& call) {
   for_each_table<Target<Rule, T, S>, Capacity>(
       at.count, threads * cuda::pack_size<T>, [&](size_t i) { return Target<Rule, T, S>::of(call, at, i); },
       [&](const auto& table) {
-        cuda::launch(call, kernel, {table.blocks(), threads}, table, call.attrs<Settings<Rule>>().rule,
-                     call.in<S>(Places<Rule>::lr), Extras::of<Rule>(call), call.tickets());
+        cuda::launch_early(call, kernel, {table.blocks(), threads}, table, call.attrs<Settings<Rule>>().rule,
+                           call.in<S>(Places<Rule>::lr), Extras::of<Rule>(call), call.tickets());
       });
 }
 
