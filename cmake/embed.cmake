@@ -3,10 +3,14 @@
 set(kiln_device_headers
   compiler/src/formula/device.cuh
   compiler/src/formula/epilogue.cuh
+  compiler/src/region/device.cuh
+  compiler/src/region/held.cuh
+  compiler/src/region/products.cuh
   core/include/kiln/detail/host_device.h
   core/include/kiln/dtype.h
   core/include/kiln/half.h
   core/include/kiln/kernel/convert.h
+  core/include/kiln/kernel/index_error.h
   core/include/kiln/kernel/philox.h
   ops/include/kiln/detail/early_launch.cuh
   ops/include/kiln/detail/elementwise_device.cuh

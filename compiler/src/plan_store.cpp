@@ -144,8 +144,8 @@ PlanStore::Entry& PlanStore::widen(Place nearest, const Recording& recording) {
 }
 
 PlanStore::Entry& PlanStore::add(const Recording& recording, Variables variables) {
-  Program program = make_program(recording, variables);
-  if (options_.rewrite) rewrite(program);
+  Program program =
+      options_.rewrite ? rewritten_program(recording, variables, options_.regions) : make_program(recording, variables);
   for (; host_bytes_ >= most_host_bytes && entries_.size() > 1; entries_.pop_back())
     host_bytes_ -= entries_.back().host_bytes;
   const size_t bytes =

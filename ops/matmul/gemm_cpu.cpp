@@ -1,6 +1,7 @@
 // The CPU's kernels of the product ops: they choose a way to multiply, and widen 16-bit operands for it.
 #include <algorithm>
 
+#include "kiln/detail/fused_products.h"
 #include "kiln/kernel/dtypes.h"
 #include "kiln/kernel/layout.h"
 #include "kiln/kernel/parallel.h"
@@ -119,4 +120,16 @@ const bool registered = add_gemm_kernels({"blocked", DeviceType::cpu, scratch_by
                         add_product_host(DeviceType::cpu, {plan_on_cpu});
 
 }  // namespace
+
+void multiply_floats(float* c, const FloatMatrix& a, const FloatMatrix& b, const float* bias,
+                     std::vector<std::byte>& scratch) {
+  const Gemm gemm{
+      DType::f32, 1, a.rows, b.columns, a.columns, {a.leading, 0, a.is_transposed}, {b.leading, 0, b.is_transposed},
+      {b.columns}};
+  constexpr size_t line = 64;
+  scratch.resize(std::max(scratch.size(), tile_bytes(gemm) + line));
+  multiply_floats(gemm, {a.data, b.data, c, bias},
+                  std::span(scratch).subspan(-reinterpret_cast<uintptr_t>(scratch.data()) % line));
+}
+
 }  // namespace kiln::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kiln/detail/kernel_tools.h"
+#include "kiln/detail/nll_loss_grad.h"
 #include "kiln/kernel/builtin_attrs.h"
 #include "kiln/ops/loss.h"
 
@@ -15,11 +16,6 @@
 namespace kiln::nll {
 
 using Attributes = NllLossAttrs;
-
-struct GradAttributes {
-  Attributes loss;
-  Shape shape;  // of log_probs
-};
 
 inline int class_dim(const Shape& log_probs) { return log_probs.rank() == 1 ? 0 : 1; }
 

@@ -25,6 +25,7 @@ class _Options(NamedTuple):
     rewrite: bool
     overlap: bool
     fixed: bool
+    regions: bool
 
 
 class Compiled(Generic[P, R]):
@@ -154,14 +155,19 @@ def _wrap(step: Callable[P, R], options: _Options) -> Compiled[P, R]:
 
 @overload
 def compile(
-    step: Callable[P, R], *, rewrite: bool = True, overlap: bool = True, fixed: bool = False
+    step: Callable[P, R], *, rewrite: bool = True, overlap: bool = True, fixed: bool = False, regions: bool = True
 ) -> Compiled[P, R]: ...
 @overload
 def compile(
-    *, rewrite: bool = True, overlap: bool = True, fixed: bool = False
+    *, rewrite: bool = True, overlap: bool = True, fixed: bool = False, regions: bool = True
 ) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
 def compile(
-    step: Callable[P, R] | None = None, *, rewrite: bool = True, overlap: bool = True, fixed: bool = False
+    step: Callable[P, R] | None = None,
+    *,
+    rewrite: bool = True,
+    overlap: bool = True,
+    fixed: bool = False,
+    regions: bool = True,
 ) -> Any:
     """Makes a function, method or module fast, and changes nothing else but its rounding. It is a decorator too.
 
@@ -173,11 +179,12 @@ def compile(
     tensors and None, and returns those, or tuples, lists and dicts of them.
 
     `rewrite` drops needless calls and fuses others, which may round differently. `overlap` runs small calls beside
-    each other on a GPU, which changes no result.
+    each other on a GPU, which changes no result. `regions` runs a small network as one generated kernel, which adds a
+    second or two to the first call.
     """
     if step is None:
-        return functools.partial(compile, rewrite=rewrite, overlap=overlap, fixed=fixed)
-    return _wrap(step, _Options(rewrite, overlap, fixed))
+        return functools.partial(compile, rewrite=rewrite, overlap=overlap, fixed=fixed, regions=regions)
+    return _wrap(step, _Options(rewrite, overlap, fixed, regions))
 
 
 def _tensors_in(value: Any, found: list[Tensor | None]) -> list[Tensor | None]:

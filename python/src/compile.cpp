@@ -8,7 +8,7 @@ namespace {
 /// The plans of one function. It holds no Python object: the function comes with each call.
 class Plans {
  public:
-  Plans(bool rewrite, bool overlap, bool fixed) : cache_({rewrite, overlap, fixed}) {}
+  Plans(bool rewrite, bool overlap, bool fixed, bool regions) : cache_({rewrite, overlap, fixed, regions}) {}
 
   /// `function` takes a list of tensors and gives one. A fixed step calls it only to trace.
   TensorList run(const TensorList& arguments, py::handle function) {
@@ -44,7 +44,7 @@ class Plans {
 
 void bind_compile(py::module_& module) {
   py::class_<Plans>(module, "Plans")
-      .def(py::init<bool, bool, bool>())
+      .def(py::init<bool, bool, bool, bool>())
       .def("run", &Plans::run)
       .def("explain", &Plans::explain)
       .def("stats", &Plans::stats);

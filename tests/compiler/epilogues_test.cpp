@@ -30,7 +30,7 @@ class Epilogues : public OnDevice {
   static int count_in_compiled(std::string_view op, const Step& step) {
     manual_seed(3);
     const TensorList wanted = step();
-    auto compiled = compile(step);
+    auto compiled = compile(step, {.regions = false});
     compiled();
     manual_seed(3);
     const KernelLog log;

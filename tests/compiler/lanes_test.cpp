@@ -85,8 +85,9 @@ void replay_in_random_orders(Learner& learner, const detail::ScheduleLimits& lim
     return TensorList{};
   });
   const detail::Binding& binding = recorder.recording().binding;
-  detail::Program program = detail::make_program(recorder.recording(), detail::Variables::none(binding));
-  if (rewrites) detail::rewrite(program);
+  const detail::Variables none = detail::Variables::none(binding);
+  detail::Program program = rewrites ? detail::rewritten_program(recorder.recording(), none, true)
+                                     : detail::make_program(recorder.recording(), none);
   const detail::Blueprint blueprint = detail::make_blueprint(program, limits);
   ASSERT_EQ(blueprint.schedule.lanes > 1, limits.lanes > 1);
   detail::Arena arena;

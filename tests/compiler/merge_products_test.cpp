@@ -23,7 +23,7 @@ class MergeProducts : public OnDevice {
   /// Holds the compiled step to the eager one, and gives its plan.
   static std::string plan_of(const Step& step, double tolerance = 0) {
     const TensorList wanted = step();
-    auto compiled = compile(step);
+    auto compiled = compile(step, {.regions = false});
     for (int call = 0; call < 2; ++call) {
       const TensorList actual = compiled();
       for (size_t i = 0; i < wanted.size(); ++i)

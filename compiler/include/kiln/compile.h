@@ -17,6 +17,7 @@ struct CompileOptions {
   bool rewrite = true;  ///< Drop needless calls and fuse others, which may round differently from the eager step.
   bool overlap = true;  ///< On a GPU, run small calls beside those that they do not depend on. It changes no result.
   bool fixed = false;   ///< Your promise that the step's host code would do the same at each call, so it is skipped.
+  bool regions = true;  ///< Run a small network as one generated kernel, which adds a second or two to the first call.
 };
 
 /// What `explain` reports.

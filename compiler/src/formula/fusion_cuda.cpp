@@ -5,6 +5,7 @@
 #include <set>
 #include <thread>
 
+#include "../region/region.h"
 #include "epilogue.h"
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/launch.cuh"
@@ -15,16 +16,20 @@ namespace {
 
 int capability_of(Device device) { return gpu::properties(device).compute_capability; }
 
+Device device_of(const Fusion& fusion) { return fusion.formulas.front().device; }
+Device device_of(const Region& region) { return region.device; }
+
 /// The texts that do not compile, each with its error.
 using Errors = std::map<std::string, std::string>;
 
 /// Fills the cache of compiled code from several threads.
-Errors compile_side_by_side(const std::vector<Fusion*>& fusions) {
+template <class Owner>
+Errors compile_side_by_side(const std::vector<Owner*>& owners) {
   std::set<std::string_view> seen;
   std::vector<std::pair<const rtc::Source*, int>> jobs;
-  for (const Fusion* fusion : fusions) {
-    if (seen.insert(fusion->kernel.source.text).second)
-      jobs.emplace_back(&fusion->kernel.source, capability_of(fusion->formulas.front().device));
+  for (const Owner* owner : owners) {
+    if (seen.insert(owner->kernel.source.text).second)
+      jobs.emplace_back(&owner->kernel.source, capability_of(device_of(*owner)));
   }
   std::atomic<size_t> next = 0;
   const auto work = [&] {
@@ -58,8 +63,7 @@ void load_functions(Fusion& fusion) {
     fusion.host->functions.push_back(load(concat("fused", i)));
 }
 
-std::vector<uint64_t> words_of(const Call& call) {
-  const FusedKernel& kernel = fusion_of(call)->kernel;
+std::vector<uint64_t> words_of(const Call& call, const FusedKernel& kernel) {
   std::vector<uint64_t> words = kernel.words;
   size_t input = call.inputs().size() - kernel.address_words.size();  // a host's operands come first
   for (const size_t word : kernel.address_words) {
@@ -104,14 +108,44 @@ std::vector<FusionFailure> KernelLoader::load(const std::vector<std::shared_ptr<
 
 void run_fused_on_cuda(const Call& call) {
   const Fusion& fusion = *fusion_of(call);
-  std::vector<uint64_t> words = words_of(call);
+  std::vector<uint64_t> words = words_of(call, fusion.kernel);
   void* arguments[] = {words.data()};
   launch_generated(call, fusion.function, {fusion.kernel.blocks}, GpuTile::threads, arguments);
 }
 
+RegionKernels::RegionKernels(const std::vector<Call>& calls) {
+  for (const Call& call : calls) {
+    Region* const region = region_of(call);
+    if (region == nullptr || !call.device().is_cuda()) continue;
+    region->kernel = generate_kernel(*region, call.inputs());
+    regions_.push_back(region);
+  }
+  if (!regions_.empty()) compiled_ = std::async(std::launch::async, [this] { compile_side_by_side(regions_); });
+}
+
+std::string RegionKernels::load() {
+  if (compiled_.valid()) compiled_.get();
+  try {
+    for (Region* region : regions_) region->function = rtc::load(region->kernel.source, region->device, "fused");
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return {};
+}
+
+void run_region_on_cuda(const Call& call) {
+  const Region& region = *region_of(call);
+  std::vector<uint64_t> words = words_of(call, region.kernel);
+  void* arguments[] = {words.data()};
+  launch_generated(call, region.function, {region.kernel.blocks, 1, region.shared_bytes}, 32 * region.shape.warps(),
+                   arguments);
+}
+
 void launch_hosted(const Call& fused, size_t body, const BlockGrid& grid, const void* arguments) {
   const Host& host = *fusion_of(fused)->host;
-  std::vector<uint64_t> words = words_of(fused);
+  std::vector<uint64_t> words = words_of(fused, fusion_of(fused)->kernel);
   void* both[] = {const_cast<void*>(arguments), words.data()};
   launch_generated(fused, host.functions[body], grid, host.plan.bodies[body].threads, both);
 }

@@ -37,7 +37,7 @@ Matrix with_columns(const Formula& formula, Axes columns, bool holds_rows) {
 bool fits_a_block(const Formula& formula, const Matrix& matrix) {
   const int64_t most = threads * easy_values * (has_totals(formula, matrix) ? 1 : 2);
   if (!matrix.is_turned) return matrix.column_count <= most;
-  const bool is_small = formula.count() <= int64_t{1} << 19;
+  const bool is_small = formula.count() <= int64_t{1} << 21;  // it is likely to be in the cache
   return matrix.column_count * least_run * (is_small ? 1 : 4) <= most;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "fusion.h"
 #include "tiling.h"
 

@@ -1,8 +1,10 @@
 // Mixed precision casts each weight down and each gradient up, in launches that cost more than their work. The same
 // goes for each batch norm's count of its batches, and for the parts of each bias's gradient.
 #include <algorithm>
+#include <ranges>
 
 #include "../formula/tiling.h"
+#include "../region/region.h"
 #include "formulas.h"
 
 namespace kiln::detail {
@@ -23,6 +25,20 @@ bool is_chore(const Formula& formula) {
          std::ranges::all_of(formula.nodes, is_plain) && !needs_splitting(formula);
 }
 
+/// Whether the formula reads only the parts of regions' totals. A region leaves two of those for each layer.
+bool finishes_totals(const Rewriter& rewriter, int step, const Formula& formula) {
+  const auto is_of_total = [&](const Formula::Node& node) {
+    const Call* const writer = rewriter.call(rewriter.last_writer(step, node.array.tensor));
+    const Region* const region = writer != nullptr ? region_of(*writer) : nullptr;
+    return region != nullptr && std::ranges::any_of(region->totals, [&](const Region::Total& total) {
+             return shares_storage(writer->input(total.input), node.array.tensor);
+           });
+  };
+  auto loads =
+      formula.nodes | std::views::filter([](const auto& node) { return node.kind == Formula::Node::Kind::load; });
+  return !loads.empty() && std::ranges::all_of(loads, is_of_total) && !needs_splitting(formula);
+}
+
 /// A chore, and the steps strictly between which it may run.
 struct Chore {
   int step, after, before;
@@ -33,7 +49,8 @@ std::vector<Chore> find_chores(const Rewriter& rewriter, Formulas& formulas) {
   std::vector<Chore> chores;
   for (int step = 0; step < rewriter.size(); ++step) {
     Chore chore{step, -1, rewriter.size(), formulas.at(rewriter, step)};
-    if (chore.formulas.empty() || !std::ranges::all_of(chore.formulas, is_chore)) continue;
+    const auto is_small = [&](const Formula& each) { return is_chore(each) || finishes_totals(rewriter, step, each); };
+    if (chore.formulas.empty() || !std::ranges::all_of(chore.formulas, is_small)) continue;
     for_each_use(*rewriter.call(step), [&](const Tensor& tensor, bool is_written) {
       const int first_user = rewriter.next_user(-1, tensor);
       chore.after =

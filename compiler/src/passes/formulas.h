@@ -69,6 +69,9 @@ void take_epilogues(Rewriter& rewriter, Formulas& formulas);
 /// Gathers small launches that do not depend on each other: casts, counters, and the sums of a total's parts.
 void batch_formulas(Rewriter& rewriter, Formulas& formulas);
 
+/// The line of NVRTC's log that names its first error, or else the first line.
+std::string gist_of(const std::string& reason);
+
 /// Runs all those, and loads their kernels. It comes last, since no pattern matches a fused call. What has no kernel
 /// stays unfused, with a note in the program.
 void fuse(Program& program, const KernelLoader& loader);

@@ -8,13 +8,6 @@
 namespace kiln::detail {
 namespace {
 
-/// The line of NVRTC's log that names its first error, or else the first line.
-std::string gist_of(const std::string& reason) {
-  const size_t error = reason.find("error:");
-  const size_t begin = error == std::string::npos ? 0 : reason.rfind('\n', error) + 1;
-  return reason.substr(begin, reason.find('\n', begin) - begin);
-}
-
 /// Adds the ops of these fusions whose functors NVRTC cannot compile. Returns whether there were any.
 bool refuse_culprits(const std::vector<FusionFailure>& failed, std::set<const Op*>& refused, Program& program) {
   const size_t before = refused.size();
@@ -106,6 +99,12 @@ constexpr void (*stages[])(Rewriter&, Formulas&) = {
 };
 
 }  // namespace
+
+std::string gist_of(const std::string& reason) {
+  const size_t error = reason.find("error:");
+  const size_t begin = error == std::string::npos ? 0 : reason.rfind('\n', error) + 1;
+  return reason.substr(begin, reason.find('\n', begin) - begin);
+}
 
 // Kernels are compiled last, all at once. A functor with a precompiled kernel may use names that NVRTC cannot see:
 // then the work is done again without it.

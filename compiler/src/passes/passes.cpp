@@ -1,5 +1,6 @@
 #include "passes.h"
 
+#include "../region/region.h"
 #include "formulas.h"
 
 namespace kiln::detail {
@@ -26,13 +27,17 @@ struct Pass {
   }
 };
 
-constexpr Pass passes[] = {
+// These make the step simpler for all the others.
+constexpr Pass first_passes[] = {
     {.whole = drop_dead_calls},
     {{"softmax", fuse_written_attention}},
     {.whole = drop_dead_calls},
     {{"copy", drop_copy_after_attention}},
     {{"attention", share_repeated_heads}, {"attention_grad", share_repeated_heads}},
     {.whole = merge_repeated_calls},
+};
+
+constexpr Pass later_passes[] = {
     {.whole = share_index_sorts},
     {.whole = merge_products},
     {.whole = merge_repeated_cats},
@@ -51,17 +56,34 @@ constexpr Pass passes[] = {
     {.whole = fold_constants},
     {{"clip_norm", clip_in_update}},
     {.whole = cast_in_update},
+    {.whole = update_last_layers_early},
     {.whole = recompute_activations},
     {.whole = lay_pieces_in_place},
 };
 
-}  // namespace
-
-void rewrite(Program& program) {
-  if (are_values_observed()) return;
-  run_in_turn(program, passes, [](const Pass& pass, Rewriter& rewriter) { pass.run(rewriter); });
+/// Returns why the regions have no kernels, in which case the program is of no use; or nothing.
+std::string rewrite(Program& program, bool has_regions) {
+  const auto run = [](const Pass& pass, Rewriter& rewriter) { pass.run(rewriter); };
+  run_in_turn(program, first_passes, run);
+  if (has_regions) fuse_regions(program);
+  run_in_turn(program, later_passes, run);
+  RegionKernels kernels(program.calls);
   fuse(program, KernelLoader());
   sort_indices_early(program);
+  return kernels.load();
+}
+
+}  // namespace
+
+Program rewritten_program(const Recording& recording, const Variables& variables, bool has_regions) {
+  Program program = make_program(recording, variables);
+  const std::string failure = are_values_observed() ? "" : rewrite(program, has_regions);
+  if (failure.empty()) return program;
+  program = make_program(recording, variables);
+  rewrite(program, false);
+  program.notes.push_back("not fused: products with their neighbours, because a generated kernel failed: " +
+                          gist_of(failure));
+  return program;
 }
 
 }  // namespace kiln::detail

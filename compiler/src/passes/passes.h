@@ -4,9 +4,12 @@
 
 namespace kiln::detail {
 
-/// Runs every pass over a traced program. Under an observer of values, such as AnomalyMode, which must meet each op
-/// that the user called, it runs none; the plan then holds only while there is one.
-void rewrite(Program& program);
+/// Makes a traced program, and runs every pass over it. Under an observer of values, such as AnomalyMode, which must
+/// meet each op that the user called, it runs none; the plan then holds only while there is one.
+Program rewritten_program(const Recording& recording, const Variables& variables, bool has_regions);
+
+// regions.cpp: makes one launch of a small network's products and all between them, where that pays.
+void fuse_regions(Program& program);
 
 // The rows of the table in passes.cpp. Those that take a link are tried on each call of an op; the others see the whole
 // program.
@@ -72,6 +75,8 @@ void split_off_bias(Rewriter& rewriter, const Link& conv);
 void clip_in_update(Rewriter& rewriter, const Link& clip);
 /// Has the optimizer's call write the 16-bit copies of its weights, which the next replay would begin by making.
 void cast_in_update(Rewriter& rewriter);
+/// Has a small model's last layers updated beside the rest of its backward pass.
+void update_last_layers_early(Rewriter& rewriter);
 
 // recompute_activations.cpp: lowers the peak of memory, by making large activations again for the backward pass.
 void recompute_activations(Rewriter& rewriter);
