@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "copy/cpu_tiles.h"
+#include "elementwise/short_rows.h"
 #include "kiln/detail/functor_source.h"
 #include "kiln/kernel/parallel.h"
 
@@ -36,7 +37,8 @@ void copy_elements(const Call& call, const Tensor& out, const Operand& source) {
   if (out.numel() == 0) return;
   // A number is rounded straight to the output's dtype; a tensor is read exactly, and converted as it is stored.
   const Scalar number = out.dtype() == DType::boolean ? Scalar(source.number().as<bool>()) : source.number();
-  const DType read_as = compute_dtype(source.is_tensor() ? source.tensor().dtype() : out.dtype());
+  const bool narrows = is_floating(out.dtype()) && size_of(out.dtype()) == 2;  // which goes by way of f32 anyway
+  const DType read_as = compute_dtype(source.is_tensor() && !narrows ? source.tensor().dtype() : out.dtype());
   const ElementwiseLoop loop = make_copy_loop(call, out, source, number, read_as);
 #ifdef KILN_WITH_CUDA
   if (call.device().is_cuda()) return copy_elements_on_cuda(call, loop);
@@ -46,8 +48,11 @@ void copy_elements(const Call& call, const Tensor& out, const Operand& source) {
   if (copy_by_tiles(loop)) return;
   const bool is_flat = loop.rank == 1 && loop.out.strides[0] == 1;
   if (is_flat && !source.is_tensor()) return fill_flat(loop);
-  if (!is_flat || loop.in[0].dtype != out.dtype() || loop.in[0].strides[0] != 1)
-    return run_on_cpu<functors::Identity>(loop);
+  if (!is_flat || loop.in[0].dtype != out.dtype() || loop.in[0].strides[0] != 1) {
+    return with_compute_type<functors::Identity>(loop, [&]<class T>() {
+      run_in_buffers(loop, block_function<functors::Identity, T>(std::index_sequence<0>()), true);
+    });
+  }
   parallel_for(static_cast<int64_t>(out.nbytes()), 8 * parallel_grain, [&](int64_t begin, int64_t end) {
     std::memmove(static_cast<char*>(loop.out.data) + begin, static_cast<const char*>(loop.in[0].data) + begin,
                  end - begin);

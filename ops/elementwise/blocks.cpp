@@ -27,11 +27,11 @@ const T* fetch(const Array& array, int64_t offset, int64_t count, T* buffer) {
 }
 
 template <class T>
-void run_range(const ElementwiseLoop& loop, const BlockBody& apply, int64_t begin, int64_t end) {
-  alignas(64) T buffers[max_operands + 1][elementwise_block];
+void run_range(const ElementwiseLoop& loop, const BlockBody& apply, bool only_copies, int64_t begin, int64_t end) {
+  constexpr int64_t block = elementwise_block * sizeof(double) / sizeof(T);
+  alignas(64) T buffers[max_operands + 1][block];
   for (int i = 0; i < loop.arity; ++i) {
-    if (loop.in[i].data == nullptr)
-      std::fill_n(buffers[i], std::min(elementwise_block, end - begin), loop.numbers[i].as<T>());
+    if (loop.in[i].data == nullptr) std::fill_n(buffers[i], std::min(block, end - begin), loop.numbers[i].as<T>());
   }
   int64_t place[max_rank] = {};
   for (int64_t dim = 0, rest = begin; rest > 0; rest /= loop.sizes[dim++]) place[dim] = rest % loop.sizes[dim];
@@ -42,15 +42,19 @@ void run_range(const ElementwiseLoop& loop, const BlockBody& apply, int64_t begi
   };
 
   while (begin < end) {
-    const int64_t count = std::min({elementwise_block, loop.sizes[0] - place[0], end - begin});
-    const void* in[max_operands] = {};
-    for (int i = 0; i < loop.arity; ++i) in[i] = fetch(loop.in[i], offset_in(loop.in[i]), count, buffers[i]);
+    const int64_t count = std::min({block, loop.sizes[0] - place[0], end - begin});
     const int64_t offset = offset_in(loop.out);
-    if (is_direct<T>(loop.out)) {
-      apply(static_cast<T*>(loop.out.data) + offset, in, count);
+    T* const direct = is_direct<T>(loop.out) ? static_cast<T*>(loop.out.data) + offset : nullptr;
+    T* const target = direct != nullptr ? direct : buffers[max_operands];
+    const T* result = target;
+    if (only_copies) {
+      result = fetch(loop.in[0], offset_in(loop.in[0]), count, loop.in[0].data != nullptr ? target : buffers[0]);
     } else {
-      const T* const result = buffers[max_operands];
-      apply(buffers[max_operands], in, count);
+      const void* in[max_operands] = {};
+      for (int i = 0; i < loop.arity; ++i) in[i] = fetch(loop.in[i], offset_in(loop.in[i]), count, buffers[i]);
+      apply(target, in, count);
+    }
+    if (result != direct) {
       with_dtype(loop.out.dtype, [&]<class To>() {
         convert_run(static_cast<To*>(loop.out.data) + offset, loop.out.strides[0], result, 1, count);
       });
@@ -84,12 +88,13 @@ void run_blocks(const ElementwiseLoop& loop, BlockFunction apply) {
   run_in_buffers(loop, apply);
 }
 
-void run_in_buffers(const ElementwiseLoop& loop, const BlockBody& apply) {
+void run_in_buffers(const ElementwiseLoop& loop, const BlockBody& apply, bool only_copies) {
   if (run_short_rows(loop, apply)) return;
   const auto run = loop.compute == DType::f32   ? run_range<float>
                    : loop.compute == DType::f64 ? run_range<double>
                                                 : run_range<int64_t>;
-  parallel_for(loop.count, parallel_grain, [&](int64_t begin, int64_t end) { run(loop, apply, begin, end); });
+  parallel_for(loop.count, parallel_grain,
+               [&](int64_t begin, int64_t end) { run(loop, apply, only_copies, begin, end); });
 }
 
 }  // namespace kiln::detail

@@ -104,6 +104,7 @@ Tensor pow(const Operand& x, const Operand& exponent) {
   if (!exponent.is_tensor() && base.tensor().defined() && is_floating(base.tensor().dtype())) {
     const auto p = exponent.number().as<double>();
     if (p == 2) return base * base;
+    if (p == -1) return 1 / base.tensor();
     if (std::abs(p) == 0.5) return p > 0 ? sqrt(base.tensor()) : rsqrt(base.tensor());
     if (p != 0 && std::abs(p) <= 4 && p == std::floor(p)) return apply_elementwise(small_pow_op, {base, p});
   }

@@ -1,8 +1,7 @@
 #include <kiln/kernel.h>
 
-#include <cstring>
-
 #include "index/selection.h"
+#include "kiln/detail/cpu_rows.h"
 #include "kiln/detail/trace.h"
 
 namespace kiln {
@@ -28,13 +27,13 @@ void infer_selection(Call& call) {
 
 /// Writes rows [begin, end) of the output. It takes everything by value, so that its stores cannot alias it.
 template <class Size>
-void copy_row_range(const Selection selection, const std::byte* table, std::byte* out, Size row_bytes, int64_t begin,
-                    int64_t end) {
+[[gnu::flatten]] void copy_row_range(const Selection selection, const std::byte* table, std::byte* out, Size row_bytes,
+                                     int64_t begin, int64_t end) {
   for (int64_t outer = begin / selection.count; outer * selection.count < end; ++outer) {
     const int64_t first = outer * selection.count, last = std::min(end - first, selection.count);
     const std::byte* from = table + outer * selection.size * row_bytes;
     for (int64_t i = std::max<int64_t>(begin - first, 0); i < last; ++i)
-      std::memcpy(out + (first + i) * row_bytes, from + selection.checked(i) * row_bytes, row_bytes);
+      detail::copy_row(out + (first + i) * row_bytes, from + selection.checked(i) * row_bytes, row_bytes);
   }
 }
 

@@ -50,7 +50,7 @@ class CpuReduction {
         width_(plan_.by_columns ? std::min(max_width, plan_.kept.axis[0].size) : 1) {
     if (plan_.kept.count == 0) return;
     const bool is_matrix = plan_.by_columns && plan_.kept.axis[0].stride == 1 && plan_.reduced.axis[0].stride == width_;
-    if (is_matrix && width_ * narrow <= max_width && !Reducer::uses_position) fold_ = narrow;
+    if (is_matrix && width_ * narrow <= max_width) fold_ = narrow;
     tiles_per_line_ = ceil_div(plan_.kept.axis[0].size, width_);
     tiles_ = plan_.kept.count / plan_.kept.axis[0].size * tiles_per_line_;
     parts_ = std::max<int64_t>(1, std::min(enough_tasks / tiles_, plan_.reduced.count * width_ / parallel_grain));
@@ -100,7 +100,7 @@ class CpuReduction {
 
   template <class Body>
   static void with_vectors(const Body& body) {
-    if constexpr (std::is_same_v<In, float> && (std::is_same_v<Acc, float> || Centred<Reducer>))
+    if constexpr (std::is_same_v<In, float>)
       with_widest_vectors([&](auto /*bytes*/) { body(); });
     else
       body();
@@ -118,8 +118,8 @@ class CpuReduction {
   }
 
   void reduce(const In* x, int64_t width, int64_t begin, int64_t end, Acc* totals) const {
-    const bool has_lanes =
-        !plan_.by_columns && plan_.reduced.axis[0].stride == 1 && plan_.reduced.axis[0].size >= lanes;
+    const Axis& along = plan_.reduced.axis[0];
+    const bool has_lanes = !plan_.by_columns && (along.stride == 1 || std::is_arithmetic_v<Acc>)&&along.size >= lanes;
     if (end - begin > leaf_rows * (has_lanes ? lanes : fold_)) return reduce_halves(x, width, begin, end, totals);
     std::fill_n(totals, width, reducer_.identity());
     for_each_run(plan_.reduced, begin, end, [&](int64_t offset, int64_t first, int64_t count) {
@@ -147,27 +147,31 @@ class CpuReduction {
     Acc total = reducer_.identity();
     int64_t done = 0;
     if constexpr (std::is_arithmetic_v<Acc>) {
-      const auto take = [&]<int64_t Lanes>() {
+      const auto take = [&]<int64_t Lanes>(auto step) {
         const int64_t whole = (count - done) / Lanes * Lanes;
-        if (stride != 1 || whole == 0) return;
-        total = reducer_.combine(total, reduce_in_lanes<Lanes>(x + done, first + done, whole));
+        if (whole == 0) return;
+        total = reducer_.combine(total, reduce_in_lanes<Lanes>(x + done * step, step, whole));
         done += whole;
       };
-      take.template operator()<lanes>();
-      take.template operator()<lanes / 4>();
+      if (constexpr std::integral_constant<int64_t, 1> one; stride == one) {
+        take.template operator()<lanes>(one);
+        take.template operator()<lanes / 4>(one);
+      } else {
+        take.template operator()<lanes / 2>(stride);
+      }
     }
     for (int64_t i = done; i < count; ++i) total = reducer_.combine(total, reducer_.load(x[i * stride], first + i));
     return total;
   }
 
-  template <int64_t Lanes>
-  Acc reduce_in_lanes(const In* x, int64_t first, int64_t count) const {
+  template <int64_t Lanes, class Step>
+  Acc reduce_in_lanes(const In* x, Step step, int64_t count) const {
     std::array<Acc, Lanes> totals;
     totals.fill(reducer_.identity());
     for (int64_t i = 0; i < count; i += Lanes) {
 #pragma omp simd
       for (int64_t lane = 0; lane < Lanes; ++lane) {
-        totals[lane] = reducer_.combine(totals[lane], reducer_.load(x[i + lane], first + i + lane));
+        totals[lane] = reducer_.combine(totals[lane], reducer_.load(x[(i + lane) * step], 0));
       }
     }
 #pragma GCC unroll 5
@@ -183,6 +187,9 @@ class CpuReduction {
       std::array<Acc, max_width> folded;
       std::fill_n(folded.data(), width * fold_, reducer_.identity());
       add_rows(x, row_stride * fold_, width * fold_, 0, done / fold_, folded.data());
+      if constexpr (Reducer::uses_position) {
+        for (int64_t i = 0; i < width * fold_; ++i) folded[i].position = first + folded[i].position * fold_ + i / width;
+      }
       for (int64_t i = 0; i < fold_; ++i) combine_into(totals, folded.data() + i * width, width);
     }
     if (done < count) add_rows(x + done * row_stride, row_stride, width, first + done, count - done, totals);
@@ -194,6 +201,7 @@ class CpuReduction {
       return stride == 1 ? sum_about_centres<max_width>(reducer_, x, row_stride, count, 1, width, totals)
                          : sum_about_centres<max_width>(reducer_, x, row_stride, count, stride, width, totals);
     }
+    if constexpr (Reducer::uses_position) return find_best_rows(x, row_stride, width, first, count, totals);
     int64_t row = 0;
     if constexpr (std::is_same_v<Reducer, Sum<float>>) {  // as a bias's gradient is
       constexpr int together = 8;  // rows for each load and store of a total, and streams from memory
@@ -218,6 +226,28 @@ class CpuReduction {
       };
       stride == 1 ? add(1) : add(stride);
     }
+  }
+
+  /// `add_rows` for ExtremePosition, whose `combine` does not vectorise. The rows come in order, so a later one must be
+  /// better to win. A leaf is short, so their numbers are exact in the values' type.
+  void find_best_rows(const In* x, int64_t row_stride, int64_t width, int64_t first, int64_t count, Acc* totals) const {
+    using C = Compute<In>;
+    const int64_t stride = plan_.kept.axis[0].stride;
+    const auto rank = reducer_.rank;
+    std::array<C, max_width> best, winners;
+    std::fill_n(best.data(), width, rank.lowest());
+    std::fill_n(winners.data(), width, 0);
+    for (int64_t row = 0; row < count; ++row) {
+#pragma omp simd
+      for (int64_t i = 0; i < width; ++i) {
+        const C value = rank(convert<C>(x[row * row_stride + i * stride])), old = best[i], winner = winners[i];
+        const bool wins = !(value <= old) & !math::is_nan(old);
+        best[i] = wins ? value : old;
+        winners[i] = wins ? static_cast<C>(row) : winner;
+      }
+    }
+    for (int64_t i = 0; i < width; ++i)
+      totals[i] = reducer_.combine(totals[i], {best[i], first + static_cast<int64_t>(winners[i])});
   }
 
   void finish(Tile tile, const Acc* totals, Out* out) const {

@@ -1,7 +1,6 @@
 #include "remap/remap.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "kiln/detail/cpu_rows.h"
 #include "kiln/detail/independent_iterations.h"
@@ -51,19 +50,6 @@ Remap plan(const Tensor& input, const Tensor& output, const AxisMaps& axes) {
   return remap;
 }
 
-/// For a few bytes, a call of memcpy costs more than two moves that overlap.
-inline void move_bytes(std::byte* to, const std::byte* from, int64_t count) {
-  const auto by_ends = [&]<int64_t Size>() {
-    std::memcpy(to, from, Size);
-    std::memcpy(to + count - Size, from + count - Size, Size);
-  };
-  if (count >= 32) return copy_row(to, from, count);
-  if (count >= 16) return by_ends.operator()<16>();
-  if (count >= 8) return by_ends.operator()<8>();
-  if (count >= 4) return by_ends.operator()<4>();
-  std::memcpy(to, from, count);
-}
-
 /// Rows that are made alike, from rows that lie evenly spaced, or from the fill value alone if `from` is null.
 struct AlikeRows {
   const std::byte* from;
@@ -73,7 +59,7 @@ struct AlikeRows {
   template <class Bytes>
   void move(int64_t to_offset, int64_t from_offset, Bytes bytes) const {
     for (int64_t row = 0; row < count; ++row)
-      move_bytes(to + row * to_stride + to_offset, from + row * from_stride + from_offset, bytes);
+      copy_row(to + row * to_stride + to_offset, from + row * from_stride + from_offset, bytes);
   }
 
   /// Moves `cells` cells that lie `step` apart in the input.
@@ -84,7 +70,7 @@ struct AlikeRows {
       std::byte* const out = to + row * to_stride + to_offset;
       const std::byte* const in = from + row * from_stride + from_offset;
       KILN_INDEPENDENT_ITERATIONS
-      for (int64_t i = 0; i < cells; ++i) move_bytes(out + i * bytes, in + i * step, bytes);
+      for (int64_t i = 0; i < cells; ++i) copy_row(out + i * bytes, in + i * step, bytes);
     }
   }
 };
@@ -97,7 +83,8 @@ int64_t successive_entries(const AxisMap& axis, int64_t place) {
 
 /// Writes cells `first` to `last` of each row. Where a cell comes from is worked out once for all the rows.
 template <class Bytes>
-void write_rows(const AxisMap axis, Bytes bytes, uint64_t fill, const AlikeRows rows, int64_t first, int64_t last) {
+[[gnu::flatten]] void write_rows(const AxisMap axis, Bytes bytes, uint64_t fill, const AlikeRows rows, int64_t first,
+                                 int64_t last) {
   for (int64_t i = first; i < last;) {
     const int64_t entry = rows.from == nullptr ? -1 : axis.source(i);
     const int64_t run = entry < 0 ? 1 : std::min(last - i, successive_entries(axis, i));

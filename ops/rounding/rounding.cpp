@@ -1,10 +1,47 @@
+#include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "elementwise/widened.h"
 #include "kiln/kernel.h"
 #include "rounding/functors.h"
 
 namespace kiln {
+namespace {
+
+/// fmod is a call, which keeps the functor's loop from vectorising. But where the quotient's floor is exact, or one too
+/// high, a fused multiply-add gives the same bits. So a block with no huge quotient, infinity or NaN takes that way.
+template <class T>
+void remainders(void* out, const void* const* in, int64_t count) {
+  constexpr T huge = 1 / std::numeric_limits<T>::epsilon();
+  const T *a = static_cast<const T*>(in[0]), *b = static_cast<const T*>(in[1]);
+  T* const to = static_cast<T*>(out);
+  int64_t plain = 0;
+  for (int64_t i = 0; i < count; ++i)
+    plain += (math::abs(a[i]) < huge * math::abs(b[i])) & (math::abs(b[i]) < math::infinity<T>());
+  if (plain < count) {
+    std::transform(a, a + count, b, to, functors::Remainder::apply<T>);
+    return;
+  }
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    const T rest = std::fma(-math::floor(a[i] / b[i]), b[i], a[i]), raised = rest + b[i];
+    to[i] = rest == 0 ? std::copysign(rest, a[i]) : (rest < 0) != (b[i] < 0) ? raised : rest;
+  }
+}
+
+}  // namespace
+
+template <>
+void detail::apply_block<functors::Remainder, float, 0, 1>(void* out, const void* const* in, int64_t count) {
+  remainders<float>(out, in, count);
+}
+
+template <>
+void detail::apply_block<functors::Remainder, double, 0, 1>(void* out, const void* const* in, int64_t count) {
+  remainders<double>(out, in, count);
+}
+
 namespace {
 
 /// Values of both signs that are neither whole nor halves, where these functions jump.

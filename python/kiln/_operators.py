@@ -40,7 +40,8 @@ def _in_place(function: Callable[[Tensor, Any], object], symbol: str) -> Callabl
 
 def _by_copy(function: Callable[[Tensor, Any], Tensor], symbol: str) -> Callable[[Tensor, Any], Tensor]:
     def write(x: Tensor, other: Any) -> None:
-        result = function(x.clone() if x.is_floating_point() else x, other)  # its gradient may need x as it was
+        is_tracked = x.requires_grad or getattr(other, "requires_grad", False)
+        result = function(x.clone() if is_tracked else x, other)  # its gradient may need x as it was
         if result.shape != x.shape or _kind(result) != _kind(x):
             raise _kiln.Error(
                 f"{symbol}: {result.dtype.name} {list(result.shape)} does not fit {x.dtype.name} {list(x.shape)}"

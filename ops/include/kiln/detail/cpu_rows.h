@@ -38,14 +38,23 @@ void store_lanes(void* to, const Vector& from) {
   std::memcpy(to, &from, sizeof(Vector));
 }
 
-/// Copies between places that are apart or the same. For a short row, a call of memmove costs more than the moves.
+/// Copies between places that are apart or the same. For a short row, a call of memmove costs more than the moves,
+/// of which the last may overlap the one before.
 template <class T>
 void copy_row(T* to, const T* from, int64_t count) {
   constexpr int64_t step = 32 / sizeof(T);
-  if (count < step || count > 16 * step) {
-    std::memmove(to, from, count * sizeof(T));
+  const int64_t size = count * static_cast<int64_t>(sizeof(T));
+  const auto by_ends = [=]<int64_t Bytes>() {
+    std::memmove(to, from, Bytes);
+    std::memmove(reinterpret_cast<char*>(to) + size - Bytes, reinterpret_cast<const char*>(from) + size - Bytes, Bytes);
+  };
+  if (size < 4 || count > 16 * step) {
+    std::memmove(to, from, size);
     return;
   }
+  if (size < 8) return by_ends.template operator()<4>();
+  if (size < 16) return by_ends.template operator()<8>();
+  if (size < 32) return by_ends.template operator()<16>();
   const auto move = [=](int64_t at) {
     Lanes<char, built_vector_bytes == 16 ? 16 : 32> bytes;
     for (size_t part = 0; part < step; part += sizeof(bytes) / sizeof(T)) {
