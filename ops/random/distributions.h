@@ -138,12 +138,17 @@ class ShuffleRound {
     key_ = join_words(bits.word[0], bits.word[1]);
   }
 
+  int64_t pivot() const { return pivot_; }
+
+  /// All ones if the pair with this upper place swaps: a branch on a coin would be mispredicted half of the time.
+  KILN_HOST_DEVICE int64_t coin(int64_t upper) const {
+    const uint64_t mixed = (static_cast<uint64_t>(upper) + key_) * 0x9E3779B97F4A7C15U;
+    return static_cast<int64_t>((mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93U) >> 63;
+  }
+
   KILN_HOST_DEVICE int64_t operator()(int64_t place, int64_t n) const {
     const int64_t mirror = pivot_ - place + (place > pivot_ ? n : 0);
-    uint64_t coin = (static_cast<uint64_t>(place > mirror ? place : mirror) + key_) * 0x9E3779B97F4A7C15U;
-    coin = (coin ^ coin >> 32) * 0xD6E8FEB86659FD93U;
-    // A mask, because a branch on a coin is mispredicted half of the time.
-    return place ^ ((place ^ mirror) & static_cast<int64_t>(coin) >> 63);
+    return place ^ ((place ^ mirror) & coin(place > mirror ? place : mirror));
   }
 
  private:

@@ -114,34 +114,45 @@ void infer_randperm(Call& call) {
   call.will_write(0);
 }
 
+/// One round on the pairs of places (`lower` + i, `upper` - i), for i below `count`.
+void swap_pairs(const ShuffleRound round, int64_t* values, int64_t lower, int64_t upper, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t a = values[lower + i], b = values[upper - i], change = (a ^ b) & round.coin(upper - i);
+    values[lower + i] = a ^ change;
+    values[upper - i] = b ^ change;
+  }
+}
+
+/// One round on places [begin, end), which are each other's mirror images.
+void swap_mirrored(const ShuffleRound& round, int64_t* values, int64_t begin, int64_t end) {
+  parallel_for((end - begin) / 2, grain_for(4), [&](int64_t first, int64_t last) {
+    swap_pairs(round, values, begin + first, end - 1 - first, last - first);
+  });
+}
+
+/// Swapping the values, last round first, gives what following each place gives, with one coin for each pair.
 void run_randperm(const Call& call) {
   const Tensor& out = call.input(0);
   const int64_t n = out.numel();
   const Philox philox(call.attrs<RandomState>(), call.in<int64_t>(1));
-  std::array<ShuffleRound, ShuffleRound::count> rounds;
-  for (size_t i = 0; i < rounds.size(); ++i) rounds[i] = ShuffleRound(philox, i, n);
+  auto* const values = out.dtype() == DType::i64 ? out.data<int64_t>() : call.scratch<int64_t>();
+  std::iota(values, values + n, 0);
+  for (int i = ShuffleRound::count - 1; i >= 0 && n > 0; --i) {
+    const ShuffleRound round(philox, i, n);
+    swap_mirrored(round, values, 0, round.pivot() + 1);
+    swap_mirrored(round, values, round.pivot() + 1, n);
+  }
+  with_dtype(out.dtype(), [&]<class T>() { std::transform(values, values + n, out.data<T>(), convert<T, int64_t>); });
+}
 
-  parallel_for(n, grain_for(4 * int64_t{ShuffleRound::count}), [&](int64_t begin, int64_t end) {
-    // Several places go through the rounds together, because each one's rounds are a chain of dependent steps.
-    constexpr int64_t together = 64;
-    std::array<int64_t, together> places;
-    for (int64_t first = begin; first < end; first += together) {
-      const int64_t count = std::min(together, end - first);
-      std::iota(places.begin(), places.end(), first);
-      for (const ShuffleRound round : rounds) {
-        for (int64_t i = 0; i < count; ++i) places[i] = round(places[i], n);
-      }
-      with_dtype(out.dtype(), [&]<class T>() {
-        std::transform(places.begin(), places.begin() + count, out.data<T>() + first, convert<T, int64_t>);
-      });
-    }
-  });
+size_t randperm_scratch(const Call& call) {
+  return call.input(0).dtype() == DType::i64 ? 0 : call.input(0).numel() * sizeof(int64_t);
 }
 
 const Op& randperm_op = define_op({
     .name = "randperm",
     .infer = infer_randperm,
-    .kernels = {{.name = "swap_or_not", .run = run_randperm}},
+    .kernels = {{.name = "swap_or_not", .scratch = randperm_scratch, .run = run_randperm}},
     .samples =
         [] {
           return std::vector<Sample>{{{zeros({300}, {.dtype = DType::i64})}, RandomState{1, 2}},
