@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+#include "elementwise/widened.h"
 #include "index/task_buffers.h"
 #include "kiln/detail/trace.h"
 #include "kiln/kernel.h"
@@ -62,56 +63,65 @@ void gather_elements(const Call& call) {
   });
 }
 
-/// A task takes this many neighbouring lines together, so that it uses whole cache lines.
-constexpr int64_t band = 16;
+/// A task takes `band` neighbouring lines together, so that it uses whole cache lines. Where that is all the lines of a
+/// small matrix, it takes `depth` matrices.
+struct Bands : Selection {
+  static constexpr int64_t band = 16;
+  int64_t depth;
 
-detail::BufferedTasks bands_of(const Call& call) {
-  const auto& attrs = call.attrs<SelectAttrs>();
-  const auto [outer, count, inner] = around_dim(call.input(1).shape(), attrs.dim);
-  const int64_t width = std::min(band, inner);
-  return {outer * ceil_div(inner, band), 8 * count * width, attrs.size * width * sizeof(double)};
-}
+  explicit Bands(const Call& call)
+      : Selection(detail::scatter_selection(call)),
+        depth(inner <= band ? ceil_div(512, std::max<int64_t>(std::max(size, count) * inner, 1)) : 1) {}
+
+  detail::BufferedTasks tasks() const {
+    const int64_t lines = depth * std::min(band, inner);
+    return {ceil_div(outer, depth) * ceil_div(inner, band), 8 * count * lines, size * lines * sizeof(double)};
+  }
+};
 
 /// Sums in 64 bits. Unless the index is about as long as a line of the output, it touches only the places that it
 /// names.
 template <bool is_one_line, class T>
-void add_band(const Selection selection, const T* source, T* out, int64_t task, void* buffer) {
+void add_band(const Bands all, const T* source, T* out, int64_t task, void* buffer) {
   using Total = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
-  const int64_t inner = is_one_line ? 1 : selection.inner, bands = ceil_div(inner, band), outer = task / bands;
+  constexpr int64_t band = Bands::band;
+  const int64_t inner = is_one_line ? 1 : all.inner, bands = ceil_div(inner, band), outer = task / bands * all.depth;
   const int64_t column = task % bands * band, pitch = std::min(band, inner), width = std::min(band, inner - column);
+  const int64_t depth = std::min(all.depth, all.outer - outer);
   auto* totals = static_cast<Total*>(buffer);
   const auto for_each_entry = [&](const auto& visit) {
-    for (int64_t entry = 0; entry < selection.count; ++entry) {
-      const int64_t first = (outer * selection.count + entry) * inner + column;
-      for (int64_t i = 0; i < width; ++i) visit(first + i, i);
+    for (int64_t matrix = 0; matrix < depth; ++matrix) {
+      for (int64_t entry = 0; entry < all.count; ++entry) {
+        const int64_t first = ((outer + matrix) * all.count + entry) * inner + column;
+        for (int64_t i = 0; i < width; ++i) visit(matrix * all.size + all.checked(first + i), i, first + i);
+      }
     }
   };
-  const auto move_total = [&](int64_t row, int64_t i) {
-    T& sum = out[(outer * selection.size + row) * inner + column + i];
+  const auto move_total = [&](int64_t row, int64_t i, auto... /*entry*/) {
+    T& sum = out[(outer * all.size + row) * inner + column + i];
     sum = convert<T>(convert<Total>(sum) + std::exchange(totals[row * pitch + i], 0));
   };
-  const bool takes_all = selection.size <= 2 * selection.count;
+  const bool takes_all = all.size <= 2 * all.count;
   if (takes_all) {
-    std::fill_n(totals, selection.size * pitch, 0);
+    std::fill_n(totals, depth * all.size * pitch, 0);
   } else {
-    for_each_entry([&](int64_t at, int64_t i) { totals[selection.checked(at) * pitch + i] = 0; });
+    for_each_entry([&](int64_t row, int64_t i, int64_t /*at*/) { totals[row * pitch + i] = 0; });
   }
-  for_each_entry(
-      [&](int64_t at, int64_t i) { totals[selection.checked(at) * pitch + i] += convert<Total>(source[at]); });
-  if (!takes_all) return for_each_entry([&](int64_t at, int64_t i) { move_total(selection[at], i); });
-  for (int64_t row = 0; row < selection.size; ++row) {
+  for_each_entry([&](int64_t row, int64_t i, int64_t at) { totals[row * pitch + i] += convert<Total>(source[at]); });
+  if (!takes_all) return for_each_entry(move_total);
+  for (int64_t row = 0; row < depth * all.size; ++row) {
     for (int64_t i = 0; i < width; ++i) move_total(row, i);
   }
 }
 
 void add_elements(const Call& call) {
-  const Selection selection = detail::scatter_selection(call);
+  const Bands all(call);
   detail::start_from_input(call);
   with_dtype(call.output().dtype(), [&]<class T>() {
     const T* source = call.in<T>(0);
     T* out = call.out<T>();
-    bands_of(call).run(call, [&](int64_t task, void* buffer) {
-      (selection.inner == 1 ? add_band<true, T> : add_band<false, T>)(selection, source, out, task, buffer);
+    all.tasks().run(call, [&](int64_t task, void* buffer) {
+      (all.inner == 1 ? add_band<true, T> : add_band<false, T>)(all, source, out, task, buffer);
     });
   });
 }
@@ -145,7 +155,7 @@ const Op& scatter_add_op = define_op({
     .name = "scatter_add",
     .infer = [](Call& call) { call.add_output(detail::check_scatter(call), call.input(0).dtype()); },
     .kernels = {{.name = "bands",
-                 .scratch = [](const Call& call) { return bands_of(call).scratch_bytes(); },
+                 .scratch = [](const Call& call) { return Bands(call).tasks().scratch_bytes(); },
                  .run = add_elements}},
     .keeps = {keep_input(1, 0)},
     .backward = [](const Backward& b) -> TensorList {
@@ -163,16 +173,19 @@ std::pair<Tensor, int> without_expanded_ends(const Tensor& index, int dim) {
   return {detail::restrided(index, index.shape().slice(first, end), index.strides().slice(first, end)), first};
 }
 
-/// The op `scatter_add` takes each element apart, and on a GPU its time grows with the square of a line's length. A
-/// sort takes a few launches there, but an expanded index costs it only what one copy does.
+/// The op `scatter_add` takes each element apart. On a GPU it takes 32 of a line at a time, and rounds after each turn.
+/// A sort takes a few launches there, but an expanded index costs it only what one copy does.
 Tensor add_by_index(const Tensor& source, const Tensor& index, const Tensor& x, const SelectAttrs& attrs) {
   const auto [entries, first] = without_expanded_ends(index, attrs.dim);
   const int64_t elements = index.numel(), count = index.size(attrs.dim);
-  const bool is_expanded = entries.numel() < elements;
-  const bool is_short = count <= 32 || (count <= 256 && elements * count <= 1 << 26);
-  const bool sorts = source.device().is_cuda() ? !is_short || (is_expanded && elements > 1 << 18) : is_expanded;
-  if (!sorts || detail::is_exporting()) return scatter_add_op({source, index, x}, attrs);
-  return detail::sort_and_add(source, entries, x, {attrs.dim, first, attrs.size});
+  const bool on_gpu = source.device().is_cuda(), is_expanded = entries.numel() < elements;
+  const bool suits_teams = count <= 512 || (count <= 1 << 15 && elements >= 128 * count);
+  const bool adds_rows = is_expanded && first + entries.rank() < index.rank();
+  const bool sorts = on_gpu ? !suits_teams || (is_expanded && elements > 1 << 18) : adds_rows;
+  if (sorts && !detail::is_exporting()) return detail::sort_and_add(source, entries, x, {attrs.dim, first, attrs.size});
+  if (!on_gpu || count <= 32 || (x.defined() && x.dtype() != source.dtype()) || detail::is_exporting())
+    return scatter_add_op({source, index, x}, attrs);
+  return scatter_add_op({widened(source), index, widened(x)}, attrs).to(source.dtype());
 }
 
 TensorList gather_backward(const Backward& b) {

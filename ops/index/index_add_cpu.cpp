@@ -9,13 +9,19 @@
 namespace kiln::detail {
 namespace {
 
-/// The work on one of the `outer` matrices.
+/// Rows of fewer elements cost less than the work of finding their ends.
+constexpr int64_t least_wide_row = 8;
+/// How many elements of narrow rows, in neighbouring matrices, share the work of reading an entry.
+constexpr int64_t most_narrow_lanes = 64;
+
+/// The work on one of the `outer` matrices or, if their rows are narrow, on `depth` of them.
 template <class T>
 class RowAdder {
   using C = Compute<T>;
 
  public:
-  RowAdder(const IndexAdd<T>& call, int64_t outer) : call_(call) {
+  RowAdder(const IndexAdd<T>& call, int64_t outer, int64_t depth) : call_(call) {
+    call_.outer = std::min(depth, call.outer - outer);
     call_.source += outer * call.source_rows * call.inner;
     call_.out += outer * call.sorted.rows * call.inner;
     if (call.base != nullptr) call_.base += outer * call.sorted.rows * call.inner;
@@ -24,9 +30,10 @@ class RowAdder {
   void write_rows(int64_t begin, int64_t end) const {
     const SortedIndex& sorted = call_.sorted;
     const int64_t first = sorted.start_of(begin), last = sorted.start_of(end);
-    if (call_.inner == 1) {
-      keep_rows(begin, end);
-      return add_single_elements(first, last);
+    if (call_.inner < least_wide_row) {
+      keep_rows(begin, (call_.outer - 1) * sorted.rows + end);
+      if (call_.outer * call_.inner == 1) return add_narrow_rows(first, last, std::integral_constant<int, 1>());
+      return add_narrow_rows(first, last, call_.outer * call_.inner);
     }
     for (int64_t position = first; position < last;) {
       const int64_t row = sorted.row_at(position), next = sorted.start_of(row + 1);
@@ -52,15 +59,32 @@ class RowAdder {
   }
 
   /// Each entry stores its row's sum so far, since a branch at the end of each row would be hard to predict.
-  void add_single_elements(int64_t first, int64_t last) const {
+  template <class Count>
+  void add_narrow_rows(int64_t first, int64_t last, Count lanes) const {
     using Total = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
     const IndexAdd<T> call = call_;  // which the stores cannot alias
-    std::array<Total, 2> start{};
+    struct Lane {
+      int64_t from, to, head;
+      Total start[2];  // for a row's first entry, and for a later one
+    };
+    std::array<Lane, most_narrow_lanes> all;
+    for (int64_t matrix = 0, i = 0; i < lanes; ++matrix) {
+      for (int64_t column = 0; column < call.inner; ++column) {
+        all[i++] = {matrix * call.source_rows * call.inner + column,
+                    matrix * call.sorted.rows * call.inner + column,
+                    call.heads > 1 ? column / call.head_size : 0,
+                    {}};
+      }
+    }
     for (int64_t position = first, previous = -1; position < last; ++position) {
       const int64_t row = call.sorted.row_at(position), entry = call.sorted.entry_at(position);
-      if (call.base != nullptr) start[0] = convert<Total>(call.base[row]);
-      start[1] = start[row == previous] + convert<C>(call.source[call.source_row(entry)]) * call.factor_of(entry, 0);
-      call.out[row] = convert<T>(start[1]);
+      const T* source = call.source + call.source_row(entry) * call.inner;
+      for (int64_t i = 0; i < lanes; ++i) {
+        auto& [from, to, head, start] = all[i];
+        if (call.base != nullptr) start[0] = convert<Total>(call.base[row * call.inner + to]);
+        start[1] = start[row == previous] + convert<C>(source[from]) * call.factor_of(entry, head);
+        call.out[row * call.inner + to] = convert<T>(start[1]);
+      }
       previous = row;
     }
   }
@@ -126,9 +150,11 @@ void add_sorted_rows(const IndexAdd<T>& call) {
     if (part == 0 || part == parts || sorted.entries < parts) return sorted.rows * part / parts;
     return sorted.row_at(sorted.entries * part / parts);
   };
-  parallel_for(call.outer * parts, grain_for(work / parts), [&](int64_t begin, int64_t end) {
+  const bool is_small = call.inner < least_wide_row && work < parallel_grain / 16;  // and so in one part
+  const int64_t depth = is_small ? most_narrow_lanes / call.inner : 1;
+  parallel_for(ceil_div(call.outer, depth) * parts, grain_for(depth * work / parts), [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
-      const RowAdder<T> adder(call, task / parts);
+      const RowAdder<T> adder(call, task / parts * depth, depth);
       const int64_t first = first_row(task % parts), last = first_row(task % parts + 1);
       with_vectors_for<T>([&](auto /*bytes*/) { adder.write_rows(first, last); });
     }
