@@ -123,7 +123,7 @@ Rules reducing_rules() {
   return {
       {"sum", reduced_by("ReduceSum")},
       {"mean", reduced_by("ReduceMean")},
-      {"whole prod", reduced_by("ReduceProd")},
+      {"prod", reduced_by("ReduceProd")},
       {"norm", reduced_by("ReduceL2")},
       {"amax", reduced_by("ReduceMax")},
       {"amin", reduced_by("ReduceMin")},

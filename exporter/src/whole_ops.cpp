@@ -6,16 +6,6 @@
 namespace kiln::exporter {
 namespace {
 
-void infer_whole_product(Call& call) {
-  const Tensor& x = call.input(0);
-  const auto& attrs = call.attrs<detail::ReduceAttrs>();
-  Shape shape;
-  for (int dim = 0; dim < x.rank(); ++dim) {
-    if (!detail::has_dim(attrs.dropped, dim)) shape.push_back(detail::has_dim(attrs.reduced, dim) ? 1 : x.size(dim));
-  }
-  call.add_output(shape, x.dtype());
-}
-
 void infer_whole_nonzero(Call& call) {
   call.add_output({GraphTracer::current().count_nonzero(call.input(0)), call.input(0).rank()}, DType::i64);
 }
@@ -39,10 +29,9 @@ const Op* new_whole_op(const char* name, void (*infer)(Call&)) {
 }  // namespace
 
 const Op& whole_op(std::string_view function) {
-  static const Op* const product = new_whole_op("prod", infer_whole_product);
   static const Op* const places = new_whole_op("nonzero", infer_whole_nonzero);
   static const Op* const recurrent = new_whole_op("recurrent", infer_whole_recurrent);
-  return function == "prod" ? *product : function == "nonzero" ? *places : *recurrent;
+  return function == "nonzero" ? *places : *recurrent;
 }
 
 }  // namespace kiln::exporter
