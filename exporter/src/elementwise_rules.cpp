@@ -214,6 +214,8 @@ Rules elementwise_rules() {
       {"softplus", formula(+[](T x, T beta, T most) { return where(x * beta > most, x, soft(x * beta) / beta); })},
 
       {"huber", formula(huber_term)},
+      {"weighted_loss",
+       formula(+[](T weight, T loss) { return weight * where((weight == 0) & isinf(loss), 0, loss); })},
       {"binary_cross_entropy", formula(+[](T x, T target) {
          return (target - 1) * maximum(log1p(-x), -100) - target * maximum(log(x), -100);
        })},

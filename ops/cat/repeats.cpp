@@ -56,19 +56,22 @@ Tensor repeat(const Tensor& x, const Shape& repeats) {
              "needs a count of 0 or more for each dimension of ", x.shape(), " but got ", repeats);
   Shape shape = x.shape();
   while (shape.rank() < repeats.rank()) shape.insert(0, 1);
-  // Dimensions of size 1 need only to be expanded, so they ride along with the last copy.
-  Shape expanded = Shape::filled(shape.rank(), -1);
-  std::vector<int> copied;
+  // A dimension of size 1 needs only to be expanded. Another gets one before it, for its copies, while there is room.
+  Shape single = shape, spread = shape, joined = shape;
+  std::vector<int> later;
   for (int dim = shape.rank() - 1; dim >= 0; --dim) {
-    if (shape[dim] == 1) expanded[dim] = repeats[dim];
-    if (shape[dim] != 1 && repeats[dim] != 1) copied.push_back(dim);
+    if (shape[dim] == 1) {
+      spread[dim] = joined[dim] = repeats[dim];
+    } else if (repeats[dim] != 1 && single.rank() == max_rank) {
+      later.push_back(dim);
+    } else if (repeats[dim] != 1) {
+      single.insert(dim, 1);
+      spread.insert(dim, repeats[dim]);
+      joined[dim] = shape[dim] * std::min(repeats[dim], INT64_MAX / std::max<int64_t>(shape[dim], 1));
+    }
   }
-  Tensor result = x.view(shape);
-  if (copied.empty()) return result.expand(expanded).clone();
-  for (const int dim : copied) {
-    if (dim == copied.back()) result = result.expand(expanded);
-    result = repeated_along(result, dim, repeats[dim], Repeating::whole);
-  }
+  Tensor result = x.view(single).expand(spread).clone().view(joined);
+  for (const int dim : later) result = repeated_along(result, dim, repeats[dim], Repeating::whole);
   return result;
 }
 

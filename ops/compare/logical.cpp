@@ -1,5 +1,4 @@
 // The logical functions and the comparisons of whole tensors, which are made of other ops.
-#include <algorithm>
 #include <cmath>
 
 #include "kiln/kernel.h"
@@ -26,13 +25,12 @@ Tensor logical_not(const Tensor& x) { return x.dtype() == DType::boolean ? ~x : 
 bool equal(const Tensor& x, const Tensor& other) { return x.shape() == other.shape() && all(x == other).item<bool>(); }
 
 bool allclose(const Tensor& x, const Tensor& other, const AllcloseOptions& options) {
-  const Shape shape = broadcast_shapes(x.shape(), other.shape());
-  const auto values = [&](const Tensor& tensor) { return tensor.detach().expand(shape).to_vector<double>(); };
-  return std::ranges::equal(values(x), values(other), [&](double a, double b) {
-    if (std::isfinite(a) && std::isfinite(b) && std::abs(a - b) <= options.atol + options.rtol * std::abs(b))
-      return true;
-    return a == b || (options.equal_nan && std::isnan(a) && std::isnan(b));
-  });
+  const DType common = promote_types(x.dtype(), other.dtype());
+  const DType dtype = is_floating(common) ? compute_dtype(common) : DType::f64;
+  const Tensor a = x.detach().to(dtype), b = other.detach().to(x.device()).to(dtype), gap = abs(a - b);
+  Tensor is_close = (a == b) | ((gap <= abs(b) * options.rtol + options.atol) & (gap < HUGE_VAL));
+  if (options.equal_nan) is_close = is_close | (isnan(a) & isnan(b));
+  return all(is_close).item<bool>();
 }
 
 }  // namespace kiln

@@ -1,14 +1,21 @@
 #include "compare/nonzero.h"
-#include "elementwise/each_index.h"
 
 namespace kiln {
 namespace {
 
+/// A warp takes a chunk.
+__global__ void places_kernel(const detail::NonzeroPlaces places) {
+  static_assert(detail::NonzeroPlaces::chunk == cuda::warp_size);
+  const int64_t i = cuda::thread_index();
+  const bool is_true = i < places.chunks * cuda::warp_size && places.mask[i];
+  const unsigned bits = __ballot_sync(~0U, is_true);
+  if (is_true) places.write(i, __popc(bits >> threadIdx.x % cuda::warp_size));
+}
+
 void write_places_on_cuda(const Call& call) {
   constexpr int block = 256;
   const detail::NonzeroPlaces places(call);
-  cuda::launch(call, detail::each_index_kernel<detail::NonzeroPlaces>, {cuda::blocks_for(places.count, block), block},
-               places);
+  cuda::launch(call, places_kernel, {cuda::blocks_for(places.chunks, block / cuda::warp_size), block}, places);
 }
 
 const Kernel& nonzero_cuda =

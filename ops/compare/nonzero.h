@@ -9,24 +9,28 @@ struct NonzeroAttrs {
   int64_t found;  ///< How many elements are not 0.
 };
 
-/// The op's input counts the elements that are not 0 so far, in row-major order. Where that count rises, it gives the
-/// row of the output that takes the element's place.
+/// The op's inputs are the mask, in row-major order and cut into chunks, and how many elements are true up to the end
+/// of each chunk. That gives the rows of the output that take the places of a chunk's elements.
 class NonzeroPlaces {
  public:
-  int64_t count;
+  static constexpr int chunk = 32;
+  const bool* mask;
+  int64_t chunks;
 
   explicit NonzeroPlaces(const Call& call)
-      : count(call.input(0).numel()),
-        so_far_(call.in<int64_t>(0)),
+      : mask(call.in<bool>(0)),
+        chunks(call.input(1).numel()),
+        so_far_(call.in<int64_t>(1)),
         out_(call.out<int64_t>()),
         rows_(call.output().size(0)),
         rank_(call.output().size(1)) {
     for (int dim = 0; dim < rank_; ++dim) sizes_[dim] = call.attrs<NonzeroAttrs>().shape[dim];
   }
 
-  KILN_HOST_DEVICE void operator()(int64_t i) const {
-    const int64_t row = i == 0 ? 0 : so_far_[i - 1];
-    if (so_far_[i] == row || row < 0 || row >= rows_) return;
+  /// Writes the place of the true element `i`. From it to the end of its chunk, `remaining` are true.
+  KILN_HOST_DEVICE void write(int64_t i, int remaining) const {
+    const int64_t row = so_far_[i / chunk] - remaining;
+    if (row < 0 || row >= rows_) return;
     int64_t* const place = out_ + row * rank_;
     for (int64_t dim = rank_ - 1; dim > 0; i /= sizes_[dim--]) place[dim] = i % sizes_[dim];
     place[0] = i;

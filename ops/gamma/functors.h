@@ -13,6 +13,12 @@ KILN_FUNCTOR(Polygamma, floating, (T x, T order), {
   const int n = static_cast<int>(order);
   const auto sum_from = [n](double place) {
     double total = 0, inverse = 0, term = 0;
+    double denominator = 1;  // for n = 0, the terms add up as fractions, since a division is slow
+    for (; n == 0 && place < 10; place += 1) {
+      total = total * place + denominator;
+      denominator *= place;
+    }
+    total /= denominator;
     for (;; place += 1) {
       term = inverse = 1 / place;
       for (int i = 0; i < n; ++i) term *= inverse;

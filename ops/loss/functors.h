@@ -15,6 +15,9 @@ KILN_FUNCTOR(BinaryCrossEntropy, floating, (T x, T target, T pos_weight), {
   return of_one * finite_if_one + of_zero * finite_if_zero;
 });
 
+KILN_FUNCTOR(WeightedLoss, floating, (T weight, T loss),
+             { return weight * (((weight == 0) & (math::abs(loss) == math::infinity<T>())) ? T(0) : loss); });
+
 KILN_FUNCTOR(Huber, floating, (T x, T target, T delta, T divisor), {
   const T size = math::abs(x - target), slope = size > delta ? delta : size;
   return slope * (size - T(0.5) * slope) / divisor;

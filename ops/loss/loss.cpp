@@ -63,7 +63,29 @@ const Op& huber_op = define_elementwise<functors::Huber>({
     },
 });
 
+TensorList weighted_backward(const Backward& b) {
+  const Operand weight = operand(b, 0);
+  TensorList grads = {{}, b.needs(1) ? b.grad() * weight : Tensor()};
+  if (b.needs(0)) grads[0] = b.grad() * where(eq(weight, 0) & isinf(b.input(1)), 0, b.input(1));
+  return grads;
+}
+
+const Op& weighted_op = define_elementwise<functors::WeightedLoss>({
+    .name = "weighted_loss",
+    .infer = [](Call& call) { require(call.has_input(1), "the loss must be a tensor"); },
+    .keeps = {keep_input(0), keep_input(1, 0)},
+    .backward = weighted_backward,
+    .samples = []() -> std::vector<Sample> {
+      return {{{randn({3, 8}, {DType::f64}), randn({8}, {DType::f64})}},
+              {{{}, randn({5}, {DType::f64})}, Numbers{{2}}}};
+    },
+});
+
 }  // namespace
+
+Tensor losses::weighted(const Operand& weight, const Tensor& loss) {
+  return apply_elementwise(weighted_op, {weight, loss});
+}
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
   const PairedLoss loss("mse_loss", input, target);

@@ -41,10 +41,7 @@ class PairedLoss {
 };
 
 /// weight * loss, where a weight of 0 silences even an infinite loss.
-inline Tensor weighted(const Operand& weight, const Tensor& loss) {
-  if (!weight.is_tensor()) return weight.number().as<double>() == 0 ? zeros_like(loss) : weight * loss;
-  return weight * where(eq(weight, 0) * (abs(loss) == HUGE_VAL), 0, loss);
-}
+Tensor weighted(const Operand& weight, const Tensor& loss);
 
 /// `cross_entropy` for a floating target.
 Tensor soft_cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options);

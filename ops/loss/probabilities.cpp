@@ -44,7 +44,7 @@ Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& opt
   const losses::PairedLoss loss("kl_div", input, target);
   const Tensor given = loss.widened(target);
   const Tensor share = options.log_target ? exp(given) : given;
-  const Tensor log_share = where(share == 0, 0, options.log_target ? given : log(where(share == 0, 1, given)));
+  const Tensor log_share = options.log_target ? where(share == 0, 0, given) : log(where(share == 0, 1, given));
   const Tensor terms = losses::weighted(share, log_share - loss.widened(input));
   if (options.reduction != KlReduction::batchmean)
     return loss.reduced(terms, static_cast<Reduction>(options.reduction));
@@ -74,7 +74,7 @@ Tensor losses::soft_cross_entropy(const Tensor& input, const Tensor& target, con
     along[dim] = classes;
     shares = shares * loss.widened(options.weight).view(along);
   }
-  return loss.reduced(sum(weighted(shares, -log_softmax(loss.widened(input), dim)), dim), options.reduction);
+  return loss.reduced(-sum(weighted(shares, log_softmax(loss.widened(input), dim)), dim), options.reduction);
 }
 
 }  // namespace kiln

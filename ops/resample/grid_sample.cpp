@@ -1,4 +1,5 @@
-// The pixels are the rows of a table. Each point names the rows of the pixels around it, and weighs them.
+// The pixels, with a border of zeros, are the rows of a table. Each point names the rows of the pixels around it, and
+// weighs them.
 #include "elementwise/widened.h"
 #include "kiln/autocast.h"
 #include "kiln/kernel/require.h"
@@ -6,6 +7,9 @@
 
 namespace kiln {
 namespace {
+
+/// Wide enough for both neighbours of a place outside the image.
+constexpr int64_t zero_border = 2;
 
 /// Folds places into the range from `low` to `low + span`, as two mirrors at its ends would.
 Tensor mirrored_places(const Tensor& places, double low, double span) {
@@ -18,7 +22,7 @@ Tensor places_among(const Tensor& coordinates, int64_t size, const GridSampleOpt
   const auto last = static_cast<double>(size - 1);
   const double low = options.align_corners ? 0 : -0.5, span = last - 2 * low;
   Tensor places = (where(isnan(coordinates), -1, coordinates) + 1) * (span / 2) + low;
-  if (options.padding_mode == GridPadding::zeros) return clamp(places, -2, last + 2);  // so that they fit an integer
+  if (options.padding_mode == GridPadding::zeros) return clamp(places, -zero_border, last + 1);
   if (options.padding_mode == GridPadding::reflection && span > 0) places = mirrored_places(places, low, span);
   return where(places <= 0, 0, where(places >= last, last, places));  // unlike `clamp`, with no gradient at a bound
 }
@@ -49,25 +53,29 @@ Tensor grid_sample(const Tensor& input, const Tensor& grid, const GridSampleOpti
   const TensorList coordinates = unbind(widened(grid).flatten(1, -2), -1);
   const int64_t points = coordinates[0].size(1);
 
-  // Each is [neighbours, images, points]. Every dimension doubles the neighbours.
-  Tensor rows = arange(images, {DType::i64, input.device()}).view({1, images, 1});
-  Tensor weights, is_inside;
+  // Every dimension doubles the neighbours, whose rows lie at the same `offsets` from that of each point's first.
+  const TensorOptions whole{DType::i64, input.device()};
+  const Tensor steps = arange(zero_border, zero_border + (is_nearest ? 1 : 2), 1, whole).unsqueeze(1);
+  Tensor firsts = arange(images, whole).unsqueeze(1), offsets = zeros({1}, whole), weights;
+  std::vector<int64_t> borders = {0, 0};
+  Shape channels_last = {0};
   for (int dim = 2; dim < input.rank(); ++dim) {
-    const int64_t size = input.size(dim);
-    const Tensor places = places_among(coordinates[input.rank() - 1 - dim], size, options);
+    const int64_t size = input.size(dim) + 2 * zero_border;
+    const Tensor places = places_among(coordinates[input.rank() - 1 - dim], input.size(dim), options);
     const Tensor pixel = is_nearest ? round(places.detach()) : floor(places.detach());
-    const Tensor pixels = (is_nearest ? pixel.unsqueeze(0) : stack({pixel, pixel + 1})).unsqueeze(1);
-    const Tensor fits = (pixels >= 0) & (pixels < size);
-    rows = (rows * size + where(fits, pixels, 0).to(DType::i64)).flatten(0, 1);
-    is_inside = (is_inside.defined() ? fits & is_inside : fits).flatten(0, 1);
+    firsts = firsts * size + pixel.to(DType::i64);
+    offsets = (offsets * size + steps).flatten();
+    borders.insert(borders.end(), 2, zero_border);
+    channels_last.push_back(dim);
     if (is_nearest) continue;
     const Tensor share = places - pixel, shares = stack({1 - share, share}).unsqueeze(1);
     weights = (weights.defined() ? shares * weights : shares).flatten(0, 1);
   }
 
-  const Tensor table = widened(input).flatten(2).transpose(1, 2).flatten(0, 1);
-  const Tensor picked = index_select(table, 0, rows.flatten()).view({rows.size(0), images, points, channels});
-  const Tensor values = where(is_inside.unsqueeze(-1), picked, 0);
+  channels_last.push_back(1);
+  const Tensor table = pad(widened(input).permute(channels_last), borders).flatten(0, -2);
+  const Tensor rows = offsets.view({offsets.size(0), 1, 1}) + firsts;
+  const Tensor values = index_select(table, 0, rows.flatten()).view({rows.size(0), images, points, channels});
   const Tensor mixed = is_nearest ? values.squeeze(0) : sum(values * weights.unsqueeze(-1), 0);
   Shape shape = grid.shape().slice(0, grid.rank() - 1);
   shape.insert(1, channels);

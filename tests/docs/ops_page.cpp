@@ -54,6 +54,7 @@ const std::map<std::string, Origin> origins = {
     {"transfer", {Maker::function, "`to(device)`"}},
     {"unscale", {Maker::function, "`GradScaler`"}},
     {"update_loss_scale", {Maker::function, "`GradScaler`"}},
+    {"weighted_loss", {Maker::function, "`kl_div`, `cross_entropy`, `binary_cross_entropy_with_logits`"}},
     {"max_pool2d_pick", {Maker::rule}},
     {"batch_statistics", {Maker::compiler}},
     {"fused_index_add", {Maker::compiler}},
