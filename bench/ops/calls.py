@@ -142,7 +142,7 @@ OPERANDS: dict[str, Callable[..., Any]] = {
     "out": torch.randn,
     "p": lambda *sizes: 0.05 + 0.9 * torch.rand(sizes),
     "target": lambda *sizes: 0.05 + 0.9 * torch.rand(sizes),
-    "near_one": lambda *sizes: 1 + torch.randn(sizes) / max(sizes),
+    "near_one": lambda *sizes: 1 + torch.randn(sizes) / math.sqrt(max(sizes)),
     "m": lambda *sizes: torch.rand(sizes) < 0.5,
     "n": lambda *sizes: torch.rand(sizes) < 0.5,
     "j": lambda *sizes: torch.randint(min(*sizes, 32), sizes),

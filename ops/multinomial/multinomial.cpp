@@ -16,8 +16,8 @@ void infer_scores(Call& call) {
 void score_rows(const Call& call) {
   const Tensor& weights = call.input(0);
   with_floating(weights.dtype(), [&]<class T>() {
-    const detail::Scorer<T> scorer(call);
     parallel_for(weights.numel() / weights.size(-1), grain_for(16 * weights.size(-1)), [&](int64_t begin, int64_t end) {
+      const detail::Scorer<T> scorer(call);  // here, so that the stores cannot alias it
       for (int64_t row = begin; row < end; ++row) scorer.write(row, 0, 1, scorer.survey(row, 0, 1));
     });
   });

@@ -6,19 +6,26 @@ namespace {
 constexpr int most_threads = 1024;
 constexpr int search_threads = 256;
 
-/// A block takes a row.
+/// A row is taken by `lanes` threads of a warp, or by a whole block. Long rows that are few get several blocks, along
+/// y, which each survey all of the row and then write a part.
 template <class T>
-__global__ void __launch_bounds__(most_threads) score_kernel(Scorer<T> scorer, int64_t rows) {
-  for (int64_t row = blockIdx.x; row < rows; row += gridDim.x)
-    scorer.write(row, threadIdx.x, blockDim.x, cuda::block_reduce(scorer.survey(row, threadIdx.x, blockDim.x)));
+__global__ void __launch_bounds__(most_threads) score_kernel(Scorer<T> scorer, int64_t rows, unsigned lanes) {
+  const int64_t row = int64_t{blockIdx.x} * (blockDim.x / lanes) + threadIdx.x / lanes, lane = threadIdx.x % lanes;
+  const RowSummary own = row < rows ? scorer.survey(row, lane, lanes) : RowSummary{};
+  const RowSummary summary =
+      lanes > cuda::warp_size ? cuda::block_reduce(own) : cuda::warp_reduce(own, cuda::Plus{}, static_cast<int>(lanes));
+  if (row < rows) scorer.write(row, blockIdx.y * lanes + lane, gridDim.y * lanes, summary);
 }
 
 void score_rows(const Call& call) {
   const int64_t classes = call.input(0).size(-1), rows = call.input(0).numel() / classes;
-  const auto threads =
-      static_cast<unsigned>(std::min<int64_t>(ceil_div(classes, 2 * cuda::warp_size) * cuda::warp_size, most_threads));
+  const auto lanes =
+      static_cast<unsigned>(std::bit_ceil<uint64_t>(std::min<int64_t>(ceil_div(classes, 4), most_threads)));
+  const unsigned threads = lanes > cuda::warp_size ? lanes : search_threads;
+  const int64_t parts = std::min(classes / (4 * most_threads), cuda::multiprocessors(call) / rows);
+  const dim3 blocks(cuda::blocks_for(rows, threads / lanes), cuda::blocks_for(parts, 1));
   with_floating(call.input(0).dtype(), [&]<class T>() {
-    cuda::launch(call, score_kernel<T>, {cuda::blocks_for(rows, 1), threads}, Scorer<T>(call), rows);
+    cuda::launch(call, score_kernel<T>, {blocks, threads}, Scorer<T>(call), rows, lanes);
   });
 }
 

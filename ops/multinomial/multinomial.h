@@ -39,13 +39,15 @@ class Scorer {
 
   KILN_HOST_DEVICE RowSummary survey(int64_t row, int64_t first, int64_t step) const {
     RowSummary summary{};
+    bool is_sound = true;  // so that no branch stands between the loads
     for (int64_t i = first; i < classes_; i += step) {
       const auto weight = convert<double>(weights_[row * classes_ + i]);
-      if (counts(weight)) {
-        summary = summary + RowSummary{weight, 1};
-      } else if (weight != 0) {
-        bad_weight_.report(row, i, 0);
-      }
+      summary = summary + RowSummary{counts(weight) ? weight : 0, counts(weight) ? 1 : 0};
+      is_sound &= (weight >= 0) & (weight <= DBL_MAX);
+    }
+    for (int64_t i = first; !is_sound && i < classes_; i += step) {
+      const auto weight = convert<double>(weights_[row * classes_ + i]);
+      if (!counts(weight) && weight != 0) bad_weight_.report(row, i, 0);
     }
     return summary;
   }
@@ -67,7 +69,7 @@ class Scorer {
   }
 
  private:
-  KILN_HOST_DEVICE static bool counts(double weight) { return weight > 0 && weight <= DBL_MAX; }
+  KILN_HOST_DEVICE static bool counts(double weight) { return (weight > 0) & (weight <= DBL_MAX); }
 
   KILN_HOST_DEVICE static double gumbel(const Philox::Bits& bits) {
     return -math::log(-math::log(unit_double(bits.word[0], bits.word[1] | 1U << 11)));  // the odd bit rules out 0

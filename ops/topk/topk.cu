@@ -49,7 +49,8 @@ struct Runs {
   }
 };
 
-/// A bitonic sort of each span of the tile, which holds several rows if they are short. Gaps rank last.
+/// A bitonic sort of each span of the tile, which holds several rows if they are short. Gaps rank last. Two sorted runs
+/// merge by comparing one with the other's mirror image, and then halves, quarters and so on. Only their best k count.
 template <class Rank>
 __global__ void __launch_bounds__(sort_threads)
     sort_kernel(LoopArray x, bool largest, Runs runs, Rank* out, int64_t* indices) {
@@ -65,15 +66,21 @@ __global__ void __launch_bounds__(sort_threads)
               [&](auto* values) { ranks[i] = rank_of<Rank>(values[row * runs.row_length + index], index, largest); });
   }
   __syncthreads();
-  for (unsigned size = 2; size <= span; size *= 2) {
-    for (unsigned distance = size / 2; distance > 0; distance /= 2) {
+  const auto order = [&](bool is_needed, unsigned i, unsigned j) {
+    if (is_needed && ranks[i] > ranks[j]) {
+      const Rank greater = ranks[i];
+      ranks[i] = ranks[j];
+      ranks[j] = greater;
+    }
+    __syncthreads();
+  };
+  const unsigned most_kept = 1U << (32 - __clz(static_cast<int>(runs.pitch) - 1));
+  for (unsigned half = 1; half < span; half *= 2) {
+    const unsigned kept = min(half, most_kept), place = threadIdx.x & (half - 1), start = 2 * (threadIdx.x - place);
+    order(place < kept, start + place, start + half + kept - 1 - place);
+    for (unsigned distance = kept / 2; distance > 0; distance /= 2) {
       const unsigned i = 2 * threadIdx.x - (threadIdx.x & (distance - 1));
-      const Rank a = ranks[i], b = ranks[i + distance];
-      if ((a > b) == (size == span || (i & size) == 0)) {
-        ranks[i] = b;
-        ranks[i + distance] = a;
-      }
-      __syncthreads();
+      order(i - start < most_kept, i, i + distance);
     }
   }
   for (unsigned i = threadIdx.x; i < tile; i += sort_threads) {
