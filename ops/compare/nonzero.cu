@@ -4,7 +4,7 @@ namespace kiln {
 namespace {
 
 /// A warp takes a chunk.
-__global__ void places_kernel(const detail::NonzeroPlaces places) {
+__global__ void places_kernel(const __grid_constant__ detail::NonzeroPlaces places) {
   static_assert(detail::NonzeroPlaces::chunk == cuda::warp_size);
   const int64_t i = cuda::thread_index();
   const bool is_true = i < places.chunks * cuda::warp_size && places.mask[i];
