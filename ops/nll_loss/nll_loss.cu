@@ -71,10 +71,12 @@ __global__ void __launch_bounds__(max_threads, 2)
 
 /// Adding up several blocks costs three more trips to memory, which takes longer than one block does for a few thousand
 /// targets. Beyond that, small blocks spread them over all multiprocessors, up to as many as keep memory busy.
+/// That takes more of them with so few classes that neighbouring threads' loads fetch the same sector.
 LaunchShape launch_shape(const Call& call) {
   constexpr int threads = 128;
-  constexpr int blocks_per_multiprocessor = 6;
   const int64_t count = call.input(1).numel();
+  const bool shares_sectors = static_cast<int64_t>(call.input(0).nbytes()) < 32 * count;
+  const int blocks_per_multiprocessor = shares_sectors ? 12 : 6;
   if (count <= targets_in_flight * max_threads)
     return {1, blocks_for(count, targets_in_flight * warp_size) * warp_size};
   return {std::min<unsigned>(blocks_for(count, threads), multiprocessors(call) * blocks_per_multiprocessor), threads};

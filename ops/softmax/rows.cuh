@@ -30,6 +30,12 @@ void launch_contiguous(const Call& call, RowOp op, const AroundDim& extent, bool
   constexpr int most_packs = 4;
   // The packs that a row may touch: it starts a multiple of gcd(size, width) into its first.
   const int64_t span = ceil_div(extent.size + width - std::gcd(extent.size, width), width);
+  // With twice the packs, two blocks still share a multiprocessor at 16,384 columns, so one loads while the other sums;
+  // and rows twice as long are read only once. Only one input of f32 leaves the registers for that.
+  if constexpr (std::is_same_v<T, float> && sizeof...(Inputs) == 1) {
+    if (span > most_packs * max_row_threads / 2 && span <= 2 * most_packs * max_row_threads)
+      return launch_held<RowOp, 2 * most_packs>(call, op, extent, span, is_aligned, out, inputs...);
+  }
   if (span <= cuda::warp_size / 2) {
     launch_held<RowOp, 1>(call, op, extent, span, is_aligned, out, inputs...);
   } else if (span <= most_packs * max_row_threads) {
