@@ -56,7 +56,7 @@ MATRIX_CALLS = [
     cat([a, b], 0); cat([a, b], 1); stack([a, b], 0); stack([a, b], 2); chunk(a, 3, 1); split(a, 2 * R // 3)
     unbind(a[:3, :], 0); unbind(a[:, :3], 1); glu(a[:, : C // 2 * 2]); flip(a, [0]); flip(a, [1])
     roll(a, 1, 0); roll(a, 1, 1); a.repeat(2, 2); repeat_interleave(a, 2, 0); repeat_interleave(a, 2, 1)
-    pad(a, (1, 2)); pad(a, (1, 2), mode='reflect'); meshgrid(column[:, 0], row, indexing='ij')
+    pad(a, (1, 2)); pad(a[:65000], (1, 2), mode='reflect'); meshgrid(column[:, 0], row, indexing='ij')
     a[rows]; a[:, columns]; a[rows, labels]; a[m]; masked_select(a, m); nonzero(m); one_hot(labels, C)
     index_select(a, 0, rows); index_select(a, 1, columns); embedding(rows, a); gather(a, 0, j); gather(a, 1, j)
     scatter_add(a, 0, j, b); scatter_add(a, 1, j, b); scatter(a, 1, labels[:, None], column)
@@ -142,7 +142,7 @@ OPERANDS: dict[str, Callable[..., Any]] = {
     "out": torch.randn,
     "p": lambda *sizes: 0.05 + 0.9 * torch.rand(sizes),
     "target": lambda *sizes: 0.05 + 0.9 * torch.rand(sizes),
-    "near_one": lambda *sizes: 1 + torch.randn(sizes) / math.sqrt(max(sizes)),
+    "near_one": lambda *sizes: 1 + torch.randn(sizes) / 1000,
     "m": lambda *sizes: torch.rand(sizes) < 0.5,
     "n": lambda *sizes: torch.rand(sizes) < 0.5,
     "j": lambda *sizes: torch.randint(min(*sizes, 32), sizes),

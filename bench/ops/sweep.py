@@ -112,10 +112,10 @@ def agree(ours: Any, expected: Any, tolerance: float, is_loose: bool) -> bool:
 
 
 def checked(text: str, operands: Operands) -> tuple[Call, Call]:
-    """The call in kiln and in PyTorch. The reference for bf16 is computed in f32."""
+    """The call in kiln and in PyTorch. The reference is computed on contiguous copies, and for bf16 in f32."""
     dtype = operands.layout.dtype
     ours, peer = Call(text, operands, kiln, kiln.from_dlpack), Call(text, operands, torch, torch.detach)
-    exact = Call(text, operands, torch, lambda x: x.float() if x.dtype == torch.bfloat16 else x.detach())
+    exact = Call(text, operands, torch, lambda x: (x.float() if x.dtype == torch.bfloat16 else x).contiguous().detach())
     tracked = [x for x in peer.results() if getattr(x, "requires_grad", False)]
     peer.upstream = exact.upstream = [torch.rand(x.shape, dtype=x.dtype, device=x.device) for x in tracked]
     ours.upstream = [kiln.from_dlpack(x) for x in peer.upstream]
