@@ -1,0 +1,11 @@
+# The program that sanitize.sh runs. It holds the library's objects, so that the linker can send their calls of these
+# functions to launches_cuda.cpp.
+set(wrapped __cudaRegisterFunction cudaLaunchKernel cudaLaunchKernelExC cublasLtMatmul cudnnBackendExecute)
+list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
+set(sources main.cpp launches_cuda.cpp layer_cases.cpp sample_cases.cpp step_cases.cpp)
+kiln_join_sources(sources gpu_kernels)
+add_executable(gpu_kernels EXCLUDE_FROM_ALL ${sources})
+target_include_directories(gpu_kernels PRIVATE . ${PROJECT_SOURCE_DIR}/check ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(gpu_kernels PRIVATE ${layers} kiln_options)
+target_link_options(gpu_kernels PRIVATE $<TARGET_PROPERTY:kiln,LINK_OPTIONS> ${wrapped})
+set_property(TARGET gpu_kernels PROPERTY BUILD_RPATH ${kiln_cuda_rpath})
