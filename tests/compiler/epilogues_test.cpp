@@ -19,6 +19,7 @@ class Epilogues : public OnDevice {
 
   void SetUp() override {
     OnDevice::SetUp();
+    if (!IsSkipped() && device().is_cuda() && device().compute_capability() < 80) GTEST_SKIP() << "no TF32";
     set_allow_tf32(true);
   }
 

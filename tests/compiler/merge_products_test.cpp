@@ -82,7 +82,8 @@ TEST_P(MergeProducts, FeedsAttentionAndAGateUnderAutocast) {
     return loss_and_grads(sum(gate * linear(mixed, leaves[5])), leaves);
   };
   const std::string plan = plan_of(step, 0.02);
-  EXPECT_EQ(products_in(plan), 6) << plan;
+  const bool is_composed = device().is_cuda() && device().compute_capability() < 80;  // then attention has six too
+  EXPECT_EQ(products_in(plan), is_composed ? 12 : 6) << plan;
 }
 
 TEST_P(MergeProducts, TakesOneGradientForAWeightThatIsUsedManyTimes) {

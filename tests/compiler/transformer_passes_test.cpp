@@ -28,6 +28,7 @@ class TransformerPasses : public OnDevice {
 INSTANTIATE_TEST_SUITE_P(, TransformerPasses, ::testing::Values(DeviceType::cpu, DeviceType::cuda), device_suffix);
 
 TEST_P(TransformerPasses, AttentionWritesItsGradientsJoined) {
+  if (device().is_cuda() && device().compute_capability() < 80) GTEST_SKIP() << "attention is composed of other ops";
   for (const int64_t batch : {1, 2}) {
     for (const DType dtype : {DType::f32, DType::bf16}) {
       if (device().is_cuda() && dtype == DType::f32) continue;  // composed of other ops

@@ -73,7 +73,8 @@ void expect_as_on_cpu(const Shape& x_shape, const Shape& weight_shape, const Con
     for (size_t i = 0; i < wanted.size(); ++i)
       EXPECT_TRUE(is_close(actual.at(i), wanted[i].to(dtype), 0)) << "result " << i << " with relu " << has_relu;
     // Where cuDNN makes the weight's gradient, the relu joins the sum that is the bias's.
-    const bool is_fused = has_relu && (dtype == DType::f32 || weight_shape[0] <= 64 || !has_bias);
+    const bool has_window_kernel = weight_shape[0] <= 64 && Device::cuda().compute_capability() >= 80;
+    const bool is_fused = has_relu && (dtype == DType::f32 || has_window_kernel || !has_bias);
     EXPECT_EQ(log.count("fused_conv2d", "few_channels") + (is_fused ? 0 : log.count("conv2d", "few_channels")), 1);
   }
 }

@@ -52,7 +52,7 @@ TEST_P(SmallProduct, AgreesWithTheDefinitionInEveryLayout) {
     }
 
     std::optional<ForceKernel> forced;
-    if (device().is_cuda() && !tf32) forced.emplace("matmul", "small");
+    if (device().is_cuda() && (!tf32 || device().compute_capability() < 80)) forced.emplace("matmul", "small");
     const KernelLog log;
     EXPECT_TRUE(has_values(matmul(a, b), c, 0));
     EXPECT_EQ(log.count("matmul", "small"), device().is_cuda() ? 1 : 0);
