@@ -150,6 +150,12 @@ TEST(Nvrtc, AMissingLibraryIsAClearError) {
 
 class RuntimeCompile : public WithNvrtc {};
 
+#ifdef KILN_AS_SMALLER_GPU
+constexpr std::string_view code_start = "//";  // such a build takes PTX in place of machine code
+#else
+constexpr std::string_view code_start = "\177ELF";
+#endif
+
 /// No other call has this source, so that no cache holds it.
 rtc::Source fresh_source() {
   static int count = 0;
@@ -161,7 +167,7 @@ TEST_F(RuntimeCompile, CompilesOnceForEachSourceOptionHeaderAndArchitecture) {
   const rtc::Header one[] = {{"a.h", "// one"}}, two[] = {{"a.h", "// two"}};
   const int64_t before = rtc::compilation_count();
   for (int round = 0; round < 2; ++round) {
-    EXPECT_TRUE(rtc::compile(source, 75).starts_with("\177ELF"));
+    EXPECT_TRUE(rtc::compile(source, 75).starts_with(code_start));
     EXPECT_NE(rtc::compile(source, 90), rtc::compile(source, 75));
     rtc::compile({source.text, {}, {"-DX"}}, 75);
     rtc::compile({source.text, one}, 75);
@@ -179,7 +185,7 @@ TEST_F(RuntimeCompile, ReadsWhatAnotherProcessCompiled) {
   waitpid(child, &status, 0);
   ASSERT_EQ(status, 0);
   const int64_t before = rtc::compilation_count();
-  EXPECT_TRUE(rtc::compile(source, 75).starts_with("\177ELF"));
+  EXPECT_TRUE(rtc::compile(source, 75).starts_with(code_start));
   EXPECT_EQ(rtc::compilation_count(), before);
 }
 

@@ -9,5 +9,6 @@ target_compile_definitions(kiln_smaller_gpu PRIVATE KILN_SMALLER_GPU=${KILN_SMAL
   KILN_BUILD_CACHE="${PROJECT_BINARY_DIR}/nvrtc-cache")
 target_link_libraries(kiln_smaller_gpu PRIVATE kiln_options)
 target_link_libraries(kiln PRIVATE kiln_smaller_gpu)
+target_compile_definitions(kiln INTERFACE KILN_AS_SMALLER_GPU)
 target_link_options(kiln PRIVATE LINKER:--wrap=dlsym,--wrap=cudaGetDeviceProperties,--wrap=cudaGetDeviceProperties_v2)
 string(APPEND kiln_cuda_summary ", as on the smaller GPU ${KILN_SMALLER_GPU}")
