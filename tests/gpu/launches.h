@@ -24,7 +24,8 @@ const std::string& function_name(const void* instance);
 /// All but those without parameters, which can touch no tensor and are never launched.
 std::set<std::string> all_function_names();
 
-/// From now on cuBLASLt and cuDNN launch nothing, and leave their outputs as they are.
-void skip_library_kernels();
+/// The launches that only seem to succeed: those of cuBLASLt and cuDNN, or also those that `take_launches` lists.
+enum class Skipped { none, libraries, all };
+void skip_launches(Skipped which);
 
 }  // namespace kiln::test

@@ -15,7 +15,7 @@ namespace kiln::test {
 namespace {
 
 std::set<LaunchKind> launches;
-bool skips_libraries = false;
+Skipped skipped = Skipped::none;
 
 /// It is filled before `main`.
 std::map<const void*, std::string>& function_names() {
@@ -53,7 +53,7 @@ std::set<std::string> all_function_names() {
   return names;
 }
 
-void skip_library_kernels() { skips_libraries = true; }
+void skip_launches(Skipped which) { skipped = which; }
 
 // NOLINTBEGIN(readability-identifier-naming): the linker's names
 extern "C" {
@@ -72,13 +72,14 @@ decltype(cudaLaunchKernel) __real_cudaLaunchKernel;
 cudaError_t __wrap_cudaLaunchKernel(const void* instance, dim3 blocks, dim3 threads, void** arguments,
                                     size_t shared_bytes, cudaStream_t stream) {
   note_launch(instance, blocks, threads);
+  if (skipped == Skipped::all) return cudaSuccess;
   return __real_cudaLaunchKernel(instance, blocks, threads, arguments, shared_bytes, stream);
 }
 
 decltype(cudaLaunchKernelExC) __real_cudaLaunchKernelExC;
 cudaError_t __wrap_cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* instance, void** arguments) {
   note_launch(instance, config->gridDim, config->blockDim);
-  return __real_cudaLaunchKernelExC(config, instance, arguments);
+  return skipped == Skipped::all ? cudaSuccess : __real_cudaLaunchKernelExC(config, instance, arguments);
 }
 
 decltype(cublasLtMatmul) __real_cublasLtMatmul;
@@ -88,7 +89,7 @@ cublasStatus_t __wrap_cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc
                                      cublasLtMatrixLayout_t of_c, void* d, cublasLtMatrixLayout_t of_d,
                                      const cublasLtMatmulAlgo_t* algorithm, void* workspace, size_t workspace_bytes,
                                      cudaStream_t stream) {
-  if (skips_libraries) return CUBLAS_STATUS_SUCCESS;
+  if (skipped != Skipped::none) return CUBLAS_STATUS_SUCCESS;
   return __real_cublasLtMatmul(handle, product, alpha, a, of_a, b, of_b, beta, c, of_c, d, of_d, algorithm, workspace,
                                workspace_bytes, stream);
 }
@@ -97,7 +98,7 @@ cublasStatus_t __wrap_cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc
 decltype(cudnnBackendExecute) __real_cudnnBackendExecute;
 cudnnStatus_t __wrap_cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan,
                                          cudnnBackendDescriptor_t arguments) {
-  return skips_libraries ? CUDNN_STATUS_SUCCESS : __real_cudnnBackendExecute(handle, plan, arguments);
+  return skipped != Skipped::none ? CUDNN_STATUS_SUCCESS : __real_cudnnBackendExecute(handle, plan, arguments);
 }
 #endif
 }

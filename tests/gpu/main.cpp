@@ -24,11 +24,16 @@ struct Launched {
   std::set<std::string> kernels;
 };
 
-Launched run_case(const Case& one) {
+Launched run_case(const CaseGroup& group, const Case& one, Skipped skipped) {
+  skip_launches(skipped);
   take_launches();
   const KernelLog log;
-  one.run();
-  synchronize();
+  try {
+    one.run();
+    if (skipped != Skipped::all) synchronize();
+  } catch (const Error& error) {
+    if (one.kind != Case::Kind::derived) fail(group.name, ": ", one.name, ": ", error.what());
+  }
   Launched launched{take_launches(), {}};
   for (const LaunchKind& launch : launched.launches) launched.kernels.insert(function_name(launch.instance));
   for (const KernelLog::Entry& entry : log.entries()) {
@@ -43,24 +48,22 @@ void list_kernels(const std::vector<CaseGroup>& groups) {
   for (const std::string& kernel : kernels) std::cout << kernel << '\n';
 }
 
-/// Each group starts afresh, so the choice does not depend on how the groups are shared out.
+/// There are thousands of cases, so they only seem to launch, unless a graph must capture them. Each group
+/// starts afresh, so the choice does not depend on how the groups are shared out.
 void choose_cases(const CaseGroup& group) {
   Launched seen;
   group.visit_each([&](const Case& one) {
+    const bool is_generated = one.kind == Case::Kind::generated;
     const size_t before = seen.launches.size() + seen.kernels.size();
-    try {
-      Launched launched = run_case(one);
-      seen.launches.merge(launched.launches);
-      seen.kernels.merge(launched.kernels);
-    } catch (const Error& error) {
-      if (one.kind != Case::Kind::derived) fail(group.name, ", ", one.name, ": ", error.what());
-    }
-    if (one.kind == Case::Kind::generated || seen.launches.size() + seen.kernels.size() > before)
+    Launched launched = run_case(group, one, is_generated ? Skipped::none : Skipped::all);
+    seen.launches.merge(launched.launches);
+    seen.kernels.merge(launched.kernels);
+    if (is_generated || seen.launches.size() + seen.kernels.size() > before)
       std::cout << group.name << '\t' << one.name << '\n';
   });
 }
 
-void run_cases(const std::vector<CaseGroup>& groups) {
+void run_cases(const std::vector<CaseGroup>& groups, Skipped skipped) {
   std::map<std::string, std::set<std::string>> wanted;
   for (std::string group, name; std::getline(std::cin, group, '\t') && std::getline(std::cin, name);)
     wanted[group].insert(name);
@@ -69,7 +72,8 @@ void run_cases(const std::vector<CaseGroup>& groups) {
     group.visit_each([&](const Case& one) {
       if (!wanted[group.name].contains(one.name)) return;
       std::cout << "case " << group.name << ": " << one.name << '\n' << std::flush;  // before a sanitizer's report
-      for (const std::string& kernel : run_case(one).kernels) std::cout << "launched " << kernel << '\n';
+      for (const std::string& kernel : run_case(group, one, skipped).kernels)
+        std::cout << "launched " << kernel << '\n';
     });
   }
 }
@@ -84,10 +88,9 @@ bool run_job(const std::vector<std::string>& words) {
     const size_t count = std::max(std::stoi(words[2]), 1);
     for (size_t i = std::stoul(words[1]); i < groups.size(); i += count) choose_cases(groups[i]);
   } else if (words == std::vector<std::string>{"run"}) {
-    run_cases(groups);
+    run_cases(groups, Skipped::none);
   } else if (words == std::vector<std::string>{"run", "--skip-libraries"}) {
-    skip_library_kernels();
-    run_cases(groups);
+    run_cases(groups, Skipped::libraries);
   } else {
     return false;
   }

@@ -18,7 +18,8 @@ all_succeed() {
   return $status
 }
 
-# sanitize TOOL CASES
+# sanitize TOOL CASES. Only memcheck watches the libraries' kernels, since kiln gives them their sizes and their memory.
+# racecheck is very slow on them, and with --kernel-name it ends in an internal error there.
 sanitize() {
   local flags=() job=(run --skip-libraries) no_cache=0
   if [[ $1 == memcheck ]]; then flags=(--padding 256) job=(run) no_cache=1; fi
