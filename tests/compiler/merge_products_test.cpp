@@ -198,6 +198,9 @@ TEST_P(MergeProducts, RandomProgramsAgreeWithEager) {
 }
 
 TEST_P(MergeProducts, FloorIsBelowTheMeasuredTime) {
+#ifdef KILN_AS_SMALLER_GPU
+  GTEST_SKIP() << "the floor is the smaller GPU's, and the time the real one's";
+#endif
   if (device().is_cpu()) GTEST_SKIP() << "a CPU's ceilings are measured, and so depend on its load";
   const Tensor x = ones({2048, 2048}, on_device(DType::bf16));
   auto step = compile([&] { return matmul(x, x); });
