@@ -5,7 +5,7 @@ set -euo pipefail
 
 program=$(readlink -f "$1") folder=$2 tools=("${@:3}")
 if ((${#tools[@]} == 0)); then tools=(memcheck racecheck); fi
-cores=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+cores=${CMAKE_BUILD_PARALLEL_LEVEL:-$(env -u OMP_NUM_THREADS nproc)}
 cores=$((cores > 16 ? 16 : cores))   # each process takes some of the GPU's memory
 shares=$(((cores + 3) / 4)) failed=() # sanitized processes slow one another on one GPU
 
