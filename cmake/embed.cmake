@@ -32,6 +32,11 @@ set(kiln_device_headers
   ops/matmul/gpu/matrix_units.cuh
   ops/matmul/gpu/small_product.cuh
   ops/matmul/gpu/tiled_product.cuh
+  ops/recurrent/arguments.h
+  ops/recurrent/cell.h
+  ops/recurrent/gpu/cluster.cuh
+  ops/recurrent/gpu/product.cuh
+  ops/recurrent/gpu/steps.cuh
   ops/elementwise/nvrtc_std.cuh)
 set(kiln_standard_headers cmath cstddef cstdint iosfwd string_view type_traits) # nvrtc_std.cuh stands in for each
 

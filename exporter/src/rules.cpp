@@ -13,10 +13,10 @@ constexpr std::pair<std::string_view, std::string_view> ops_without_rules[] = {
      " adam sgd sgd_momentum clip_norm clip_value total_norm unscale update_loss_scale sum_over_ranks "},
     {"it is a gradient that only training needs",
      " attention_grad avg_pool2d_grad batch_norm_grad conv2d_weight_grad cross_entropy_grad max_pool2d_grad"
-     " max_pool2d_pick nll_loss_grad positional_encoding_grad "},
+     " max_pool2d_pick nll_loss_grad positional_encoding_grad recurrent_steps_grad "},
     {"it works on a pool of counts, and an ONNX model keeps nothing between runs", " apply_penalties record_tokens "},
     {"only `compile` and eager calls use it, in place of other ops",
-     " attention batch_statistics fused_index_add matmul_wide nonzero selected_dots "},
+     " attention batch_statistics fused_index_add matmul_wide nonzero recurrent_steps selected_dots "},
 };
 
 }  // namespace

@@ -1,8 +1,9 @@
-// A layer multiplies the inputs of all steps at once. Each step is then one product with the last output, and
-// elementwise ops, which `compile` fuses.
+// A layer multiplies the inputs of all steps at once. One op then takes all the steps, where that is faster. Elsewhere,
+// and in a cell, each step is one product with the last output, and elementwise ops, which `compile` fuses.
 #include "kiln/nn/recurrent.h"
 
 #include "kiln/detail/op_attrs.h"
+#include "kiln/detail/recurrent.h"
 #include "kiln/detail/trace.h"
 #include "kiln/kernel/op.h"
 #include "kiln/ops.h"
@@ -69,23 +70,35 @@ Tensor steps_within(const char* layer, const Tensor& lengths, int64_t steps, int
   return (counts.slice(0, 0, steps).unsqueeze(1) < index_select(counts, 0, lengths.to(device))).unsqueeze(2);
 }
 
-/// Takes `state` through the steps, and returns the output of each. `is_within` is empty without lengths.
-TensorList walk_steps(const TensorList& gates, const TensorList& is_within, bool from_end, const RecurrentWeights& w,
-                      TensorList& state) {
-  TensorList outputs(gates.size());
-  for (size_t i = 0; i < gates.size(); ++i) {
-    const size_t step = from_end ? gates.size() - 1 - i : i;
-    const TensorList next = next_state(gates[step], state, w);
+/// Takes `state` through the steps, which are dimension `time`, and returns the output of each. `mask` is optional.
+Tensor walk_steps(const Tensor& gates, const Tensor& mask, int time, bool from_end, const RecurrentWeights& w,
+                  TensorList& state) {
+  if (gates.rank() == 2) {
+    for (Tensor& part : state) part = part.unsqueeze(0);
+    const Tensor outputs = walk_steps(gates.unsqueeze(1), mask, time, from_end, w, state);
+    for (Tensor& part : state) part = part.squeeze(0);
+    return outputs.squeeze(1);
+  }
+  if (detail::suits_recurrent_steps(gates, w.hh, state, time == 1)) {
+    return detail::recurrent_steps(gates, w.hh, state.size() == 1 ? w.bias_hh : Tensor(),
+                                   mask.defined() ? mask.squeeze(2).transpose(0, time) : mask,
+                                   {.batch_first = time == 1, .from_end = from_end}, state);
+  }
+  const TensorList of_step = unbind(gates, time), is_within = mask.defined() ? unbind(mask) : TensorList();
+  TensorList outputs(of_step.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const size_t step = from_end ? outputs.size() - 1 - i : i;
+    const TensorList next = next_state(of_step[step], state, w);
     for (size_t part = 0; part < state.size(); ++part)
       state[part] = is_within.empty() ? next[part] : where(is_within[step], next[part], state[part]);
     outputs[step] = state[0];
   }
-  return outputs;
+  return stack(outputs, time);
 }
 
-/// The same in one call, for an exported model, in which the number of steps may vary. `x` has the steps first.
-Tensor walk_in_one_call(const Tensor& x, const Tensor& lengths, bool from_end, const RecurrentWeights& w,
-                        TensorList& state) {
+/// The same for an exported model, in which the number of steps may vary. `x` has the steps first.
+Tensor walk_exported(const Tensor& x, const Tensor& lengths, bool from_end, const RecurrentWeights& w,
+                     TensorList& state) {
   TensorList inputs = {x, w.ih, w.hh, w.bias_ih, w.bias_hh, lengths.defined() ? lengths.to(x.device()) : lengths};
   inputs.insert(inputs.end(), state.begin(), state.end());
   const TensorList results =
@@ -133,7 +146,6 @@ TensorList Recurrent::run(const Tensor& x, const TensorList& state, const Tensor
   for (const Tensor& part : first_state(name, is_lstm_, state, shape, weights_[0].hh)) states.push_back(unbind(part));
 
   const Tensor mask = lengths.defined() ? steps_within(name, lengths, x.size(time), shape[1], x.device()) : Tensor();
-  const TensorList is_within = mask.defined() && !detail::is_exporting() ? unbind(mask) : TensorList();
   const auto without_padding = [&](const Tensor& y) {
     return mask.defined() ? where(mask.transpose(0, time), y, 0) : y;
   };
@@ -147,11 +159,11 @@ TensorList Recurrent::run(const Tensor& x, const TensorList& state, const Tensor
       TensorList current;
       for (const TensorList& part : states) current.push_back(part[i]);
       if (detail::is_exporting()) {
-        const Tensor steps = walk_in_one_call(y.transpose(0, time), lengths, i > first, weights_[i], current);
+        const Tensor steps = walk_exported(y.transpose(0, time), lengths, i > first, weights_[i], current);
         outputs.push_back(steps.transpose(0, time));
       } else {
-        const TensorList gates = unbind(input_gates(is_lstm_, y, weights_[i]), time);
-        outputs.push_back(stack(walk_steps(gates, is_within, i > first, weights_[i], current), time));
+        const Tensor gates = input_gates(is_lstm_, y, weights_[i]);
+        outputs.push_back(walk_steps(gates, mask, time, i > first, weights_[i], current));
       }
       for (size_t part = 0; part < states.size(); ++part) states[part][i] = current[part];
     }

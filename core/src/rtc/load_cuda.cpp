@@ -44,6 +44,10 @@ Function load(const Source& source, Device device, const char* kernel) {
     check_driver(driver().set_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                         static_cast<int>(gpu.max_shared_bytes) - declared),
                  "giving shared memory to a kernel that NVRTC compiled");
+    if (gpu.compute_capability >= 90 && attribute_of(function, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH) > 8) {
+      check_driver(driver().set_attribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+                   "allowing a cluster of more than 8 blocks");
+    }
     return {function, attribute_of(function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK), static_cast<size_t>(declared)};
   });
 }
