@@ -151,30 +151,6 @@ TEST_P(UpdatePasses, AClipStaysWhereTheUpdateCannotDoIt) {
     EXPECT_TRUE(mentions(expect_eager(on_device(), body).second, "clip_norm")) << &body - bodies;
 }
 
-TEST_P(UpdatePasses, TheLastLayersAreUpdatedApartOnAGpu) {
-  const auto trained = [&](bool is_compiled) {
-    manual_seed(4);
-    nn::Sequential net(nn::Linear(8, 300), nn::Tanh(), nn::Linear(300, 200), nn::Tanh(), nn::Linear(200, 700));
-    net.to(device());
-    optim::SGD optimizer(net.parameters(), {.lr = 0.5, .momentum = 0.9});
-    const Tensor x = randn({16, 8}, on_device()), y = randn({16, 700}, on_device());
-    const auto body = [&] {
-      optimizer.zero_grad();
-      mse_loss(net(x), y).backward();
-      optimizer.step();
-    };
-    auto step = compile(body);
-    for (int i = 0; i < 3; ++i) is_compiled ? step() : body();
-    const KernelLog log;
-    is_compiled ? step() : body();
-    EXPECT_EQ(log.count("sgd_momentum"), is_compiled && device().is_cuda() ? 2 : 1);
-    TensorList values;
-    for (const Tensor& parameter : net.parameters()) values.push_back(parameter.detach().flatten());
-    return cat(values);
-  };
-  EXPECT_TRUE(is_close(trained(true), trained(false), 1e-5));
-}
-
 TEST_P(UpdatePasses, AStepUnderAutocastCastsNoWeight) {
   for (const DType dtype : {DType::bf16, DType::f16}) {
     const auto losses = [&](bool is_compiled) {

@@ -56,7 +56,6 @@ constexpr Pass later_passes[] = {
     {.whole = fold_constants},
     {{"clip_norm", clip_in_update}},
     {.whole = cast_in_update},
-    {.whole = update_last_layers_early},
     {.whole = recompute_activations},
     {.whole = lay_pieces_in_place},
 };

@@ -75,8 +75,6 @@ void split_off_bias(Rewriter& rewriter, const Link& conv);
 void clip_in_update(Rewriter& rewriter, const Link& clip);
 /// Has the optimizer's call write the 16-bit copies of its weights, which the next replay would begin by making.
 void cast_in_update(Rewriter& rewriter);
-/// Has a small model's last layers updated beside the rest of its backward pass.
-void update_last_layers_early(Rewriter& rewriter);
 
 // recompute_activations.cpp: lowers the peak of memory, by making large activations again for the backward pass.
 void recompute_activations(Rewriter& rewriter);

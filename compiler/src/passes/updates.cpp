@@ -112,33 +112,4 @@ void cast_in_update(Rewriter& rewriter) {
   }
 }
 
-// The last layers' gradients come first. If each weight's update waited for all of them, the step would end with one
-// long launch while the GPU had been half idle before. The schedule finds when the earlier half can start.
-void update_last_layers_early(Rewriter& rewriter) {
-  constexpr int64_t worth_a_launch = 1 << 17, fills_the_gpu = 1 << 20;
-  constexpr int calls_to_hide_behind = 4;
-  for (int step = 0; step < rewriter.size(); ++step) {
-    const std::optional<WeightUpdate> update = update_at(rewriter, step);
-    if (!update || !update->lr.device().is_cuda() || update->skip.defined() || update->norm.defined()) continue;
-    const auto calls_after = [&](const WeightUpdate::Weight& weight) {
-      const Tensor& read = weight.copy.defined() ? weight.copy : weight.value;
-      int last = rewriter.last_writer(step, weight.gradient), calls = 0;
-      while (rewriter.next_user(last, read) < step) last = rewriter.next_user(last, read);
-      while (++last < step) calls += rewriter.call(last) != nullptr ? 1 : 0;
-      return calls;
-    };
-    WeightUpdate early = *update, late = *update;
-    std::erase_if(early.weights, [&](const auto& weight) { return calls_after(weight) < calls_to_hide_behind; });
-    std::erase_if(late.weights, [&](const auto& weight) { return calls_after(weight) >= calls_to_hide_behind; });
-    int64_t elements = 0;
-    for (const WeightUpdate::Weight& weight : early.weights) elements += weight.value.numel();
-    if (elements < worth_a_launch || elements > fills_the_gpu || late.weights.empty()) continue;
-    rewriter.replace({step}, {}, [&] {
-      early.call(early);
-      late.call(late);
-      return TensorList();
-    });
-  }
-}
-
 }  // namespace kiln::detail
