@@ -17,12 +17,14 @@ using Carry = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
 /// one before. A thread reads an element before it writes it, so `y` may be `a` or `b`.
 template <class T>
 __global__ void __launch_bounds__(recurrence_threads)
-    recurrence_kernel(Segments all, int lanes, const T* a, const T* b, T* y, Carry<T>* factors, Carry<T>* ends) {
+    recurrence_kernel(Segments all, cuda::Divider by_inner, cuda::Divider by_parts, int lanes, const T* a, const T* b,
+                      T* y, Carry<T>* factors, Carry<T>* ends) {
   using C = Carry<T>;
-  const int lane = static_cast<int>(threadIdx.x) % lanes;
-  const int64_t team = cuda::thread_index() / lanes, inner = all.extent.inner, line = team / inner;
-  const Segment segment =
-      team < all.count() ? all.at(line / all.parts, line % all.parts, team % inner) : Segment{0, 0, 0, -1};
+  const int lane = static_cast<int>(threadIdx.x) & (lanes - 1);
+  const int64_t team = cuda::thread_index() >> (__ffs(lanes) - 1), inner = all.extent.inner;
+  const auto [line, column] = by_inner(team);
+  const auto [sample, part] = by_parts(line);
+  const Segment segment = team < all.count() ? all.at(sample, part, column) : Segment{0, 0, 0, -1};
   C carry = y != nullptr && segment.previous >= 0 ? ends[segment.previous] : b != nullptr ? 0 : 1, product = 1;
   const auto place_of = [&](int64_t i) { return segment.start + (all.reverse ? segment.size - 1 - i : i) * inner; };
   for (int64_t first = 0; first < all.length; first += 4 * lanes) {
@@ -73,8 +75,8 @@ void launch_recurrence(const Call& call, const Segments& all, const T* a, const 
   const auto lanes =
       static_cast<int>(is_alone ? 1 : std::bit_ceil<uint64_t>(std::min<int64_t>(all.length, cuda::warp_size)));
   cuda::launch(call, recurrence_kernel<T>,
-               {cuda::blocks_for(all.count() * lanes, recurrence_threads), recurrence_threads}, all, lanes, a, b, y,
-               factors, ends);
+               {cuda::blocks_for(all.count() * lanes, recurrence_threads), recurrence_threads}, all,
+               cuda::Divider(all.extent.inner), cuda::Divider(all.parts), lanes, a, b, y, factors, ends);
 }
 
 size_t recurrence_scratch(const Call& call) {

@@ -11,11 +11,13 @@ namespace {
 constexpr int line_threads = 256;
 constexpr int entries_in_flight = 4;
 
-/// Adds each lane's value to `out[place]`, unless its place is negative. The whole warp must call it.
+/// Adds each lane's value to `out[place]`, which lies in this `row`, unless that is negative. The whole warp must call
+/// it. A match takes longer the more values differ, so it compares the rows and not the places.
 template <class T>
-__device__ __forceinline__ void add_in_lane_order(T* out, int64_t place, Compute<T> value) {
-  const unsigned alike = __match_any_sync(~0U, place), lane = threadIdx.x % cuda::warp_size;
-  const bool leads = place >= 0 && (alike & ((1U << lane) - 1)) == 0;
+__device__ __forceinline__ void add_in_lane_order(T* out, int64_t place, int64_t row, Compute<T> value, int lanes) {
+  const unsigned lane = threadIdx.x % cuda::warp_size, team = (~0U >> (cuda::warp_size - lanes)) << (lane & -lanes);
+  const unsigned alike = lanes > 1 ? __match_any_sync(~0U, row) & team : team;
+  const bool leads = row >= 0 && (alike & ((1U << lane) - 1)) == 0;
   const Compute<T> before = leads ? convert<Compute<T>>(out[place]) : 0;
   Compute<T> total = value;
   for (unsigned rest = leads ? alike & (alike - 1) : 0; __any_sync(~0U, rest != 0); rest &= rest - 1) {
@@ -49,8 +51,8 @@ __global__ void __launch_bounds__(line_threads)
       if (first + i * lanes >= index.count) break;
       const bool fits = rows[i] >= 0 && rows[i] < index.size;
       if (!fits && exists(i)) index.checked(start + i * step);
-      add_in_lane_order(out, fits ? (outer * index.size + rows[i]) * index.inner + inner : -1,
-                        convert<Compute<T>>(values[i]));
+      const int64_t row = fits ? rows[i] : -1, place = (outer * index.size + row) * index.inner + inner;
+      add_in_lane_order(out, place, row, convert<Compute<T>>(values[i]), lanes);
     }
   }
 }
