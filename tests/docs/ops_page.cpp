@@ -44,6 +44,7 @@ const std::map<std::string, Origin> origins = {
     {"polygamma", {Maker::function, "`digamma`"}},
     {"record_tokens", {Maker::function, "`TokenCountPool`"}},
     {"recurrence", {Maker::function, "`cumprod`"}},
+    {"recurrent_steps", {Maker::function, "`LSTM`, `GRU`"}},
     {"sgd", {Maker::function, "`SGD`"}},
     {"sgd_momentum", {Maker::function, "`SGD`"}},
     {"small_pow", {Maker::function, "`pow`"}},
