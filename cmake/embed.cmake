@@ -7,6 +7,7 @@ set(kiln_device_headers
   compiler/src/region/held.cuh
   compiler/src/region/products.cuh
   core/include/kiln/detail/host_device.h
+  core/include/kiln/detail/tensor_map.h
   core/include/kiln/dtype.h
   core/include/kiln/half.h
   core/include/kiln/kernel/convert.h
@@ -28,8 +29,11 @@ set(kiln_device_headers
   ops/conv2d/window/tiling.cuh
   ops/conv2d/window/weight_grad.cuh
   ops/copy/async_copy.cuh
+  ops/matmul/gpu/add_parts.cuh
   ops/matmul/gpu/arguments.h
+  ops/matmul/gpu/hopper.cuh
   ops/matmul/gpu/matrix_units.cuh
+  ops/matmul/gpu/pipelined_product.cuh
   ops/matmul/gpu/small_product.cuh
   ops/matmul/gpu/tiled_product.cuh
   ops/recurrent/arguments.h

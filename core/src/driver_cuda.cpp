@@ -24,6 +24,7 @@ Driver open_driver() {
   find(found.get_attribute, "cuFuncGetAttribute");
   find(found.set_attribute, "cuFuncSetAttribute");
   find(found.launch, "cuLaunchKernelEx");
+  find(found.encode_tensor_map, "cuTensorMapEncodeTiled");
   return found;
 }
 

@@ -16,6 +16,7 @@ struct Driver {
   decltype(&cuFuncGetAttribute) get_attribute;
   decltype(&cuFuncSetAttribute) set_attribute;
   decltype(&cuLaunchKernelEx) launch;
+  decltype(&cuTensorMapEncodeTiled) encode_tensor_map;
 };
 
 /// Only where there is a GPU.

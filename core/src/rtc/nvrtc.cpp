@@ -76,6 +76,7 @@ Nvrtc::Nvrtc(const std::vector<std::string>& files) {
 std::string Nvrtc::architecture_option(int compute_capability) const {
   const auto above = std::upper_bound(architectures_.begin(), architectures_.end(), compute_capability);
   require(above != architectures_.begin(), "NVRTC ", version_, " cannot compile for sm_", compute_capability);
+  if (above[-1] == 90 && compute_capability == 90) return "-arch=sm_90a";  // with the instructions that only it has
   return concat(above[-1] == compute_capability ? "-arch=sm_" : "-arch=compute_", above[-1]);
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "kiln/detail/host_device.h"
+#include "kiln/detail/tensor_map.h"
 
 // What kiln's own CUDA kernels for products are given. NVRTC reads this too.
 namespace kiln::detail::product {
@@ -47,7 +48,41 @@ KILN_HOST_DEVICE constexpr int small_blocks_at_once(Loads of_a, Loads of_b) {
   return of_a == Loads::single || of_b == Loads::single ? 1 : 2;
 }
 
-/// A block of `tiled::add_parts` has this many lanes for each of that many fours of neighbouring sums.
-inline constexpr int adding_lanes = 16, added_fours = 16;
+/// The threads of a block of `add_parts`, and the loads that each has under way at once.
+inline constexpr int adding_threads = 256, loads_per_lane = 8;
+
+/// What pipelined_product.cuh is given.
+struct PipelinedArguments {
+  TensorMap a, b;
+  Arguments product;
+  int stages;
+};
+
+/// How a block of that kernel is laid out. A *group* is four warps that run one matrix instruction together.
+struct Pipeline {
+  static constexpr int group_threads = 128, group_rows = 64, most_stages = 8;
+  static constexpr int depth = 64;  // the terms of a stage, which fill a row of a box
+
+  int groups, columns;  // of a tile
+  bool a_along_lines, b_along_lines, is_split;
+  int gates;
+
+  KILN_HOST_DEVICE constexpr int rows() const { return groups * group_rows; }
+  /// The threads that give a finished tile to the store. Every thread of a block has as many registers as the sums
+  /// need, so a wide tile leaves room for fewer.
+  KILN_HOST_DEVICE constexpr int writers() const {
+    return is_split ? 0 : 32 * (groups == 2 && columns <= 128 ? 11 : 7);
+  }
+  KILN_HOST_DEVICE constexpr int threads() const { return groups * group_threads + writers() + 32; }
+  KILN_HOST_DEVICE constexpr int registers() const { return 65536 / threads() / 8 * 8; }
+
+  KILN_HOST_DEVICE constexpr int stage_bytes() const { return (rows() + columns) * depth * 2; }
+  /// Of a finished tile in shared memory, so that eight rows share no bank.
+  KILN_HOST_DEVICE constexpr int pitch() const { return columns + 8; }
+  /// What lies before the stages: the barriers, and the finished tile.
+  KILN_HOST_DEVICE constexpr int front_bytes() const {
+    return (512 + (is_split ? 0 : rows() * pitch() * 2) + 1023) / 1024 * 1024;
+  }
+};
 
 }  // namespace kiln::detail::product

@@ -20,9 +20,6 @@ std::string in_source(Loads loads) {
   return concat("product::Loads::", names[static_cast<int>(loads)]);
 }
 
-/// The largest power of two, up to `most`, that divides `count`.
-int width_dividing(int64_t count, int64_t most) { return static_cast<int>(std::min(count & -count, most)); }
-
 unsigned blocks_along(int64_t count, int64_t per_block) { return static_cast<unsigned>(ceil_div(count, per_block)); }
 
 EpiloguePlan plan_small(const Call& call, const Gemm& gemm, int gates) {
@@ -91,9 +88,6 @@ struct Tiling {
   int64_t tiles() const { return ceil_div(gemm.m, rows) * ceil_div(gemm.n, columns); }
   int64_t steps() const { return ceil_div(split_terms, depth); }
   unsigned threads() const { return 32 * blocks_along(rows, 32) * blocks_along(columns, 32); }
-  int64_t part_size(bool sums_rows) const {
-    return 4 * (ceil_div(gemm.m * gemm.n, int64_t{4}) + (sums_rows ? ceil_div(gemm.m, int64_t{4}) : 0));
-  }
 
   std::string panel(int64_t count, Loads loads, int gates = 1) const {
     return concat("product::tiled::Panel<", type_in_source(gemm.dtype), ", ", count, ", ", depth, ", ",
@@ -135,23 +129,17 @@ bool beats_library(const Tiling& tiling, DType out, const Savings& savings) {
 EpiloguePlan plan_tiled(const Call& call, const Tiling& tiling, int gates) {
   const Gemm& gemm = tiling.gemm;
   const DType out = call.output().dtype();
-  const bool sums_rows = call.outputs().size() > 1, is_split = tiling.splits > 1;
-  const std::string results =
-      concat(type_in_source(out), ", ", sums_rows ? type_in_source(call.output(1).dtype()) : "void");
-  const std::string function = concat("product::tiled::multiply", is_split ? "_part<" : "<", type_in_source(gemm.dtype),
-                                      ", ", results, ", ", tiling.panel(tiling.rows, loads_of_a(gemm)), ", ",
-                                      tiling.panel(tiling.columns, loads_of_b(gemm), gates), ", ", tiling.stages, '>');
-  const int64_t part_size = tiling.part_size(sums_rows);
+  const Split split{tiling.splits, tiling.split_terms};
+  const std::string function =
+      concat("product::tiled::multiply", split.count > 1 ? "_part<" : "<", type_in_source(gemm.dtype), ", ",
+             type_in_source(out), ", ", row_sum_type(call), ", ", tiling.panel(tiling.rows, loads_of_a(gemm)), ", ",
+             tiling.panel(tiling.columns, loads_of_b(gemm), gates), ", ", tiling.stages, '>');
   const BlockGrid grid{static_cast<unsigned>(tiling.tiles()), static_cast<unsigned>(tiling.splits),
                        tiling.shared_bytes(out)};
   const auto run = [=](const Call& launched, const Epilogue& epilogue) {
-    Arguments arguments = arguments_of(launched, tiling.gemm);
-    arguments.splits = static_cast<int>(tiling.splits);
-    arguments.split_terms = static_cast<int>(tiling.split_terms);
-    arguments.parts = launched.scratch<float>();
-    arguments.part_size = static_cast<int>(part_size);
+    const Arguments arguments = split.arguments(launched, tiling.gemm);
     epilogue.launch(0, grid, &arguments);
-    if (is_split) epilogue.launch(1, {blocks_along(part_size / 4, added_fours)}, &arguments);
+    split.add_parts(arguments, epilogue);
   };
   constexpr unsigned resident_threads = 512;  // with 128 registers each
   EpiloguePlan plan{
@@ -160,11 +148,7 @@ EpiloguePlan plan_tiled(const Call& call, const Tiling& tiling, int gates) {
       .header = "matmul/gpu/tiled_product.cuh",
       .bodies = {{function, arguments_type, tiling.threads(), static_cast<int>(resident_threads / tiling.threads())}},
       .width = width_dividing(gemm.n, packed_width(out))};
-  if (is_split) {
-    plan.bodies.push_back({"product::tiled::add_parts<" + results + '>', arguments_type, adding_lanes * added_fours});
-    plan.scratch = tiling.splits * part_size * sizeof(float);
-    plan.width = width_dividing(gemm.m * gemm.n, 4);
-  }
+  split.add_to(plan, call, gemm);
   return plan;
 }
 
@@ -174,6 +158,7 @@ std::optional<EpiloguePlan> plan_gated(const Call& call, const Savings& savings,
   if (!gemm || gemm->k == 0 || !fits_arguments(*gemm) || device.compute_capability < 80) return {};
   if (call.outputs().size() > 1 && call.output().rank() != 2) return {};
   if (gemm->dtype == DType::f64 || (gemm->dtype == DType::f32 && !allow_tf32())) return {};
+  if (std::optional<EpiloguePlan> plan = plan_pipelined(call, savings, gates)) return plan;
   gemm->n = gemm->n / gates * gate_places(gates);
   if (gates > 1 && !gemm->b.transposed) gemm->b.alignment = 1;  // its interleaved lines are not neighbours
   if (is_small(*gemm) && savings.launches == 0) return {};

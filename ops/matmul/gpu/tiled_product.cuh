@@ -3,7 +3,7 @@
 #include "copy/async_copy.cuh"
 #include "kiln/detail/early_launch.cuh"
 #include "kiln/detail/stores.cuh"
-#include "matmul/gpu/arguments.h"
+#include "matmul/gpu/add_parts.cuh"
 #include "matmul/gpu/matrix_units.cuh"
 
 // Products in 16 bits or TF32 whose time is memory traffic, so that an epilogue saves more than a library's faster main
@@ -229,7 +229,7 @@ __device__ __forceinline__ void multiply_terms(const Arguments& p, int begin, in
   writer.finish(tile);
 }
 
-// The three kernels.
+// The two kernels.
 
 template <class T, class Out, class Sum, class A, class B, int Stages, class Store>
 __device__ __forceinline__ void multiply(const Arguments& p, const Store& store) {
@@ -244,41 +244,6 @@ __device__ __forceinline__ void multiply_part(const Arguments& p, const Store& /
   multiply_terms<T, float, PartSum, A, B, Stages>(p, begin, min(begin + p.split_terms, p.terms),
                                                   part + (p.a.count * p.b.count + 3) / 4 * 4,
                                                   PlainStore<float>{part, p.b.count % 4 == 0});
-}
-
-/// Lanes take turns at the parts, and the first adds up the lanes.
-template <class Out, class Sum, class Store>
-__device__ __forceinline__ void add_parts(const Arguments& p, const Store& store) {
-  __shared__ cuda::Pack<float, 4> of_lane[adding_lanes][added_fours];
-  const int lane = threadIdx.x / added_fours, four = threadIdx.x % added_fours;
-  const int place = (blockIdx.x * added_fours + four) * 4, size = p.a.count * p.b.count;
-  const int count = lane == 0 ? size - place : 0;
-  cuda::Pack<float, 4> sums{};
-  const auto add = [&](const cuda::Pack<float, 4>& terms) {
-#pragma unroll
-    for (int j = 0; j < 4; ++j) sums[j] += terms[j];
-  };
-  cuda::wait_for_earlier_kernels();
-
-  const auto fetched = store.template fetch<4>(place, count);
-  if (place < p.part_size) {
-#pragma unroll 8
-    for (int split = lane; split < p.splits; split += adding_lanes)
-      add(cuda::load<4>(p.parts + split * p.part_size + place));
-  }
-  of_lane[lane][four] = sums;
-  __syncthreads();
-  if (lane != 0) return;
-#pragma unroll
-  for (int other = 1; other < adding_lanes; ++other) add(of_lane[other][four]);
-  store.finish(place, count, cuda::convert_pack<Out>(sums), fetched);
-  if constexpr (!std::is_same_v<Sum, void>) {
-    const int row = place - (size + 3) / 4 * 4;
-#pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      if (row >= 0 && row + j < p.a.count) static_cast<Sum*>(p.row_sums)[row + j] = convert<Sum>(sums[j]);
-    }
-  }
 }
 
 }  // namespace kiln::detail::product::tiled

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+
+// NVRTC reads this too.
+namespace kiln::detail {
+
+/// Describes a matrix to the copy engine of compute capability 9.0, which then moves a whole *box* of it to shared
+/// memory for one instruction. A kernel takes it as a `__grid_constant__` argument.
+struct alignas(64) TensorMap {
+  uint64_t words[16];
+};
+
+/// For 16-bit elements, in rows that lie `pitch` elements apart and start at multiples of 16 bytes. A box is 64 columns
+/// by `box_rows`, and holds zeros outside the matrix. It lands with the 128-byte swizzle: each 16 bytes of row r move
+/// from place i of the row to place i ^ (r % 8). It exists only in a build with CUDA.
+TensorMap tensor_map(const void* first, int64_t rows, int64_t columns, int64_t pitch, int box_rows);
+
+}  // namespace kiln::detail

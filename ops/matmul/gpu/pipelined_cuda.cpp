@@ -1,0 +1,141 @@
+// The host's side of pipelined_product.cuh: its tiles, when it runs, and its launch.
+#include <algorithm>
+
+#include "kiln/detail/functor_source.h"
+#include "kiln/detail/gpu.h"
+#include "kiln/kernel/layout.h"
+#include "kiln/kernel/require.h"
+#include "matmul/gpu/operands.h"
+
+namespace kiln::detail::product {
+namespace {
+
+/// The copy engine needs rows that start at multiples of 16 bytes, and the kernel takes columns and biases in pairs.
+bool can_pipeline(const Call& call, const Gemm& gemm, int gates) {
+  const auto has_aligned_rows = [](const MatrixLayout& matrix) {
+    return matrix.alignment == 16 && matrix.leading % 8 == 0;
+  };
+  if (gpu::properties(call.device()).compute_capability != 90 || size_of(gemm.dtype) != 2) return false;
+  if (gemm.m * gemm.n * gemm.k == 0 || !fits_arguments(gemm) || gemm.n % (2 * gates) != 0) return false;
+  return has_aligned_rows(gemm.a) && has_aligned_rows(gemm.b) && (!call.has_input(2) || gemm.bias_alignment >= 4) &&
+         (gates == 1 || (gates == 2 && gemm.b.transposed));
+}
+
+/// One way to share a product out.
+struct Sharing {
+  Pipeline block;
+  Split split;
+  int64_t tiles, blocks;  // of each split
+
+  int64_t rounds() const { return ceil_div(tiles, blocks); }
+  int64_t steps() const { return ceil_div(split.terms, int64_t{Pipeline::depth}); }
+};
+
+// The two estimates are in microseconds. Their constants were fitted to an H100, on some 70 products of transformers
+// and perceptrons, so that the lower estimate names the faster kernel. Rates are for each multiprocessor.
+
+double memory_bytes(const Gemm& g) { return 2 * static_cast<double>((g.m + g.n) * g.k + g.m * g.n); }
+
+/// A step waits for the matrix units or for the L2 cache. A row of a box that straddles two cache lines costs more.
+double own_time(const Gemm& g, const Sharing& sharing, double multiprocessors) {
+  constexpr double launch = 1.3, second_launch = 1.1, step_latency = 0.035, round_latency = 0.05;
+  constexpr double step_rate = 47.8e3, round_rate = 15.5e3, last_round_rate = 23.2e3, part_rate = 3.4e3;  // elements
+  constexpr double cache_rate = 100e3, memory_rate = 26.4e3;                                              // bytes
+  const Pipeline& block = sharing.block;
+  const double area = block.rows() * block.columns, splits = static_cast<double>(sharing.split.count);
+  const double straddling = g.b.leading % Pipeline::depth == 0 ? 1 : block.b_along_lines && !block.is_split ? 2 : 1.2;
+  const double loaded =
+      (block.rows() + block.columns * straddling) * 128 * splits * static_cast<double>(sharing.blocks);
+  const double step = std::max(area / step_rate, loaded / multiprocessors / cache_rate) + step_latency;
+  const double round = static_cast<double>(sharing.steps()) * step + area / round_rate;
+  const double adding = second_launch + splits * static_cast<double>(g.m * g.n) / multiprocessors / part_rate;
+  const auto rounds = static_cast<double>(sharing.rounds());
+  return launch + rounds * round_latency + area / last_round_rate + (block.is_split ? adding : 0) +
+         std::max(rounds * round, memory_bytes(g) / multiprocessors / memory_rate);
+}
+
+/// With the launches that an epilogue would save.
+double library_time(const Gemm& g, const Savings& savings, double multiprocessors) {
+  constexpr double launch = 2.55, splitting = 4.55, saved_launch = 1;
+  constexpr double term_rate = 3.13e6, result_rate = 11.3e3, memory_rate = 19.8e3, saved_rate = 26.4e3;
+  const auto results = static_cast<double>(g.m * g.n);
+  const double working = results * static_cast<double>(g.k) / term_rate + results / result_rate;
+  return launch + (g.k >= 4096 && results < 1 << 20 ? splitting : 0) + savings.launches * saved_launch +
+         (std::max(working, memory_bytes(g) / memory_rate) + savings.bytes / saved_rate) / multiprocessors;
+}
+
+/// Every tile, with its terms whole, or split so that the blocks fill the GPU or half of it. The largest tiles leave
+/// registers for too few writers to keep up with an epilogue.
+std::vector<Sharing> sharings_of(const Gemm& gemm, int gates, bool has_epilogue, int64_t multiprocessors) {
+  std::vector<Sharing> all;
+  for (const int groups : {1, 2}) {
+    for (const int columns : {32, 64, 96, 128, 160, 192}) {
+      if (!gemm.b.transposed && columns % Pipeline::depth != 0) continue;  // its boxes are 64 columns wide
+      const int64_t tiles =
+          ceil_div(gemm.m, int64_t{groups} * Pipeline::group_rows) * ceil_div(gemm.n, int64_t{columns});
+      for (const int64_t blocks : {tiles, multiprocessors / 2, multiprocessors}) {
+        const int64_t wanted = std::max<int64_t>(std::min(blocks / tiles, gemm.k / (2 * Pipeline::depth)), 1);
+        const int64_t terms = ceil_div(gemm.k, wanted * Pipeline::depth) * Pipeline::depth;
+        const Split split{ceil_div(gemm.k, terms), terms};
+        const Pipeline block{groups, columns, gemm.a.transposed, !gemm.b.transposed, split.count > 1, gates};
+        const bool has_few_writers = has_epilogue && groups == 2 && columns > 128;
+        if (block.is_split ? gates == 1 : !has_few_writers)
+          all.push_back({block, split, tiles, std::min(tiles, multiprocessors)});
+      }
+    }
+  }
+  return all;
+}
+
+TensorMap map_of(const Lines& lines, int terms, bool is_along_lines, int box_lines) {
+  return is_along_lines ? tensor_map(lines.first, terms, lines.count, lines.term_stride, Pipeline::depth)
+                        : tensor_map(lines.first, lines.count, terms, lines.line_stride, box_lines);
+}
+
+EpiloguePlan plan_of(const Call& call, const Gemm& gemm, const Sharing& sharing) {
+  const Pipeline block = sharing.block;
+  const auto room = static_cast<int64_t>(gpu::properties(call.device()).max_shared_bytes) - block.front_bytes();
+  const auto stages = static_cast<int>(
+      std::min({room / block.stage_bytes(), sharing.rounds() * sharing.steps(), int64_t{Pipeline::most_stages}}));
+  const BlockGrid grid{static_cast<unsigned>(sharing.blocks), static_cast<unsigned>(sharing.split.count),
+                       static_cast<size_t>(block.front_bytes() + stages * block.stage_bytes())};
+  const auto run = [=](const Call& launched, const Epilogue& epilogue) {
+    const Arguments p = sharing.split.arguments(launched, gemm);
+    const PipelinedArguments arguments{map_of(p.a, p.terms, block.a_along_lines, block.rows()),
+                                       map_of(p.b, p.terms, block.b_along_lines, block.columns / block.gates), p,
+                                       stages};
+    epilogue.launch(0, grid, &arguments);
+    sharing.split.add_parts(p, epilogue);
+  };
+  const std::string function =
+      concat("product::pipelined::multiply<", type_in_source(gemm.dtype), ", ", row_sum_type(call),
+             ", product::Pipeline{", block.groups, ", ", block.columns, ", ", block.a_along_lines, ", ",
+             block.b_along_lines, ", ", block.is_split, ", ", block.gates, "}>");
+  EpiloguePlan plan{.name = "pipelined",
+                    .run = run,
+                    .header = "matmul/gpu/pipelined_product.cuh",
+                    .bodies = {{function, "product::PipelinedArguments", static_cast<unsigned>(block.threads())}},
+                    .width = width_dividing(gemm.n, 8 * block.gates)};
+  sharing.split.add_to(plan, call, gemm);
+  return plan;
+}
+
+}  // namespace
+
+std::optional<EpiloguePlan> plan_pipelined(const Call& call, const Savings& savings, int gates) {
+  const Gemm gemm = gemm_of(call).value();
+  if (!can_pipeline(call, gemm, gates)) return {};
+  const int multiprocessors = gpu::properties(call.device()).multiprocessors;
+  const auto time_of = [&](const Sharing& sharing) { return own_time(gemm, sharing, multiprocessors); };
+  const Sharing best = std::ranges::min(sharings_of(gemm, gates, savings.launches > 0, multiprocessors), {}, time_of);
+  // The usual epilogue of a weight's gradient is the cast to f32, which the library does too.
+  Savings saved = savings;
+  if (gemm.a.transposed && savings.launches > 0 && call.outputs().size() == 1)
+    saved = {savings.launches - 1, std::max(0.0, savings.bytes - 2 * static_cast<double>(call.output().nbytes()))};
+  if (time_of(best) >= library_time(gemm, saved, multiprocessors)) return {};
+  constexpr double short_time = 10;  // a longer product that saves nothing is at best level with the library's
+  if (savings.launches == 0 && time_of(best) > short_time) return {};
+  return plan_of(call, gemm, best);
+}
+
+}  // namespace kiln::detail::product
