@@ -3,7 +3,8 @@
 # their kernels, apart from lesson_1_gpu.
 #
 # A lesson with a program.cu holds whole CUDA programs, which simulator/simulate.py builds for the simulator, so it has
-# only the _gpu targets. One with a program.cpp has no kernels, and so none of those.
+# only the _gpu targets. One with a program.cpp has no kernels, and so none of those. One with an instructions.h uses
+# instructions that only compute capability 9.0 has, for which nvcc's target is named 90a.
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
   return() # the simulator takes a sanitizer's place, and there is room for only one
 endif()
@@ -144,9 +145,17 @@ foreach(page IN LISTS pages)
       kiln_lesson_program(${name} ${lesson}_tables ${folder}/${file}.cu SIMULATOR)
     endif()
     if(kiln_with_cuda AND KILN_QUICK_BUILD AND NOT kiln_gpus AND NOT name STREQUAL "lesson_1")
-      list(APPEND only_compiled_${file} ${folder}/${file}.cu)
+      if(EXISTS ${folder}/instructions.h)
+        list(APPEND only_compiled_hopper ${folder}/${file}.cu)
+      else()
+        list(APPEND only_compiled_${file} ${folder}/${file}.cu)
+      endif()
     elseif(kiln_with_cuda AND TARGET ${lesson}_tables)
       kiln_lesson_program(${name}_gpu ${lesson}_tables ${folder}/${file}.cu GPU)
+      if(EXISTS ${folder}/instructions.h)
+        string(REGEX REPLACE "(^|;)90(-real)?(;|$)" "\\190a-real;90-virtual\\3" with_hopper "${CMAKE_CUDA_ARCHITECTURES}")
+        set_target_properties(${name}_gpu PROPERTIES CUDA_ARCHITECTURES "${with_hopper}")
+      endif()
     elseif(kiln_with_cuda)
       add_executable(${name}_gpu ${folder}/${file}.cu)
     endif()
@@ -156,4 +165,7 @@ if(only_compiled_kernels)
   kiln_compile_lessons_together(lesson_kernels ${only_compiled_kernels} ${only_compiled_program})
   kiln_compile_lessons_together(lesson_exercises ${only_compiled_exercise} ${only_compiled_solution})
   target_compile_options(lesson_exercises PRIVATE "${kiln_exercise_nvcc_flags}")
+  kiln_compile_lessons_together(lesson_hopper ${only_compiled_hopper})
+  target_compile_options(lesson_hopper PRIVATE "${kiln_exercise_nvcc_flags}")
+  set_target_properties(lesson_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
 endif()

@@ -31,7 +31,7 @@ struct Table {
   std::vector<Rival> rivals = {};
   /// Whether the last row, the kernel that kiln chooses, may round its inputs to TF32.
   bool tf32 = false;
-  /// False for an op that the lesson defines itself, which has no such row.
+  /// False for no such row, as for an op that the lesson defines itself.
   bool is_built_in = true;
   /// Whether the simulator's table has a column for the temporary memory that each step asks for.
   bool shows_scratch = false;

@@ -28,6 +28,8 @@ struct Step {
   bool repeatable = true;
   /// True for a step that is wrong on purpose. The checks must find that, and their report is shown.
   bool is_broken = false;
+  /// What its row asks for if `run` is null.
+  const char* needs = "a GPU";
 };
 
 /// How the file with the steps is compiled.

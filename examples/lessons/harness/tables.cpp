@@ -5,6 +5,7 @@
 #include <iomanip>
 #include <iostream>
 #include <sstream>
+#include <thread>
 
 #include "harness/checks.h"
 #include "harness/registry.h"
@@ -37,6 +38,7 @@ double seconds_per_call(const Op& op, const Sample& sample) {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
   };
   time(1);
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));  // the row before may have lowered the GPU's clock
   const int calls = static_cast<int>(std::clamp(0.01 / time(1), 1.0, 200.0));
   std::vector<double> seconds(5);
   for (double& each : seconds) each = time(calls);
@@ -61,7 +63,7 @@ class Measurer {
 
   /// Empty if the step is not for this table. It throws if the step is wrong.
   Row step_row(const Step& step) {
-    if (step.run == nullptr) return is_for(step) ? Row{step.name, "skipped: needs a GPU"} : Row();
+    if (step.run == nullptr) return is_for(step) ? Row{step.name, std::string("skipped: needs ") + step.needs} : Row();
     counts_ = {};
     simulation() = {&counts_, 0};
     const std::optional<Tensor> result = run_step(step, sample_);
