@@ -27,6 +27,11 @@ sanitize() {
     "$program" "${job[@]}" <"$2" >"$2.$1.log" 2>&1
 }
 
+# never_launched TOOL
+never_launched() {
+  sed -n 's/^launched //p' share.*."$1".log | sort -u | comm -23 kernels - | sed 's/^/never launched: /'
+}
+
 for tool in "${tools[@]}"; do
   case $tool in
     memcheck | racecheck | synccheck) ;;
@@ -60,7 +65,7 @@ for tool in "${tools[@]}"; do
   if ! all_succeed "${pids[@]:0:shares}"; then
     grep --no-filename --before-context=1 --max-count=30 -E '^(=====|error)' share.*."$tool".log || true
     failed+=("$tool has findings, in $PWD/share.*.$tool.log")
-  elif sed -n 's/^launched //p' share.*."$tool".log | sort -u | comm -23 kernels - | sed 's/^/never launched /' | grep .; then
+  elif never_launched "$tool" | grep .; then
     failed+=("$tool did not see every kernel: give its op a sample that reaches it, or add a case to tests/gpu/")
   else
     say "$tool found nothing"
