@@ -26,12 +26,15 @@ CaseGroup both_ways(const std::string& name, DType dtype, const std::vector<Shap
       const Tensor values = drawn(shape, dtype);
       leaves.push_back((shape.rank() == 4 ? to_channels_last(values) : values).requires_grad_());
     }
-    compile([&] {
-      const Tensor y = forward(leaves);
-      TensorList results = grad(y, leaves, {.grad_outputs = {flip(y.detach(), {0})}});  // which fuses with neither pass
-      results.push_back(y.detach());
-      return results;
-    })();
+    compile(
+        [&] {
+          const Tensor y = forward(leaves);
+          TensorList results =
+              grad(y, leaves, {.grad_outputs = {flip(y.detach(), {0})}});  // which fuses with neither pass
+          results.push_back(y.detach());
+          return results;
+        },
+        {.regions = false})();
   };
   return one_case(name, run, std::move(kernels));
 }
@@ -57,6 +60,14 @@ void train_mlp() {
   nn::Sequential net(nn::Linear(20, 64), nn::Tanh(), nn::Linear(64, 64), nn::ReLU(), nn::Linear(64, 10));
   const Tensor x = drawn({300, 20}), labels = randint(0, 10, {300}).to(Device::cuda());
   train_twice(net, {}, [&] { return cross_entropy(net(x), labels); });
+}
+
+/// Enough rows that a region's blocks take several tiles each.
+void train_field() {
+  nn::Sequential net(nn::Linear(3, 40), nn::LayerNorm(40), nn::SiLU(), nn::Linear(40, 32), nn::ReLU(),
+                     nn::Linear(32, 3));
+  const Tensor x = drawn({40001, 3});
+  train_twice(net, DType::bf16, [&] { return mse_loss(net(x).to(DType::f32), x); });
 }
 
 void train_transformer() {
@@ -108,15 +119,17 @@ std::vector<CaseGroup> step_cases() {
       both_ways("pieces", f32, {{3, 1, 40}, {3, 66, 40}}, joined),
       both_ways("a pooled norm", bf16, {{4, 16, 10, 6}, {16}, {16}}, pooled_norm),
       both_ways("a small product", f32, {{37, 20}, {44, 20}, {44}}, dense, small),
-      both_ways("a tiled product", bf16, {{300, 136}, {72, 136}, {72}}, dense, tiled),
+      both_ways("a product in 16 bits", bf16, {{300, 136}, {72, 136}, {72}}, dense),  // `pipelined`, on Hopper
       both_ways("a product of odd sizes", f16, {{70, 45}, {77, 45}, {77}}, dense, tiled),
       both_ways("a split product", f32, {{4200, 40}, {24, 40}, {24}}, dense, {"fused_matmul tiled"}),
       both_ways("small gates", f32, {{7, 16}, {26, 16}, {26}}, gated, {"fused_linear small"}),
-      both_ways("tiled gates", bf16, {{70, 128}, {192, 128}, {192}}, gated, {"fused_linear tiled"}),
+      both_ways("gates in 16 bits", bf16, {{70, 128}, {192, 128}, {192}}, gated),
+      both_ways("tiled gates", f16, {{70, 45}, {78, 45}, {78}}, gated, {"fused_linear tiled"}),
       both_ways("few channels", f32, {{3, 1, 13, 12}, {32, 1, 3, 3}, {32}}, convolved, {"fused_conv2d few_channels"}),
       both_ways("strips", f32, {{2, 32, 11, 10}, {32, 32, 3, 3}, {32}}, convolved, strips),
       both_ways("windows", bf16, {{2, 16, 19, 10}, {24, 16, 3, 3}, {24}}, convolved, windows),
-      one_case("an MLP", train_mlp),
+      one_case("an MLP", train_mlp, {"fused_rows nvrtc"}),
+      one_case("a field", train_field),
       one_case("a transformer", train_transformer),
       one_case("an LSTM", train_lstm),
       one_case("a user's functor", run_users_functor, {"plus_product nvrtc"}),
