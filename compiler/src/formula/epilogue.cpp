@@ -40,9 +40,13 @@ class FormulaEpilogue final : public Epilogue {
 
 void infer_hosted(Call& call) {
   const Fusion& fusion = hosted_fusion(call);
-  const size_t count = call.inputs().size(), first_store = count - fusion.formulas.front().stores.size();
-  for (size_t i = fusion.host->call.inputs().size(); i < count; ++i) {
-    if (call.has_input(i) && (i < count_operands(*fusion.host) || i >= first_store)) call.will_write(i);
+  size_t index = fusion.host->call.inputs().size();
+  for (; index < count_operands(*fusion.host); ++index) {
+    if (call.has_input(index)) call.will_write(index);
+  }
+  for (const Formula& formula : fusion.formulas) {
+    index += std::ranges::count_if(formula.nodes, &Formula::Node::has_array);
+    for (size_t i = 0; i < formula.stores.size(); ++i) call.will_write(index++);
   }
 }
 
@@ -68,6 +72,7 @@ void run_hosted(const Call& fused) {
       ++next;
     }
   }
+  if (fusion.host->loaded_node) CallAccess::inputs(call)[0] = Tensor();
   CallAccess::scratch(call) = CallAccess::scratch(fused);
   const Kernel kernel{.name = {}, .run = [&](const Call& own) { fusion.host->plan.run(own, FormulaEpilogue(fused)); }};
   CallAccess::set_kernel(call, kernel);
@@ -108,8 +113,8 @@ void follow(Formula& formula, const Formula::Array& leader) {
 
 /// Whether some large array would be reached an element or two at a time, which costs more than a launch that walks it
 /// in a better order.
-bool scatters(const Formula& formula) {
-  constexpr int64_t few_positions = 1 << 14, short_run = 8;
+bool scatters(const Formula& formula, int64_t short_run) {
+  constexpr int64_t few_positions = 1 << 14;
   bool is_scattered = formula.sizes[-1] < short_run;
   Formula::for_each_array(formula, [&](const Formula::Array& array) {
     is_scattered = is_scattered || (array.strides[-1] > 1 && formula.count(array.axes()) > few_positions);
@@ -151,7 +156,7 @@ std::optional<Formula> as_epilogue(Formula formula, const Host& host) {
   const Formula::Array& given =
       std::ranges::find_if(formula.nodes, [&](const Formula::Node& node) { return host.gives(node); })->array;
   follow(formula, given);
-  if (scatters(formula)) return {};
+  if (scatters(formula, 8)) return {};
   for (const Formula::Node& node : formula.nodes) {
     if (node.kind == Formula::Node::Kind::reduction) return {};
     if (node.kind != Formula::Node::Kind::load) continue;
@@ -166,11 +171,42 @@ std::optional<Formula> as_epilogue(Formula formula, const Host& host) {
   return formula;
 }
 
+// Several blocks compute each position, at any time, so nothing else in the launch may touch what either formula
+// writes.
+std::optional<Formula> as_load(Formula formula, const Fusion& fusion) {
+  const Call& call = fusion.host->call;
+  const Tensor& input = call.input(0);
+  const auto is_elsewhere = [&](const Formula::Store& store) { return !shares_storage(store.array.tensor, input); };
+  if (std::ranges::stable_partition(formula.stores, is_elsewhere).size() != 1) return {};
+  const Formula::Array& made = formula.stores.back().array;
+  follow(formula, Formula::Array(made));
+  if (!covers_storage(input) || formula.count() != input.numel() || made.tensor.dtype() != input.dtype()) return {};
+  if (!is_gate(formula, made, input, 1) || scatters(formula, 1)) return {};
+  const auto reduces = [](const Formula::Node& node) { return node.kind == Formula::Node::Kind::reduction; };
+  if (std::ranges::any_of(formula.nodes, reduces)) return {};
+
+  TensorList used = inputs_of({{formula, fusion.formulas.front()}});
+  used.insert(used.end(), call.inputs().begin() + 1, call.inputs().end());
+  const auto count_uses = [](const TensorList& tensors, const Tensor& written) {
+    return std::ranges::count_if(
+        tensors, [&](const Tensor& other) { return other.defined() && shares_storage(other, written); });
+  };
+  for (const Formula::Store& store : formula.stores) {
+    if (formula.count(store.array.axes()) != formula.count() || count_uses(used, store.array.tensor) > 1) return {};
+  }
+  const TensorList own = inputs_of({{formula}});
+  for (const Formula::Store& store : fusion.formulas.front().stores) {
+    if (count_uses(own, store.array.tensor) > 0) return {};
+  }
+  return formula;
+}
+
 void call_hosted(const Fusion& fusion) {
   const Host& host = *fusion.host;
   TensorList inputs = host.call.inputs();
   std::ranges::copy(host.call.outputs(), std::back_inserter(inputs));
   std::ranges::copy(inputs_of(fusion), std::back_inserter(inputs));
+  if (host.loaded_node) inputs[0] = Tensor();
   if (host.call.device().is_cuda()) {
     inputs[host.call.inputs().size()] = Tensor();
     size_t next = count_operands(host);

@@ -40,4 +40,32 @@ struct FormulaStore {
   }
 };
 
+/// A formula as a kernel's load, which <kiln/detail/stores.cuh> also describes.
+template <class Formula, class T, int Width>
+struct FormulaLoad {
+  static constexpr int width = Width, pieces = Width / Formula::W;
+  using Piece = typename Formula::Piece;
+
+  struct Fetched {
+    typename Formula::Loaded of[pieces];
+  };
+
+  const uint64_t* words;
+
+  __device__ __forceinline__ Fetched fetch(unsigned place) const {
+    Fetched fetched;
+#pragma unroll
+    for (int i = 0; i < pieces; ++i) fetched.of[i] = Formula::load(words, Piece::at_row(place + i * Formula::W, true));
+    return fetched;
+  }
+
+  __device__ __forceinline__ Pack<T, Width> finish(unsigned place, bool stores, const Fetched& fetched) const {
+    Pack<Pack<T, Formula::W>, pieces> values;
+#pragma unroll
+    for (int i = 0; i < pieces; ++i)
+      values[i] = Formula::finish(words, Piece::at_row(place + i * Formula::W, true), stores, fetched.of[i]).at[0];
+    return bit_cast<Pack<T, Width>>(values);
+  }
+};
+
 }  // namespace kiln::detail::fused

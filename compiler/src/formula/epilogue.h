@@ -6,12 +6,16 @@
 /// A formula as the epilogue of a hand-written kernel, its *host*. The formula has no reduction, and its positions are
 /// the places of the host's first output, in order. One of its nodes loads that output. Or else a node loads each of
 /// the output's gates (see `EpilogueHost::plan_gated`), and the positions are the places of one gate.
+///
+/// A second formula is the host's load. Its positions are the places of the host's first input, which one of its nodes
+/// stands for.
 namespace kiln::detail {
 
 struct Host {
   Call call;  // with any side sum as its last output
   Savings savings;
   EpiloguePlan plan = {};
+  std::optional<int> loaded_node = {};        // that node, if there is a load
   std::vector<rtc::Function> functions = {};  // one for each of the plan's bodies; set by `KernelLoader::load`
 
   /// Whether the node takes its values from the host.
@@ -26,9 +30,12 @@ Formula empty_epilogue(const Tensor& output);
 /// The formula with its axes in the order of the places, if it can be this host's epilogue.
 std::optional<Formula> as_epilogue(Formula formula, const Host& host);
 
+/// Likewise for the load of a fusion's host. The store of the host's first input comes last.
+std::optional<Formula> as_load(Formula formula, const Fusion& fusion);
+
 /// Calls the op that runs a fusion with a host. It is named after the host's, as "fused_linear" is. Its inputs are the
-/// host's inputs and outputs, and then those of the formula, as "fused" has them. On a GPU the first output is left out
-/// of both, so it is written only if the formula stores it.
+/// host's inputs and outputs, and then those of the formulas, as "fused" has them. On a GPU the first output is left
+/// out of both, so it is written only if the formula stores it. So is a first input that a load stands for.
 void call_hosted(const Fusion& fusion);
 
 /// For a GPU: a kernel "fused0", "fused1" and so on for each of the plan's bodies, which take the words as their store.

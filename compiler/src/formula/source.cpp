@@ -71,28 +71,30 @@ class FormulaWriter : KernelWriter {
                   "    } while (", has_totals_ ? "tile.next_chunk(" + parts_ + ')' : "false", ");\n", after, "  }\n");
   }
 
-  /// The members of a struct for the `FormulaStore` of epilogue.cuh.
-  std::string write_epilogue(const Host& host) {
+  /// The members of a struct for the `FormulaStore` of epilogue.cuh or, given the node that it yields, for a
+  /// `FormulaLoad`. That has many positions under way, and so leaves small arrays in the cache until it needs them.
+  std::string write_hosted(const Host& host, std::optional<int> yielded) {
     const int gates = host.count_gates(formula_);
-    std::string members, loads, rest;
+    std::string members, loads, rest, stores;
     for (int i = 0; i < std::ssize(formula_.nodes); ++i) {
       const Node& node = formula_.nodes[i];
       std::string text = value(node);  // even what the host gives has a word, as each input of the call does
       if (host.gives(node)) {
         text = concat("given[", gates > 1 ? node.array.offset * gates / host.call.output().size(-1) : 0, ']');
-      } else if (node.kind == Node::Kind::load) {
+      } else if (node.kind == Node::Kind::load && (!yielded || node.array.axes() == formula_.all_axes())) {
         members += concat(" Values<", type_in_source(node.dtype), ", W, S> v", i, ';');
         loads += concat("      ", std::exchange(text, concat("loaded.v", i)), ",\n");
       }
       rest += concat("      const auto v", i, " = ", text, ";\n");
     }
-    for (const Formula::Store& store : formula_.stores) rest += stored(store);
-    return concat(
-        "  static constexpr int W = ", tile_.width, ", S = 1;\n  using I = ", index_,
-        ";\n  using Piece = Tile<I, 1, true, false, W, S, 1, true>;\n  struct Loaded {", members, " };\n",
-        "  static __forceinline__ Loaded load(const uint64_t* w, const Piece& tile) {\n    return {\n", loads,
-        "    };\n  }\n  static __forceinline__ void finish(const uint64_t* w, const Piece& tile, const Values<",
-        type_in_source(host.call.output().dtype()), ", W, S>* given, const Loaded& loaded) {\n", rest, "  }\n");
+    for (const Formula::Store& store : formula_.stores) stores += stored(store);
+    rest += yielded ? concat("    if (stores) {\n", stores, "    }\n    return v", *yielded, ";\n") : stores;
+    const std::string given = concat("const Values<", type_in_source(host.call.output().dtype()), ", W, S>* given");
+    return concat("  static constexpr int W = ", tile_.width, ", S = 1;\n  using I = ", index_,
+                  ";\n  using Piece = Tile<I, 1, true, false, W, S, 1, true>;\n  struct Loaded {", members, " };\n",
+                  "  static __forceinline__ Loaded load(const uint64_t* w, const Piece& tile) {\n    return {\n", loads,
+                  "    };\n  }\n  static __forceinline__ auto finish(const uint64_t* w, const Piece& tile, ",
+                  yielded ? "bool stores" : given, ", const Loaded& loaded) {\n", rest, "  }\n");
   }
 
  private:
@@ -223,22 +225,31 @@ FusedKernel generate_kernel(const FormulaList& formulas) {
 // The places are the rows of a matrix with one column.
 FusedKernel generate_kernel(const Fusion& fusion) {
   if (fusion.host == nullptr) return generate_kernel(fusion.formulas);
-  const Formula& formula = fusion.formulas.front();
-  const EpiloguePlan& plan = fusion.host->plan;
-  const Matrix matrix{0, formula.all_axes(), 1, formula.count(), false, true};
-  const int places = static_cast<int>(std::bit_ceil<unsigned>(fusion.host->count_gates(formula)));
-  const GpuTile tile{static_cast<int>(std::gcd<int64_t>(plan.width / places, formula.sizes[-1])), 1, 1, 1, 1};
+  const Host& host = *fusion.host;
+  const EpiloguePlan& plan = host.plan;
   FusedKernel kernel;
   std::vector<const Op*> functors;
-  const std::string members = FormulaWriter(formula, matrix, tile, functors, kernel).write_epilogue(*fusion.host);
-
-  std::string text = concat("struct Formula0 {\n", members, "};\nusing Store = FormulaStore<Formula0, ", places, ", ",
-                            kernel.words.size(), ">;\n");
+  const auto write = [&](size_t index, int width, std::optional<int> yielded) {
+    const Formula& formula = fusion.formulas[index];
+    const Matrix matrix{0, formula.all_axes(), 1, formula.count(), false, true};
+    const GpuTile tile{static_cast<int>(std::gcd<int64_t>(width, formula.sizes[-1])), 1, 1, 1, 1};
+    FormulaWriter writer(formula, matrix, tile, functors, kernel);
+    return concat("struct Formula", index, " {\n", writer.write_hosted(host, yielded), "};\n");
+  };
+  const int places = static_cast<int>(std::bit_ceil<unsigned>(host.count_gates(fusion.formulas.front())));
+  std::string text = write(0, plan.width / places, {}), load;
+  if (host.loaded_node) {
+    load = concat(", FormulaLoad<Formula1, ", type_in_source(host.call.input(0).dtype()), ", ", plan.load_width,
+                  ">{store.words + ", kernel.words.size(), '}');
+    text += write(1, plan.load_width, host.loaded_node);
+  }
+  text += concat("using Store = FormulaStore<Formula0, ", places, ", ", kernel.words.size(), ">;\n");
   for (size_t i = 0; i < plan.bodies.size(); ++i) {
     const KernelBody& body = plan.bodies[i];
     text += concat("extern \"C\" __global__ void __launch_bounds__(", body.threads, ", ",
                    body.blocks_per_multiprocessor, ") fused", i, "(const __grid_constant__ ", body.arguments,
-                   " arguments, const __grid_constant__ Store store) {\n  ", body.function, "(arguments, store);\n}\n");
+                   " arguments, const __grid_constant__ Store store) {\n  ", body.function, "(arguments, store", load,
+                   ");\n}\n");
   }
   kernel.source = source_of({"src/formula/epilogue.cuh", plan.header}, functors, text);
   return kernel;

@@ -141,6 +141,15 @@ bool take_reader(Rewriter& rewriter, Formulas& formulas, int step, Candidate can
   return try_to_host(rewriter, formulas, {step, reader}, std::move(candidate), std::move(*formula), is_needed);
 }
 
+LoadWork work_of(const Formula& load) {
+  LoadWork work{0, !load.stores.empty()};
+  for (const Formula::Node& node : load.nodes) {
+    const bool is_costly = node.is_costly || node.kind == Formula::Node::Kind::dropout;
+    if (node.kind != Formula::Node::Kind::load) work.operations += is_costly ? 4 : 1;
+  }
+  return work;
+}
+
 }  // namespace
 
 void take_side_sums(Rewriter& rewriter, Formulas& formulas) {
@@ -160,6 +169,27 @@ void take_epilogues(Rewriter& rewriter, Formulas& formulas) {
     const auto is_taken = [&](int reader) { return take_reader(rewriter, formulas, step, *candidate, reader); };
     if (std::ranges::none_of(rewriter.readers(step, output), is_taken) && candidate->host.savings.launches == 0)
       try_to_host(rewriter, formulas, {step}, *candidate, empty_epilogue(output), true);
+  }
+}
+
+// It follows `take_epilogues`, since an epilogue computes each value only once.
+void take_loads(Rewriter& rewriter, Formulas& formulas) {
+  for (int step = 0; step < rewriter.size(); ++step) {
+    const Fusion* const fusion = rewriter.call(step) != nullptr ? fusion_of(*rewriter.call(step)) : nullptr;
+    if (fusion == nullptr || fusion->host == nullptr || !fusion->host->plan.takes_load) continue;
+    Host host = *fusion->host;
+    const Tensor input = host.call.input(0);
+    const int maker = rewriter.last_writer(step, input);
+    FormulaList making = formulas.at(rewriter, maker);
+    std::optional<Formula> load = making.size() == 1 ? as_load(std::move(making.front()), *fusion) : std::nullopt;
+    if (!load) continue;
+    host.loaded_node = load->stores.back().node;
+    if (rewriter.only_reader(maker, input) == step) load->stores.pop_back();
+    if (!host.plan.takes_load(work_of(*load))) continue;
+    rewriter.replace({maker, step}, {}, [&] {
+      formulas.call({fusion->formulas.front(), std::move(*load)}, std::make_shared<Host>(std::move(host)));
+      return TensorList();
+    });
   }
 }
 

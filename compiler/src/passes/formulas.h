@@ -64,6 +64,8 @@ void recompute_values(Rewriter& rewriter, Formulas& formulas);
 void take_side_sums(Rewriter& rewriter, Formulas& formulas);
 /// Gives such a kernel, as its epilogue, a formula that reads its output position by position.
 void take_epilogues(Rewriter& rewriter, Formulas& formulas);
+/// Gives one that has an epilogue, as its load, the formula that makes its first input.
+void take_loads(Rewriter& rewriter, Formulas& formulas);
 
 // batch_formulas.cpp
 /// Gathers small launches that do not depend on each other: casts, counters, and the sums of a total's parts.

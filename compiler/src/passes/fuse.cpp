@@ -95,7 +95,8 @@ constexpr void (*stages[])(Rewriter&, Formulas&) = {
     recompute_values,     generate_lone_calls,
     split_launches,       join_formulas,
     split_launches,       take_epilogues,
-    widen_products,       batch_formulas,
+    take_loads,           widen_products,
+    batch_formulas,
 };
 
 }  // namespace

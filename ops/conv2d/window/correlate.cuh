@@ -94,9 +94,9 @@ __device__ __forceinline__ void write_sums(const Store& store, const float* sums
 }
 
 /// `Width` is that of the stores, or 0 for one kernel that serves both layouts.
-template <class T, int Down, int Across, int Width, class Store>
+template <class T, int Down, int Across, int Width, class Store, class... Load>
 __device__ __forceinline__ void correlate_tile(const CorrelationTiling& t, const Addresses& addresses,
-                                               const Store& store) {
+                                               const Store& store, const Load&... load) {
   const T *const in = static_cast<const T*>(addresses.in), *const weight = static_cast<const T*>(addresses.factors);
   const T* const bias = static_cast<const T*>(addresses.third);
   constexpr int pixels = warps * Down * side, channels = Across * side;
@@ -125,10 +125,11 @@ __device__ __forceinline__ void correlate_tile(const CorrelationTiling& t, const
   const int own_pixel = warp() * Down * side + lane() / 4, own_channel = lane() % 4 * 2;
   Four sums[Down][2 * Across] = {};
   const auto fill = [&](Four* to, int chunk) {
-    stage_window(to, in, t, corner, group, chunk);
+    if constexpr (sizeof...(Load) == 0) stage_window(to, in, t, corner, group, chunk);
     stage_filters<channels>(to + filters, weight + group * t.group_step, t, first_channel, chunk);
+    (compute_window<T>(to, load, t, corner, group, chunk, first_channel == 0), ...);
   };
-  in_two_stages(stages, t.stage_packs, t.chunks.size, fill, [&](const Four* from) {
+  in_two_stages<sizeof...(Load) != 0>(stages, t.stage_packs, t.chunks.size, fill, [&](const Four* from) {
 #pragma unroll(has_constant_tiling ? 25 : 2)
     for (int pack = 0; pack < t.patch_packs(); pack += 2) {
       const int first = offset_in_patch(t, pack), half = lane() / side;
@@ -174,9 +175,10 @@ __device__ __forceinline__ void correlate_tile(const CorrelationTiling& t, const
   if constexpr (Width <= 1) write_sums<T, pixels, channels, 1>(store, all_sums, t, corner, group, first_channel);
 }
 
-template <class T, int Down, int Across, int Width, int... Words, class Store>
-__device__ __forceinline__ void correlate_constant(const Addresses& addresses, const Store& store) {
-  correlate_tile<T, Down, Across, Width>(from_words<CorrelationTiling, Words...>(), addresses, store);
+template <class T, int Down, int Across, int Width, int... Words, class Store, class... Load>
+__device__ __forceinline__ void correlate_constant(const Addresses& addresses, const Store& store,
+                                                   const Load&... load) {
+  correlate_tile<T, Down, Across, Width>(from_words<CorrelationTiling, Words...>(), addresses, store, load...);
 }
 
 }  // namespace kiln::detail::conv::window

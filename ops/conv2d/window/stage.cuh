@@ -138,26 +138,85 @@ __device__ __forceinline__ int input_at(const TiledAxis& axis, int first_positio
   return axis.origin + (first_position + place) * axis.stride + band * (axis.has_band_for_each_tap ? axis.dilation : 1);
 }
 
+/// Where one of the window's pixels lies in the input, or -1 in the padding. Windows overlap, and the last tile that
+/// has a pixel *owns* it.
+struct WindowPixel {
+  int offset;
+  bool is_owned;
+};
+
+__device__ __forceinline__ WindowPixel window_pixel(const Tiling& t, Position corner, int pixel) {
+  const int column = input_at(t.columns, corner.column, take(pixel, t.columns.slots));
+  const int row = input_at(t.rows, corner.row, take(pixel, t.rows.slots)), image = corner.image + pixel;
+  const bool exists = image < t.batch && is_below(row, t.rows.in) && is_below(column, t.columns.in);
+  const auto owns = [](const TiledAxis& axis, int first_position, int input) {
+    const int next = first_position + axis.tile.size;
+    return next >= axis.positions || input < axis.origin + next * axis.stride;
+  };
+  return {exists ? image * t.in.outer + row * t.in.row + column * t.in.column : -1,
+          owns(t.rows, corner.row, row) && owns(t.columns, corner.column, column)};
+}
+
 template <class T>
 __device__ __forceinline__ void stage_window(Four* to, const T* in, const Tiling& t, Position corner, int group,
                                              int chunk) {
   const int first = chunk * t.chunk.size * cuda::pack_size<T>;
   stage(to, in + (group * t.in_channels + first) * t.in.channel, t.in, t.window_pixels, t.chunk, t.in_channels - first,
         [&](int pixel) {
-          int rest = pixel;
-          const int column = input_at(t.columns, corner.column, take(rest, t.columns.slots));
-          const int row = input_at(t.rows, corner.row, take(rest, t.rows.slots)), image = corner.image + rest;
-          const bool exists = image < t.batch && is_below(row, t.rows.in) && is_below(column, t.columns.in);
-          return Move{exists ? image * t.in.outer + row * t.in.row + column * t.in.column : -1, pixel * t.pitch()};
+          return Move{window_pixel(t, corner, pixel).offset, pixel * t.pitch()};
         });
 }
 
+/// Fills the window from a load. A thread takes several packs at a time, so that it waits for their operands once.
+/// What does not exist is computed as place 0, with no branch, and then left zero.
+template <class T, class Load>
+__device__ __forceinline__ void compute_window(Four* to, const Load& load, const Tiling& t, Position corner, int group,
+                                               int chunk, bool may_store) {
+  constexpr int pack = cuda::pack_size<T>, width = Load::width, pieces = pack / width;
+  constexpr int together = width == 1 ? 2 : 4;
+  const int count = t.window_pixels * t.chunk.size;
+#pragma unroll 1
+  for (int first = 0; first < count; first += together * threads) {
+    typename Load::Fetched fetched[together][pieces];
+    const auto for_each_piece = [&](int i, const auto& visit) {
+      const int item = first + i * threads + static_cast<int>(threadIdx.x);
+      const int pixel = width > 1 ? item / t.chunk.size : item % t.window_pixels;
+      const int index = width > 1 ? item % t.chunk.size : item / t.window_pixels;
+      const WindowPixel at = window_pixel(t, corner, pixel);
+#pragma unroll
+      for (int j = 0; j < pieces; ++j) {
+        const int channel = (chunk * t.chunk.size + index) * pack + j * width;
+        const bool exists = item < count && at.offset >= 0 && channel < t.in_channels;
+        visit(j, exists ? at.offset + (group * t.in_channels + channel) * t.in.channel : 0, exists, at.is_owned);
+      }
+      return item < count ? to + pixel * t.pitch() + index : nullptr;
+    };
+#pragma unroll
+    for (int i = 0; i < together; ++i)
+      for_each_piece(i, [&](int j, int place, bool, bool) { fetched[i][j] = load.fetch(place); });
+#pragma unroll
+    for (int i = 0; i < together; ++i) {
+      cuda::Pack<cuda::Pack<T, width>, pieces> values{};
+      Four* const target = for_each_piece(i, [&](int j, int place, bool exists, bool is_owned) {
+        const auto computed = load.finish(place, exists && may_store && is_owned, fetched[i][j]);
+        if (exists) values[j] = computed;
+      });
+      if (target != nullptr) cuda::store(target->values, bit_cast<Four>(values));
+    }
+  }
+}
+
 /// Runs `count` steps, each of which fills one of two stages of shared memory while the step before it uses the other.
-template <class Fill, class Use>
+/// A first fill that has code of its own can use the registers that will hold the sums.
+template <bool StartsApart = false, class Fill, class Use>
 __device__ __forceinline__ void in_two_stages(Four* stages, int stage_packs, int count, const Fill& fill,
                                               const Use& use) {
+  if constexpr (StartsApart) {
+    fill(stages, 0);
+    end_copy_group();
+  }
 #pragma unroll 1
-  for (int step = -1; step < count; ++step) {
+  for (int step = StartsApart ? 0 : -1; step < count; ++step) {
     if (step + 1 < count) fill(stages + (step + 1) % 2 * stage_packs, step + 1);
     end_copy_group();
     if (step < 0) continue;

@@ -6,6 +6,7 @@
 #include "conv2d/window/weight_grad.cuh"
 #include "kiln/detail/functor_source.h"
 #include "kiln/detail/stores.cuh"
+#include "kiln/kernel/cuda.cuh"
 
 namespace kiln::detail::conv::window {
 namespace {
@@ -34,7 +35,7 @@ auto kernel_for(int warp_tile, std::index_sequence<I...> /*all*/) {
 }
 
 Addresses addresses_of(const Call& call) {
-  return {call.input(0).raw_data(), call.input(1).raw_data(),
+  return {call.has_input(0) ? call.input(0).raw_data() : nullptr, call.input(1).raw_data(),
           call.has_input(2)                        ? call.input(2).raw_data()
           : pass_of(call) == ConvPass::weight_grad ? call.scratch()
                                                    : nullptr};
@@ -60,6 +61,25 @@ std::string in_words(const Whole& tiling) {
   return text;
 }
 
+/// Whether the windows hold each row or column of the input, and none of them twice.
+bool covers_input(const TiledAxis& axis) {
+  const int reached = axis.origin + ((axis.tiles.size - 1) * axis.tile.size + axis.period.size) * axis.stride;
+  return axis.slots.size == axis.period.size * axis.stride && (!axis.has_band_for_each_tap || axis.dilation == 1) &&
+         axis.origin <= 0 && reached >= axis.in;
+}
+
+/// A load's arithmetic is slower here than in a launch of its own, and is repeated where windows overlap. So on an H100
+/// it pays if all of it takes about as long as starting a launch, or if it is one operation, such as a cast.
+bool load_pays(const CorrelationTiling& t, const LoadWork& work, int multiprocessors) {
+  constexpr int most_operations = 32, of_a_store = 4, operations_in_a_launch = 120'000;
+  const auto overlap = [](const TiledAxis& axis) { return 1.0 * axis.slots.size / axis.tile.size / axis.stride; };
+  if (overlap(t.rows) * overlap(t.columns) > 2 || work.operations > most_operations) return false;
+  if (work.stores && !(covers_input(t.rows) && covers_input(t.columns))) return false;
+  const int operations = (work.operations + (work.stores ? of_a_store : 0)) * t.channel_blocks.size;
+  const double elements = 1.0 * t.batch * t.groups * t.in_channels * t.rows.in * t.columns.in;
+  return operations <= 1 || (t.chunks.size == 1 && elements * operations / multiprocessors <= operations_in_a_launch);
+}
+
 }  // namespace
 
 void launch(const Call& call, const CorrelationTiling& tiling) {
@@ -79,14 +99,21 @@ void launch(const Call& call, const WeightGradTiling& tiling) {
 EpiloguePlan plan(const Call& call, const CorrelationTiling& tiling) {
   const DType dtype = call.output().dtype();
   const auto [down, across] = warp_tiles[tiling.warp_tile];
-  const int width = tiling.out.is_packed ? narrow(16 / size_of(dtype)) : 1;
+  const int pack = narrow(16 / size_of(dtype)), width = tiling.out.is_packed ? pack : 1;
+  // An input's gradient loses by a load, since the weight's would have to wait for it.
+  const auto takes_load = [tiling, is_forward = pass_of(call) == ConvPass::forward,
+                           count = cuda::multiprocessors(call)](const LoadWork& work) {
+    return is_forward && load_pays(tiling, work, count);
+  };
   const std::string function = concat("conv::window::correlate_constant<", type_in_source(dtype), ", ", down, ", ",
                                       across, ", ", width, in_words(tiling), '>');
   return {.name = "window",
           .run = launcher(0, tiling),
           .header = "conv2d/window/correlate.cuh",
           .bodies = {{function, "conv::window::Addresses", threads, resident_blocks(down * across)}},
-          .width = width};
+          .width = width,
+          .takes_load = takes_load,
+          .load_width = tiling.in.is_packed ? pack : 1};
 }
 
 EpiloguePlan plan(const Call& call, const WeightGradTiling& tiling) {

@@ -43,6 +43,13 @@ struct KernelBody {
   int blocks_per_multiprocessor = 1;  // that its registers must leave room for
 };
 
+/// A *load* is the elementwise work that makes a GPU kernel's first input, done as the kernel reads that. The input has
+/// no gaps either, and its elements have places. This is what a load would do for each.
+struct LoadWork {
+  int operations;  // as many additions would take as long
+  bool stores;     // others need what it computes
+};
+
 /// How to run one call with an epilogue.
 struct EpiloguePlan {
   std::string name;  // as a kernel's
@@ -55,6 +62,10 @@ struct EpiloguePlan {
   std::string header = {};  // that defines the bodies; cmake/embed.cmake must list it and all that it includes
   std::vector<KernelBody> bodies = {};
   int width = 1;  // a power of two that divides the length of each pack, and each place and count given to the store
+
+  /// Whether the bodies can take this load as a third argument, and gain by it. The call then has no first input.
+  std::function<bool(const LoadWork&)> takes_load = {};
+  int load_width = 1;  // as `width`, for the load
 };
 
 /// What an epilogue would save. With no launch it only writes the output, for a kernel that is faster as it is.

@@ -10,6 +10,13 @@
 //
 // The values have the output's dtype. Only the first `count` of them exist, which may be none, or more than N for all.
 // nvcc compiles the kernel with the store below, and NVRTC with those that `compile` generates.
+//
+// A kernel that takes a *load* gets its first input from that, `Load::width` elements at a time:
+//
+//   const auto fetched = load.fetch(place);                   // starts to read the operands
+//   const auto values = load.finish(place, stores, fetched);  // computes
+//
+// It may ask for a place many times. If the load has results to write, `stores` must be true for each place just once.
 namespace kiln::detail {
 
 /// Writes the values as they are.
