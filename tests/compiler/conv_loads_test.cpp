@@ -25,8 +25,8 @@ class ConvLoads : public OnDevice {
   /// Expects eager's bits, in the results and in the argument, which the net may write. Returns the calls.
   static std::string calls_of(const std::function<TensorList(const Tensor&)>& net, const Tensor& x) {
     auto compiled = compile(net);
-    std::string calls = Launches::of(compiled, x.clone());
-    const Tensor eager_x = x.clone(), compiled_x = x.clone();
+    std::string calls = Launches::of(compiled, x * 1);
+    const Tensor eager_x = x * 1, compiled_x = x * 1;  // copies in its layout
     manual_seed(3);
     const TensorList wanted = net(eager_x);
     manual_seed(3);
@@ -65,8 +65,14 @@ TEST_P(ConvLoads, WritesInPlaceKeepTheirOrder) {
   const Tensor weight = integers({16, 16, 3, 3});
   const auto conv = [&](const Tensor& x) { return conv2d(x, weight, {}, {.padding = 1}); };
   const std::function<TensorList(const Tensor&)> nets[] = {
-      [&](const Tensor& x) { return TensorList{conv(x.add_(1))}; },
-      [&](const Tensor& x) { return TensorList{x.add_(conv(relu(x))) * 2}; },
+      [&](const Tensor& x) {
+        x += 1;
+        return TensorList{conv(x)};
+      },
+      [&](const Tensor& x) {
+        x += conv(relu(x));
+        return TensorList{x};
+      },
       [&](const Tensor& x) {
         const Tensor y = relu(x);
         x[1].fill_(2);
