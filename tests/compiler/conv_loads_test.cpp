@@ -43,7 +43,7 @@ TEST_P(ConvLoads, AFunctorACastOrDropoutNeedsNoLaunchAndLeavesThePaddingZero) {
   const Tensor weight = integers({16, 16, 3, 3});
   const auto calls_with = [&](const std::function<Tensor(const Tensor&)>& before, DType dtype) {
     const auto net = [&](const Tensor& x) { return TensorList{conv2d(before(x), weight, {}, {.padding = 1})}; };
-    return calls_of(net, integers({3, 16, 19, 23}, dtype));
+    return calls_of(net, integers({2, 16, 19, 23}, dtype));
   };
   EXPECT_EQ(calls_with([](const Tensor& x) { return own({x}); }, DType::bf16), "fused_conv2d");
   EXPECT_EQ(calls_with([](const Tensor& x) { return x.to(DType::bf16); }, DType::f32), "fused_conv2d");
