@@ -69,13 +69,19 @@ struct Bands : Selection {
   static constexpr int64_t band = 16;
   int64_t depth;
 
-  explicit Bands(const Call& call)
-      : Selection(detail::scatter_selection(call)),
-        depth(inner <= band ? ceil_div(512, std::max<int64_t>(std::max(size, count) * inner, 1)) : 1) {}
+  explicit Bands(const Call& call) : Selection(detail::scatter_selection(call)), depth(depth_for(size, count, inner)) {}
 
-  detail::BufferedTasks tasks() const {
-    const int64_t lines = depth * std::min(band, inner);
-    return {ceil_div(outer, depth) * ceil_div(inner, band), 8 * count * lines, size * lines * sizeof(double)};
+  static int64_t depth_for(int64_t rows, int64_t entries, int64_t columns) {
+    return columns <= band ? ceil_div(512, std::max<int64_t>(std::max(rows, entries) * columns, 1)) : 1;
+  }
+
+  /// From the shapes alone, since a compiled step asks for scratch before its tensors have memory.
+  static detail::BufferedTasks tasks(const Call& call) {
+    const auto& attrs = call.attrs<SelectAttrs>();
+    const auto [matrices, entries, columns] = around_dim(call.input(1).shape(), attrs.dim);
+    const int64_t together = depth_for(attrs.size, entries, columns), lines = together * std::min(band, columns);
+    return {ceil_div(matrices, together) * ceil_div(columns, band), 8 * entries * lines,
+            attrs.size * lines * sizeof(double)};
   }
 };
 
@@ -120,7 +126,7 @@ void add_elements(const Call& call) {
   with_dtype(call.output().dtype(), [&]<class T>() {
     const T* source = call.in<T>(0);
     T* out = call.out<T>();
-    all.tasks().run(call, [&](int64_t task, void* buffer) {
+    Bands::tasks(call).run(call, [&](int64_t task, void* buffer) {
       (all.inner == 1 ? add_band<true, T> : add_band<false, T>)(all, source, out, task, buffer);
     });
   });
@@ -155,7 +161,7 @@ const Op& scatter_add_op = define_op({
     .name = "scatter_add",
     .infer = [](Call& call) { call.add_output(detail::check_scatter(call), call.input(0).dtype()); },
     .kernels = {{.name = "bands",
-                 .scratch = [](const Call& call) { return Bands(call).tasks().scratch_bytes(); },
+                 .scratch = [](const Call& call) { return Bands::tasks(call).scratch_bytes(); },
                  .run = add_elements}},
     .keeps = {keep_input(1, 0)},
     .backward = [](const Backward& b) -> TensorList {

@@ -33,6 +33,29 @@ TEST_P(EveryOp, PassesCheckOp) {
   }
 }
 
+// A plan chooses kernels and their scratch before its tensors have memory.
+TEST_P(EveryOp, RunsInAPlan) {
+  const Op& op = *std::get<0>(GetParam());
+  const bool is_on_gpu = std::get<1>(GetParam()) == DeviceType::cuda;
+  if (is_on_gpu && cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
+  const auto copies = [&](TensorList tensors) {
+    for (Tensor& x : tensors) {
+      if (x.defined())
+        x = x.to(is_floating(x.dtype()) ? DType::f32 : x.dtype())
+                .to(is_on_gpu ? Device::cuda() : Device::cpu())
+                .clone();
+    }
+    return tensors;
+  };
+  for (const Sample& sample : op.record().samples()) {
+    const TensorList inputs = copies(sample.inputs);
+    const auto body = [&] { return op.call(copies(inputs), sample.attrs); };
+    const TensorList wanted = body(), got = compile(body, {.rewrite = false})();
+    ASSERT_EQ(got.size(), wanted.size());
+    for (size_t i = 0; i < got.size(); ++i) EXPECT_TRUE(has_same_bits(got[i], wanted[i])) << "output " << i;
+  }
+}
+
 std::string name_of(const ::testing::TestParamInfo<EveryOp::ParamType>& info) {
   return std::get<0>(info.param)->name() + (std::get<1>(info.param) == DeviceType::cuda ? "_cuda" : "_cpu");
 }
