@@ -103,6 +103,13 @@ class RegionFinder {
                              }));
   }
 
+  bool is_layer(int step) const {
+    const std::optional<Product> product = product_at(rewriter_, step);
+    return product && product->left.defined() && product->left.size(0) == rows_ && !is_transposed(product->left);
+  }
+
+  /// It ends at the first layer that must wait for it. A later call would run too soon, and hold its result's memory
+  /// meanwhile, which for one would undo activation checkpointing.
   std::vector<Side> grow(const std::set<int>& starts) {
     constexpr int most_calls = 320;  // more would take seconds to compile
     std::vector<Side> sides(rewriter_.size(), Side::before);
@@ -118,6 +125,7 @@ class RegionFinder {
         is_order_after = is_order_after || follows;
         if (is_order_after) sides[step] = Side::after;
       }
+      if (sides[step] == Side::after && step > seed_ && is_layer(step)) break;
       if (sides[step] != Side::inside) continue;
       ++count;
       if (!order_.users[step].empty()) last = std::max(last, order_.users[step].back());
