@@ -2,7 +2,7 @@
 # are only for kiln's own layers and tests. The test install.headers fails if this list has too few or too many.
 set(kiln_installed_details attention.h cpu_vectors.h early_launch.cuh elementwise_device.cuh elementwise_loop.h
   float_math.h foreign_array.h foreign_function.h gpu.h host_device.h kernel_tools.h launch.cuh loop_array.h
-  module_slots.h nvcc_check.h op_attrs.h tensor_impl.h trace.h without_padding.h write_count.h)
+  module_slots.h nvcc_check.h op_attrs.h tensor_impl.h tensor_map.h trace.h without_padding.h write_count.h)
 
 # Makes the headers under `folder` part of kiln::kiln, in the build tree and in an install.
 function(kiln_publish_headers folder)
