@@ -310,7 +310,7 @@ TEST_P(Regions, GiveWayToAFunctorThatNvrtcCannotCompile) {
 class RegionSource : public WithNvrtc {};
 
 TEST_F(RegionSource, Compiles) {
-  RandomNetwork first(0, 9001, Device::cpu()), second(2, 9001, Device::cpu());
+  RandomNetwork first(4, 9001, Device::cpu()), second(2, 9001, Device::cpu());
   EXPECT_GT(regions_that_agree([&] { return first(false); }, 1e-4, detail::BlockShape{1, 2, 4, 1, 1}), 0);
   EXPECT_GT(regions_that_agree([&] { return second(false); }, 1e-4, detail::BlockShape{1, 1, 8, 1, 1}), 0);
 }

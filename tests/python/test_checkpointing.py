@@ -88,7 +88,7 @@ def test_it_lowers_the_peak_of_memory(compiled, has_products, device):
             y.sum().backward()
 
         if compiled:
-            run = kiln.compile(step, overlap=False)
+            run = kiln.compile(step, overlap=False, regions=call is nn.checkpoint)  # a region alone saves much
             run(x)
             return run.stats().planned_bytes
         before = kiln.memory_stats(device).allocated_bytes

@@ -162,7 +162,8 @@ double choose_cpu_tiles(Region& region) {
   for (const Region::Step& step : region.steps)
     row_bytes += step.kind == Work::product ? 2 * sizeof(float) * step.width : 0;
   region.tile_rows = std::clamp<int64_t>(tile_bytes / std::max<int64_t>(row_bytes, 1) / strip, 2, 8) * strip;
-  region.blocks = std::min(most_tasks, ceil_div(region.rows, region.tile_rows));
+  constexpr int64_t rows_of_task = 256;  // at least, since each leaves a part as large as the weights
+  region.blocks = std::min(most_tasks, ceil_div(region.rows, std::max(region.tile_rows, rows_of_task)));
   return (bytes_of_products(region) - 2 * region.bytes_moved() - cpu_cache_bytes) / cpu_bytes_per_second;
 }
 
