@@ -20,8 +20,6 @@ constexpr double cycles_per_second = 1.75e9;
 constexpr double launch_cycles = 3000;
 constexpr double memory_bytes_per_cycle = 10, lone_bytes_per_cycle = 32;  // with all at work, and with few
 constexpr double cached_instructions = 6000;  // longer code is slow to fetch, and to compile
-/// A region must win by more than the guesses may be off, and by enough to be worth compiling.
-constexpr double doubt = 1.1, least_gain = 2000;
 constexpr int registers_of_multiprocessor = 1 << 16;
 
 /// The instructions of one thread, and the 128-byte reads and writes of shared memory of one warp, for a tile.
@@ -150,6 +148,11 @@ double choose_block_shape(Region& region, const gpu::Properties& card) {
       }
     }
   }
+  // A region must win by enough to be worth compiling, and by more than the guess may be off. Norms put it off most.
+  constexpr double least_gain = 2000;
+  const auto is_long_reduction = [](const Region::Step& step) { return step.kind == Work::reduce && step.span > 32; };
+  const double doubt =
+      std::min(1.1 + 0.05 * static_cast<double>(std::ranges::count_if(region.steps, is_long_reduction)), 1.5);
   return (cycles_as_calls(region, card.multiprocessors) - doubt * least - least_gain) / cycles_per_second;
 }
 
