@@ -2,7 +2,10 @@
 // build's own instructions.
 #define EIGEN_DONT_PARALLELIZE  // parallel_for splits the work, so that kiln alone decides on threads
 
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"  // g++ 12 reports it inside its own AVX-512 header
 #include <Eigen/Core>
+#pragma GCC diagnostic pop
 #include <algorithm>
 
 #include "kiln/kernel/layout.h"
