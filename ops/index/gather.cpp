@@ -180,14 +180,15 @@ std::pair<Tensor, int> without_expanded_ends(const Tensor& index, int dim) {
 }
 
 /// The op `scatter_add` takes each element apart. On a GPU it takes 32 of a line at a time, and rounds after each turn.
-/// A sort takes a few launches there, but an expanded index costs it only what one copy does.
+/// A sort takes a few launches there, but an expanded index costs it only what one copy does, and `compile` can share
+/// it and fuse the sum's terms.
 Tensor add_by_index(const Tensor& source, const Tensor& index, const Tensor& x, const SelectAttrs& attrs) {
   const auto [entries, first] = without_expanded_ends(index, attrs.dim);
   const int64_t elements = index.numel(), count = index.size(attrs.dim);
   const bool on_gpu = source.device().is_cuda(), is_expanded = entries.numel() < elements;
   const bool suits_teams = count <= 512 || (count <= 1 << 15 && elements >= 128 * count);
   const bool adds_rows = is_expanded && first + entries.rank() < index.rank();
-  const bool sorts = on_gpu ? !suits_teams || (is_expanded && elements > 1 << 18) : adds_rows;
+  const bool sorts = on_gpu ? !suits_teams || (is_expanded && (count > 256 || elements > 1 << 18)) : adds_rows;
   if (sorts && !detail::is_exporting()) return detail::sort_and_add(source, entries, x, {attrs.dim, first, attrs.size});
   if (!on_gpu || count <= 32 || (x.defined() && x.dtype() != source.dtype()) || detail::is_exporting())
     return scatter_add_op({source, index, x}, attrs);
