@@ -13,6 +13,8 @@ namespace {
 
 KILN_DEVICE_SUITE(RecurrentSteps);
 
+constexpr int f64_units_of_any_card = 32;
+
 /// Each step's output in plain loops, from zeros. The tensors have the steps first.
 std::vector<double> plain_steps(const Tensor& gates, const Tensor& weight, const Tensor& is_within, bool from_end) {
   const int64_t steps = gates.size(0), batch = gates.size(1), lines = weight.size(0), n = weight.size(1);
@@ -46,8 +48,9 @@ std::vector<double> plain_steps(const Tensor& gates, const Tensor& weight, const
 TEST_P(RecurrentSteps, MatchPlainLoopsAndTheGradientInOtherOps) {
   std::mt19937 random(1);
   const auto up_to = [&](int64_t most) { return std::uniform_int_distribution<int64_t>(1, most)(random); };
+  const int most_units = device().is_cuda() && device().compute_capability() < 90 ? f64_units_of_any_card : 90;
   for (int trial = 0; trial < case_count(device().is_cuda() ? 4 : 8, 100); ++trial) {
-    const int64_t kinds = 3 + trial % 2, hidden = up_to(90), batch = up_to(20), steps = up_to(7);
+    const int64_t kinds = 3 + trial % 2, hidden = up_to(most_units), batch = up_to(20), steps = up_to(7);
     const bool from_end = (trial & 2) != 0;
     const int time = trial / 3 % 2;
     SCOPED_TRACE(detail::concat(kinds, " gates, ", hidden, " units, ", batch, " rows, trial ", trial));
@@ -117,6 +120,10 @@ TEST(RecurrentStep, PlansCoverTheWeightsAndFitTheCard) {
         EXPECT_LE(32 * plan->groups * plan->splits, plan->threads);
       }
     }
+  }
+  for (int hidden = 1; hidden <= f64_units_of_any_card; ++hidden) {
+    for (const bool is_grad : {false, true})
+      EXPECT_TRUE(best_plan({is_grad, DType::f64, DType::f64, 4, hidden, 20, 7}, without_clusters, false)) << hidden;
   }
   EXPECT_FALSE(best_plan({false, DType::f32, DType::f32, 4, 1024, 64, 10}, with_clusters, true));
   for (const bool allows_tf32 : {false, true}) {
