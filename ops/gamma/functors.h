@@ -14,9 +14,10 @@ KILN_FUNCTOR(Polygamma, floating, (T x, T order), {
   const auto sum_from = [n](double place) {
     double total = 0, inverse = 0, term = 0;
     double denominator = 1;  // for n = 0, the terms add up as fractions, since a division is slow
-    for (; n == 0 && place < 10; place += 1) {
+    while (n == 0 && place < 10) {
       total = total * place + denominator;
       denominator *= place;
+      place += 1;
     }
     total /= denominator;
     for (;; place += 1) {
