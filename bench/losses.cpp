@@ -11,7 +11,11 @@ void check_losses(const Losses& losses, const Losses& eager, double chance) {
   expect_near("the loss", 0, losses.at(0), 1.9 * chance, chance);
   for (int i = 0; i < std::ssize(losses); ++i) {
     if (!std::isfinite(losses[i] - eager[i])) throw Error("a loss is not finite at " + std::to_string(i));
-    if (i < close_steps) expect_near("the loss", i, losses[i], eager[i], loss_tolerance * std::max(chance, eager[i]));
+  }
+  for (int i = 0; i < std::min<int64_t>(close_steps, std::ssize(losses)); ++i) {
+    const double limit = loss_tolerance * std::max(chance, eager[i]);
+    expect_near("the loss", i, losses[i], eager[i], limit);
+    if (i > 0 && eager[i] > eager[i - 1] + limit) break;
   }
   if (losses.back() > 0.98 * losses.front()) {
     throw Error("the loss does not fall: from " + std::to_string(losses.front()) + " to " +

@@ -7,13 +7,14 @@ namespace bench {
 /// The loss at each step of a training run.
 using Losses = std::vector<double>;
 
-/// For so many steps, two runs that round differently still agree step by step.
+/// For so many steps, two runs that round differently still agree step by step, unless the loss spikes. A spike
+/// magnifies rounding: three steps after its first, `resnet9`'s eager loss on a CPU is 2.27 in f32 and 2.65 in bf16.
 constexpr int close_steps = 20;
 /// How far two runs may part, as a share of `chance`: the loss of a model that gives each class the same probability.
 constexpr double loss_tolerance = 0.02;
 
-/// Throws unless the losses start at chance or somewhat above, match the eager ones for `close_steps`, stay finite,
-/// and fall.
+/// Throws unless the losses start at chance or somewhat above, match the eager ones for `close_steps` or up to a
+/// spike, stay finite, and fall.
 void check_losses(const Losses& losses, const Losses& eager, double chance);
 
 /// Throws unless the two are the same, bit for bit.
