@@ -142,6 +142,8 @@ def main(request: dict[str, Any]) -> None:
     samples: dict[str, list[float]] = {mode: [] for mode in modes}
     print("ready", flush=True)
     while (order := sys.stdin.readline()) == "time\n":
+        if device == "cpu":
+            time.sleep(0.25)  # the other library's threads spin for up to 0.2 s after its turn
         for mode, (training, run) in modes.items():
             samples[mode].append(training.step_us(run))
         print("ready", flush=True)
