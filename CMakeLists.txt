@@ -70,9 +70,11 @@ kiln_layer(core USES ${CMAKE_DL_LIBS})
 kiln_layer(autograd ABOVE core)
 kiln_layer(ops KERNELS ABOVE autograd USES Eigen3::Eigen)
 kiln_embed_device_headers(kiln_ops)
-if(KILN_QUICK_BUILD) # the compiler's CPU kernel is optimised as those of ops are
-  set_source_files_properties(compiler/src/formula/blocks.cpp compiler/src/formula/interpreter.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
-    SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<IF:$<BOOL:${KILN_KERNEL_TESTS_ONLY}>,-O3,-O2>)
+set(formula_kernels compiler/src/formula/blocks.cpp compiler/src/formula/interpreter.cpp) # optimised as those of ops are
+set_source_files_properties(${formula_kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+if(KILN_QUICK_BUILD)
+  set_source_files_properties(${formula_kernels} PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+    COMPILE_OPTIONS $<IF:$<BOOL:${KILN_KERNEL_TESTS_ONLY}>,-O3,-O2>)
 endif()
 kiln_layer(compiler ABOVE ops)
 kiln_layer(io ABOVE ops USES kiln_libzip kiln_image_libraries kiln_event_libraries ZLIB::ZLIB nlohmann_json::nlohmann_json)

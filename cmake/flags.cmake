@@ -81,10 +81,13 @@ kiln_add_flags(kiln_options CXX ${kiln_cpu_flag} -fno-math-errno -fno-trapping-m
 target_compile_features(kiln_options INTERFACE cxx_std_20)
 kiln_add_flags(kiln_options CUDA ${kiln_nvcc_flags})
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU") # it takes a source file that is joined with others for a header
+  kiln_add_flags(kiln_warnings CXX -Wno-subobject-linkage)
+  kiln_add_flags(kiln_warnings CUDA -Xcompiler=-Wno-subobject-linkage)
+endif()
+
 if(KILN_QUICK_BUILD)
-  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU") # it takes a source file that is joined with others for a header
-    kiln_add_flags(kiln_warnings CXX -Wno-subobject-linkage)
-    kiln_add_flags(kiln_warnings CUDA -Xcompiler=-Wno-subobject-linkage)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # It collects its garbage only past a gigabyte, twice this many KiB, which few files reach.
     kiln_add_flags(kiln_warnings CXX --param=ggc-min-heapsize=524288)
     kiln_add_flags(kiln_warnings CUDA -Xcompiler=--param=ggc-min-heapsize=524288)

@@ -1,4 +1,4 @@
-"""Joins source files into fewer, larger ones, so that a quick build reads and instantiates their headers once.
+"""Joins source files into fewer, larger ones, so that a build reads and instantiates their headers once.
 
 Files are joined only where none can tell: no name that one file declares, or takes from a header of its own, appears
 in a later one that can see its namespace. So local names may repeat from file to file, and a missing include of kiln's

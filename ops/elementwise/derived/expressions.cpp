@@ -11,7 +11,7 @@ namespace kiln::detail::derived {
 namespace {
 
 bool is_among(std::string_view word, std::string_view words) {
-  return (" " + std::string(words) + " ").find(" " + std::string(word) + " ") != std::string::npos;
+  return concat(' ', words, ' ').find(concat(' ', word, ' ')) != std::string::npos;
 }
 
 bool is_in_word(char letter) { return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_'; }
