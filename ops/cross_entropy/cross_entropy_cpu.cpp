@@ -27,7 +27,7 @@ class Tiling {
         height_(has_long_rows() ? 1 : max_panel),
         tiles_in_run_(ceil_div(run_, height_)) {}
 
-  bool has_long_rows() const { return extent_.inner == 1 && extent_.size >= 32; }
+  bool has_long_rows() const { return extent_.inner == 1 && extent_.size >= rows::least_long_row; }
   int64_t count() const { return extent_.inner == 1 ? tiles_in_run_ : extent_.outer * tiles_in_run_; }
 
   /// Calls `body(number, tile)` for each tile, in parallel.

@@ -100,9 +100,43 @@ struct RowPanel {
   }
 };
 
+/// A shorter contiguous row would spend its time on the elements that fill no vector.
+inline constexpr int64_t least_long_row = 64;
+
+/// Turns `width` short contiguous rows into a panel, and the results back.
+template <class RowOp, class T, class... Inputs>
+void apply_to_short_rows(int64_t width, int64_t size, T* out, Inputs... inputs) {
+  using Turned = std::array<T, least_long_row * RowPanel<T>::max_width>;
+  const auto turned = [&](const T* rows) {
+    Turned copy;
+    for (int64_t i = 0; i < size; ++i) {
+      for (int64_t lane = 0; lane < width; ++lane) copy[i * width + lane] = rows[lane * size + i];
+    }
+    return copy;
+  };
+  Turned results;
+  RowOp{}.apply(RowPanel<T>{0, size, width, width}, results.data(), turned(inputs).data()...);
+  for (int64_t i = 0; i < size; ++i) {
+    for (int64_t lane = 0; lane < width; ++lane) out[lane * size + i] = results[i * width + lane];
+  }
+}
+
 template <class RowOp, class T, class... Inputs>
 void apply_on_cpu(const AroundDim& extent, T* out, Inputs... inputs) {
   constexpr int64_t work_each = 8;
+  if (extent.inner == 1 && extent.size < least_long_row) {
+    constexpr int64_t width = RowPanel<T>::max_width;
+    const int64_t grain = grain_for(work_each * extent.size * width);
+    parallel_for(ceil_div(extent.outer, width), grain, [&](int64_t begin, int64_t end) {
+      detail::with_vectors_for<T>([&](auto /*bytes*/) {
+        for (int64_t row = begin * width; row < end * width; row += width) {
+          const int64_t start = row * extent.size;
+          apply_to_short_rows<RowOp>(std::min(width, extent.outer - row), extent.size, out + start, inputs + start...);
+        }
+      });
+    });
+    return;
+  }
   if (extent.inner == 1) {
     parallel_for(extent.outer, grain_for(work_each * extent.size), [&](int64_t begin, int64_t end) {
       detail::with_vectors_for<T>([&](auto /*bytes*/) {

@@ -23,12 +23,29 @@ detail::BufferedTasks rows_of(const Call& call) {
   return {call.input(0).numel() / length, 8 * length, length * sizeof(Rank)};
 }
 
-/// Sorts the least `k` to the front. While they are few, most others cost one comparison with the top of their heap.
+/// A rank's place in the order is the number of lesser ones. In a short row, counting them beats a sort's branches.
 template <class Rank>
-void sort_least(Rank* ranks, int64_t length, int64_t k) {
-  if (k * 32 <= length) return std::partial_sort(ranks, ranks + k, ranks + length);
-  std::nth_element(ranks, ranks + k, ranks + length);
-  std::sort(ranks, ranks + k);
+void select_by_counting(const Rank* ranks, int64_t length, int64_t k, int64_t* out) {
+  int64_t unwanted = 0;
+  for (int64_t i = 0; i < length; ++i) {
+    int64_t lesser = 0;
+    for (int64_t other = 0; other < length; ++other) lesser += ranks[other] < ranks[i] ? 1 : 0;
+    *(lesser < k ? out + lesser : &unwanted) = i;
+  }
+}
+
+/// Writes the indices of the least `k`, in order. While they are few, most others cost one comparison with the top of
+/// their heap.
+template <class Rank>
+void select_least(Rank* ranks, int64_t length, int64_t k, int64_t* out) {
+  if (length <= 32) return select_by_counting(ranks, length, k, out);
+  if (k * 32 <= length) {
+    std::partial_sort(ranks, ranks + k, ranks + length);
+  } else {
+    std::nth_element(ranks, ranks + k, ranks + length);
+    std::sort(ranks, ranks + k);
+  }
+  std::transform(ranks, ranks + k, out, detail::index_of<Rank>);
 }
 
 template <class Rank>
@@ -36,14 +53,14 @@ void select_in_rows(const Call& call) {
   const TopkAttrs attrs = call.attrs<TopkAttrs>();
   const int64_t length = call.input(0).size(-1);
   auto* out = call.out<int64_t>();
-  rows_of<Rank>(call).run(call, [&](int64_t row, void* buffer) {
-    auto* ranks = static_cast<Rank*>(buffer);
-    with_dtype(call.input(0).dtype(), [&]<class T>() {
-      const T* values = call.in<T>(0) + row * length;
+  with_dtype(call.input(0).dtype(), [&]<class T>() {
+    const T* all = call.in<T>(0);
+    rows_of<Rank>(call).run(call, [=](int64_t row, void* buffer) {
+      auto* ranks = static_cast<Rank*>(buffer);
+      const T* values = all + row * length;
       for (int64_t i = 0, end = length; i < end; ++i) ranks[i] = detail::rank_of<Rank>(values[i], i, attrs.largest);
+      select_least(ranks, length, attrs.k, out + row * attrs.k);
     });
-    sort_least(ranks, length, attrs.k);
-    std::transform(ranks, ranks + attrs.k, out + row * attrs.k, detail::index_of<Rank>);
   });
 }
 

@@ -131,6 +131,13 @@ TEST_P(LogSoftmax, MatchesReferenceWhereTheKindOfRowChanges) {
   }
 }
 
+TEST_P(LogSoftmax, MatchesReferenceOnManyShortRows) {
+  for (const DType dtype : {DType::f64, DType::f32, DType::bf16}) {
+    for (const Shape& shape : {Shape{1031, 3}, Shape{128, 10}, Shape{257, 63}})
+      expect_matches_reference(3 * randn(shape, on_device(dtype)), randn(shape, on_device(dtype)), 1);
+  }
+}
+
 TEST_P(LogSoftmax, MatchesReferenceOnRandomCases) {
   RandomCases pick(2);
   for (int i = 0; i < case_count(60, 2000); ++i) {
