@@ -33,9 +33,8 @@ void infer_gather(Call& call) {
   call.add_output(call.input(1).shape(), call.input(0).dtype());
 }
 
-template <class Bits>
-void gather_range(const detail::ElementwiseLoop& loop, const Selection selection, int64_t stride, int64_t begin,
-                  int64_t end) {
+template <class Bits, class Checked>
+void gather_range(const detail::ElementwiseLoop& loop, Checked checked, int64_t stride, int64_t begin, int64_t end) {
   const auto &index = loop.in[0], &lines = loop.in[1];
   const int64_t length = loop.sizes[0], index_step = index.strides[0], line_step = lines.strides[0];
   for (int64_t run = begin / length; run * length < end; ++run) {
@@ -44,12 +43,11 @@ void gather_range(const detail::ElementwiseLoop& loop, const Selection selection
     const Bits* from = static_cast<const Bits*>(lines.data) + detail::start_of_run(loop, lines, run);
     Bits* out = static_cast<Bits*>(loop.out.data) + at;
     if (index_step == 0 && line_step == 1) {
-      std::memcpy(out + first, from + first + selection.checked(at, start) * stride, (last - first) * sizeof(Bits));
+      std::memcpy(out + first, from + first + checked(at, start) * stride, (last - first) * sizeof(Bits));
       continue;
     }
     for (int64_t i = first; i < last; ++i)
-      std::memcpy(out + i, from + i * line_step + selection.checked(at + i, start + i * index_step) * stride,
-                  sizeof(Bits));
+      std::memcpy(out + i, from + i * line_step + checked(at + i, start + i * index_step) * stride, sizeof(Bits));
   }
 }
 
@@ -58,8 +56,9 @@ void gather_elements(const Call& call) {
   const Selection selection(call);
   const int64_t stride = call.input(0).stride(call.attrs<SelectAttrs>().dim);
   with_bits(call.output().dtype(), [&]<class Bits>() {
-    parallel_for(loop.count, grain_for(4),
-                 [&](int64_t begin, int64_t end) { gather_range<Bits>(loop, selection, stride, begin, end); });
+    parallel_for(loop.count, grain_for(4), [&](int64_t begin, int64_t end) {
+      selection.with_checked([&](auto checked) { gather_range<Bits>(loop, checked, stride, begin, end); });
+    });
   });
 }
 

@@ -26,14 +26,14 @@ void infer_selection(Call& call) {
 }
 
 /// Writes rows [begin, end) of the output. It takes everything by value, so that its stores cannot alias it.
-template <class Size>
-[[gnu::flatten]] void copy_row_range(const Selection selection, const std::byte* table, std::byte* out, Size row_bytes,
-                                     int64_t begin, int64_t end) {
+template <class Checked, class Size>
+[[gnu::flatten]] void copy_row_range(const Selection selection, Checked checked, const std::byte* table, std::byte* out,
+                                     Size row_bytes, int64_t begin, int64_t end) {
   for (int64_t outer = begin / selection.count; outer * selection.count < end; ++outer) {
     const int64_t first = outer * selection.count, last = std::min(end - first, selection.count);
     const std::byte* from = table + outer * selection.size * row_bytes;
     for (int64_t i = std::max<int64_t>(begin - first, 0); i < last; ++i)
-      detail::copy_row(out + (first + i) * row_bytes, from + selection.checked(i) * row_bytes, row_bytes);
+      detail::copy_row(out + (first + i) * row_bytes, from + checked(i, i) * row_bytes, row_bytes);
   }
 }
 
@@ -42,8 +42,10 @@ void copy_rows(const Call& call) {
   const auto* table = static_cast<const std::byte*>(call.input(0).raw_data());
   auto* out = static_cast<std::byte*>(call.output().raw_data());
   const auto copy = [&](auto row_bytes) {
-    parallel_for(selection.outer * selection.count, grain_for(4 + row_bytes / 8),
-                 [&](int64_t begin, int64_t end) { copy_row_range(selection, table, out, row_bytes, begin, end); });
+    parallel_for(selection.outer * selection.count, grain_for(4 + row_bytes / 8), [&](int64_t begin, int64_t end) {
+      selection.with_checked(
+          [&](auto checked) { copy_row_range(selection, checked, table, out, row_bytes, begin, end); });
+    });
   };
   with_bits(call.input(0).dtype(), [&]<class Bits>() {
     // With a constant size, copying a single element is one move rather than a call.

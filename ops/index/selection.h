@@ -40,6 +40,20 @@ class IndexReader {
     return size;
   }
 
+  /// For a loop on the CPU: gives `body` a function like the last one, which knows the index's dtype and keeps what it
+  /// needs in registers.
+  template <class Body>
+  void with_checked(const Body& body) const {
+    const auto run = [&](const auto* entries) {
+      body([this, entries, limit = static_cast<uint64_t>(size)](int64_t i, int64_t offset) {
+        const int64_t row = entries[offset];
+        if (static_cast<uint64_t>(row) >= limit) error_.report(row, i, size);
+        return row;
+      });
+    };
+    wide_ ? run(static_cast<const int64_t*>(index_)) : run(static_cast<const int32_t*>(index_));
+  }
+
  private:
   const void* index_;
   bool wide_;
