@@ -13,6 +13,9 @@ T* element_at(T* first, const MatrixLayout& layout, int64_t matrix, int64_t row,
          (layout.transposed ? column * layout.leading + row : row * layout.leading + column);
 }
 
+inline int64_t step_down(const MatrixLayout& layout) { return layout.transposed ? 1 : layout.leading; }
+inline int64_t step_across(const MatrixLayout& layout) { return layout.transposed ? layout.leading : 1; }
+
 /// A rectangle of one matrix of c.
 struct ProductBlock {
   int64_t matrix, row, rows, column, columns;

@@ -106,9 +106,6 @@ void sum_down_columns(LongSums<float>& running, const Terms& terms) {
   if (term < terms.depth) add_lines<1>(running, terms, term);
 }
 
-int64_t step_down(const MatrixLayout& layout) { return layout.transposed ? 1 : layout.leading; }
-int64_t step_across(const MatrixLayout& layout) { return layout.transposed ? layout.leading : 1; }
-
 /// A block is one row or one column of c. Its sums grow in c itself, unless they lie apart there.
 template <int Bytes>
 void multiply_block(const Gemm& gemm, const TiledOperands& operands, const ProductBlock& block) {
@@ -135,25 +132,10 @@ void multiply_block(const Gemm& gemm, const TiledOperands& operands, const Produ
   for (int64_t i = 0; lie_apart && i < count; ++i) c[i * gemm.c.leading] = sums[i];
 }
 
-/// A batch of dot products that are so short that setting up the loops above would take most of the time.
-void multiply_short_vectors(const Gemm& gemm, const TiledOperands& operands) {
-  const int64_t a_step = step_across(gemm.a), b_step = step_down(gemm.b);
-  parallel_for(gemm.batch, grain_for(gemm.k + 1), [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      float sum = operands.bias != nullptr ? operands.bias[0] : 0;
-      for (int64_t term = 0; term < gemm.k; ++term)
-        sum +=
-            operands.a[i * gemm.a.batch_stride + term * a_step] * operands.b[i * gemm.b.batch_stride + term * b_step];
-      operands.c[i * gemm.c.batch_stride] = sum;
-    }
-  });
-}
-
 }  // namespace
 
 // Threads share out the rows of c, or its one column, in strips. None shares a sum with another.
 void multiply_with_vector(const Gemm& gemm, const TiledOperands& operands) {
-  if (gemm.m == 1 && gemm.n == 1 && gemm.k < 16) return multiply_short_vectors(gemm, operands);
   constexpr int64_t strip = 16;
   const bool is_column = gemm.n == 1;
   const int64_t length = is_column ? gemm.m : gemm.n, lines = is_column ? 1 : gemm.m;

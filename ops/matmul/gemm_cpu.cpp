@@ -17,7 +17,31 @@ bool suits_tiles(const Gemm& gemm) {
 
 size_t tile_bytes(const Gemm& gemm) { return suits_tiles(gemm) ? tiled_scratch_bytes(gemm) : 0; }
 
+/// A batch of products so small that setting up any other way would take most of the time.
+bool is_tiny(const Gemm& gemm) { return gemm.batch > 1 && gemm.k < 16 && gemm.m * gemm.n * (gemm.k + 1) <= 40; }
+
+/// It takes one element of c at a time through a run of the batch, so that the loop over the run is the long one.
+void multiply_tiny(const Gemm& gemm, const TiledOperands& operands) {
+  constexpr int64_t run = 128;
+  const int64_t a_step = step_across(gemm.a), b_step = step_down(gemm.b), elements = gemm.m * gemm.n;
+  parallel_for(ceil_div(gemm.batch, run) * elements, grain_for(run * (gemm.k + 1)), [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t first = task / elements * run, row = task % elements / gemm.n, column = task % gemm.n;
+      const int64_t a = row * step_down(gemm.a), b = column * step_across(gemm.b);
+      for (int64_t i = first, last = std::min(first + run, gemm.batch); i < last; ++i) {
+        float sum = operands.bias != nullptr ? operands.bias[column] : 0;
+        for (int64_t term = 0; term < gemm.k; ++term) {
+          sum += operands.a[a + i * gemm.a.batch_stride + term * a_step] *
+                 operands.b[b + i * gemm.b.batch_stride + term * b_step];
+        }
+        *element_at(operands.c, gemm.c, i, row, column) = sum;
+      }
+    }
+  });
+}
+
 void multiply_floats(const Gemm& gemm, const TiledOperands& operands, std::span<std::byte> scratch) {
+  if (is_tiny(gemm)) return multiply_tiny(gemm, operands);
   suits_tiles(gemm) ? multiply_in_tiles(gemm, operands, scratch) : multiply_with_vector(gemm, operands);
 }
 

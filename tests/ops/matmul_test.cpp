@@ -101,6 +101,16 @@ TEST_P(Matmul, AgreesWithTheDefinitionOnRandomCases) {
   }
 }
 
+TEST_P(Matmul, TakesLongBatchesOfTinyMatrices) {
+  Cases cases(device());
+  for (int i = 0; i < case_count(24, 500) && !HasFailure(); ++i) {
+    const int64_t batch = cases.pick(2, 3000), m = cases.pick(1, 4), k = cases.pick(1, 4), n = cases.pick(1, 4);
+    const DType dtype = cases.dtype();
+    const Tensor a = cases.operand({i % 4 == 0 ? 1 : batch, m, k}, dtype), b = cases.operand({batch, k, n}, dtype);
+    EXPECT_TRUE(is_rounded(matmul(a, b), reference(a, b))) << describe({a, b});
+  }
+}
+
 TEST_P(Matmul, SharesLargeProductsAmongThreads) {
   Cases cases(device());
   for (const auto& [a_shape, b_shape] : {std::pair<Shape, Shape>{{201, 70}, {70, 50}}, {{3, 40, 70}, {3, 70, 99}}}) {
