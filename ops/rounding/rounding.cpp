@@ -17,8 +17,11 @@ void remainders(void* out, const void* const* in, int64_t count) {
   const T *a = static_cast<const T*>(in[0]), *b = static_cast<const T*>(in[1]);
   T* const to = static_cast<T*>(out);
   int64_t plain = 0;
-  for (int64_t i = 0; i < count; ++i)
-    plain += (math::abs(a[i]) < huge * math::abs(b[i])) & (math::abs(b[i]) < math::infinity<T>());
+  for (int64_t i = 0; i < count; ++i) {
+    const T dividend = math::abs(a[i]), divisor = math::abs(b[i]);
+    const bool is_finite = divisor < math::infinity<T>();
+    plain += (dividend < huge * divisor) & is_finite;
+  }
   if (plain < count) {
     std::transform(a, a + count, b, to, functors::Remainder::apply<T>);
     return;

@@ -18,7 +18,6 @@
 #include "trigonometry/functors.h"
 
 namespace kiln::detail::derived {
-namespace {
 
 KILN_FUNCTOR(Acosh, floating, (T x), { return std::acosh(x); });
 KILN_FUNCTOR(Asinh, floating, (T x), { return std::asinh(x); });
@@ -32,6 +31,8 @@ KILN_FUNCTOR(Hypot, floating, (T x, T y), { return std::hypot(x, y); });
 KILN_FUNCTOR(RoundAway, floating, (T x), { return std::round(x); });
 KILN_FUNCTOR(Sinh, floating, (T x), { return std::sinh(x); });
 KILN_FUNCTOR(Tgamma, floating, (T x), { return std::tgamma(x); });
+
+namespace {
 
 template <class Functor>
 double apply_in_f64(const double* operands) {
