@@ -4,9 +4,9 @@
 
 package_ways=(install fetch subdirectory wheel pip-git)
 
-# Runs a command again on an emulated processor that has no AVX.
+# Runs a command again on an emulated processor that has no AVX. NumPy's OpenBLAS must be told, or it may use AVX there.
 on_baseline() {
-  if [[ $(uname -m) == x86_64 ]]; then qemu-x86_64 -cpu Nehalem "$@"; fi
+  if [[ $(uname -m) == x86_64 ]]; then OPENBLAS_CORETYPE=Nehalem qemu-x86_64 -cpu Nehalem "$@"; fi
 }
 
 train_in_cpp() {
