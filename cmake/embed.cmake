@@ -19,6 +19,9 @@ set(kiln_device_headers
   ops/include/kiln/detail/stores.cuh
   ops/include/kiln/kernel/access.cuh
   ops/include/kiln/kernel/math.h
+  ops/attention/hopper/arguments.h
+  ops/attention/hopper/kernels.cuh
+  ops/attention/hopper/stream.cuh
   ops/conv2d/common/add_parts.cuh
   ops/conv2d/common/cells.cuh
   ops/conv2d/few_channels/forward.cuh

@@ -1,27 +1,53 @@
 #include "kiln/optim/muon.h"
 
-#include "kiln/ops/arithmetic.h"
-#include "kiln/ops/math.h"
-#include "kiln/ops/matmul.h"
-#include "kiln/ops/reduce.h"
+#include <algorithm>
+
+#include "kiln/ops.h"
 #include "optim/options.h"
 
 namespace kiln::optim {
 namespace {
 
-/// Keeps a matrix's singular vectors, and takes its singular values near to 1. Each round maps each value s, which the
-/// norm has brought below 1, to a s + b s^3 + c s^5. The products are in bf16 and the sums in f32.
-Tensor orthogonalized(const Tensor& matrix, const MuonOptions& options) {
+/// Keeps the singular vectors of each matrix of a stack, and takes its singular values near to 1. Each round maps each
+/// value s, which the norm has brought below 1, to a s + b s^3 + c s^5. The products are in bf16 and the sums in f32.
+Tensor orthogonalized(const Tensor& matrices, const MuonOptions& options) {
   const auto [a, b, c] = options.ns_coefficients;
   const auto wide = [](const Tensor& tensor) { return tensor.to(DType::f32); };
-  const bool is_tall = matrix.size(0) > matrix.size(1);  // the Gram matrix is taken of the shorter side
-  Tensor x = (matrix / clamp(norm(matrix), options.eps)).to(DType::bf16);
+  const bool is_tall = matrices.size(1) > matrices.size(2);  // the Gram matrix is taken of the shorter side
+  const Tensor norms = sqrt(sum(matrices * matrices, {1, 2}, {.keepdim = true}));
+  Tensor x = (matrices / clamp(norms, options.eps)).to(DType::bf16);
   for (int64_t round = 0; round < options.ns_steps; ++round) {
-    const Tensor gram = is_tall ? matmul(x.transpose(0, 1), x) : matmul(x, x.transpose(0, 1));
+    const Tensor gram = is_tall ? matmul(x.transpose(1, 2), x) : matmul(x, x.transpose(1, 2));
     const Tensor factor = (b * wide(gram) + c * wide(matmul(gram, gram))).to(DType::bf16);
     x = (a * wide(x) + wide(is_tall ? matmul(x, factor) : matmul(factor, x))).to(DType::bf16);
   }
-  return x.to(matrix.dtype());
+  return x;
+}
+
+/// A filter is a matrix with a row for each of its outputs. The order of the columns is free, so it is that of memory.
+bool has_channels_last(const Tensor& parameter) { return parameter.rank() > 2 && parameter.stride(1) == 1; }
+
+/// Takes matrices of one shape through each product together, since most are too small to fill a GPU.
+void update_alike(const std::vector<Update*>& alike, const MuonOptions& options) {
+  const Tensor like = alike[0]->parameter;
+  const auto in_order = [&](const Tensor& x) { return has_channels_last(like) ? movedim(x, 1, -1) : x; };
+  TensorList directions;
+  for (Update* given : alike) {
+    const Tensor& gradient = given->gradient;
+    const Tensor average = given->state[0] = given->state[0] + (1 - options.momentum) * (gradient - given->state[0]);
+    directions.push_back(
+        in_order(options.nesterov ? gradient + options.momentum * (average - gradient) : average).flatten(1));
+  }
+  const Tensor steps = orthogonalized(stack(directions), options);
+  const auto rows = static_cast<double>(steps.size(1)), columns = static_cast<double>(steps.size(2));
+  const double scale = options.adjust_lr_fn == AdjustLr::original ? std::sqrt(std::max(1.0, rows / columns))
+                                                                  : 0.2 * std::sqrt(std::max(rows, columns));
+  for (int64_t i = 0; Update * given : alike) {
+    Tensor step = steps[i++].view(in_order(like).shape());
+    if (has_channels_last(like)) step = movedim(step, -1, 1);
+    given->parameter =
+        given->parameter - given->lr * (options.weight_decay * given->parameter + scale * step.to(like.dtype()));
+  }
 }
 
 }  // namespace
@@ -52,24 +78,22 @@ void Muon::add_param_group(const MuonGroup& group) {
     require_in(name(), std::isfinite(coefficient), "ns_coefficients must be finite, but one is ", coefficient);
   for (size_t i = 0; i < group.params.size(); ++i) {
     if (!group.params[i].defined()) continue;  // `add_group` says so
-    require_in(name(), group.params[i].rank() == 2, "takes only matrices, but parameter ", i, " is ",
+    require_in(name(), group.params[i].rank() >= 2, "takes only matrices and filters, but parameter ", i, " is ",
                group.params[i].shape(), ". Give the others to another optimizer, such as AdamW");
   }
   add_group(group.params, options.lr, {"momentum_buffer"});
   options_.push_back(options);
 }
 
-void Muon::update(Update& given) const {
-  if (given.parameter.numel() == 0) return;
-  const MuonOptions& options = options_[given.group];
-  const Tensor& gradient = given.gradient;
-  const Tensor average = given.state[0] = given.state[0] + (1 - options.momentum) * (gradient - given.state[0]);
-  const Tensor direction = options.nesterov ? gradient + options.momentum * (average - gradient) : average;
-  const auto rows = static_cast<double>(gradient.size(0)), columns = static_cast<double>(gradient.size(1));
-  const double scale = options.adjust_lr_fn == AdjustLr::original ? std::sqrt(std::max(1.0, rows / columns))
-                                                                  : 0.2 * std::sqrt(std::max(rows, columns));
-  given.parameter = given.parameter -
-                    given.lr * (options.weight_decay * given.parameter + scale * orthogonalized(direction, options));
+void Muon::update_each(std::vector<Update>& all) const {
+  std::vector<std::vector<Update*>> by_shape;
+  for (Update& given : all) {
+    if (given.parameter.numel() == 0) continue;
+    const auto alike = std::ranges::find(by_shape, given.parameter.shape(),
+                                         [](const auto& list) { return list[0]->parameter.shape(); });
+    (alike == by_shape.end() ? by_shape.emplace_back() : *alike).push_back(&given);
+  }
+  for (const std::vector<Update*>& alike : by_shape) update_alike(alike, options_[all[0].group]);
 }
 
 }  // namespace kiln::optim

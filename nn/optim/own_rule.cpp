@@ -23,13 +23,25 @@ void Optimizer::update_together(size_t group, TensorList inputs, Writes& writes)
     require_in(name_, skip.rank() == 0 && skip.dtype() == DType::boolean, "the flag that skips the step is ",
                skip.dtype(), ' ', skip.shape(), " but must be bool []");
   }
+  std::vector<TensorList> owns;
+  TensorList counts;
+  std::vector<Update> all;
   for (auto own = inputs.begin() + 1; inputs.end() - own >= each; own += each)
-    update_one(group, inputs[0], TensorList(own, own + each), skip, writes);
+    all.push_back(
+        update_of(group, inputs[0], owns.emplace_back(own, own + each), counts.emplace_back(own[2] + 1), skip));
+  update_each(all);
+  for (size_t i = 0; i < all.size(); ++i) {
+    all[i].group = group;
+    add_writes(std::exchange(all[i], {}), owns[i], counts[i], skip, writes);
+  }
 }
 
-/// `own` is the parameter, its gradient, its count, its moments and any master copy.
-void Optimizer::update_one(size_t group, const Tensor& lr, const TensorList& own, const Tensor& skip,
-                           Writes& writes) const {
+void Optimizer::update_each(std::vector<Update>& all) const {
+  for (Update& given : all) update(given);
+}
+
+Update Optimizer::update_of(size_t group, const Tensor& lr, const TensorList& own, const Tensor& count,
+                            const Tensor& skip) const {
   const std::vector<std::string>& names = moment_names_[group];
   const Tensor parameter = own[0].detach();
   const bool has_master = parameter.dtype() != lr.dtype();
@@ -38,11 +50,14 @@ void Optimizer::update_one(size_t group, const Tensor& lr, const TensorList& own
                            ? where(own.back().to(parameter.dtype()) == parameter, own.back(), parameter.to(lr.dtype()))
                            : parameter;
   const auto lent = [&](const Tensor& tensor) { return skip.defined() ? tensor.clone() : tensor.detach(); };
-  const Tensor count = own[2] + 1;
   Update given{group, lent(value), own[1].to(lr.dtype()), lr.clone(), count.to(lr.dtype()), {}};
   for (size_t i = 0; i < names.size(); ++i) given.state.push_back(lent(own[3 + i]));
-  update(given);
+  return given;
+}
 
+void Optimizer::add_writes(const Update& given, const TensorList& own, const Tensor& count, const Tensor& skip,
+                           Writes& writes) const {
+  const std::vector<std::string>& names = moment_names_[given.group];
   require_in(name_, given.state.size() == names.size(), "the rule left ", given.state.size(), " states, not ",
              names.size());
   const auto write = [&](const Tensor& target, const Tensor& result, std::string_view what) {
@@ -60,10 +75,10 @@ void Optimizer::update_one(size_t group, const Tensor& lr, const TensorList& own
       writes.emplace_back(target, std::ranges::any_of(own, holds_result) ? result.clone() : result);
     }
   };
-  write(parameter, given.parameter, "parameter");
+  write(own[0].detach(), given.parameter, "parameter");
   write(own[2], count, "step");
   for (size_t i = 0; i < names.size(); ++i) write(own[3 + i], given.state[i], names[i]);
-  if (has_master) write(own.back(), given.parameter, "parameter");
+  if (size_of(own[0].dtype()) == 2) write(own.back(), given.parameter, "parameter");
 }
 
 }  // namespace kiln::optim

@@ -83,9 +83,17 @@ void infer_grad(Call& call) {
 /// For a call that makes so many products of the head's size and of the value's with each pair that is seen.
 Cost cost_of(const Call& call, int head_products, int value_products) {
   const Tensor &query = call.input(Slot::query), &value = call.input(Slot::value);
-  const auto queries = static_cast<double>(query.size(2)), keys = static_cast<double>(value.size(2));
-  const double diagonal = call.attrs<Attributes>().is_causal ? std::min(queries, keys) : 0;
-  const double pairs = diagonal * (diagonal + 1) / 2 + (queries - diagonal) * keys;
+  const int64_t queries = query.size(2), keys = value.size(2);
+  // The pairs (i, j) with j > i + reach, among so many i and j: a triangle, less what lies past the last i.
+  const auto beyond = [](int64_t reach, int64_t rows, int64_t columns) {
+    const auto triangle = [](int64_t side) {
+      return side > 0 ? static_cast<double>(side) * static_cast<double>(side + 1) / 2 : 0;
+    };
+    return triangle(columns - reach - 1) - triangle(columns - reach - 1 - rows);
+  };
+  const Reach reach(call.attrs<Attributes>(), queries, keys);
+  const double pairs = static_cast<double>(queries) * static_cast<double>(keys) - beyond(reach.after, queries, keys) -
+                       beyond(reach.before, keys, queries);
   const int64_t sizes = head_products * query.size(3) + value_products * value.size(3);
   Cost cost{.operations = 2 * pairs * static_cast<double>(batch_of(query).numel() * sizes)};
   for (const TensorList* list : {&call.inputs(), &call.outputs()}) {
@@ -111,12 +119,15 @@ std::vector<Sample> samples() {
     full.attrs = Attributes{.scale = 0.3, .dropout_p = 0.5, .fill = -1, .gives_dscores = true};
     return full;
   };
+  Sample windowed = sample({1, 1, 9, 8}, {1, 1, 4, 8}, false);  // its last queries see no key
+  windowed.attrs = Attributes{.scale = 0.3, .window = 3};
   return {sample({2, 2, 3, 2}, {2, 2, 2, 1}, false, rand({2, 2, 3, 2}) > 0.6),
           sample({1, 1, 4, 3}, {1, 1, 5, 2}, true),
           full_sample(2),
           sample({1, 1, 67, 32}, {1, 1, 69, 32}, true),
           sample({1, 2, 5, 64}, {1, 2, 18, 64}, false, rand({1, 2, 5, 18}) > 0.6),
-          full_sample(8)};
+          full_sample(8),
+          windowed};
 }
 
 TensorList reference(const TensorList& in, const Attrs& attrs) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "kiln/detail/attention.h"
 #include "kiln/detail/kernel_tools.h"
 #include "softmax/row.h"
@@ -28,6 +30,17 @@ inline bool divides(int64_t key_heads, int64_t query_heads) {
 inline double kept_scale(const Attributes& attributes) {
   return attributes.dropout_p < 1 ? 1 / (1 - attributes.dropout_p) : 0;
 }
+
+/// How far a query sees to either side of its own place, in keys.
+struct Reach {
+  int64_t before, after;
+
+  Reach(const Attributes& attributes, int64_t queries, int64_t keys) {
+    const int64_t furthest = attributes.window > 0 ? attributes.window - 1 : INT64_MAX;
+    before = std::min(furthest, queries);
+    after = attributes.is_causal ? 0 : std::min(furthest, keys);
+  }
+};
 
 /// One head's part of a tensor.
 template <class T>
@@ -68,8 +81,8 @@ struct Problem {
   Heads query = {}, key = {}, value = {}, mask = {}, bias = {}, kept = {}, out = {}, log_sum = {};
   Heads dout = {}, dquery = {}, dkey = {}, dvalue = {}, dscores = {};
   int64_t batch = 0, heads = 0, queries = 0, keys = 0, head_size = 0, value_size = 0;
-  unsigned group = 1;  // how many heads of query share one of key and value
-  bool is_causal = false;
+  unsigned group = 1;             // how many heads of query share one of key and value
+  int64_t before = 0, after = 0;  // query i sees keys from i - before to i + after
   double scale = 0, kept_scale = 1, fill = 0, blind_result = 0;
 
   template <class Index>
@@ -78,8 +91,9 @@ struct Problem {
   }
   /// The head of key and value that a head of query reads.
   KILN_HOST_DEVICE Head key_head(Head at) const { return {at.batch, static_cast<unsigned>(at.head) / group}; }
-  /// Query `i` sees no key from this one on.
-  KILN_HOST_DEVICE int64_t key_end(int64_t i) const { return is_causal && i < keys ? i + 1 : keys; }
+  /// Query `i` sees no key before the first of these, and none from the second on.
+  KILN_HOST_DEVICE int64_t key_begin(int64_t i) const { return i > before ? i - before : 0; }
+  KILN_HOST_DEVICE int64_t key_end(int64_t i) const { return i + after < keys ? i + after + 1 : keys; }
   KILN_HOST_DEVICE bool has_mask_or_bias() const { return mask.exists() || bias.exists(); }
 };
 

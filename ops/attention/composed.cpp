@@ -14,13 +14,14 @@ constexpr double hidden = -HUGE_VAL;
 Tensor bias_of(const TensorList& inputs, const Attributes& attributes) {
   const Tensor &query = inputs[Slot::query], &mask = inputs[Slot::mask], &given = inputs[Slot::bias];
   const bool mask_hides = mask.defined() && attributes.fill == hidden;
-  if (!mask_hides && !given.defined() && !attributes.is_causal) return {};
+  if (!mask_hides && !given.defined() && !attributes.is_causal && attributes.window == 0) return {};
   const TensorOptions options{compute_dtype(query.dtype()), query.device()};
   Tensor bias = given.defined() ? given.to(*options.dtype) : zeros({}, options);
   if (mask_hides) bias = where(mask, bias, hidden);
-  if (!attributes.is_causal) return bias;
   const auto places = [](const Tensor& x) { return arange(x.size(-2), {.device = x.device()}); };
-  return where(places(inputs[Slot::key]) <= places(query).unsqueeze(1), bias, hidden);
+  const auto distances = [&] { return places(query).unsqueeze(1) - places(inputs[Slot::key]); };
+  if (attributes.is_causal) bias = where(places(inputs[Slot::key]) <= places(query).unsqueeze(1), bias, hidden);
+  return attributes.window > 0 ? where(abs(distances()) < attributes.window, bias, hidden) : bias;
 }
 
 /// Key or value in f32 at least, with a head for each of query's.
@@ -59,7 +60,7 @@ Tensor composed(const TensorList& inputs, const Attributes& attributes) {
   Tensor bias = bias_of(inputs, attributes), sees_any;
   // A query that sees no key is shown all, so that its softmax is finite, and its result is then cleared. That works
   // on the mask and the result, which are mostly much smaller than the scores.
-  if (inputs[Slot::mask].defined() || inputs[Slot::bias].defined()) {
+  if (inputs[Slot::mask].defined() || inputs[Slot::bias].defined() || attributes.window > 0) {
     sees_any = sum(bias != hidden, -1, {.keepdim = true}) > 0;
     bias = where(sees_any, bias, 0);
   }

@@ -68,7 +68,7 @@ class Worker {
         to(first_ + lane, 1) = log_sums.offsets[lane];
       }
       drop(scores_);
-      sum_over_keys(value_, scores_, p_.value_size, 1);
+      sum_over_keys(in_sight(value_), scores_, p_.value_size, 1);
       panel::scale_lanes(panel_.data, p_.value_size, factors);
       write(p_.out, first_, transposed(panel_), count_, p_.value_size);
     }
@@ -82,9 +82,9 @@ class Worker {
       find_scores();
       find_slopes();
       read(query_, p_.query, first_, count_, p_.head_size);
-      add_over_panel(dvalue_, scores_, dout_, kept_scale_);
-      add_over_panel(dkey_, slopes_, query_, scale_);
-      sum_over_keys(key_, slopes_, p_.head_size, scale_);
+      add_over_panel(in_sight(dvalue_), scores_, dout_, kept_scale_);
+      add_over_panel(in_sight(dkey_), slopes_, query_, scale_);
+      sum_over_keys(in_sight(key_), slopes_, p_.head_size, scale_);
       write(p_.dquery, first_, transposed(panel_), count_, p_.head_size);
       running.added();
     }
@@ -97,8 +97,10 @@ class Worker {
   using Each = panel::Each<C>;
   using Sums = detail::LongSums<C>;
 
-  void read(const Matrix<C>& to, const Heads& from, int64_t first, int64_t count, int64_t columns) const {
-    with_element(from, [&]<class T>() { copy_matrix(to, rows_from(from.of<T>(head_), first), count, columns); });
+  void read(const Matrix<C>& to, const Heads& from, int64_t first, int64_t count, int64_t columns,
+            int64_t first_column = 0) const {
+    with_element(
+        from, [&]<class T>() { copy_matrix(to, rows_from(from.of<T>(head_), first, first_column), count, columns); });
   }
 
   void write(const Heads& to, int64_t first, const Matrix<C>& from, int64_t count, int64_t columns) const {
@@ -106,9 +108,12 @@ class Worker {
   }
 
   template <class T>
-  static Matrix<T> rows_from(const Matrix<T>& matrix, int64_t first) {
-    return {matrix.data + first * matrix.row_stride, matrix.row_stride, matrix.column_stride};
+  static Matrix<T> rows_from(const Matrix<T>& matrix, int64_t first, int64_t first_column = 0) {
+    return {matrix.data + first * matrix.row_stride + first_column * matrix.column_stride, matrix.row_stride,
+            matrix.column_stride};
   }
+
+  Matrix<C> in_sight(const Matrix<C>& of_keys) const { return rows_from(of_keys, skipped_); }
 
   /// A tensor that is absent or empty is skipped: it has no address to step from.
   template <class Body>
@@ -132,11 +137,13 @@ class Worker {
     first_ += count_;
     count_ = std::min(width_, p_.queries - first_);
     if (count_ == 0) return false;
-    seen_ = p_.dscores.exists() ? p_.keys : p_.key_end(first_ + count_ - 1);
+    const int64_t end = p_.dscores.exists() ? p_.keys : p_.key_end(first_ + count_ - 1);
+    skipped_ = p_.dscores.exists() ? 0 : std::min(p_.key_begin(first_), end) / word_bits * word_bits;
+    seen_ = end - skipped_;
     if (p_.mask.exists()) read_mask();
     if (p_.kept.exists()) {
       const Matrix<const BitsWord> kept = p_.kept.of<const BitsWord>(head_);
-      gather_bits(kept_bits_, [&](int64_t query, int64_t key) { return kept(query, key / word_bits); });
+      gather_bits(kept_bits_, [&](int64_t query, int64_t key) { return kept(query, (skipped_ + key) / word_bits); });
     }
     return true;
   }
@@ -158,7 +165,7 @@ class Worker {
   void read_mask() {
     const Matrix<const bool> mask = p_.mask.of<const bool>(head_);
     const int64_t end = gather_bits(seen_bits_, [&](int64_t query, int64_t key) {
-      return packed(&mask(query, key), mask.column_stride, std::min<int64_t>(word_bits, seen_ - key));
+      return packed(&mask(query, skipped_ + key), mask.column_stride, std::min<int64_t>(word_bits, seen_ - key));
     });
     if (std::isinf(p_.fill) && !p_.dscores.exists()) seen_ = end;
   }
@@ -169,13 +176,13 @@ class Worker {
 
   void find_scores() {
     read(transposed(panel_), p_.query, first_, count_, p_.head_size);
-    multiply<false>(scores_, key_, panel_, round_up(seen_, height), p_.head_size, scale_);
+    multiply<false>(scores_, in_sight(key_), panel_, round_up(seen_, height), p_.head_size, scale_);
     if (p_.mask.exists()) panel::keep_where(scores_.data, seen_bits_, seen_, static_cast<C>(p_.fill));
     if (p_.bias.exists()) {
-      read(transposed(slopes_), p_.bias, first_, count_, seen_);
+      read(transposed(slopes_), p_.bias, first_, count_, seen_, skipped_);
       panel::add(scores_.data, slopes_.data, seen_);
     }
-    if (p_.is_causal && first_ < seen_) panel::hide_later_keys(&scores_(first_, 0), seen_ - first_);
+    panel::hide_far_keys(scores_.data, seen_, first_ - skipped_, p_.before, p_.after);
   }
 
   /// Turns the scores into weights after dropout, and finds the gradient of the scaled dot products.
@@ -183,7 +190,7 @@ class Worker {
     read(dout_, p_.dout, first_, count_, p_.value_size);
     read(transposed(out_), p_.out, first_, count_, p_.value_size);
     copy_matrix(transposed(panel_), dout_, count_, p_.value_size);
-    multiply<false>(slopes_, value_, panel_, round_up(seen_, height), p_.value_size, kept_scale_);
+    multiply<false>(slopes_, in_sight(value_), panel_, round_up(seen_, height), p_.value_size, kept_scale_);
     drop(slopes_);
     panel::LogSums<C> log_sums{};
     for (int64_t lane = 0; lane < count_; ++lane) {
@@ -230,7 +237,8 @@ class Worker {
   Matrix<C> panel_totals_{}, key_totals_{};               // for LongSums
   BitsWord *seen_bits_ = nullptr, *kept_bits_ = nullptr;  // [keys / 32, width]: of the mask, and of dropout
   Head head_{};
-  int64_t first_ = 0, count_ = 0, seen_ = 0;  // the panel's queries, and the keys that any of them sees
+  int64_t first_ = 0, count_ = 0;   // the panel's queries
+  int64_t skipped_ = 0, seen_ = 0;  // the keys before any that they see, and those from there on that have scores
 };
 
 template <class Body>

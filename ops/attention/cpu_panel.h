@@ -100,15 +100,25 @@ void for_each_lane(int64_t rows, const Body& body) {
   }
 }
 
-/// Hides what lies below the diagonal of a panel of no more than `width` rows.
+/// Hides the keys that lie more than `before` places before a lane's own key, or `after` places after it. Lane 0's own
+/// key is `first`.
 template <class C>
-void hide_later_keys(C* scores, int64_t keys) {
+void hide_far_keys(C* scores, int64_t keys, int64_t first, int64_t before, int64_t after) {
   with_width<C>([=]<int Width>() {
-    for (int key = 1; key < keys; ++key) {
-      C* const row = scores + int64_t{key} * Width;
+    const auto hide = [=](int64_t begin, int64_t end) {
+      for (int64_t key = begin; key < end; ++key) {
+        const auto lane_at = [=](int64_t place) {
+          return static_cast<int>(std::clamp<int64_t>(place - first, -1, Width));
+        };
+        const int lowest = lane_at(key - after), highest = lane_at(key + before);
+        C* const row = scores + key * Width;
 #pragma omp simd
-      for (int lane = 0; lane < Width; ++lane) row[lane] = lane < key ? -math::infinity<C>() : row[lane];
-    }
+        for (int lane = 0; lane < Width; ++lane)
+          row[lane] = lane < lowest || lane > highest ? -math::infinity<C>() : row[lane];
+      }
+    };
+    hide(0, std::min(keys, first + Width - 1 - before));
+    hide(std::max<int64_t>(first + after + 1, 0), keys);
   });
 }
 

@@ -46,6 +46,7 @@ Shape common_batch(const Tensor& query, const Tensor& key, const Tensor& value, 
 void check_options(const AttentionOptions& options, const Shape& scores, Device device) {
   require_in(function, options.dropout_p >= 0 && options.dropout_p <= 1, "dropout_p must lie in [0, 1] but is ",
              options.dropout_p);
+  require_in(function, options.window.value_or(1) > 0, "window must be positive but is ", options.window.value_or(1));
   const Tensor& mask = options.attn_mask;
   if (!mask.defined()) return;
   require_in(function, mask.dtype() == DType::boolean || is_floating(mask.dtype()),
@@ -92,7 +93,10 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   if (mask.defined()) x[mask.dtype() == DType::boolean ? Slot::mask : Slot::bias] = mask;
 
   const auto head_size = static_cast<double>(std::max<int64_t>(query.size(-1), 1));
-  const Attributes attributes{options.scale.value_or(1 / std::sqrt(head_size)), options.is_causal, options.dropout_p};
+  const Attributes attributes{.scale = options.scale.value_or(1 / std::sqrt(head_size)),
+                              .is_causal = options.is_causal,
+                              .dropout_p = options.dropout_p,
+                              .window = options.window.value_or(0)};
   if (detail::suits_fused_attention(x[Slot::query], x[Slot::value]) && !detail::is_exporting())
     return fused(std::move(x), attributes);
   return composed(x, attributes);

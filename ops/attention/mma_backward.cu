@@ -94,9 +94,12 @@ __device__ __forceinline__ void sum_for_queries(const Sight& sight, int first, f
     tiles.fetch_kept(stage, warp, sight, first, key);
   };
 
+  const bool takes_all = V::is_general && p.dscores.exists();  // that needs its zeros too
+  const int begin = takes_all ? 0 : sight.first_keys(first, V::tile_rows);
+
   // The block's own rows pass through the stage that is not yet in use.
   tiles.fetch_queries(1, warp, sight, first);
-  fetch(0, 0);
+  fetch(0, begin);
   const Halves log_sums = read_log_sums(sight, query, 0);
   const Halves offsets = V::is_general ? read_log_sums(sight, query, 1) : Halves{};
   wait_for_fetches();
@@ -104,12 +107,9 @@ __device__ __forceinline__ void sum_for_queries(const Sight& sight, int first, f
   const Halves out_dots = row_dots(douts, tiles.own[warp]);
 
   typename Rows::Sums dquery{};
-  // `dscores` needs its zeros too.
-  const auto end_for = [&](int from, int count) {
-    return V::is_general && p.dscores.exists() ? sight.keys : sight.key_end(from, count);
-  };
+  const auto end_for = [&](int from, int count) { return takes_all ? sight.keys : sight.key_end(from, count); };
   const int key_end = end_for(query, side);
-  stream_tiles<V>(0, end_for(first, V::tile_rows), fetch, [&](int stage, int start) {
+  stream_tiles<V>(begin, end_for(first, V::tile_rows), fetch, [&](int stage, int start) {
 #pragma unroll 1
     for (int i = 0; i < V::warps && start + i * side < key_end; ++i) {
       const Rows& keys = tiles.first[stage][i];
@@ -152,14 +152,15 @@ __device__ __forceinline__ void sum_for_keys(const Sight& sight, int first, floa
     }
   };
 
-  const int begin = p.is_causal ? first : 0;
+  const int begin = sight.first_queries(first, V::tile_rows),
+            end = min(sight.queries - sight.before, first + V::tile_rows) + sight.before;
   tiles.fetch_keys(1, warp, sight, first);
   fetch(0, begin);
   post(0);
   const typename Rows::Operand keys = tiles.first[1][warp].operand(), values = tiles.second[1][warp].operand();
 
   typename Rows::Sums dkey{}, dvalue{};
-  stream_tiles<V>(begin, sight.queries, fetch, [&](int stage, int start) {
+  stream_tiles<V>(begin, end, fetch, [&](int stage, int start) {
 #pragma unroll 1
     for (int i = 0; i < V::warps; ++i) {
       const int query = start + i * side;
@@ -177,7 +178,7 @@ __device__ __forceinline__ void sum_for_keys(const Sight& sight, int first, floa
       douts.add_weighted(dvalue, square.weights);
       queries.add_weighted(dkey, square.slopes);
     }
-    if (start + V::tile_rows < sight.queries) post(stage ^ 1);
+    if (start + V::tile_rows < end) post(stage ^ 1);
   });
   const auto kept_scale = static_cast<float>(p.kept_scale);
   tiles.own[warp].write(sight.key_rows<T>(p.dkey, p.head_size, sight.head), key, dkey, {{scale, scale}});

@@ -112,10 +112,11 @@ __global__ void __launch_bounds__(V::threads, forward_blocks<V>)
 
     cuda::wait_for_earlier_kernels();
     own.fetch(sight.query_rows<T>(p.query, p.head_size), query);
-    fetch(0, 0);
+    const int begin = sight.first_keys(first, V::tile_rows);
+    fetch(0, begin);
     wait_for_fetches();
     Gatherer<V> rows{own.operand()};
-    stream_tiles<V>(0, sight.key_end(first, V::tile_rows), fetch, [&](int stage, int key) {
+    stream_tiles<V>(begin, sight.key_end(first, V::tile_rows), fetch, [&](int stage, int key) {
       if constexpr (!V::is_general) {
         if (sight.sees_all(query, key, V::tile_rows))
           return rows.template gather<true>(stage, warp, sight, query, key, scale);

@@ -39,7 +39,7 @@ __device__ __noinline__ Compute<T> dot(Matrix<const T> a, int64_t i, Matrix<cons
 template <class T>
 __device__ __noinline__ Compute<T> score(const Problem& p, Head head, int64_t i, int64_t j) {
   using C = Compute<T>;
-  if (j >= p.key_end(i)) return -math::infinity<C>();
+  if (j < p.key_begin(i) || j >= p.key_end(i)) return -math::infinity<C>();
   const C product = dot(p.query.of<const T>(head), i, p.key.of<const T>(p.key_head(head)), j, p.head_size);
   const C masked = is_filled(p, head, i, j) ? static_cast<C>(p.fill) : product * static_cast<C>(p.scale);
   return p.bias.exists() ? masked + p.bias.read<T>(head, i, j) : masked;

@@ -22,6 +22,7 @@ Problem problem_of(const Call& call) {
   const TensorList& grads = is_grad ? out : none;
   const Tensor &query = in[Slot::query], &value = in[Slot::value];
   const auto& attributes = call.attrs<Attributes>();
+  const Reach reach(attributes, query.size(2), value.size(2));
   return {.query = heads_of(in, Slot::query),
           .key = heads_of(in, Slot::key),
           .value = heads_of(in, Slot::value),
@@ -42,7 +43,8 @@ Problem problem_of(const Call& call) {
           .head_size = query.size(3),
           .value_size = value.size(3),
           .group = static_cast<unsigned>(query.size(1) / std::max<int64_t>(value.size(1), 1)),
-          .is_causal = attributes.is_causal,
+          .before = reach.before,
+          .after = reach.after,
           .scale = attributes.scale,
           .kept_scale = kept_scale(attributes),
           .fill = attributes.fill,

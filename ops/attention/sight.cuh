@@ -30,14 +30,16 @@ __device__ __forceinline__ Square scaled(Square dots, float scale) {
 struct Sight {
   const Problem& p;
   Head head, key_head;
-  int queries, keys;
+  int queries, keys, before, after;
 
   __device__ __forceinline__ Sight(const Problem& problem, Head at)
       : p(problem),
         head(at),
         key_head(problem.key_head(at)),
         queries(static_cast<int>(problem.queries)),
-        keys(static_cast<int>(problem.keys)) {}
+        keys(static_cast<int>(problem.keys)),
+        before(static_cast<int>(problem.before)),
+        after(static_cast<int>(problem.after)) {}
 
   /// Of query, out or a gradient of one.
   template <class T>
@@ -53,20 +55,24 @@ struct Sight {
   /// The `count` queries from `query` on see no key from this one on.
   __device__ __forceinline__ int key_end(int query, int count) const {
     if (query >= queries) return 0;
-    return p.is_causal ? min(keys, min(query + count, queries)) : keys;
+    return min(keys, min(query + count, queries) + after);
   }
+
+  /// The first of the tiles of so many rows that holds a key which this query sees, or a query which sees this key.
+  __device__ __forceinline__ int first_keys(int query, int rows) const { return max(query - before, 0) / rows * rows; }
+  __device__ __forceinline__ int first_queries(int key, int rows) const { return max(key - after, 0) / rows * rows; }
 
   /// Whether 16 queries from `query` on all see `count` keys from `key` on, but for the mask.
   __device__ __forceinline__ bool sees_all(int query, int key, int count) const {
-    return query + side <= queries && key + count <= key_end(query, 1);
+    return query + side <= queries && key + count <= key_end(query, 1) && key >= query + side - 1 - before;
   }
 
-  /// Sets scores to minus infinity past the last query or key, and past the diagonal of a causal problem.
+  /// Sets scores to minus infinity past the last query or key, and out of each query's reach.
   template <bool Transposed>
   __device__ __forceinline__ void hide(Square& scores, int query, int key) const {
     if (sees_all(query, key, side)) return;
     for_each_pair<Transposed>(query, key, [&](int e, int i, int j) {
-      if (j >= key_end(i, 1)) scores[e] = -math::infinity<float>();
+      if (j >= key_end(i, 1) || j < i - before) scores[e] = -math::infinity<float>();
     });
   }
 

@@ -113,6 +113,7 @@ class Loops {
       for (int64_t c = 0; c < size_; ++c) weights[j] += query_[row * size_ + c] * key_[(first_key + j) * size_ + c];
       weights[j] = weights[j] * scale_ + (bias_.empty() ? 0 : bias_[row * keys_ + j]);
       if (case_.options.is_causal && j > row % queries_) weights[j] = -HUGE_VAL;
+      if (std::abs(j - row % queries_) >= case_.options.window.value_or(INT64_MAX)) weights[j] = -HUGE_VAL;
     }
     normalise(weights);
     return weights;
@@ -159,7 +160,8 @@ void expect_matches_loops(const Case& c, double tolerance_scale = 2) {
         << c.key.shape() << " strides " << c.key.strides() << ", causal " << c.options.is_causal << ", fused "
         << log.count("attention") << ", by mma " << log.count("attention", "mma");
   if (mask.defined()) about << ", mask " << mask.dtype() << ' ' << mask.shape();
-  about << ", dropout " << c.options.dropout_p << ", value " << c.value.shape();
+  about << ", dropout " << c.options.dropout_p << ", value " << c.value.shape() << ", window "
+        << c.options.window.value_or(0);
   set_random_state(draws);
   const Results wanted = Loops(c).run();
   for (size_t i = 0; i < found.size(); ++i) {
@@ -194,6 +196,8 @@ TEST_P(Attention, GivesKnownValues) {
   const TensorList x = {floats({1, 1, 1, 2}, {4, 1}), key, value};
   EXPECT_TRUE(has_values(attend(x), {7, 7, 7, 7.6}));
   EXPECT_TRUE(has_values(attend(x, {.is_causal = true}), {4, 7, 7, 7.6}));
+  EXPECT_TRUE(has_values(attend(x, {.window = 2}), {7, 7, 8, 0}));
+  EXPECT_TRUE(has_values(attend(x, {.is_causal = true, .window = 1}), {4, 8, 0, 0}));
   EXPECT_TRUE(has_values(attend(x, {.scale = -1}), {5, 5, 5, 4.4}));
   EXPECT_TRUE(has_values(attend(x, {.attn_mask = floats({0, 1}) > 0}), {8, 8, 8, 8}));
   EXPECT_TRUE(has_values(attend(x, {.attn_mask = floats({std::log(3), 0})}), {6, 6, 6, 7}));
@@ -274,6 +278,16 @@ TEST_P(Attention, MatchesLoopsWithGroupsMasksAndDropout) {
   constexpr DType dtypes[] = {DType::bf16, DType::f16, DType::f32};
   for (int i = 0; i < case_count(device().is_cuda() ? 48 : 30, 1000); ++i)
     expect_matches_loops(case_with_options(random, i, on_device(dtypes[i % 3])), i % 3 == 2 ? 4 : 3);
+}
+
+TEST_P(Attention, MatchesLoopsInASlidingWindow) {
+  RandomCases random(6);
+  constexpr DType dtypes[] = {DType::bf16, DType::f16, DType::f32, DType::f64};
+  for (int i = 0; i < case_count(device().is_cuda() ? 60 : 24, 1000); ++i) {
+    Case c = case_with_options(random, i, on_device(dtypes[i / 4 % 4]));
+    c.options.window = i % 7 == 6 ? INT64_MAX : 1 + random.below(i % 3 == 0 ? 4 : 70);
+    expect_matches_loops(c, 4);
+  }
 }
 
 // These lengths take tiles of 80 rows, which start within a word of dropout's bits.
@@ -461,6 +475,7 @@ TEST_P(Attention, RefusesBadOperands) {
   EXPECT_TRUE(refuses({x, x, x}, {.attn_mask = x}, "the scores' [2, 3, 3]"));
   EXPECT_TRUE(refuses({x, x, x}, {.attn_mask = indices({1})}, "is i64"));
   EXPECT_TRUE(refuses({x, x, x}, {.dropout_p = 1.5}, "1.5"));
+  EXPECT_TRUE(refuses({x, x, x}, {.window = 0}, "window must be positive but is 0"));
 }
 
 /// Tests of the fused ops, which a GPU before compute capability 8.0 does not take.
@@ -521,6 +536,50 @@ TEST_P(FusedAttention, MemoryIsLinearInLength) {
   };
   EXPECT_LT(peak_bytes(2048), 5 * peak_bytes(512));
   EXPECT_LT(peak_bytes(2048), 2048U * 2048);
+}
+
+/// The kernels of compute capability 9.0, forced at every size.
+class HopperAttention : public OnGpu {
+ protected:
+  void SetUp() override {
+    OnGpu::SetUp();
+    if (!IsSkipped() && Device::cuda().compute_capability() != 90) GTEST_SKIP() << "it needs compute capability 9.0";
+  }
+
+ private:
+  ForceKernel forward_{"attention", "hopper"}, gradient_{"attention_grad", "hopper"};
+};
+
+TEST_F(HopperAttention, MatchesLoopsAtAwkwardSizes) {
+  RandomCases random(7);
+  constexpr std::pair<int64_t, int64_t> sizes[] = {{64, 64}, {128, 128}, {40, 8}, {72, 88}};
+  for (int i = 0; i < case_count(48, 1000); ++i) {
+    const auto [size, value_size] = sizes[i % 4];
+    const TensorOptions options{i % 4 == 2 ? DType::f16 : DType::bf16, Device::cuda()};
+    const auto length = [&] {
+      return random.below(4) == 0 ? 64 + 64 * random.below(3) : 1 + random.below(i % 5 == 0 ? 700 : 200);
+    };
+    const int64_t queries = length(), keys = random.below(2) == 0 ? queries : length();
+    const int64_t batch = queries * keys < 10'000 ? 2 : 1, heads = batch * (1 + random.below(2));
+    Case c{randn({batch, queries, heads, size}, options).transpose(1, 2),
+           randn({batch, batch, keys, size}, options),
+           randn({keys, batch, batch, value_size}, options).permute({1, 2, 0, 3}),
+           randn({batch, heads, queries, value_size}, options),
+           {.is_causal = random.below(2) == 0, .enable_gqa = true}};
+    if (random.below(2) == 0) c.options.window = 1 + random.below(keys);
+    const KernelLog log;
+    expect_matches_loops(c, 3);
+    EXPECT_EQ(log.count("attention", "hopper") + log.count("attention_grad", "hopper"), 2);
+  }
+}
+
+TEST_F(HopperAttention, LargeScoresDoNotOverflow) {
+  Case c = normal_case({1, 2, 200, 40}, 200, {DType::f16, Device::cuda()});
+  c.query = c.key = where(c.key > 0, full_like(c.key, 1e4), -1e4);
+  c.dout = c.dout * 1e-2;
+  const Results found = by_kiln(c);
+  EXPECT_TRUE(is_close(found[0], c.value));
+  EXPECT_TRUE(is_close(found[3], c.dout, 1e-4));
 }
 
 }  // namespace

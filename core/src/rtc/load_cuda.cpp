@@ -1,11 +1,9 @@
-#include <bit>
 #include <map>
 #include <mutex>
 
 #include "../driver_cuda.h"
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/runtime_compile.h"
-#include "kiln/detail/tensor_map.h"
 
 namespace kiln::detail::rtc {
 namespace {
@@ -69,20 +67,3 @@ void launch(Function function, const Grid& grid, void** arguments, const Stream&
 }
 
 }  // namespace kiln::detail::rtc
-
-namespace kiln::detail {
-
-TensorMap tensor_map(const void* first, int64_t rows, int64_t columns, int64_t pitch, int box_rows) {
-  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(rows)};
-  const cuuint64_t pitch_bytes = 2 * pitch;
-  const cuuint32_t box[] = {64, static_cast<cuuint32_t>(box_rows)}, steps[] = {1, 1};
-  CUtensorMap map;
-  gpu::check_driver(gpu::driver().encode_tensor_map(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, const_cast<void*>(first),
-                                                    sizes, &pitch_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                                    CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                                                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-                    "describing a matrix to the copy engine");
-  return std::bit_cast<TensorMap>(map);
-}
-
-}  // namespace kiln::detail

@@ -30,15 +30,16 @@ inline Heads heads_of(const Call& call) {
           static_cast<float>(attrs.scale), attrs.is_causal};
 }
 
-/// Whether the call has heads of `head_size`, as many for the keys as for the queries, and no mask, bias or dropout;
-/// and whether a grid holds the heads, and an `int` each offset.
+/// Whether the call has heads of `head_size`, as many for the keys as for the queries, and no mask, window, bias or
+/// dropout; and whether a grid holds the heads, and an `int` each offset.
 inline bool is_plain_attention(const Call& call) {
   const kiln::Tensor &query = call.input(Slot::query), &value = call.input(Slot::value);
+  const auto& attrs = call.attrs<kiln::detail::AttentionAttrs>();
   if (call.has_input(Slot::mask) || call.has_input(Slot::bias) || call.has_input(Slot::kept)) return false;
   const int64_t heads = query.size(0) * query.size(1), scores = heads * query.size(2) * value.size(2);
   return query.size(3) == head_size && value.size(3) == head_size && value.size(1) == query.size(1) && scores > 0 &&
-         heads <= 65535 && std::max({scores, query.numel(), value.numel()}) <= 1 << 30 &&
-         !call.attrs<kiln::detail::AttentionAttrs>().gives_dscores;
+         heads <= 65535 && std::max({scores, query.numel(), value.numel()}) <= 1 << 30 && !attrs.gives_dscores &&
+         attrs.window == 0;
 }
 
 /// The op keeps log(sum(exp(scores))) of each query as two numbers that add up to it. Only masks need the second.

@@ -3,7 +3,7 @@
 #include "kiln/detail/tensor_map.h"
 #include "kiln/kernel/access.cuh"
 
-// The instructions of compute capability 9.0 that a pipelined product needs. They compile only for the target sm_90a.
+// The instructions of compute capability 9.0 that products and attention need. They compile only for the target sm_90a.
 // A *group* is four neighbouring warps, which run a matrix instruction together. examples/lessons/14_hopper explains
 // them.
 namespace kiln::detail::hopper {
@@ -54,6 +54,37 @@ __device__ __forceinline__ void copy_box(unsigned to, const TensorMap& map, int 
       : "memory");
 }
 
+/// The same for one head of a tensor that `heads_map` describes.
+__device__ __forceinline__ void copy_box(unsigned to, const TensorMap& map, int batch, int head, int row, int column,
+                                         Barrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], "
+      "[%6];" ::"r"(to),
+      "l"(&map), "r"(column), "r"(row), "r"(head), "r"(batch), "r"(shared_address(&barrier))
+      : "memory");
+}
+
+/// The same for plain bytes. Their number and both addresses are multiples of 16.
+__device__ __forceinline__ void copy_bytes(void* to, const void* from, int bytes, Barrier& barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                   shared_address(to)),
+               "l"(from), "r"(bytes), "r"(shared_address(&barrier))
+               : "memory");
+}
+
+/// Starts to copy a box the other way, less what lies outside the tensor.
+__device__ __forceinline__ void send_box(unsigned from, const TensorMap& map, int batch, int head, int row,
+                                         int column) {
+  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),
+               "r"(column), "r"(row), "r"(head), "r"(batch), "r"(from)
+               : "memory");
+}
+
+/// Waits until the boxes that this thread sent have left shared memory.
+__device__ __forceinline__ void wait_until_sent() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
 /// The block's barrier number `id`, from 1 to 15, for `threads` threads. Those that only `signal` do not wait.
 __device__ __forceinline__ void meet(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
@@ -70,10 +101,10 @@ __device__ __forceinline__ void write_square(void* row, const cuda::Pack<uint32_
                : "memory");
 }
 
-/// How the matrix units find an operand in swizzled boxes of 64 by 64 elements. Its fields count 16 bytes: the address,
+/// How the matrix units find an operand in swizzled boxes of 64 columns. Its fields count 16 bytes: the address,
 /// the step from box to box, and that from eight rows to the next eight.
-__device__ __forceinline__ uint64_t describe_boxes(unsigned address) {
-  constexpr uint64_t box = 8192 / 16, eight_rows = 1024 / 16, swizzled = 1;
+__device__ __forceinline__ uint64_t describe_boxes(unsigned address, int box_rows = 64) {
+  const uint64_t box = box_rows * 128 / 16, eight_rows = 1024 / 16, swizzled = 1;
   return address / 16 % (1 << 14) | box << 16 | eight_rows << 32 | swizzled << 62;
 }
 
@@ -105,12 +136,8 @@ struct Sums {
     for (float& sum : at) asm volatile("" : "+f"(sum)::"memory");
   }
 
-  /// Queues the product of 16 terms, to be added to the sums. An operand is *along lines* if each row of its boxes
-  /// holds one term, and not one row of a or one column of b.
-  template <class T, bool AAlongLines, bool BAlongLines>
-  __device__ __forceinline__ void multiply(uint64_t a, uint64_t b) {
-    // The instruction names each register, so each width has a text of its own.
-    // clang-format off
+  // The instruction names each register, so each width has a text of its own.
+  // clang-format off
 #define KILN_TEN(t) ",%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9"
 #define KILN_NAMES_8 "%0,%1,%2,%3"
 #define KILN_NAMES_32 KILN_NAMES_8 ",%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
@@ -119,26 +146,57 @@ struct Sums {
 #define KILN_NAMES_128 KILN_NAMES_96 ",%48,%49" KILN_TEN(5) ",%60,%61,%62,%63"
 #define KILN_NAMES_160 KILN_NAMES_128 ",%64,%65,%66,%67,%68,%69" KILN_TEN(7)
 #define KILN_NAMES_192 KILN_NAMES_160 KILN_TEN(8) ",%90,%91,%92,%93,%94,%95"
-#define KILN_NAMES_256 \
-  KILN_NAMES_192 ",%96,%97,%98,%99" KILN_TEN(10) KILN_TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
 #define KILN_4(i) "+f"(at[i]), "+f"(at[i + 1]), "+f"(at[i + 2]), "+f"(at[i + 3])
 #define KILN_16(i) KILN_4(i), KILN_4(i + 4), KILN_4(i + 8), KILN_4(i + 12)
 #define KILN_32(i) KILN_16(i), KILN_16(i + 16)
 #define KILN_TYPED(type, n, operands, ...)                                                                           \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" KILN_NAMES_##n "}, " operands ";" \
-               : __VA_ARGS__ : "l"(a), "l"(b), "n"(int{AAlongLines}), "n"(int{BAlongLines}))
+               : __VA_ARGS__ : KILN_INPUTS)
 #define KILN_WIDTH(n, ...)                                                                          \
   if constexpr (Columns == n && std::is_same_v<T, Half>) KILN_TYPED("f16", n, __VA_ARGS__);         \
   if constexpr (Columns == n && !std::is_same_v<T, Half>) KILN_TYPED("bf16", n, __VA_ARGS__)
-    KILN_WIDTH(8, "%4, %5, 1, 1, 1, %6, %7", KILN_4(0));
-    KILN_WIDTH(32, "%16, %17, 1, 1, 1, %18, %19", KILN_16(0));
-    KILN_WIDTH(64, "%32, %33, 1, 1, 1, %34, %35", KILN_32(0));
-    KILN_WIDTH(96, "%48, %49, 1, 1, 1, %50, %51", KILN_32(0), KILN_16(32));
-    KILN_WIDTH(128, "%64, %65, 1, 1, 1, %66, %67", KILN_32(0), KILN_32(32));
-    KILN_WIDTH(160, "%80, %81, 1, 1, 1, %82, %83", KILN_32(0), KILN_32(32), KILN_16(64));
-    KILN_WIDTH(192, "%96, %97, 1, 1, 1, %98, %99", KILN_32(0), KILN_32(32), KILN_32(64));
-    KILN_WIDTH(256, "%128, %129, 1, 1, 1, %130, %131", KILN_32(0), KILN_32(32), KILN_32(64), KILN_32(96));
-    // clang-format on
+
+  /// Queues the product of 16 terms, which is added to the sums, or else replaces them. An operand is *along lines* if
+  /// each row of its boxes holds one term, and not one row of a or one column of b.
+  template <class T, bool AAlongLines, bool BAlongLines, bool Adds = true>
+  __device__ __forceinline__ void multiply(uint64_t a, uint64_t b) {
+#define KILN_INPUTS "l"(a), "l"(b), "n"(int{Adds}), "n"(int{AAlongLines}), "n"(int{BAlongLines})
+    KILN_WIDTH(8, "%4, %5, %6, 1, 1, %7, %8", KILN_4(0));
+    KILN_WIDTH(32, "%16, %17, %18, 1, 1, %19, %20", KILN_16(0));
+    KILN_WIDTH(64, "%32, %33, %34, 1, 1, %35, %36", KILN_32(0));
+    KILN_WIDTH(96, "%48, %49, %50, 1, 1, %51, %52", KILN_32(0), KILN_16(32));
+    KILN_WIDTH(128, "%64, %65, %66, 1, 1, %67, %68", KILN_32(0), KILN_32(32));
+    KILN_WIDTH(160, "%80, %81, %82, 1, 1, %83, %84", KILN_32(0), KILN_32(32), KILN_16(64));
+    KILN_WIDTH(192, "%96, %97, %98, 1, 1, %99, %100", KILN_32(0), KILN_32(32), KILN_32(64));
+#undef KILN_INPUTS
+  }
+
+  /// The same for a b along lines, and an a that the threads hold as they would 16 columns of sums.
+  template <class T>
+  __device__ __forceinline__ void multiply(const cuda::Pack<uint32_t, 4>& a, uint64_t b) {
+#define KILN_INPUTS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)
+    KILN_WIDTH(64, "{%32, %33, %34, %35}, %36, 1, 1, 1, 1", KILN_32(0));
+    KILN_WIDTH(128, "{%64, %65, %66, %67}, %68, 1, 1, 1, 1", KILN_32(0), KILN_32(32));
+#undef KILN_INPUTS
+  }
+  // clang-format on
+
+  /// The 16 columns from this one on, rounded to T, as `multiply` and `write_square` take them.
+  template <class T>
+  __device__ __forceinline__ cuda::Pack<uint32_t, 4> square(int column) const {
+    cuda::Pack<float, 8> values;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[i] = at[column / 2 + i];
+    return bit_cast<cuda::Pack<uint32_t, 4>>(cuda::convert_pack<T>(values));
+  }
+};
+
+/// A place in a ring of stages, and whether the ring has been gone round an odd number of times.
+struct Turn {
+  int stage = 0, parity = 0;
+
+  __device__ __forceinline__ void advance(int stages) {
+    if (++stage == stages) stage = 0, parity ^= 1;
   }
 };
 

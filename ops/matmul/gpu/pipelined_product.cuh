@@ -18,6 +18,7 @@
 namespace kiln::detail::product::pipelined {
 
 using hopper::Barrier;
+using hopper::Turn;
 
 /// Keeps a value in whole registers from one round of a loop to the next, where each 16 bits would else get their own.
 template <class T>
@@ -49,15 +50,6 @@ class Block {
     Barrier is_full[Pipeline::most_stages], is_empty[Pipeline::most_stages];
     T ones[128];  // a times these is its row sums
     T finished[P.rows()][P.pitch()];
-  };
-
-  /// A place in the ring, and whether the ring has been gone round an odd number of times.
-  struct Turn {
-    int stage = 0, parity = 0;
-
-    __device__ __forceinline__ void advance(int stages) {
-      if (++stage == stages) stage = 0, parity ^= 1;
-    }
   };
 
   struct Corner {
@@ -245,12 +237,8 @@ class Block {
     T* const row = front_.finished[threadIdx.x / 32 * 16 + threadIdx.x % 16] + threadIdx.x % 32 / 16 * 8;
     hopper::meet(has_room(group), both_sides);
 #pragma unroll
-    for (int column = 0; column < P.columns; column += 16) {
-      cuda::Pack<float, 8> values;
-#pragma unroll
-      for (int i = 0; i < 8; ++i) values[i] = sums.at[column / 2 + i];
-      hopper::write_square(row + column, bit_cast<cuda::Pack<uint32_t, 4>>(cuda::convert_pack<T>(values)));
-    }
+    for (int column = 0; column < P.columns; column += 16)
+      hopper::write_square(row + column, sums.template square<T>(column));
     hopper::signal(has_rows(group), both_sides);
   }
 

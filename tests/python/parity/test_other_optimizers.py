@@ -43,7 +43,7 @@ def test_muon(options, device):
             1e-5,
             "momentum",
         )
-    with pytest.raises(kiln.Error, match=r"Muon: takes only matrices, but parameter 1 is \[3\]"):
+    with pytest.raises(kiln.Error, match=r"Muon: takes only matrices and filters, but parameter 1 is \[3\]"):
         kiln.optim.Muon(kiln.nn.Linear(2, 3).parameters())
 
 

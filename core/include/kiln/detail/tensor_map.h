@@ -16,4 +16,7 @@ struct alignas(64) TensorMap {
 /// from place i of the row to place i ^ (r % 8). It exists only in a build with CUDA.
 TensorMap tensor_map(const void* first, int64_t rows, int64_t columns, int64_t pitch, int box_rows);
 
+/// The same for each matrix of a tensor of [batch, heads, rows, columns], given all four sizes and three strides.
+TensorMap heads_map(const void* first, const int64_t* sizes, const int64_t* strides, int box_rows);
+
 }  // namespace kiln::detail

@@ -33,8 +33,9 @@ struct MuonGroup {
   std::optional<AdjustLr> adjust_lr_fn = {};
 };
 
-/// Momentum whose update of each matrix is made nearly orthogonal, in bf16, as in PyTorch. It takes only matrices: give
-/// embeddings, the last layer and all other parameters to an AdamW.
+/// Momentum whose update of each matrix is made nearly orthogonal, in bf16, as in PyTorch. It takes only matrices,
+/// and filters as matrices with a row for each output. Give embeddings, the last layer and all other parameters to an
+/// AdamW.
 class Muon : public Optimizer {
  public:
   explicit Muon(const TensorList& parameters, const MuonOptions& options = {});
@@ -46,7 +47,8 @@ class Muon : public Optimizer {
   void add_param_group(const MuonGroup& group);
 
  private:
-  void update(Update& given) const override;
+  void update(Update& given) const final { Optimizer::update(given); }  // a subclass's would never run
+  void update_each(std::vector<Update>& all) const override;
 
   MuonOptions defaults_;
   std::vector<MuonOptions> options_;

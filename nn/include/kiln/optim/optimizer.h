@@ -105,7 +105,12 @@ class Optimizer {
   /// Steps parameters of one group, device and dtype, by default with `update`. `inputs` holds the learning rate; then
   /// for each parameter itself, its gradient and its slot's state; and last the `skip` of `step_unless`, if any.
   virtual void update_together(size_t group, TensorList inputs, Writes& writes) const;
-  void update_one(size_t group, const Tensor& lr, const TensorList& own, const Tensor& skip, Writes& writes) const;
+  /// Calls `update` for each of those parameters. A rule that gains by taking them together overrides it.
+  virtual void update_each(std::vector<Update>& all) const;
+  Update update_of(size_t group, const Tensor& lr, const TensorList& own, const Tensor& count,
+                   const Tensor& skip) const;
+  void add_writes(const Update& given, const TensorList& own, const Tensor& count, const Tensor& skip,
+                  Writes& writes) const;
 
   /// For state that is not a moment. `labels` has what the entries of each parameter start with.
   virtual void add_other_state(StateDict& /*state*/, const std::vector<std::string>& /*labels*/) const {}

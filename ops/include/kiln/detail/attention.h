@@ -30,6 +30,7 @@ struct AttentionAttrs {
   double fill = -HUGE_VAL;
   double blind_result = 0;  ///< The `out` and `log_sum` of a query that sees no key: 0, or NaN as from `softmax`.
   bool gives_dscores = false;
+  int64_t window = 0;  ///< If positive, a query sees only the keys that lie fewer places than this from it.
 };
 
 /// The places of the two ops' operands.

@@ -15,6 +15,8 @@ struct AttentionOptions {
   std::optional<double> scale = {};  ///< Of the scores: by default 1 / sqrt(head size).
   /// Grouped queries: key and value may have fewer heads (dimension -3) than query, each for a run of query's heads.
   bool enable_gqa = false;
+  /// A sliding window: query i sees key j only if |i - j| is less than this. Hidden keys cost no time.
+  std::optional<int64_t> window = {};
 };
 
 /// softmax(scale * query key^T) value, for query [..., queries, head size], key [..., keys, head size] and
