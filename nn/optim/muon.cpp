@@ -24,13 +24,11 @@ Tensor orthogonalized(const Tensor& matrices, const MuonOptions& options) {
   return x;
 }
 
-/// A filter is a matrix with a row for each of its outputs. The order of the columns is free, so it is that of memory.
-bool has_channels_last(const Tensor& parameter) { return parameter.rank() > 2 && parameter.stride(1) == 1; }
-
 /// Takes matrices of one shape through each product together, since most are too small to fill a GPU.
 void update_alike(const std::vector<Update*>& alike, const MuonOptions& options) {
   const Tensor like = alike[0]->parameter;
-  const auto in_order = [&](const Tensor& x) { return has_channels_last(like) ? movedim(x, 1, -1) : x; };
+  // A filter has a row for each output. The order of its columns is free, so the channels go last, as they often lie.
+  const auto in_order = [](const Tensor& x) { return x.transpose(1, -1); };
   TensorList directions;
   for (Update* given : alike) {
     const Tensor& gradient = given->gradient;
@@ -43,8 +41,7 @@ void update_alike(const std::vector<Update*>& alike, const MuonOptions& options)
   const double scale = options.adjust_lr_fn == AdjustLr::original ? std::sqrt(std::max(1.0, rows / columns))
                                                                   : 0.2 * std::sqrt(std::max(rows, columns));
   for (int64_t i = 0; Update * given : alike) {
-    Tensor step = steps[i++].view(in_order(like).shape());
-    if (has_channels_last(like)) step = movedim(step, -1, 1);
+    const Tensor step = in_order(steps[i++].view(in_order(like).shape()));
     given->parameter =
         given->parameter - given->lr * (options.weight_decay * given->parameter + scale * step.to(like.dtype()));
   }
