@@ -23,14 +23,6 @@ std::optional<Tensor> destination(const Tensor& gradient, const Tensor& piece, c
   return place;
 }
 
-/// Puts a call with other inputs in place of the one at `step`, and chooses its kernel again.
-bool call_again(Rewriter& rewriter, int step, Call changed) {
-  return rewriter.replace({step}, {}, [&] {
-    CallAccess::execute(changed);
-    return TensorList();
-  });
-}
-
 /// A reader of the copy's output, made to read its input. Nothing unless that is a call that takes any strides as well.
 std::optional<Call> reading_past(const Link& copy, const Call* reader) {
   if (reader == nullptr) return {};
@@ -118,7 +110,7 @@ void drop_copy_after_attention(Rewriter& rewriter, const Link& copy) {
     if (!changed) return;
     readers.emplace_back(step, std::move(*changed));
   }
-  for (auto& [step, changed] : readers) call_again(rewriter, step, std::move(changed));
+  for (auto& reader : readers) rewriter.replace({reader.first}, [&] { CallAccess::execute(reader.second); });
   if (!rewriter.is_needed(copy.step, to)) rewriter.remove(copy.step);
 }
 
@@ -130,7 +122,8 @@ void share_repeated_heads(Rewriter& rewriter, const Link& attention) {
   value = unrepeated(rewriter, attention, AttentionSlot::value);
   if (!key.defined() || !value.defined() || key.size(1) != value.size(1)) return;
   const Kernel& kernel = attention.kernel();
-  if (kernel.accepts == nullptr || kernel.accepts(grouped)) call_again(rewriter, attention.step, std::move(grouped));
+  if (kernel.accepts == nullptr || kernel.accepts(grouped))
+    rewriter.replace({attention.step}, [&] { CallAccess::execute(grouped); });
 }
 
 // Where query, key and value are parts of one tensor, `cat` joins their gradients.
@@ -153,10 +146,7 @@ void join_attention_grads(Rewriter& rewriter, const Link& cat) {
     if (place) output = *place;
   });
   if (!is_possible || !CallAccess::kernel(direct).strided) return;
-  rewriter.replace({source, cat.step}, {}, [&] {
-    current_tracer()->add(direct);
-    return TensorList();
-  });
+  rewriter.replace({source, cat.step}, [&] { current_tracer()->add(direct); });
 }
 
 }  // namespace kiln::detail

@@ -114,10 +114,9 @@ Tensor in_batch_of(const Shape& like, const Tensor& x) {
 
 /// Replaces the call at `step`, which writes `result`, by the ops that `body` calls and a copy of what it gives.
 bool replace_by_copy(Rewriter& rewriter, int step, const Tensor& result, const std::function<Tensor()>& body) {
-  return rewriter.replace({step}, {}, [&] {
+  return rewriter.replace({step}, [&] {
     const Tensor fresh = body();
     result.view(fresh.shape()).copy_(fresh);
-    return TensorList();
   });
 }
 

@@ -85,10 +85,7 @@ void expand_poolings(Rewriter& rewriter, Formulas& formulas, bool gradients) {
       const int64_t taps = windows->size.height * windows->size.width;
       if (taps < 2 || taps > most_taps || !is_worth_expanding(rewriter, formulas, link, expansion.is_gradient))
         continue;
-      rewriter.replace({step}, {}, [&] {
-        expansion.write(link, *windows);
-        return TensorList();
-      });
+      rewriter.replace({step}, [&] { expansion.write(link, *windows); });
     }
   }
 }

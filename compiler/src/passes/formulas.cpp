@@ -34,11 +34,7 @@ std::optional<int> Formulas::fuse(Rewriter& rewriter, const std::vector<int>& st
   std::vector<const Fusion*> replaced;
   replaced.reserve(steps.size());
   for (const int step : steps) replaced.push_back(fusion_of(*rewriter.call(step)));
-  const auto body = [&] {
-    call(std::move(formulas));
-    return TensorList();
-  };
-  if (!place || !rewriter.replace(steps, {}, body)) return {};
+  if (!place || !rewriter.replace(steps, [&] { call(std::move(formulas)); })) return {};
   for (const Fusion* fusion : replaced) fusions_.erase(fusion);
   return place;
 }

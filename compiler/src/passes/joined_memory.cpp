@@ -61,11 +61,10 @@ class Inlayer {
     if (strangers.empty()) {
       rewriter_.change(cat.step, call);
     } else {
-      rewriter_.replace({cat.step}, {}, [&] {
+      rewriter_.replace({cat.step}, [&] {
         Tensor& piece = CallAccess::inputs(call)[strangers[0]];
         piece = empty(piece.shape(), piece.options()).copy_(piece);
         current_tracer()->add(call);
-        return TensorList();
       });
     }
     take(call);

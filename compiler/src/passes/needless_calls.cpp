@@ -116,11 +116,8 @@ void drop_zeroing(Rewriter& rewriter, const Link& fill) {
   const Tensor addend = add ? added_to(zeros, *add.call) : Tensor();
   if (!addend.defined()) return;
   const Tensor total = add->output();
-  const auto copy = [&] {
-    total.copy_(addend);
-    return TensorList();
-  };
-  if (rewriter.replace({add.step}, {}, copy) && !rewriter.is_needed(fill.step, zeros)) rewriter.remove(fill.step);
+  const bool is_replaced = rewriter.replace({add.step}, [&] { total.copy_(addend); });
+  if (is_replaced && !rewriter.is_needed(fill.step, zeros)) rewriter.remove(fill.step);
 }
 
 void drop_copy(Rewriter& rewriter, const Link& copy) {

@@ -138,4 +138,11 @@ bool Rewriter::replace(std::vector<int> steps, TensorList old, const std::functi
   return true;
 }
 
+bool Rewriter::replace(std::vector<int> steps, const std::function<void()>& body) {
+  return replace(std::move(steps), {}, [&] {
+    body();
+    return TensorList();
+  });
+}
+
 }  // namespace kiln::detail

@@ -72,6 +72,8 @@ class Rewriter {
   /// calls do not. `body` runs without the tape and autocast, and may keep tensors that it makes for a later `replace`.
   /// If it reads a tensor that none of the steps read, the pass must know that this holds the right value there.
   bool replace(std::vector<int> steps, TensorList old, const std::function<TensorList()>& body);
+  /// The same, for a `body` whose ops write the old tensors themselves.
+  bool replace(std::vector<int> steps, const std::function<void()>& body);
 
   /// Drops a step, unchecked.
   void remove(int step);

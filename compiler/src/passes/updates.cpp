@@ -21,10 +21,7 @@ std::optional<WeightUpdate> update_at(const Rewriter& rewriter, int step) {
 
 /// Puts `update`, which also does the work of `op`, in place of the call that it was taken from.
 void replace_update(Rewriter& rewriter, int step, const WeightUpdate& update, const Op& op) {
-  const bool is_replaced = rewriter.replace({step}, {}, [&] {
-    update.call(update);
-    return TensorList();
-  });
+  const bool is_replaced = rewriter.replace({step}, [&] { update.call(update); });
   require(is_replaced, "an update must write all that it wrote before");
   rewriter.credit(step, op);
 }
