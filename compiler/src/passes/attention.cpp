@@ -41,13 +41,9 @@ std::optional<Call> reading_past(const Link& copy, const Call* reader) {
 /// Key or value with each head once, if a copy made it by repeating each. Undefined otherwise.
 Tensor unrepeated(const Rewriter& rewriter, const Link& attention, size_t slot) {
   const Tensor& x = attention->input(slot);
-  const std::optional<Producer> producer = rewriter.producer(attention.step, x);
-  const Link copy = producer ? link_at(rewriter, producer->step, "copy") : Link();
-  if (!copy || !covers_storage(x)) return {};
+  const Link copy = plain_copy_behind(rewriter, {attention.step, x});
+  if (!copy || !rewriter.is_unchanged(copy->input(0), copy.step - 1, attention.step)) return {};
   const Tensor &from = copy->input(0), &to = copy->output();
-  if (from.dtype() != to.dtype() || from.shape() != to.shape() ||
-      !rewriter.is_unchanged(from, copy.step - 1, attention.step))
-    return {};
   int64_t group = 1;
   for (int dim = 0; dim < from.rank(); ++dim) group *= from.stride(dim) == 0 ? from.size(dim) : 1;
   if (group <= 1 || x.size(1) % group != 0) return {};
@@ -96,14 +92,14 @@ std::optional<Tensor> same_elements(const Tensor& view, const Tensor& from, cons
 void drop_copy_after_attention(Rewriter& rewriter, const Link& copy) {
   const Tensor from = copy->input(0), to = copy->output();
   const int source = rewriter.last_writer(copy.step, from);
-  if (rewriter.call(source, "attention") == nullptr && rewriter.call(source, "attention_grad") == nullptr) return;
+  if (!link_at(rewriter, source, "attention") && !link_at(rewriter, source, "attention_grad")) return;
   if (from.dtype() != to.dtype() || from.shape() != to.shape() || !covers_storage(from) || !covers_storage(to)) return;
   if (is_same_layout(from, to)) {
     rewriter.bypass(copy.step, to, from);
     return;
   }
-  const auto stays = [&](const Tensor& x) { return rewriter.is_unchanged(x, copy.step, rewriter.size()); };
-  if (rewriter.is_visible(to) || !stays(from) || !stays(to)) return;
+  if (rewriter.is_visible(to) || !rewriter.is_left_alone(copy.step, from) || !rewriter.is_left_alone(copy.step, to))
+    return;
   std::vector<std::pair<int, Call>> readers;
   for (const int step : rewriter.readers(copy.step, to)) {
     std::optional<Call> changed = reading_past(copy, rewriter.call(step));
@@ -128,16 +124,15 @@ void share_repeated_heads(Rewriter& rewriter, const Link& attention) {
 
 // Where query, key and value are parts of one tensor, `cat` joins their gradients.
 void join_attention_grads(Rewriter& rewriter, const Link& cat) {
-  const int source = rewriter.last_writer(cat.step, cat->input(0));
-  const Call* const gradient = rewriter.call(source, "attention_grad");
+  const Link gradient = link_at(rewriter, rewriter.last_writer(cat.step, cat->input(0)), "attention_grad");
   // A result that is new cannot be among the gradient's inputs.
-  if (gradient == nullptr || rewriter.next_user(-1, cat->output()) != cat.step) return;
+  if (!gradient || !rewriter.is_new_at(cat.step, cat->output())) return;
 
-  Call direct = *gradient;
+  Call direct = *gradient.call;
   bool is_possible = true;
   for_each_piece(*cat.call, [&](const Tensor& part, const Tensor& piece) {
     const std::optional<Producer> producer = rewriter.producer(cat.step, piece);
-    is_possible = is_possible && producer && producer->step == source;
+    is_possible = is_possible && producer && producer->step == gradient.step;
     if (!is_possible) return;
     Tensor& output = CallAccess::outputs(direct)[producer->index];
     const bool is_placed = !shares_storage(output, piece);  // the piece is joined twice
@@ -146,7 +141,7 @@ void join_attention_grads(Rewriter& rewriter, const Link& cat) {
     if (place) output = *place;
   });
   if (!is_possible || !CallAccess::kernel(direct).strided) return;
-  rewriter.replace({source, cat.step}, [&] { current_tracer()->add(direct); });
+  rewriter.replace({gradient.step, cat.step}, [&] { current_tracer()->add(direct); });
 }
 
 }  // namespace kiln::detail

@@ -206,13 +206,10 @@ class AttentionSearch {
 
   /// The same values where they lay before any plain copies. The fused kernels follow strides.
   Tensor before_copies(const Reading& reading) const {
-    const std::optional<Producer> producer = rewriter_.producer(reading.step, reading.tensor);
-    const Link copy = producer ? link_at(rewriter_, producer->step, "copy") : Link();
-    if (!copy || !covers_storage(reading.tensor)) return reading.tensor;
-    const Tensor &from = copy->input(0), &to = copy->output();
-    if (from.dtype() != to.dtype() || from.shape() != to.shape()) return reading.tensor;
-    const std::optional<Tensor> source = same_elements(reading.tensor, to, from);
-    return source && holds_to_the_end({copy.step, from}) ? before_copies({copy.step, *source}) : reading.tensor;
+    const Link copy = plain_copy_behind(rewriter_, reading);
+    if (!copy || !holds_to_the_end({copy.step, copy->input(0)})) return reading.tensor;
+    const std::optional<Tensor> source = same_elements(reading.tensor, copy->output(), copy->input(0));
+    return source ? before_copies({copy.step, *source}) : reading.tensor;
   }
 
   const Rewriter& rewriter_;
@@ -227,6 +224,13 @@ class AttentionSearch {
 
 std::optional<WrittenAttention> find_written_attention(const Rewriter& rewriter, const Link& softmax) {
   return AttentionSearch(rewriter, softmax).run();
+}
+
+Link plain_copy_behind(const Rewriter& rewriter, const Reading& reading) {
+  const Link copy = maker_of(rewriter, reading.step, reading.tensor, "copy");
+  if (!copy || !covers_storage(reading.tensor)) return {};
+  const Tensor &from = copy->input(0), &to = copy->output();
+  return from.dtype() == to.dtype() && from.shape() == to.shape() ? copy : Link();
 }
 
 std::optional<double> number_in(const Rewriter& rewriter, const ScoreStage& stage) {

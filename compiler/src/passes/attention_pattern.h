@@ -57,6 +57,9 @@ struct WrittenAttention {
 /// the backward pass is over.
 std::optional<WrittenAttention> find_written_attention(const Rewriter& rewriter, const Link& softmax);
 
+/// The copy that made a tensor which covers its storage, if it changed neither dtype nor shape.
+Link plain_copy_behind(const Rewriter& rewriter, const Reading& reading);
+
 /// The stage's other operand, if that is a number, or a single element that was filled with one.
 std::optional<double> number_in(const Rewriter& rewriter, const ScoreStage& stage);
 

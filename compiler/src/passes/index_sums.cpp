@@ -19,12 +19,10 @@ bool is_zeroed(const Rewriter& rewriter, int step, const Tensor& tensor) {
 
 /// The `index_select` or `embedding` that made an input of `reader`, if what it read is still there at `last_step`.
 Link selection_of(const Rewriter& rewriter, const Link& reader, size_t input, int last_step) {
-  const std::optional<Producer> producer = rewriter.producer(reader.step, reader->input(input));
-  if (!producer) return {};
-  Link selection = link_at(rewriter, producer->step, "index_select");
-  if (!selection) selection = link_at(rewriter, producer->step, "embedding");
-  if (!selection || selection->output().rank() == 0 || !is_same_whole(selection->output(), reader->input(input)))
-    return {};
+  const Tensor& rows = reader->input(input);
+  Link selection = maker_of(rewriter, reader.step, rows, "index_select");
+  if (!selection) selection = maker_of(rewriter, reader.step, rows, "embedding");
+  if (!selection || selection->output().rank() == 0 || !is_same_whole(selection->output(), rows)) return {};
   const auto is_intact = [&](const Tensor& read) { return rewriter.is_unchanged(read, selection.step, last_step); };
   return std::ranges::all_of(selection->inputs(), is_intact) ? selection : Link();
 }

@@ -40,7 +40,8 @@ class Inlayer {
   /// state: copying that in takes the launch that the cat took.
   void try_cat(const Link& cat) {
     const Tensor whole = cat->output();
-    if (!is_new_in_plan(cat.step, whole) || !is_left_alone(cat.step, whole) || whole.nbytes() > most_whole_bytes)
+    if (!is_new_in_plan(cat.step, whole) || !rewriter_.is_left_alone(cat.step, whole) ||
+        whole.nbytes() > most_whole_bytes)
       return;
     if (cat->inputs().size() <= 8 && has_elementwise_reader(cat.step, whole)) return;  // it can read the pieces
     std::vector<size_t> strangers;
@@ -49,7 +50,7 @@ class Inlayer {
     bool are_runs = true;
     for_each_piece(*cat.call, [&](const Tensor& part, const Tensor& piece) {
       are_runs = are_runs && is_aligned_run(part);
-      const bool is_own = is_whole(piece) && !rewriter_.is_visible(piece) && is_left_alone(cat.step, piece) &&
+      const bool is_own = is_whole(piece) && !rewriter_.is_visible(piece) && rewriter_.is_left_alone(cat.step, piece) &&
                           !taken_.contains(&storage_of(piece)) && own.insert(&storage_of(piece)).second;
       if (!is_own) strangers.push_back(count);
       ++count;
@@ -75,7 +76,8 @@ class Inlayer {
     const Tensor source = first->input(0);
     const std::optional<Producer> made = rewriter_.producer(first.step, source);
     if (!made || rewriter_.next_user(made->step, source) != first.step || covers_storage(source)) return;
-    if (rewriter_.is_visible(source) || !is_left_alone(made->step, source) || taken_.contains(&storage_of(source)))
+    if (rewriter_.is_visible(source) || !rewriter_.is_left_alone(made->step, source) ||
+        taken_.contains(&storage_of(source)))
       return;
     std::map<int64_t, Link> by_offset;
     for (const int reader : rewriter_.readers(made->step, source)) {
@@ -103,11 +105,7 @@ class Inlayer {
 
  private:
   bool is_new_in_plan(int step, const Tensor& tensor) const {
-    return covers_storage(tensor) && !storage_of(tensor).has_memory() && rewriter_.next_user(-1, tensor) == step;
-  }
-
-  bool is_left_alone(int step, const Tensor& tensor) const {
-    return rewriter_.next_writer(step, tensor) == rewriter_.size();
+    return covers_storage(tensor) && !storage_of(tensor).has_memory() && rewriter_.is_new_at(step, tensor);
   }
 
   bool has_elementwise_reader(int step, const Tensor& tensor) const {

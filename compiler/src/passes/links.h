@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string_view>
+
 #include "kiln/kernel/op.h"
 #include "rewriter.h"
 #include "slots.h"
@@ -26,6 +28,9 @@ Link link_at(const Rewriter& rewriter, int step, std::string_view op);
 /// The same, if its inputs are contiguous and have the shape and the device of its output, which is whole.
 Link plain_link_at(const Rewriter& rewriter, int step, std::string_view op);
 
+/// The call of `op` that made all that the tensor's storage holds before `step`.
+Link maker_of(const Rewriter& rewriter, int step, const Tensor& tensor, std::string_view op);
+
 /// The call of `op` whose output `output` is, element for element, what `reader` gets as input `input`.
 Link source_of(const Rewriter& rewriter, const Link& reader, size_t input, std::string_view op, size_t output = 0);
 
@@ -34,8 +39,5 @@ Link private_source_of(const Rewriter& rewriter, const Link& reader, size_t inpu
 
 /// As `private_source_of`, where both tensors are whole, and may differ in shape.
 Link private_whole_source_of(const Rewriter& rewriter, const Link& reader, size_t input, std::string_view op);
-
-/// Whether a call of `sum` takes a tensor of this rank, and reduces just these dimensions.
-bool sums_over(const Link& sum, int rank, std::initializer_list<int> dims);
 
 }  // namespace kiln::detail

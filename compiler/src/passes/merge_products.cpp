@@ -74,7 +74,7 @@ class ProductMerger {
   /// The product that makes `addend` for this add alone, if it can be merged with `first`.
   std::optional<Product> term_of(int add, const Tensor& addend, const Product& first) const {
     int step = rewriter_.last_writer(add, addend);
-    if (const Call* const cast = rewriter_.call(step, "copy")) step = rewriter_.last_writer(step, cast->input(0));
+    if (const Link cast = link_at(rewriter_, step, "copy")) step = rewriter_.last_writer(step, cast->input(0));
     std::optional<Product> term = product_at(rewriter_, step);
     if (!term || term->bias.defined() || term->left.defined() != first.left.defined()) return {};
     term = with_cast(rewriter_, *term);
@@ -91,7 +91,7 @@ class ProductMerger {
     const Tensor &a = add->input(0), &b = add->input(1), &out = add->output();
     const auto is_like_out = [&](const Tensor& input) { return is_same_layout(input, out) && covers_storage(input); };
     if (!is_like_out(a) || !is_like_out(b) || !covers_storage(out) || shares_storage(a, b)) return {};
-    return rewriter_.next_user(-1, out) != add.step ? Tensor() : shares_storage(a, value) ? b : a;
+    return !rewriter_.is_new_at(add.step, out) ? Tensor() : shares_storage(a, value) ? b : a;
   }
 
   /// Follows a product's result from add to add, up to the last that adds another product.
@@ -160,8 +160,8 @@ class ProductMerger {
     for (const Tensor* operand : {&product.left, &product.right, &product.bias}) {
       const int writer = operand->defined() ? rewriter_.last_writer(product.steps[0], *operand) : -1;
       if (group.steps.contains(writer) && !group.copies.contains(writer)) return false;
-      const Call* const copy = writer > start ? rewriter_.call(writer, "copy") : nullptr;
-      if (copy == nullptr || rewriter_.next_user(-1, *operand) != writer) continue;
+      const Link copy = writer > start ? link_at(rewriter_, writer, "copy") : Link();
+      if (!copy || !rewriter_.is_new_at(writer, *operand)) continue;
       if (rewriter_.last_writer(writer, copy->input(0)) < start) copies.insert(writer);
     }
     steps.insert(copies.begin(), copies.end());

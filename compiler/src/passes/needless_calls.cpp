@@ -136,7 +136,7 @@ void fold_constants(Rewriter& rewriter) {
     if (!formula || !std::ranges::all_of(formula->nodes, is_constant)) continue;
     const Tensor& out = formula->stores.front().array.tensor;
     if (out.nbytes() > most_constant_bytes || !covers_storage(out) || rewriter.is_visible(out)) continue;
-    if (rewriter.next_user(-1, out) != step || rewriter.next_writer(step, out) != rewriter.size()) continue;
+    if (!rewriter.is_new_at(step, out) || !rewriter.is_left_alone(step, out)) continue;
 
     Call call = *rewriter.call(step);
     if (call.scratch_bytes() > 0 || std::ranges::any_of(formula->nodes, &Formula::Node::reduced)) continue;

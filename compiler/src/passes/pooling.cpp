@@ -1,8 +1,6 @@
 // Work that moves to the small side of a pooling.
-#include <algorithm>
-
-#include "kiln/detail/op_attrs.h"
 #include "kiln/detail/pooling.h"
+#include "kiln/detail/op_attrs.h"
 #include "passes.h"
 
 namespace kiln::detail {
@@ -45,11 +43,9 @@ bool mask_before_unpooling(Rewriter& rewriter, const Monotonic& function, const 
 // That is right whichever way the forward calls run. Pooling first then changes the winner only among ties, such as in
 // windows with nothing above a relu's 0, whose gradient is cleared: so it waits until every use of the winners has
 // that.
-void pool_before(Rewriter& rewriter, const Link& pool, const Monotonic& function) {
-  const Link activation = source_of(rewriter, pool, 0, function.op);
-  if (!activation || !is_same_layout(activation->input(0), activation->output()) || has_empty_window(*pool.call) ||
-      pool->output().numel() >= pool->input(0).numel())
-    return;
+void pool_before(Rewriter& rewriter, const Link& pool, const Monotonic& function, const Link& activation) {
+  if (!is_same_layout(activation->input(0), activation->output()) || has_empty_window(*pool.call)) return;
+  if (pool->output().numel() >= pool->input(0).numel()) return;
   if (!function.ties_only_where_flat && size_of(pool->output().dtype()) < 4) return;
   const Tensor& positions = pool->output(slot::MaxPool::positions);
   bool are_winners_free = !rewriter.is_visible(positions);
@@ -66,10 +62,10 @@ void pool_before(Rewriter& rewriter, const Link& pool, const Monotonic& function
 }  // namespace
 
 void pool_before_monotonic(Rewriter& rewriter, const Link& pool) {
-  const auto* const function = std::ranges::find_if(monotonic_functions, [&](const Monotonic& row) {
-    return static_cast<bool>(source_of(rewriter, pool, 0, row.op));
-  });
-  if (function != std::end(monotonic_functions)) pool_before(rewriter, pool, *function);
+  for (const Monotonic& function : monotonic_functions) {
+    if (const Link activation = source_of(rewriter, pool, 0, function.op))
+      return pool_before(rewriter, pool, function, activation);
+  }
 }
 
 // An image's sum stays the same to rounding.

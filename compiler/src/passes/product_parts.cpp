@@ -3,16 +3,13 @@
 #include <algorithm>
 
 #include "../memory_plan.h"
+#include "kiln/detail/op_attrs.h"
 #include "kiln/ops/arrange.h"
 #include "kiln/ops/matmul.h"
 #include "kiln/ops/reduce.h"
 
 namespace kiln::detail {
 namespace {
-
-bool is_new_at(const Rewriter& rewriter, int step, const Tensor& output) {
-  return covers_storage(output) && rewriter.next_user(-1, output) == step;
-}
 
 /// The pieces as one view, if each begins where the one before would go on.
 Tensor side_by_side(const Pieces& pieces) {
@@ -28,6 +25,7 @@ Tensor side_by_side(const Pieces& pieces) {
   return make_tensor(whole, first.storage);
 }
 
+/// Whether each such piece is one run of the result's memory, and not a part of each of its lines.
 bool joins_as_runs(const Tensor& matrix, int dim) {
   return dim == (is_transposed(matrix) ? 1 : 0) || matrix.size(1 - dim) == 1;
 }
@@ -45,7 +43,8 @@ std::optional<Product> product_at(const Rewriter& rewriter, int step) {
     product.left = x.rank() == 2 ? x : x.view({-1, x.size(-1)});
     product.right = layer->input(slot::Layer::weight).transpose(0, 1);
     product.bias = layer.optional_input(slot::Layer::bias);
-  } else if (const Link total = link_at(rewriter, step, "sum"); sums_over(total, 2, {0})) {
+  } else if (const Link total = link_at(rewriter, step, "sum")) {
+    if (total->input(0).rank() != 2 || total->attrs<ReduceAttrs>().reduced != 1U << 0) return {};
     product.right = total->input(0);
   } else {
     return {};
@@ -53,7 +52,7 @@ std::optional<Product> product_at(const Rewriter& rewriter, int step) {
   const Tensor& output = rewriter.call(step)->output();
   if (output.numel() == 0 || product.right.numel() == 0 || !output.is_contiguous()) return {};
   if (!is_floating(output.dtype()) || output.dtype() != product.right.dtype()) return {};
-  if (!is_new_at(rewriter, step, output)) return {};
+  if (!covers_storage(output) || !rewriter.is_new_at(step, output)) return {};
   product.result = output.view({-1, product.right.size(1)});
   return product;
 }
@@ -62,8 +61,9 @@ Product with_cast(const Rewriter& rewriter, Product product) {
   const Link cast = link_at(rewriter, rewriter.only_reader(product.steps[0], product.result).value_or(-1), "copy");
   if (!cast || size_of(product.result.dtype()) != 2) return product;
   const Tensor &from = cast->input(0), &to = cast->output();
-  if (to.dtype() != DType::f32 || to.device() != from.device() || !is_new_at(rewriter, cast.step, to)) return product;
-  if (!covers_storage(from) || from.shape() != to.shape() || from.strides() != to.strides()) return product;
+  if (to.dtype() != DType::f32 || to.device() != from.device() || !rewriter.is_new_at(cast.step, to)) return product;
+  if (!covers_storage(from) || !covers_storage(to)) return product;
+  if (from.shape() != to.shape() || from.strides() != to.strides()) return product;
   product.steps.push_back(cast.step);
   product.result = storage_as(to, product.result.shape());
   return product;
@@ -82,8 +82,6 @@ bool is_transposed(const Tensor& matrix) { return matrix.size(1) > 1 && matrix.s
 
 double bytes_per_launch(Device device) { return device.is_cuda() ? 6e6 : 3e4; }
 
-bool Pieces::are_runs() const { return joins_as_runs(matrices.front(), dim); }
-
 Tensor Pieces::join() const {
   if (Tensor view = side_by_side(*this); view.defined()) return view;
   if (!is_transposed(matrices.front())) return cat(matrices, dim);
@@ -101,7 +99,7 @@ bool can_join(const Tensor& first, const Tensor& matrix, int dim) {
 
 Joins::Joins(const Rewriter& rewriter) : rewriter_(rewriter) {
   for (int step = 0; step < rewriter.size(); ++step) {
-    if (const Call* const call = rewriter.call(step, "cat")) add(call->inputs());
+    if (const Link join = link_at(rewriter, step, "cat")) add(join->inputs());
   }
 }
 
@@ -131,12 +129,13 @@ bool Joins::is_made_in_place(const Tensor& piece, bool is_run, int step) const {
 
 double Joins::cost_of(const Pieces& pieces, int step) const {
   if (pieces.matrices.empty() || known_.contains(key_of(pieces.matrices)) || side_by_side(pieces).defined()) return 0;
+  const bool are_runs = joins_as_runs(pieces.matrices.front(), pieces.dim);
   double copied = 0, waiting = 0;  // a run that waits in its place leaves the cache, and is read once more
   for (const Tensor& piece : pieces.matrices) {
     const auto bytes = static_cast<double>(piece.nbytes());
-    if (!is_made_in_place(piece, pieces.are_runs(), step)) {
+    if (!is_made_in_place(piece, are_runs, step)) {
       copied += bytes;
-    } else if (pieces.are_runs()) {
+    } else if (are_runs) {
       waiting += bytes;
     }
   }

@@ -36,8 +36,6 @@ struct Pieces {
   TensorList matrices;
   int dim;
 
-  /// Whether each piece is one run of the result's memory, and not a part of each of its lines.
-  bool are_runs() const;
   /// A view, if they already lie side by side, and else their `cat`.
   Tensor join() const;
 };

@@ -41,11 +41,6 @@ const Call* Rewriter::call(int step) const {
   return std::ranges::count(program_.forced_ops, &only.op()) > 0 ? nullptr : &only;
 }
 
-const Call* Rewriter::call(int step, std::string_view op) const {
-  const Call* const found = call(step);
-  return found != nullptr && found->op().name() == op ? found : nullptr;
-}
-
 const Rewriter::Uses& Rewriter::uses_of(const Tensor& tensor) const {
   static const Uses none(std::pmr::null_memory_resource());
   const auto found = uses_.find(&storage_of(tensor));
@@ -134,7 +129,7 @@ void Rewriter::remove(int step) {
 }
 
 bool Rewriter::bypass(int step, const Tensor& made, const Tensor& equal) {
-  if (is_visible(made) || shares_storage(made, equal) || next_writer(step, made) != size()) return false;
+  if (is_visible(made) || shares_storage(made, equal) || !is_left_alone(step, made)) return false;
   const std::vector<int> later = readers(step, made);
   if (!later.empty() && next_writer(step, equal) <= later.back()) return false;
   remove(step);

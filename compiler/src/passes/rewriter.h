@@ -5,7 +5,6 @@
 #include <memory_resource>
 #include <optional>
 #include <set>
-#include <string_view>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
@@ -35,8 +34,6 @@ class Rewriter {
   /// Null if the step was removed, or replaced by several calls, or if the user forces a kernel of its op. A change to
   /// the step ends the pointer's life.
   const Call* call(int step) const;
-  /// The same, and null too unless the op has this name.
-  const Call* call(int step, std::string_view op) const;
 
   /// The last step before `step` that writes any of the storage; -1 if there is none.
   int last_writer(int step, const Tensor& tensor) const;
@@ -56,6 +53,10 @@ class Rewriter {
   bool is_needed(int step, const Tensor& tensor) const;
   /// Whether no step strictly between these two writes the storage.
   bool is_unchanged(const Tensor& tensor, int from, int to) const { return next_writer(from, tensor) >= to; }
+  /// Whether no step after this one writes it.
+  bool is_left_alone(int step, const Tensor& tensor) const { return next_writer(step, tensor) == size(); }
+  /// Whether this is the first step that uses it.
+  bool is_new_at(int step, const Tensor& tensor) const { return next_user(-1, tensor) == step; }
 
   /// Whether both are in the same profile ranges. Only such steps meet, so that a range keeps its own work.
   bool share_ranges(int a, int b) const { return steps_[a].origin.ranges == steps_[b].origin.ranges; }

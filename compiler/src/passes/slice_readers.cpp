@@ -43,7 +43,7 @@ std::optional<Call> call_on_slice(const Call* original, const Tensor& matrix, co
 }  // namespace
 
 bool can_read_slice(const Rewriter& rewriter, int step, const Tensor& matrix, const Tensor& slice) {
-  if (rewriter.is_visible(matrix) || rewriter.next_writer(step, matrix) < rewriter.size()) return false;
+  if (rewriter.is_visible(matrix) || !rewriter.is_left_alone(step, matrix)) return false;
   return std::ranges::all_of(rewriter.readers(step, matrix), [&](int reader) {
     return call_on_slice(rewriter.call(reader), matrix, slice).has_value();
   });

@@ -61,13 +61,12 @@ bool is_flat_cast(const Call& copy) {
 /// That must be the weight's one writer, so that both stay equal if it is skipped.
 std::optional<int> find_cast(const Rewriter& rewriter, int update, const Tensor& weight) {
   if (weight.numel() == 0 || !storage_of(weight).has_memory() || !covers_storage(weight)) return {};
-  if (rewriter.last_writer(update, weight) >= 0 || rewriter.next_writer(update, weight) < rewriter.size()) return {};
+  if (rewriter.last_writer(update, weight) >= 0 || !rewriter.is_left_alone(update, weight)) return {};
   for (int step = rewriter.next_user(-1, weight); step < update; step = rewriter.next_user(step, weight)) {
-    const Call* const cast = rewriter.call(step, "copy");
-    if (cast == nullptr || !is_flat_cast(*cast)) continue;
+    const Link cast = link_at(rewriter, step, "copy");
+    if (!cast || !is_flat_cast(*cast.call)) continue;
     const Tensor& copy = cast->output();
-    const bool is_only_read =
-        rewriter.next_user(-1, copy) == step && rewriter.next_writer(step, copy) == rewriter.size();
+    const bool is_only_read = rewriter.is_new_at(step, copy) && rewriter.is_left_alone(step, copy);
     if (is_only_read && !rewriter.is_visible(copy) && rewriter.next_user(update - 1, copy) == rewriter.size())
       return step;
   }
