@@ -1,5 +1,4 @@
-// Joins and partings that need not copy: a `cat` that an earlier one has done, and pieces that can lie inside their
-// whole.
+// Joins and partings that need not copy, because the pieces can lie inside their whole.
 #include <algorithm>
 
 #include "../in_place.h"
@@ -14,19 +13,6 @@ namespace {
 
 /// A whole has its memory from the first use of any piece to the last, which for a larger one could raise the peak.
 constexpr size_t most_whole_bytes = size_t{64} << 20;
-
-/// Equal for two cats only if they write the same bytes.
-std::vector<int64_t> contents_of(const Rewriter& rewriter, const Link& cat) {
-  std::vector<int64_t> key = {static_cast<int64_t>(cat->output().dtype())};
-  for_each_piece(*cat.call, [&](const Tensor& part, const Tensor& piece) {
-    const bool is_run = part.is_contiguous() && piece.is_contiguous();
-    key.insert(key.end(), {reinterpret_cast<intptr_t>(&storage_of(piece)), rewriter.last_writer(cat.step, piece),
-                           impl_of(piece).offset, impl_of(part).offset, piece.numel(), is_run ? 0 : piece.rank()});
-    for (int dim = 0; !is_run && dim < piece.rank(); ++dim)
-      key.insert(key.end(), {piece.size(dim), piece.stride(dim), part.stride(dim)});
-  });
-  return key;
-}
 
 bool is_aligned_run(const Tensor& part) {
   return part.numel() > 0 && part.is_contiguous() && is_aligned(part, plan_alignment);
@@ -123,20 +109,6 @@ class Inlayer {
 };
 
 }  // namespace
-
-void merge_repeated_cats(Rewriter& rewriter) {
-  std::map<std::vector<int64_t>, std::pair<int, Tensor>> seen;  // the last step that was kept, and its output
-  for (int step = 0; step < rewriter.size(); ++step) {
-    const Link cat = link_at(rewriter, step, "cat");
-    if (!cat || cat->output().numel() == 0 || !covers_storage(cat->output())) continue;
-    const Tensor output = cat->output();
-    const auto [earlier, is_first] = seen.try_emplace(contents_of(rewriter, cat), step, output);
-    if (is_first) continue;
-    const auto& [made_at, made] = earlier->second;
-    if (!rewriter.is_unchanged(made, made_at, step) || !rewriter.bypass(step, output, made))
-      earlier->second = {step, output};
-  }
-}
 
 void lay_pieces_in_place(Rewriter& rewriter) {
   Inlayer inlayer(rewriter);

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "../formula/formula.h"
+#include "kiln/detail/cat_pieces.h"
 #include "passes.h"
 
 namespace kiln::detail {
@@ -18,12 +19,22 @@ void add_array(Key& key, const Formula::Array& array) {
   key.insert(key.end(), array.strides.begin(), array.strides.end());
 }
 
-/// Equal for two steps only if they write the same bytes.
-Key key_of(const Rewriter& rewriter, int step, const Formula& formula) {
-  Key key = {formula.sizes.rank()};
-  key.insert(key.end(), formula.sizes.begin(), formula.sizes.end());
-  add_array(key, formula.stores.front().array);
-  for (const Formula::Node& node : formula.nodes) {
+/// The call's formula, if it has just one, with one store and no dropout.
+std::optional<Formula> plain_formula_of(const Call* call) {
+  FormulaList formulas = call != nullptr && call->outputs().size() <= 1 ? formulas_of(*call) : FormulaList();
+  if (formulas.size() != 1 || formulas.front().stores.size() != 1) return {};
+  if (std::ranges::count(formulas.front().nodes, Formula::Node::Kind::dropout, &Formula::Node::kind) > 0) return {};
+  return std::move(formulas.front());
+}
+
+// Only calls that have a formula are known to depend on nothing but their operands.
+Key key_of_formula(const Rewriter& rewriter, int step) {
+  const std::optional<Formula> formula = plain_formula_of(rewriter.call(step));
+  if (!formula) return {};
+  Key key = {formula->sizes.rank()};
+  key.insert(key.end(), formula->sizes.begin(), formula->sizes.end());
+  add_array(key, formula->stores.front().array);
+  for (const Formula::Node& node : formula->nodes) {
     key.insert(key.end(), {static_cast<int64_t>(node.kind), static_cast<int64_t>(node.dtype)});
     if (node.kind == Formula::Node::Kind::load) {
       const Tensor& tensor = node.array.tensor;
@@ -40,12 +51,36 @@ Key key_of(const Rewriter& rewriter, int step, const Formula& formula) {
   return key;
 }
 
-/// The call's formula, if it has just one, with one store and no dropout.
-std::optional<Formula> plain_formula_of(const Call* call) {
-  FormulaList formulas = call != nullptr && call->outputs().size() <= 1 ? formulas_of(*call) : FormulaList();
-  if (formulas.size() != 1 || formulas.front().stores.size() != 1) return {};
-  if (std::ranges::count(formulas.front().nodes, Formula::Node::Kind::dropout, &Formula::Node::kind) > 0) return {};
-  return std::move(formulas.front());
+Key key_of_cat(const Rewriter& rewriter, int step) {
+  const Link cat = link_at(rewriter, step, "cat");
+  if (!cat || cat->output().numel() == 0) return {};
+  Key key = {static_cast<int64_t>(cat->output().dtype())};
+  for_each_piece(*cat.call, [&](const Tensor& part, const Tensor& piece) {
+    const bool is_run = part.is_contiguous() && piece.is_contiguous();
+    key.insert(key.end(), {reinterpret_cast<intptr_t>(&storage_of(piece)), rewriter.last_writer(step, piece),
+                           impl_of(piece).offset, impl_of(part).offset, piece.numel(), is_run ? 0 : piece.rank()});
+    for (int dim = 0; !is_run && dim < piece.rank(); ++dim)
+      key.insert(key.end(), {piece.size(dim), piece.stride(dim), part.stride(dim)});
+  });
+  return key;
+}
+
+/// Does once the calls that have the same key, which two may only if they write the same bytes. One with an empty key
+/// stays.
+void merge_repeats(Rewriter& rewriter, Key (*key_of)(const Rewriter&, int step)) {
+  std::map<Key, std::pair<int, Tensor>> seen;  // the last step that was kept, and its output
+  for (int step = 0; step < rewriter.size(); ++step) {
+    const Call* const call = rewriter.call(step);
+    if (call == nullptr || call->outputs().size() != 1 || !covers_storage(call->output())) continue;
+    Key key = key_of(rewriter, step);
+    if (key.empty()) continue;
+    const Tensor output = call->output();
+    const auto [earlier, is_first] = seen.try_emplace(std::move(key), step, output);
+    if (is_first) continue;
+    const auto& [made_at, made] = earlier->second;
+    if (!rewriter.is_unchanged(made, made_at, step) || !rewriter.bypass(step, output, made))
+      earlier->second = {step, output};
+  }
 }
 
 /// The other operand of a sum of `zeros` and a tensor that is like the result; undefined for any other sum.
@@ -91,22 +126,8 @@ void drop_dead_calls(Rewriter& rewriter) {
   }
 }
 
-// Only calls that have a formula are merged: they are known to depend on nothing but their operands.
-void merge_repeated_calls(Rewriter& rewriter) {
-  std::map<Key, std::pair<int, Tensor>> seen;  // the last step that was kept, and its output
-  for (int step = 0; step < rewriter.size(); ++step) {
-    const Call* const call = rewriter.call(step);
-    if (call == nullptr || call->outputs().size() != 1 || !covers_storage(call->output())) continue;
-    const std::optional<Formula> formula = plain_formula_of(call);
-    if (!formula) continue;
-    const Tensor output = call->output();
-    const auto [earlier, is_first] = seen.try_emplace(key_of(rewriter, step, *formula), step, output);
-    if (is_first) continue;
-    const auto& [made_at, made] = earlier->second;
-    if (!rewriter.is_unchanged(made, made_at, step) || !rewriter.bypass(step, output, made))
-      earlier->second = {step, output};
-  }
-}
+void merge_repeated_calls(Rewriter& rewriter) { merge_repeats(rewriter, key_of_formula); }
+void merge_repeated_cats(Rewriter& rewriter) { merge_repeats(rewriter, key_of_cat); }
 
 // The copy that is left keeps the sign of a -0, which the sum would lose.
 void drop_zeroing(Rewriter& rewriter, const Link& fill) {

@@ -19,6 +19,8 @@ void fuse_regions(Program& program);
 void drop_dead_calls(Rewriter& rewriter);
 /// Does once an elementwise op or a cast that the step repeats on the same values.
 void merge_repeated_calls(Rewriter& rewriter);
+/// Does once a `cat` that the step repeats on the same values.
+void merge_repeated_cats(Rewriter& rewriter);
 /// Turns the first sum into a tensor of zeros, such as a gradient's, into a copy.
 void drop_zeroing(Rewriter& rewriter, const Link& fill);
 /// Removes a copy that changes neither dtype nor layout, where one tensor can serve as both.
@@ -42,8 +44,6 @@ void sort_indices_early(Program& program);
 void merge_products(Rewriter& rewriter);
 
 // joined_memory.cpp
-/// Does once a `cat` that the step repeats on the same values.
-void merge_repeated_cats(Rewriter& rewriter);
 /// Gives the pieces of a `cat`, or the copies that share out a tensor, their memory inside the whole: see in_place.h.
 void lay_pieces_in_place(Rewriter& rewriter);
 
