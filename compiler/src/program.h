@@ -97,4 +97,12 @@ void for_each_use(const Call& call, const Visit& visit) {
   if (CallAccess::scratch(call).defined()) visit(CallAccess::scratch(call), true);
 }
 
+/// Whether `holds(tensor, is_written)` for any of those.
+template <class Condition>
+bool any_use(const Call& call, const Condition& holds) {
+  bool found = false;
+  for_each_use(call, [&](const Tensor& tensor, bool is_written) { found = found || holds(tensor, is_written); });
+  return found;
+}
+
 }  // namespace kiln::detail

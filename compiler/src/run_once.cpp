@@ -36,11 +36,10 @@ void run_once(const Recording& recording, Writes writes) {
     };
     for (size_t j = i; writes == Writes::run && (i == 0 || !is_update(i - 1)) && is_update(j); ++j)
       for_each_use(program.calls[j], [](const Tensor& tensor, bool /*is_written*/) { storage_of(tensor).allocate(); });
-    bool is_skipped = false;
-    for_each_use(call, [&](const Tensor& tensor, bool is_written) {
-      const Storage* const storage = &storage_of(tensor);
-      is_skipped |= writes == Writes::skip && (spoilt.contains(storage) || (is_written && !last_use.contains(storage)));
-    });
+    const bool is_skipped =
+        writes == Writes::skip && any_use(call, [&](const Tensor& tensor, bool is_written) {
+          return spoilt.contains(&storage_of(tensor)) || (is_written && !last_use.contains(&storage_of(tensor)));
+        });
     for_each_use(call, [&](const Tensor& tensor, bool is_written) {
       if (!is_skipped) return storage_of(tensor).allocate();
       if (is_written) spoilt.insert(&storage_of(tensor));

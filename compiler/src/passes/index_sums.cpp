@@ -204,12 +204,11 @@ void sort_indices_early(Program& program) {
   std::vector<Call>& calls = program.calls;
   for (ptrdiff_t own = 0; own < std::ssize(calls); ++own) {
     if (!is_sort(calls[own]) || !calls[own].device().is_cuda()) continue;
+    const auto writes_index = [&](const Tensor& tensor, bool is_written) {
+      return is_written && shares_storage(tensor, calls[own].input(0));
+    };
     const auto must_follow = [&](ptrdiff_t other) {
-      bool writes_index = false;
-      for_each_use(calls[other], [&](const Tensor& tensor, bool is_written) {
-        writes_index = writes_index || (is_written && shares_storage(tensor, calls[own].input(0)));
-      });
-      return writes_index || program.origins[other].ranges != program.origins[own].ranges;
+      return any_use(calls[other], writes_index) || program.origins[other].ranges != program.origins[own].ranges;
     };
     ptrdiff_t place = own;
     while (place > 0 && !must_follow(place - 1)) --place;

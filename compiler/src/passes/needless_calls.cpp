@@ -117,12 +117,10 @@ void write_in_place_of_copy(Rewriter& rewriter, int step, const Tensor& from, co
 void drop_dead_calls(Rewriter& rewriter) {
   for (int step = rewriter.size() - 1; step >= 0; --step) {
     const Call* const call = rewriter.call(step);
-    if (call == nullptr) continue;
-    bool is_needed = false;
-    for_each_use(*call, [&](const Tensor& tensor, bool is_written) {
-      is_needed = is_needed || (is_written && rewriter.is_needed(step, tensor));
-    });
-    if (!is_needed) rewriter.remove(step);
+    const auto is_needed = [&](const Tensor& used, bool is_written) {
+      return is_written && rewriter.is_needed(step, used);
+    };
+    if (call != nullptr && !any_use(*call, is_needed)) rewriter.remove(step);
   }
 }
 

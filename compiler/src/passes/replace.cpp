@@ -78,18 +78,15 @@ bool Rewriter::loses_a_value(const std::vector<int>& steps, const std::vector<Ca
       if (is_written) written.insert(&storage_of(tensor));
     });
   }
-  bool loses = false;
-  for (const int step : steps) {
-    for (const Call& call : steps_[step].calls) {
-      for_each_use(call, [&](const Tensor& tensor, bool is_written) {
-        if (!is_written || written.contains(&storage_of(tensor))) return;
-        int last = step;  // of the run of these steps that use it
-        while (std::ranges::binary_search(steps, next_user(last, tensor))) last = next_user(last, tensor);
-        loses |= is_needed(last, tensor);
-      });
-    }
-  }
-  return loses;
+  return std::ranges::any_of(steps, [&](int step) {
+    const auto is_lost = [&](const Tensor& tensor, bool is_written) {
+      if (!is_written || written.contains(&storage_of(tensor))) return false;
+      int last = step;  // of the run of these steps that use it
+      while (std::ranges::binary_search(steps, next_user(last, tensor))) last = next_user(last, tensor);
+      return is_needed(last, tensor);
+    };
+    return std::ranges::any_of(steps_[step].calls, [&](const Call& call) { return any_use(call, is_lost); });
+  });
 }
 
 Origin Rewriter::merged_origin(const std::vector<int>& steps) const {

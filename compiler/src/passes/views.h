@@ -10,9 +10,7 @@ inline bool shares_storage(const Tensor& a, const Tensor& b) { return &storage_o
 
 /// Whether the call reads or writes any of the tensor's storage.
 inline bool uses_storage(const Call& call, const Tensor& tensor) {
-  bool uses = false;
-  for_each_use(call, [&](const Tensor& used, bool /*is_written*/) { uses = uses || shares_storage(used, tensor); });
-  return uses;
+  return any_use(call, [&](const Tensor& used, bool /*is_written*/) { return shares_storage(used, tensor); });
 }
 
 /// Whether the tensor's elements are exactly those of its storage, in any order.

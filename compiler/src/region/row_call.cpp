@@ -165,13 +165,11 @@ std::optional<RowCall> row_cross_entropy(const Call& call, int64_t rows, bool is
 
 std::optional<RowCall> row_call_at(const Rewriter& rewriter, int step, int64_t rows) {
   const Call* const call = rewriter.call(step);
-  if (call == nullptr) return {};
-  bool is_awkward = false;  // the kernel counts elements in 32 bits
-  for_each_use(*call, [&](const Tensor& tensor, bool /*is_written*/) {
-    is_awkward = is_awkward || tensor.numel() == 0 || tensor.device() != call->device() ||
-                 storage_of(tensor).bytes() / size_of(tensor.dtype()) > INT32_MAX;
-  });
-  if (is_awkward) return {};
+  const auto is_awkward = [&](const Tensor& tensor, bool /*is_written*/) {  // the kernel counts elements in 32 bits
+    return tensor.numel() == 0 || tensor.device() != call->device() ||
+           storage_of(tensor).bytes() / size_of(tensor.dtype()) > INT32_MAX;
+  };
+  if (call == nullptr || any_use(*call, is_awkward)) return {};
 
   const std::string& op = call->op().name();
   if (op == "gather" || op == "scatter_add") return row_gather(*call, rows, op != "gather");
