@@ -14,7 +14,6 @@
 #include "kiln/ops/arrange.h"
 #include "passes.h"
 #include "product_parts.h"
-#include "slice_readers.h"
 
 namespace kiln::detail {
 namespace {

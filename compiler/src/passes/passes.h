@@ -64,10 +64,10 @@ void pool_before_monotonic(Rewriter& rewriter, const Link& pool);
 /// Takes a sum over the images of a pooling's gradient, such as a bias's gradient, from the pooled side.
 void sum_before_unpooling(Rewriter& rewriter, const Link& sum);
 
-// products.cpp: has a bf16 product that is only cast to f32 write f32 itself.
+// products.cpp
+/// Has a bf16 product that is only cast to f32 write f32 itself.
 void widen_product(Rewriter& rewriter, const Link& cast);
-
-// convolutions.cpp: makes an `add` of a bias that its kernel would add in a pass of its own, so that it fuses.
+/// Makes an `add` of a bias that a convolution's kernel would add in a pass of its own, so that it fuses.
 void split_off_bias(Rewriter& rewriter, const Link& conv);
 
 // updates.cpp

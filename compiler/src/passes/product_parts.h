@@ -2,7 +2,8 @@
 
 #include "links.h"
 
-/// What the passes that merge matrix products know of them: their operands, and what joining those costs.
+/// What the passes that merge matrix products know of them: their operands, what joining those costs, and how the
+/// result is parted again.
 namespace kiln::detail {
 
 /// A call of `matmul` or `linear`, as result [m, n] = left [m, k] times right [k, n], plus an optional bias [n].
@@ -63,5 +64,12 @@ class Joins {
   std::set<Key> known_;
   std::unordered_set<const Storage*> joined_;
 };
+
+/// Whether the readers of `matrix`, which `step` makes, could read it as a `slice` of a larger one, so that nothing
+/// copies it out. Both have one shape and lie by rows, and `matrix` is all of its storage.
+bool can_read_slice(const Rewriter& rewriter, int step, const Tensor& matrix, const Tensor& slice);
+
+/// Makes them do so, if they can. What wrote `matrix` is left for `drop_dead_calls`.
+void read_slice(Rewriter& rewriter, int step, const Tensor& matrix, const Tensor& slice);
 
 }  // namespace kiln::detail

@@ -1,4 +1,5 @@
 #include "kiln/detail/fused_products.h"
+#include "kiln/ops/arithmetic.h"
 #include "passes.h"
 
 namespace kiln::detail {
@@ -11,6 +12,14 @@ void widen_product(Rewriter& rewriter, const Link& cast) {
   if (wide.dtype() != DType::f32 || !is_whole(wide)) return;
   rewriter.replace({matmul.step, cast.step}, {wide}, [&]() -> TensorList {
     return {matmul_wide(matmul->input(slot::Matmul::a), matmul->input(slot::Matmul::b)).view(wide.shape())};
+  });
+}
+
+void split_off_bias(Rewriter& rewriter, const Link& conv) {
+  if (!conv->has_input(slot::Layer::bias) || !conv.kernel().adds_bias_apart) return;
+  rewriter.replace({conv.step}, conv->outputs(), [&]() -> TensorList {
+    const Tensor unbiased = conv->op()({conv->input(slot::Layer::x), conv->input(slot::Layer::weight)}, conv.attrs());
+    return {unbiased + conv->input(slot::Layer::bias).unsqueeze(1).unsqueeze(2)};
   });
 }
 
