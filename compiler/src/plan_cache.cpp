@@ -8,7 +8,6 @@
 #include "kiln/detail/tape_entry.h"
 #include "kiln/kernel/require.h"
 #include "plan_store.h"
-#include "results.h"
 
 namespace kiln::detail {
 namespace {

@@ -89,4 +89,8 @@ class Recorder : public Tracer {
   std::vector<std::function<void()>> undos_;
 };
 
+/// Detaches each result of a call whose backward pass has run already. `first_entry` is the number that the tape had
+/// reached when the call began.
+void detach_spent(const TensorList& results, uint64_t first_entry);
+
 }  // namespace kiln::detail

@@ -1,6 +1,7 @@
 // What a Recorder finds once the host code has returned: the step's inputs, and which of its tensors live on.
 #include <algorithm>
 #include <string>
+#include <unordered_set>
 #include <utility>
 
 #include "kiln/detail/lending.h"
@@ -8,7 +9,6 @@
 #include "kiln/kernel/require.h"
 #include "program.h"
 #include "recorder.h"
-#include "results.h"
 
 namespace kiln::detail {
 namespace {
@@ -19,7 +19,38 @@ int64_t word_of(Device device) { return device.is_cuda() ? 1 + device.index() : 
 
 int64_t word_of(const std::string& text) { return static_cast<int64_t>(std::hash<std::string>()(text)); }
 
+using Seen = std::unordered_set<const TapeEntry*>;
+
+/// Visits the call's entries that a result depends on and that are not yet `seen`, until `visit` returns true.
+template <class Visit>
+bool any_entry(const Tensor& result, uint64_t first_entry, Seen& seen, const Visit& visit) {
+  if (!result.defined() || result.is_leaf()) return false;
+  std::vector<const TapeEntry*> waiting = {impl_of(result).entry.get()};
+  while (!waiting.empty()) {
+    const TapeEntry* const entry = waiting.back();
+    waiting.pop_back();
+    if (entry == nullptr || entry->number() < first_entry || !seen.insert(entry).second) continue;
+    if (visit(*entry)) return true;
+    for (const Edge& edge : entry->edges()) waiting.push_back(edge.entry.get());
+  }
+  return false;
+}
+
 }  // namespace
+
+void detach_spent(const TensorList& results, uint64_t first_entry) {
+  Seen seen;
+  for (const Tensor& result : results) {
+    const auto ends_the_pass = [&](const TapeEntry& entry) {
+      return &entry == impl_of(result).entry.get() ? entry.is_spent() : entry.is_released();
+    };
+    if (!any_entry(result, first_entry, seen, ends_the_pass)) continue;
+    seen.clear();  // it may hold entries that lead to a released one
+    impl_of(result).entry.reset();
+    impl_of(result).requires_grad = false;
+    impl_of(result).leave_base();
+  }
+}
 
 bool clash(const Input& a, const Input& b) {
   const std::less before;
@@ -46,7 +77,12 @@ void Recorder::set_fate(const Tensor& tensor, Fate fate) {
 // Gradients and what the tape keeps are seldom alive at the next call, so they are lent, which costs no copy. A result
 // may go to another thread, and so has memory of its own from the start.
 void Recorder::settle(TensorList& results) {
-  for (const Tensor& kept : kept_for(results, first_entry_)) set_fate(kept, Fate::lent);
+  const auto lend_kept = [&](const TapeEntry& entry) {
+    for (const TapeEntry::Kept& kept : entry.all_kept()) set_fate(kept.tensor, Fate::lent);
+    return false;
+  };
+  Seen seen;
+  for (const Tensor& result : results) any_entry(result, first_entry_, seen, lend_kept);
   for (const OldGradient& old : old_gradients_) {
     if (const auto leaf = old.leaf.lock()) set_fate(TensorAccess::wrap(leaf->grad), Fate::lent);
   }
