@@ -23,14 +23,9 @@ void launch_alone(Call& call) { CallAccess::launch(call, Stream::current(call.de
 
 Executor::Executor(Program& program, const Blueprint& blueprint, const Boundary& boundary, std::optional<Device> gpu)
     : program_(program), blueprint_(blueprint), boundary_(boundary), gpu_(gpu) {
-  std::unordered_set<const Storage*> temporaries, written;
-  for (const auto& storage : program.temporaries) temporaries.insert(storage.get());
-  const auto note = [&](const Tensor& tensor, bool is_written) {
-    Storage* const storage = &storage_of(tensor);
+  const auto note = [&](const Tensor& tensor, bool /*is_written*/) {
     const Stream stream = Stream::current(tensor.device());
-    if (used_.insert(storage).second) storage->record_use(stream);
-    if (is_written && written.insert(storage).second && !temporaries.contains(storage))
-      visible_writes_.push_back(storage);
+    if (used_.insert(&storage_of(tensor)).second) storage_of(tensor).record_use(stream);
     if (std::find(streams_.begin(), streams_.end(), stream) == streams_.end()) streams_.push_back(stream);
   };
   for (const Call& call : program.calls) for_each_use(call, note);

@@ -22,9 +22,6 @@ class Executor {
   void take_current_streams();
   void run();
 
-  /// What the calls write outside the arena.
-  const std::vector<Storage*>& visible_writes() const { return visible_writes_; }
-
   /// The device of the graph, without which the rest must not be called.
   std::optional<Device> graph_device() const { return gpu_; }
   std::unique_ptr<gpu::LaneGraph> make_graph(const Schedule& schedule);
@@ -38,7 +35,6 @@ class Executor {
   const Boundary& boundary_;
   std::optional<Device> gpu_;
   std::unordered_set<const Storage*> used_;
-  std::vector<Storage*> visible_writes_;
   std::vector<Stream> streams_;  // one for each device: where the last run went
   Tensor tickets_;
   std::unique_ptr<gpu::LaneGraph> graph_;

@@ -4,7 +4,6 @@
 #include <iomanip>
 #include <numeric>
 
-#include "floor.h"
 #include "kiln/detail/counted.h"
 #include "kiln/detail/readable_bytes.h"
 

@@ -1,11 +1,11 @@
-#include "floor.h"
-
+// The times that `explain` gives as a step's floor.
 #include <unistd.h>
 
 #include <algorithm>
 #include <list>
 #include <map>
 
+#include "explain.h"
 #include "in_place.h"
 #include "kiln/ceilings.h"
 #include "kiln/detail/gpu.h"

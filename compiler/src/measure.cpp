@@ -1,8 +1,9 @@
-#include "measure.h"
-
+// The times that `explain` measures.
 #include <algorithm>
+#include <cmath>
 #include <deque>
 
+#include "explain.h"
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/gpu_timing.h"
 #include "kiln/detail/stopwatch.h"
@@ -45,10 +46,9 @@ Snapshot snapshot_in_place_writes(const Call& call) {
 
 /// The least of several times, each from the snapshot's state. It leaves that state.
 double fastest(const Snapshot& state, const std::function<double()>& time) {
-  double least = 0;
+  double least = INFINITY;
   for (int round = 0; round < rounds; ++round) {
-    const double seconds = time();
-    least = round == 0 ? seconds : std::min(least, seconds);
+    least = std::min(least, time());
     state.restore();
   }
   return least;
@@ -139,7 +139,13 @@ Measurement measure(Program& program, const Blueprint& blueprint, const Boundary
   Meter meter(program, blueprint, boundary, executor);
   meter.synchronize();
   Snapshot state;
-  for (const Storage* storage : executor.visible_writes()) state.add(*storage);
+  std::unordered_set<const Storage*> settled;  // in the arena, or saved already
+  for (const auto& storage : program.temporaries) settled.insert(storage.get());
+  for (const Call& call : program.calls) {
+    for_each_use(call, [&](const Tensor& tensor, bool is_written) {
+      if (is_written && settled.insert(&storage_of(tensor)).second) state.add(storage_of(tensor));
+    });
+  }
   for (const Program::Load& load : program.loads) {
     if (load.is_written) state.add(storage_of(load.tensor));
   }
