@@ -112,4 +112,11 @@ void gather_totals(const Formula::Node& node, void* totals, const void* results,
   });
 }
 
+void finish_results(void* to, DType dtype, void* from, DType held, int64_t count, int64_t divisor) {
+  static const LoopFunction divide = defined_functor(find_op("div")).run, keep = identity_functor().run;
+  const ElementwiseLoop loop{
+      1, divisor != 1 ? 2 : 1, count, {count}, held, {to, dtype, {1}}, {{from, held, {1}}}, {0, divisor}};
+  (divisor != 1 ? divide : keep)(loop);
+}
+
 }  // namespace kiln::detail

@@ -55,4 +55,7 @@ void reduce_lines(const Formula::Node& node, void* to, const void* from, int64_t
 /// Takes a block's results of a reduction into its totals, which are f64 or i64, or starts those from them.
 void gather_totals(const Formula::Node& node, void* totals, const void* results, int64_t count, bool starts);
 
+/// Divides a reduction's results, which are of the dtype `held`, and rounds them to `dtype`.
+void finish_results(void* to, DType dtype, void* from, DType held, int64_t count, int64_t divisor = 1);
+
 }  // namespace kiln::detail

@@ -27,23 +27,25 @@ Cost fused_cost(const Call& call) {
   return cost;
 }
 
-// It is not registered: a formula fixes its tensors' dtypes and strides, so there are no samples for checks to vary.
 const Op& fused_op() {
-  static const Op* const instance = [] {
-    std::unique_ptr<Op> op = OpAccess::make();
-    OpAccess::record(*op) = {.name = "fused", .infer = infer_fused, .cost = fused_cost};
-    std::list<Kernel>& kernels = OpAccess::kernels(*op);
-    kernels.push_back({.name = "blocks", .strided = true, .run = run_fused_on_cpu});
-#ifdef KILN_WITH_CUDA
-    kernels.push_back(
-        {.name = "nvrtc", .device = DeviceType::cuda, .strided = true, .run = run_fused_on_cuda, .may_overlap = true});
-#endif
-    return op.release();
-  }();
-  return *instance;
+  static const Op& op =
+      generated_op({.name = "fused", .infer = infer_fused, .cost = fused_cost}, "blocks", run_fused_on_cpu);
+  return op;
 }
 
 }  // namespace
+
+const Op& generated_op(OpRecord record, const char* cpu_kernel, void (*run_on_cpu)(const Call&)) {
+  std::unique_ptr<Op> op = OpAccess::make();
+  OpAccess::record(*op) = std::move(record);
+  std::list<Kernel>& kernels = OpAccess::kernels(*op);
+  kernels.push_back({.name = cpu_kernel, .strided = true, .run = run_on_cpu});
+#ifdef KILN_WITH_CUDA
+  kernels.push_back(
+      {.name = "nvrtc", .device = DeviceType::cuda, .strided = true, .run = run_generated, .may_overlap = true});
+#endif
+  return *op.release();
+}
 
 TensorList inputs_of(const Fusion& fusion) {
   TensorList inputs;

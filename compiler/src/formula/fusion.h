@@ -44,12 +44,17 @@ TensorList inputs_of(const Fusion& fusion);
 /// The fusion of such a call, or of one with a host; null for a call of any other op.
 const Fusion* fusion_of(const Call& call);
 
-/// Its attributes, and its kernels. The second exists only in a build with CUDA.
+/// Its attributes, and its kernel for the CPU.
 struct FusedAttrs {
   const Fusion* fusion;
 };
 void run_fused_on_cpu(const Call& call);
-void run_fused_on_cuda(const Call& call);
+
+/// Makes an op for fusions or for regions, which lives as long as the process. It is not registered: those fix their
+/// tensors' dtypes and strides, so there are no samples for checks to vary.
+const Op& generated_op(OpRecord record, const char* cpu_kernel, void (*run_on_cpu)(const Call&));
+/// Its kernel for a GPU, which exists only in a build with CUDA.
+void run_generated(const Call& call);
 
 /// A fusion that has no kernel.
 struct FusionFailure {

@@ -106,13 +106,6 @@ std::vector<FusionFailure> KernelLoader::load(const std::vector<std::shared_ptr<
   return failed;
 }
 
-void run_fused_on_cuda(const Call& call) {
-  const Fusion& fusion = *fusion_of(call);
-  std::vector<uint64_t> words = words_of(call, fusion.kernel);
-  void* arguments[] = {words.data()};
-  launch_generated(call, fusion.function, {fusion.kernel.blocks}, GpuTile::threads, arguments);
-}
-
 RegionKernels::RegionKernels(const std::vector<Call>& calls) {
   for (const Call& call : calls) {
     Region* const region = region_of(call);
@@ -135,11 +128,14 @@ std::string RegionKernels::load() {
   return {};
 }
 
-void run_region_on_cuda(const Call& call) {
-  const Region& region = *region_of(call);
-  std::vector<uint64_t> words = words_of(call, region.kernel);
+void run_generated(const Call& call) {
+  const Region* const region = region_of(call);
+  const FusedKernel& kernel = region != nullptr ? region->kernel : fusion_of(call)->kernel;
+  std::vector<uint64_t> words = words_of(call, kernel);
   void* arguments[] = {words.data()};
-  launch_generated(call, region.function, {region.kernel.blocks, 1, region.shared_bytes}, 32 * region.shape.warps(),
+  if (region == nullptr)
+    return launch_generated(call, fusion_of(call)->function, {kernel.blocks}, GpuTile::threads, arguments);
+  launch_generated(call, region->function, {kernel.blocks, 1, region->shared_bytes}, 32 * region->shape.warps(),
                    arguments);
 }
 

@@ -133,16 +133,19 @@ class BlockRunner {
     LoopFunction run;
   };
 
+  /// Whether the node has a value at every position.
+  bool is_full(const State& state) const {
+    return state.is_along &&
+           (state.is_across || formula_.count(matrix_.is_turned ? matrix_.columns : matrix_.rows) == 1);
+  }
+
   // An earlier node than the last could overwrite an input too soon.
   bool can_write_directly(const Formula::Store& store) const {
     const auto loads_it = [&](const Node& node) {
       return node.kind == Node::Kind::load && shares_storage(node.array.tensor, store.array.tensor);
     };
-    const State& state = states_[store.node];
-    const bool is_full =
-        (state.is_across || formula_.count(matrix_.is_turned ? matrix_.columns : matrix_.rows) == 1) && state.is_along;
     const bool is_last = formula_.stores.size() == 1 && store.node + 1 == std::ssize(formula_.nodes);
-    return is_full && store.array.axes() == formula_.all_axes() &&
+    return is_full(states_[store.node]) && store.array.axes() == formula_.all_axes() &&
            formula_.nodes[store.node].kind == Node::Kind::functor &&
            (is_last || std::ranges::none_of(formula_.nodes, loads_it));
   }
@@ -152,8 +155,6 @@ class BlockRunner {
     const int64_t room = (positions + 15) / 8 * 8;
     memory_ = std::make_unique_for_overwrite<double[]>(2 * states_.size() * room + 8);
     double* next = memory_.get() + (-reinterpret_cast<uintptr_t>(memory_.get()) % 64) / sizeof(double);
-    const bool has_lines = formula_.count(matrix_.is_turned ? matrix_.columns : matrix_.rows) > 1;
-    const auto is_full = [&](const State& state) { return state.is_along && (state.is_across || !has_lines); };
     std::vector<void*> unused;
     for (size_t i = 0; i < states_.size(); ++i) {
       State& state = states_[i];
@@ -201,16 +202,12 @@ class BlockRunner {
         });
   }
 
-  void start_loop(DType compute, DType result, const State& state, int arity) {
-    loop_.arity = arity;
-    loop_.count = loop_.sizes[0] = count_of(state);
-    loop_.compute = compute;
-    loop_.out.data = state.values;
-    loop_.out.dtype = result;
-  }
-
   void apply(const Node& node, const State& state) {
-    start_loop(node.compute, node.dtype, state, static_cast<int>(node.operands.size()));
+    loop_.arity = static_cast<int>(node.operands.size());
+    loop_.count = loop_.sizes[0] = count_of(state);
+    loop_.compute = node.compute;
+    loop_.out.data = state.values;
+    loop_.out.dtype = node.dtype;
     for (int i = 0; i < loop_.arity; ++i) {
       const int operand = node.operands[i];
       loop_.numbers[i] = node.numbers[i];
@@ -251,13 +248,8 @@ class BlockRunner {
   }
 
   /// Divides and rounds a reduction's results, which are in `spare`.
-  void finish(const Node& node, const State& state, DType dtype) {
-    static const auto divide = defined_functor(find_op("div")).run;
-    start_loop(dtype, node.dtype, state, node.divisor != 1 ? 2 : 1);
-    loop_.in[0] = {state.spare, dtype, {1}};
-    loop_.in[1] = {};
-    loop_.numbers[1] = node.divisor;
-    (node.divisor != 1 ? divide : identity_functor().run)(loop_);
+  void finish(const Node& node, const State& state, DType dtype) const {
+    finish_results(state.values, node.dtype, state.spare, dtype, count_of(state), node.divisor);
   }
 
   /// An array that repeats from line to line is written by the first, and likewise along them.
@@ -278,7 +270,7 @@ class BlockRunner {
   }
 
   const Formula& formula_;
-  const Matrix& matrix_;
+  Matrix matrix_;
   std::vector<State> states_;
   std::vector<Walk> stores_;
   std::vector<std::pair<bool, bool>> store_sides_;
@@ -315,16 +307,10 @@ void run_formula(const Formula& formula, const Tensor* inputs) {
 // The places are one line.
 Epilogue::Finisher make_finisher(const Formula& formula, const Tensor* inputs) {
   static constexpr int64_t block = 2048;
-  struct Runner {
-    Runner(const Formula& whole, const Tensor* tensors)
-        : matrix{whole.all_axes(), 0, whole.count(), 1, false, false}, blocks(whole, matrix, block, tensors) {}
-
-    Matrix matrix;
-    BlockRunner blocks;
-  };
-  return [runner = std::make_shared<Runner>(formula, inputs)](int64_t first, int64_t count) {
+  const Matrix matrix{formula.all_axes(), 0, formula.count(), 1, false, false};
+  return [runner = std::make_shared<BlockRunner>(formula, matrix, block, inputs)](int64_t first, int64_t count) {
     for (int64_t done = 0; done < count; done += block)
-      runner->blocks.run({0, 1}, {first + done, std::min(block, count - done)}, false);
+      runner->run({0, 1}, {first + done, std::min(block, count - done)}, false);
   };
 }
 

@@ -11,27 +11,24 @@ namespace {
 
 using StepKind = Region::Step::Kind;
 
-int divided_up(int count, int unit) { return (count + unit - 1) / unit; }
-
 /// Rows are an odd multiple of 16 bytes apart, so that any eight of them lie in different banks.
 ChipLayout::Buffer padded_buffer(int rows, int columns, DType dtype) {
   const int bytes = static_cast<int>(size_of(dtype));
-  const auto padded = [&](int count) { return count <= 8 && bytes >= 4 ? 8 : divided_up(count, 16) * 16; };
+  const auto padded = [&](int count) { return count <= 8 && bytes >= 4 ? 8 : ceil_div(count, 16) * 16; };
   return {-1, padded(rows), padded(columns), (padded(columns) * bytes / 16 | 1) * 16 / bytes};
 }
 
 int bytes_of(const ChipLayout::Buffer& buffer, DType dtype) {
-  return divided_up(buffer.rows * buffer.pitch * static_cast<int>(size_of(dtype)), 16) * 16;
+  return ceil_div(buffer.rows * buffer.pitch * static_cast<int>(size_of(dtype)), 16) * 16;
 }
 
 /// The fewest fragments for a warp, and then the fewest to read.
 ChipLayout::Rectangles share_out(const Region::Total& total, int warps) {
   ChipLayout::Rectangles best;
   const auto cost = [](const auto& cut) { return std::pair(cut.strips * cut.packs, cut.strips + (cut.packs + 1) / 2); };
-  for (int down = 1; down <= std::min(warps, divided_up(total.lines, 16)); ++down) {
-    const int packs = divided_up(divided_up(total.width, 8), warps / down);
-    const ChipLayout::Rectangles cut{down, divided_up(total.width, 8 * packs), divided_up(total.lines, 16 * down),
-                                     packs};
+  for (int down = 1; down <= std::min(warps, ceil_div(total.lines, 16)); ++down) {
+    const int packs = ceil_div(ceil_div(total.width, 8), warps / down);
+    const ChipLayout::Rectangles cut{down, ceil_div(total.width, 8 * packs), ceil_div(total.lines, 16 * down), packs};
     if (down == 1 || cost(cut) < cost(best)) best = cut;
   }
   return best;
@@ -73,7 +70,7 @@ void plan_registers(ChipLayout& layout, const Region& region, const std::vector<
   constexpr int for_addresses_and_fragments = 40, for_early_loads = 48;
   const auto registers_of = [&](int width, bool has_rows, DType dtype) {
     const int elements = (has_rows ? 2 * layout.shape.strips : 1) * (width == 1 ? 1 : 2 * layout.packs(width));
-    return divided_up(elements * static_cast<int>(std::max<size_t>(size_of(dtype), 2)), 4);
+    return ceil_div(elements * static_cast<int>(std::max<size_t>(size_of(dtype), 2)), 4);
   };
   const size_t count = region.steps.size();
   std::vector<int> change(count + 1), held_until(count), read_in = phase, first_use(region.totals.size(), -1);
@@ -178,7 +175,7 @@ ChipLayout::ChipLayout(const Region& region, const BlockShape& block, bool has_s
 }
 
 int ChipLayout::packs(int columns) const {
-  return columns <= 8 ? 1 : divided_up(divided_up(columns, 16) * 2, shape.warps_across);
+  return columns <= 8 ? 1 : ceil_div(ceil_div(columns, 16) * 2, shape.warps_across);
 }
 
 }  // namespace kiln::detail

@@ -1,8 +1,5 @@
 #include "region.h"
 
-#include "kiln/detail/dispatch.h"
-#include "kiln/detail/registry.h"
-
 namespace kiln::detail {
 namespace {
 
@@ -19,20 +16,10 @@ void infer_region(Call& call) {
 
 Cost region_cost(const Call& call) { return {region_of(call)->bytes_moved(), 2 * region_of(call)->multiply_adds()}; }
 
-// Like "fused", it is not registered.
 const Op& region_op() {
-  static const Op* const instance = [] {
-    std::unique_ptr<Op> op = OpAccess::make();
-    OpAccess::record(*op) = {.name = "fused_rows", .infer = infer_region, .cost = region_cost};
-    std::list<Kernel>& kernels = OpAccess::kernels(*op);
-    kernels.push_back({.name = "tiles", .strided = true, .run = run_region_on_cpu});
-#ifdef KILN_WITH_CUDA
-    kernels.push_back(
-        {.name = "nvrtc", .device = DeviceType::cuda, .strided = true, .run = run_region_on_cuda, .may_overlap = true});
-#endif
-    return op.release();
-  }();
-  return *instance;
+  static const Op& op =
+      generated_op({.name = "fused_rows", .infer = infer_region, .cost = region_cost}, "tiles", run_region_on_cpu);
+  return op;
 }
 
 }  // namespace

@@ -110,9 +110,8 @@ void call_region(Region& region, TensorList inputs);
 /// Null for a call of any other op.
 Region* region_of(const Call& call);
 
-/// Its kernels. The second exists only in a build with CUDA.
+/// Its kernel for the CPU.
 void run_region_on_cpu(const Call& call);
-void run_region_on_cuda(const Call& call);
 
 /// The CUDA kernel "fused" for a call of that op. Its source depends on the number of rows only through the blocks'
 /// shape, and through whether the last tile is full.

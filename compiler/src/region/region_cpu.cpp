@@ -55,8 +55,8 @@ class TileRunner {
       const Region::Total& total = region_.totals[i];
       const DType dtype = total.reduction.compute;
       const int64_t count = int64_t{total.lines} * total.width;
-      convert(element(total.input, task * count), dtype, totals_[i], is_floating(dtype) ? DType::f64 : DType::i64,
-              count);
+      finish_results(element(total.input, task * count), dtype, totals_[i],
+                     is_floating(dtype) ? DType::f64 : DType::i64, count);
     }
   }
 
@@ -96,13 +96,6 @@ class TileRunner {
             body(start + offset, row, column, rows, columns);
           });
         });
-  }
-
-  static void convert(void* to, DType dtype, void* from, DType compute, int64_t count, int64_t divisor = 1) {
-    static const LoopFunction divide = defined_functor(find_op("div")).run, keep = identity_functor().run;
-    ElementwiseLoop loop{
-        1, divisor != 1 ? 2 : 1, count, {count}, compute, {to, dtype, {1}}, {{from, compute, {1}}}, {0, divisor}};
-    (divisor != 1 ? divide : keep)(loop);
   }
 
   void apply(const Step& step, std::byte* out, const LoopFunction& functor) const {
@@ -193,7 +186,7 @@ class TileRunner {
         return;
       case Kind::reduce:
         reduce_lines(node, spares_[1], spread(node.operands[0], step.span, spares_[0]), rows_.count, step.span, true);
-        return convert(out, node.dtype, spares_[1], node.compute, rows_.count, node.divisor);
+        return finish_results(out, node.dtype, spares_[1], node.compute, rows_.count, node.divisor);
       case Kind::product: return multiply(step, out);
       case Kind::check:
         for (int64_t row = 0; row < rows_.count; ++row) {
