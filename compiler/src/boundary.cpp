@@ -11,11 +11,6 @@ Tensor elements_of(const std::shared_ptr<Storage>& storage, size_t begin, Layout
   return make_tensor(layout, alias);
 }
 
-std::byte* use_on_current_stream(const Storage& storage, size_t begin) {
-  storage.record_use(Stream::current(storage.device()));
-  return storage.data() + begin;
-}
-
 }  // namespace
 
 Boundary::Boundary(const Program& program, std::optional<Device> gpu) : program_(program) {
@@ -76,7 +71,8 @@ void Boundary::load(const Binding& binding, RandomState random, bool is_in_graph
   if (!is_in_graph) return;
   for_each_store(binding, [&](size_t i, const Tensor& ours, const Layout*, const auto& theirs, size_t begin) {
     if (transfers_[i].bytes == 0) return;
-    transfers_[i].to = use_on_current_stream(*theirs, begin);
+    theirs->record_use(Stream::current(theirs->device()));
+    transfers_[i].to = theirs->data() + begin;
     transfers_[i].from = address_of(ours);
   });
 }

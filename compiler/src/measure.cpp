@@ -7,6 +7,7 @@
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/gpu_timing.h"
 #include "kiln/detail/stopwatch.h"
+#include "passes/views.h"
 
 namespace kiln::detail {
 namespace {
@@ -36,9 +37,7 @@ class Snapshot {
 Snapshot snapshot_in_place_writes(const Call& call) {
   Snapshot snapshot;
   for_each_use(call, [&](const Tensor& tensor, bool is_written) {
-    const auto shares = [&](const Tensor& input) {
-      return input.defined() && &storage_of(input) == &storage_of(tensor);
-    };
+    const auto shares = [&](const Tensor& input) { return input.defined() && shares_storage(input, tensor); };
     if (is_written && std::ranges::any_of(call.inputs(), shares)) snapshot.add(storage_of(tensor));
   });
   return snapshot;

@@ -16,7 +16,7 @@ Plan::Plan(Program program, const CompileOptions& options, Arena& arena, KeptCop
       boundary_(program_, gpu_) {
   for (const WeightCopy& wanted : program_.weight_copies) {
     const auto input = std::ranges::find(program_.in_place, impl_of(wanted.weight).storage);
-    copies_.push_back({copies.provide(wanted), static_cast<size_t>(input - program_.in_place.begin())});
+    copies_.emplace_back(copies.provide(wanted), input - program_.in_place.begin());
   }
   executor_.emplace(program_, blueprint_, boundary_, gpu_);
   take_memory();

@@ -32,19 +32,14 @@ class Plan {
   std::string explain(const ExplainOptions& options);
 
  private:
-  struct WeightInput {
-    std::shared_ptr<KeptCopy> copy;
-    size_t input;
-  };
-
   /// Whether the arena has grown since the plan's graph was captured.
   bool needs_capture() const { return generation_ != arena_.generation(); }
   void take_memory();
 
   Program program_;
   Arena& arena_;
-  std::vector<WeightInput> copies_;
-  std::optional<Device> gpu_;  // of its graph
+  std::vector<std::pair<std::shared_ptr<KeptCopy>, size_t>> copies_;  // each with the input that is its weight
+  std::optional<Device> gpu_;                                         // of its graph
   Blueprint blueprint_;
   Boundary boundary_;
   std::optional<Executor> executor_;

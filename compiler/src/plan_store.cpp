@@ -2,7 +2,6 @@
 #include "plan_store.h"
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
 
 #include "passes/passes.h"
@@ -25,11 +24,6 @@ constexpr int64_t patience = 64, calls_for_each_recording = 7;
 constexpr size_t costly_bytes = size_t{1} << 20, bytes_for_tensor = size_t{64} << 10;
 constexpr int64_t seldom = 256;  // calls
 
-bool is_same(Scalar a, Scalar b) {
-  return std::bit_cast<uint64_t>(a.as<double>()) == std::bit_cast<uint64_t>(b.as<double>()) &&
-         a.as<int64_t>() == b.as<int64_t>();
-}
-
 uint64_t hash_of(const Recording& recording) {
   return std::accumulate(recording.words.begin(), recording.words.end(), uint64_t{0}, mixed);
 }
@@ -41,7 +35,7 @@ bool PlanStore::Entry::fits(const Binding& binding) const {
     if (!plan->takes(i, binding.inputs[i])) return false;
   }
   for (size_t i = 0; i < numbers.size(); ++i) {
-    if (!variables.numbers[i] && !is_same(numbers[i], binding.numbers[i])) return false;
+    if (!variables.numbers[i] && !is_same_number(numbers[i], binding.numbers[i])) return false;
   }
   return true;
 }
@@ -118,7 +112,7 @@ PlanStore::Entry& PlanStore::widen(Place nearest, const Recording& recording) {
   const Binding& binding = recording.binding;
   Variables variables = nearest->variables;
   for (size_t i = 0; i < binding.numbers.size(); ++i) {
-    if (!is_same(nearest->numbers[i], binding.numbers[i])) variables.numbers[i] = true;
+    if (!is_same_number(nearest->numbers[i], binding.numbers[i])) variables.numbers[i] = true;
   }
   std::vector<bool> loaded = variables.inputs;
   size_t cost = 0;

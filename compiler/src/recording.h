@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -30,6 +31,12 @@ struct Binding {
   std::vector<std::shared_ptr<Storage>> outputs;
   std::vector<Scalar> numbers;
 };
+
+/// Whether no dtype can tell them apart. It is so for a NaN and itself, but not for 0 and -0.
+inline bool is_same_number(Scalar a, Scalar b) {
+  return std::bit_cast<uint64_t>(a.as<double>()) == std::bit_cast<uint64_t>(b.as<double>()) &&
+         a.as<int64_t>() == b.as<int64_t>();
+}
 
 /// The settings, beyond a step's calls, that its kernels and passes depend on.
 int64_t current_settings();

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <tuple>
 
-#include "kiln/detail/tensor_access.h"
+#include "../passes/views.h"
 
 namespace kiln::detail {
 namespace {
@@ -16,10 +16,6 @@ bool has_same_value(const Node& a, const Node& b) {
   const auto key = [](const Node& node) {
     return std::tie(node.kind, node.dtype, node.op, node.operands, node.compute, node.must_round, node.reducer,
                     node.reduced, node.divisor, node.dropout.p, node.dropout.state.seed, node.dropout.state.draw);
-  };
-  const auto is_same_number = [](Scalar x, Scalar y) {
-    return x.as<int64_t>() == y.as<int64_t>() &&
-           bit_cast<uint64_t>(x.as<double>()) == bit_cast<uint64_t>(y.as<double>());
   };
   return key(a) == key(b) && a.array == b.array && std::ranges::equal(a.numbers, b.numbers, is_same_number);
 }
@@ -122,8 +118,7 @@ void pair_transposed_axes(Formula& formula) {
 
 bool operator==(const Array& a, const Array& b) {
   if (a.offset != b.offset || a.strides != b.strides || a.tensor.defined() != b.tensor.defined()) return false;
-  return !a.tensor.defined() ||
-         (&storage_of(a.tensor) == &storage_of(b.tensor) && a.tensor.dtype() == b.tensor.dtype());
+  return !a.tensor.defined() || (shares_storage(a.tensor, b.tensor) && a.tensor.dtype() == b.tensor.dtype());
 }
 
 Axes Array::axes() const {

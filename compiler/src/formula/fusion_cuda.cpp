@@ -63,6 +63,18 @@ void load_functions(Fusion& fusion) {
     fusion.host->functions.push_back(load(concat("fused", i)));
 }
 
+/// The error of a load, as where the driver is too old for what NVRTC made; empty if there is none.
+std::string failure_of(const std::function<void()>& load) {
+  try {
+    load();
+    return {};
+  } catch (const OutOfMemory&) {  // it may pass, and so must not decide what the plan fuses
+    throw;
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
 std::vector<uint64_t> words_of(const Call& call, const FusedKernel& kernel) {
   std::vector<uint64_t> words = kernel.words;
   size_t input = call.inputs().size() - kernel.address_words.size();  // a host's operands come first
@@ -90,18 +102,9 @@ std::vector<FusionFailure> KernelLoader::load(const std::vector<std::shared_ptr<
   const Errors errors = compile_side_by_side(on_gpu);
   std::vector<FusionFailure> failed;
   for (Fusion* fusion : on_gpu) {
-    const rtc::Source& source = fusion->kernel.source;
-    if (errors.contains(source.text)) {
-      failed.push_back({fusion, errors.at(source.text)});
-      continue;
-    }
-    try {
-      load_functions(*fusion);
-    } catch (const OutOfMemory&) {  // it may pass, and so must not decide what the plan fuses
-      throw;
-    } catch (const Error& error) {  // as where the driver is too old for what NVRTC made
-      failed.push_back({fusion, error.what()});
-    }
+    const auto error = errors.find(fusion->kernel.source.text);
+    const std::string reason = error != errors.end() ? error->second : failure_of([&] { load_functions(*fusion); });
+    if (!reason.empty()) failed.push_back({fusion, reason});
   }
   return failed;
 }
@@ -118,14 +121,9 @@ RegionKernels::RegionKernels(const std::vector<Call>& calls) {
 
 std::string RegionKernels::load() {
   if (compiled_.valid()) compiled_.get();
-  try {
+  return failure_of([&] {
     for (Region* region : regions_) region->function = rtc::load(region->kernel.source, region->device, "fused");
-  } catch (const OutOfMemory&) {
-    throw;
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return {};
+  });
 }
 
 void run_generated(const Call& call) {

@@ -53,10 +53,6 @@ std::optional<ScoreChain> chain_from(const Rewriter& rewriter, std::string_view 
   return {};
 }
 
-bool are_same_or_absent(const Tensor& a, const Tensor& b) {
-  return is_same_view(a, b) || (!a.defined() && !b.defined());
-}
-
 /// Whether `backward` is the gradient of `forward`. For all but `where`, that is the same call again.
 bool is_gradient_of(const Rewriter& rewriter, const ScoreStage& forward, const ScoreStage& backward) {
   if (forward.op() != backward.op() || forward.link->output().shape() != backward.link->output().shape()) return false;
@@ -64,7 +60,8 @@ bool is_gradient_of(const Rewriter& rewriter, const ScoreStage& forward, const S
     return forward.through == backward.through && is_same_view(forward.link->input(0), backward.link->input(0)) &&
            number_in(rewriter, backward) == 0;
   }
-  if (!are_same_or_absent(forward.other(), backward.other())) return false;
+  const bool has_other = forward.other().defined() || backward.other().defined();
+  if (has_other && !is_same_view(forward.other(), backward.other())) return false;
   if (forward.op() != "dropout") return number_in(rewriter, forward) == number_in(rewriter, backward);
   const DropoutAttrs &a = forward.link->attrs<DropoutAttrs>(), &b = backward.link->attrs<DropoutAttrs>();
   return a.p == b.p && a.state.seed == b.state.seed && a.state.draw == b.state.draw;

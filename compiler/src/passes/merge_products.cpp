@@ -172,11 +172,9 @@ class ProductMerger {
     return true;
   }
 
-  /// The products from `first` on whose operand `shared` is the same.
-  Group group_from(const Product& first, Tensor Product::*shared) const {
+  /// The products from `first` on whose operand `shared` is the same, and whose `own` can be joined along `dim`.
+  Group group_from(const Product& first, Tensor Product::*shared, Tensor Product::*own, int dim) const {
     const bool is_left = shared == &Product::left;
-    const auto own = is_left ? &Product::right : &Product::left;
-    const int dim = is_left ? 1 : 0;
     Group group;
     double room = most_joined_bytes;
     for (int step = first.steps[0]; step < rewriter_.size(); step = rewriter_.next_user(step, first.*shared)) {
@@ -243,11 +241,11 @@ class ProductMerger {
   bool merge_sharing(const Product& first, Tensor Product::*shared) {
     const bool is_left = shared == &Product::left;
     if (weighed_.contains({first.steps[0], is_left})) return false;
-    Group group = group_from(first, shared);
-    if (group.members.size() < 2) return false;
-    for (const int step : group.steps) weighed_.emplace(step, is_left);
     const auto own = is_left ? &Product::right : &Product::left;
     const int dim = is_left ? 1 : 0;
+    Group group = group_from(first, shared, own, dim);
+    if (group.members.size() < 2) return false;
+    for (const int step : group.steps) weighed_.emplace(step, is_left);
     const double joining = order_by(group.members, [&] {
       return joins_.cost_of({each_of(group.members, own), dim}, *group.steps.rbegin());
     });
