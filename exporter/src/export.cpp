@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "kiln/detail/counted.h"
 #include "kiln/detail/module_slots.h"
 #include "model.h"
 
@@ -60,8 +61,8 @@ class BorrowedModule {
 };
 
 std::vector<std::string> names_of_ports(const char* kind, std::vector<std::string> given, size_t count) {
-  require_of_export(given.size() <= count, kind, "_names has ", given.size(), " names, but the model has ", count, ' ',
-                    kind, count == 1 ? "" : "s");
+  require_of_export(given.size() <= count, kind, "_names has ", given.size(), " names, but the model has ",
+                    detail::counted(count, kind));
   while (given.size() < count) given.push_back(count == 1 ? kind : detail::concat(kind, '_', given.size()));
   return given;
 }
@@ -161,7 +162,7 @@ detail::OnnxModel make_model(const detail::PlanCache::Function& function, const 
 bool has_onnx() { return detail::can_save_onnx(); }
 
 void detail::fail_input_count(size_t count) {
-  fail("export_onnx: the model cannot be called with ", count, count == 1 ? " tensor" : " tensors");
+  fail("export_onnx: the model cannot be called with ", counted(count, "tensor"));
 }
 
 void detail::note_replaced(const std::string& name, const Tensor& old) {

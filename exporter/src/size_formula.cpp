@@ -17,7 +17,8 @@ bool is_known(double value) { return !std::isnan(value); }
 bool is_whole_number(double value) { return std::abs(value) < 0x1p53 && value == std::floor(value); }
 double floored_rest(double a, double b) { return b == 0 ? HUGE_VAL : a - b * std::floor(a / b); }
 
-Formula combined(const char* op, const Formula& a, const Formula& b, double (*function)(double, double)) {
+template <class Function = double (*)(double, double)>
+Formula combined(const char* op, const Formula& a, const Formula& b, Function function) {
   Formula result{a.values, -1, op, {a, b}};
   for (size_t i = 0; i < result.values.size(); ++i)
     result.values[i] = is_known(a.values[i]) && is_known(b.values[i]) ? function(a.values[i], b.values[i]) : NAN;
@@ -32,15 +33,9 @@ Formula applied(const char* op, const Formula& a, double (*function)(double)) {
 
 Formula constant_like(const Formula& a, double value) { return {Series(a.values.size(), value)}; }
 
-Formula operator+(const Formula& a, const Formula& b) {
-  return combined("Add", a, b, [](double x, double y) { return x + y; });
-}
-Formula operator*(const Formula& a, const Formula& b) {
-  return combined("Mul", a, b, [](double x, double y) { return x * y; });
-}
-Formula operator/(const Formula& a, const Formula& b) {
-  return combined("Div", a, b, [](double x, double y) { return x / y; });
-}
+Formula operator+(const Formula& a, const Formula& b) { return combined("Add", a, b, std::plus()); }
+Formula operator*(const Formula& a, const Formula& b) { return combined("Mul", a, b, std::multiplies()); }
+Formula operator/(const Formula& a, const Formula& b) { return combined("Div", a, b, std::divides()); }
 Formula operator%(const Formula& a, const Formula& b) { return combined("Mod", a, b, floored_rest); }
 Formula lesser(const Formula& a, const Formula& b) { return combined("Min", a, b, std::fmin); }
 Formula greater(const Formula& a, const Formula& b) { return combined("Max", a, b, std::fmax); }
