@@ -1,11 +1,13 @@
-#include "measure.h"
-
+// The times that `explain` measures.
 #include <algorithm>
+#include <cmath>
 #include <deque>
 
+#include "explain.h"
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/gpu_timing.h"
 #include "kiln/detail/stopwatch.h"
+#include "passes/views.h"
 
 namespace kiln::detail {
 namespace {
@@ -35,9 +37,7 @@ class Snapshot {
 Snapshot snapshot_in_place_writes(const Call& call) {
   Snapshot snapshot;
   for_each_use(call, [&](const Tensor& tensor, bool is_written) {
-    const auto shares = [&](const Tensor& input) {
-      return input.defined() && &storage_of(input) == &storage_of(tensor);
-    };
+    const auto shares = [&](const Tensor& input) { return input.defined() && shares_storage(input, tensor); };
     if (is_written && std::ranges::any_of(call.inputs(), shares)) snapshot.add(storage_of(tensor));
   });
   return snapshot;
@@ -45,10 +45,9 @@ Snapshot snapshot_in_place_writes(const Call& call) {
 
 /// The least of several times, each from the snapshot's state. It leaves that state.
 double fastest(const Snapshot& state, const std::function<double()>& time) {
-  double least = 0;
+  double least = INFINITY;
   for (int round = 0; round < rounds; ++round) {
-    const double seconds = time();
-    least = round == 0 ? seconds : std::min(least, seconds);
+    least = std::min(least, time());
     state.restore();
   }
   return least;
@@ -139,7 +138,13 @@ Measurement measure(Program& program, const Blueprint& blueprint, const Boundary
   Meter meter(program, blueprint, boundary, executor);
   meter.synchronize();
   Snapshot state;
-  for (const Storage* storage : executor.visible_writes()) state.add(*storage);
+  std::unordered_set<const Storage*> settled;  // in the arena, or saved already
+  for (const auto& storage : program.temporaries) settled.insert(storage.get());
+  for (const Call& call : program.calls) {
+    for_each_use(call, [&](const Tensor& tensor, bool is_written) {
+      if (is_written && settled.insert(&storage_of(tensor)).second) state.add(storage_of(tensor));
+    });
+  }
   for (const Program::Load& load : program.loads) {
     if (load.is_written) state.add(storage_of(load.tensor));
   }

@@ -53,10 +53,6 @@ std::optional<ScoreChain> chain_from(const Rewriter& rewriter, std::string_view 
   return {};
 }
 
-bool are_same_or_absent(const Tensor& a, const Tensor& b) {
-  return is_same_view(a, b) || (!a.defined() && !b.defined());
-}
-
 /// Whether `backward` is the gradient of `forward`. For all but `where`, that is the same call again.
 bool is_gradient_of(const Rewriter& rewriter, const ScoreStage& forward, const ScoreStage& backward) {
   if (forward.op() != backward.op() || forward.link->output().shape() != backward.link->output().shape()) return false;
@@ -64,7 +60,8 @@ bool is_gradient_of(const Rewriter& rewriter, const ScoreStage& forward, const S
     return forward.through == backward.through && is_same_view(forward.link->input(0), backward.link->input(0)) &&
            number_in(rewriter, backward) == 0;
   }
-  if (!are_same_or_absent(forward.other(), backward.other())) return false;
+  const bool has_other = forward.other().defined() || backward.other().defined();
+  if (has_other && !is_same_view(forward.other(), backward.other())) return false;
   if (forward.op() != "dropout") return number_in(rewriter, forward) == number_in(rewriter, backward);
   const DropoutAttrs &a = forward.link->attrs<DropoutAttrs>(), &b = backward.link->attrs<DropoutAttrs>();
   return a.p == b.p && a.state.seed == b.state.seed && a.state.draw == b.state.draw;
@@ -206,13 +203,10 @@ class AttentionSearch {
 
   /// The same values where they lay before any plain copies. The fused kernels follow strides.
   Tensor before_copies(const Reading& reading) const {
-    const std::optional<Producer> producer = rewriter_.producer(reading.step, reading.tensor);
-    const Link copy = producer ? link_at(rewriter_, producer->step, "copy") : Link();
-    if (!copy || !covers_storage(reading.tensor)) return reading.tensor;
-    const Tensor &from = copy->input(0), &to = copy->output();
-    if (from.dtype() != to.dtype() || from.shape() != to.shape()) return reading.tensor;
-    const std::optional<Tensor> source = same_elements(reading.tensor, to, from);
-    return source && holds_to_the_end({copy.step, from}) ? before_copies({copy.step, *source}) : reading.tensor;
+    const Link copy = plain_copy_behind(rewriter_, reading);
+    if (!copy || !holds_to_the_end({copy.step, copy->input(0)})) return reading.tensor;
+    const std::optional<Tensor> source = same_elements(reading.tensor, copy->output(), copy->input(0));
+    return source ? before_copies({copy.step, *source}) : reading.tensor;
   }
 
   const Rewriter& rewriter_;
@@ -227,6 +221,13 @@ class AttentionSearch {
 
 std::optional<WrittenAttention> find_written_attention(const Rewriter& rewriter, const Link& softmax) {
   return AttentionSearch(rewriter, softmax).run();
+}
+
+Link plain_copy_behind(const Rewriter& rewriter, const Reading& reading) {
+  const Link copy = maker_of(rewriter, reading.step, reading.tensor, "copy");
+  if (!copy || !covers_storage(reading.tensor)) return {};
+  const Tensor &from = copy->input(0), &to = copy->output();
+  return from.dtype() == to.dtype() && from.shape() == to.shape() ? copy : Link();
 }
 
 std::optional<double> number_in(const Rewriter& rewriter, const ScoreStage& stage) {

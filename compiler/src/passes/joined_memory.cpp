@@ -1,5 +1,4 @@
-// Joins and partings that need not copy: a `cat` that an earlier one has done, and pieces that can lie inside their
-// whole.
+// Joins and partings that need not copy, because the pieces can lie inside their whole.
 #include <algorithm>
 
 #include "../in_place.h"
@@ -15,19 +14,6 @@ namespace {
 /// A whole has its memory from the first use of any piece to the last, which for a larger one could raise the peak.
 constexpr size_t most_whole_bytes = size_t{64} << 20;
 
-/// Equal for two cats only if they write the same bytes.
-std::vector<int64_t> contents_of(const Rewriter& rewriter, const Link& cat) {
-  std::vector<int64_t> key = {static_cast<int64_t>(cat->output().dtype())};
-  for_each_piece(*cat.call, [&](const Tensor& part, const Tensor& piece) {
-    const bool is_run = part.is_contiguous() && piece.is_contiguous();
-    key.insert(key.end(), {reinterpret_cast<intptr_t>(&storage_of(piece)), rewriter.last_writer(cat.step, piece),
-                           impl_of(piece).offset, impl_of(part).offset, piece.numel(), is_run ? 0 : piece.rank()});
-    for (int dim = 0; !is_run && dim < piece.rank(); ++dim)
-      key.insert(key.end(), {piece.size(dim), piece.stride(dim), part.stride(dim)});
-  });
-  return key;
-}
-
 bool is_aligned_run(const Tensor& part) {
   return part.numel() > 0 && part.is_contiguous() && is_aligned(part, plan_alignment);
 }
@@ -40,7 +26,8 @@ class Inlayer {
   /// state: copying that in takes the launch that the cat took.
   void try_cat(const Link& cat) {
     const Tensor whole = cat->output();
-    if (!is_new_in_plan(cat.step, whole) || !is_left_alone(cat.step, whole) || whole.nbytes() > most_whole_bytes)
+    if (!is_new_in_plan(cat.step, whole) || !rewriter_.is_left_alone(cat.step, whole) ||
+        whole.nbytes() > most_whole_bytes)
       return;
     if (cat->inputs().size() <= 8 && has_elementwise_reader(cat.step, whole)) return;  // it can read the pieces
     std::vector<size_t> strangers;
@@ -49,7 +36,7 @@ class Inlayer {
     bool are_runs = true;
     for_each_piece(*cat.call, [&](const Tensor& part, const Tensor& piece) {
       are_runs = are_runs && is_aligned_run(part);
-      const bool is_own = is_whole(piece) && !rewriter_.is_visible(piece) && is_left_alone(cat.step, piece) &&
+      const bool is_own = is_whole(piece) && !rewriter_.is_visible(piece) && rewriter_.is_left_alone(cat.step, piece) &&
                           !taken_.contains(&storage_of(piece)) && own.insert(&storage_of(piece)).second;
       if (!is_own) strangers.push_back(count);
       ++count;
@@ -61,11 +48,10 @@ class Inlayer {
     if (strangers.empty()) {
       rewriter_.change(cat.step, call);
     } else {
-      rewriter_.replace({cat.step}, {}, [&] {
+      rewriter_.replace({cat.step}, [&] {
         Tensor& piece = CallAccess::inputs(call)[strangers[0]];
         piece = empty(piece.shape(), piece.options()).copy_(piece);
         current_tracer()->add(call);
-        return TensorList();
       });
     }
     take(call);
@@ -76,7 +62,8 @@ class Inlayer {
     const Tensor source = first->input(0);
     const std::optional<Producer> made = rewriter_.producer(first.step, source);
     if (!made || rewriter_.next_user(made->step, source) != first.step || covers_storage(source)) return;
-    if (rewriter_.is_visible(source) || !is_left_alone(made->step, source) || taken_.contains(&storage_of(source)))
+    if (rewriter_.is_visible(source) || !rewriter_.is_left_alone(made->step, source) ||
+        taken_.contains(&storage_of(source)))
       return;
     std::map<int64_t, Link> by_offset;
     for (const int reader : rewriter_.readers(made->step, source)) {
@@ -104,11 +91,7 @@ class Inlayer {
 
  private:
   bool is_new_in_plan(int step, const Tensor& tensor) const {
-    return covers_storage(tensor) && !storage_of(tensor).has_memory() && rewriter_.next_user(-1, tensor) == step;
-  }
-
-  bool is_left_alone(int step, const Tensor& tensor) const {
-    return rewriter_.next_writer(step, tensor) == rewriter_.size();
+    return covers_storage(tensor) && !storage_of(tensor).has_memory() && rewriter_.is_new_at(step, tensor);
   }
 
   bool has_elementwise_reader(int step, const Tensor& tensor) const {
@@ -126,20 +109,6 @@ class Inlayer {
 };
 
 }  // namespace
-
-void merge_repeated_cats(Rewriter& rewriter) {
-  std::map<std::vector<int64_t>, std::pair<int, Tensor>> seen;  // the last step that was kept, and its output
-  for (int step = 0; step < rewriter.size(); ++step) {
-    const Link cat = link_at(rewriter, step, "cat");
-    if (!cat || cat->output().numel() == 0 || !covers_storage(cat->output())) continue;
-    const Tensor output = cat->output();
-    const auto [earlier, is_first] = seen.try_emplace(contents_of(rewriter, cat), step, output);
-    if (is_first) continue;
-    const auto& [made_at, made] = earlier->second;
-    if (!rewriter.is_unchanged(made, made_at, step) || !rewriter.bypass(step, output, made))
-      earlier->second = {step, output};
-  }
-}
 
 void lay_pieces_in_place(Rewriter& rewriter) {
   Inlayer inlayer(rewriter);

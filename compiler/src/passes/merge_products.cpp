@@ -14,7 +14,6 @@
 #include "kiln/ops/arrange.h"
 #include "passes.h"
 #include "product_parts.h"
-#include "slice_readers.h"
 
 namespace kiln::detail {
 namespace {
@@ -74,7 +73,7 @@ class ProductMerger {
   /// The product that makes `addend` for this add alone, if it can be merged with `first`.
   std::optional<Product> term_of(int add, const Tensor& addend, const Product& first) const {
     int step = rewriter_.last_writer(add, addend);
-    if (const Call* const cast = rewriter_.call(step, "copy")) step = rewriter_.last_writer(step, cast->input(0));
+    if (const Link cast = link_at(rewriter_, step, "copy")) step = rewriter_.last_writer(step, cast->input(0));
     std::optional<Product> term = product_at(rewriter_, step);
     if (!term || term->bias.defined() || term->left.defined() != first.left.defined()) return {};
     term = with_cast(rewriter_, *term);
@@ -91,7 +90,7 @@ class ProductMerger {
     const Tensor &a = add->input(0), &b = add->input(1), &out = add->output();
     const auto is_like_out = [&](const Tensor& input) { return is_same_layout(input, out) && covers_storage(input); };
     if (!is_like_out(a) || !is_like_out(b) || !covers_storage(out) || shares_storage(a, b)) return {};
-    return rewriter_.next_user(-1, out) != add.step ? Tensor() : shares_storage(a, value) ? b : a;
+    return !rewriter_.is_new_at(add.step, out) ? Tensor() : shares_storage(a, value) ? b : a;
   }
 
   /// Follows a product's result from add to add, up to the last that adds another product.
@@ -160,8 +159,8 @@ class ProductMerger {
     for (const Tensor* operand : {&product.left, &product.right, &product.bias}) {
       const int writer = operand->defined() ? rewriter_.last_writer(product.steps[0], *operand) : -1;
       if (group.steps.contains(writer) && !group.copies.contains(writer)) return false;
-      const Call* const copy = writer > start ? rewriter_.call(writer, "copy") : nullptr;
-      if (copy == nullptr || rewriter_.next_user(-1, *operand) != writer) continue;
+      const Link copy = writer > start ? link_at(rewriter_, writer, "copy") : Link();
+      if (!copy || !rewriter_.is_new_at(writer, *operand)) continue;
       if (rewriter_.last_writer(writer, copy->input(0)) < start) copies.insert(writer);
     }
     steps.insert(copies.begin(), copies.end());
@@ -173,11 +172,9 @@ class ProductMerger {
     return true;
   }
 
-  /// The products from `first` on whose operand `shared` is the same.
-  Group group_from(const Product& first, Tensor Product::*shared) const {
+  /// The products from `first` on whose operand `shared` is the same, and whose `own` can be joined along `dim`.
+  Group group_from(const Product& first, Tensor Product::*shared, Tensor Product::*own, int dim) const {
     const bool is_left = shared == &Product::left;
-    const auto own = is_left ? &Product::right : &Product::left;
-    const int dim = is_left ? 1 : 0;
     Group group;
     double room = most_joined_bytes;
     for (int step = first.steps[0]; step < rewriter_.size(); step = rewriter_.next_user(step, first.*shared)) {
@@ -244,11 +241,11 @@ class ProductMerger {
   bool merge_sharing(const Product& first, Tensor Product::*shared) {
     const bool is_left = shared == &Product::left;
     if (weighed_.contains({first.steps[0], is_left})) return false;
-    Group group = group_from(first, shared);
-    if (group.members.size() < 2) return false;
-    for (const int step : group.steps) weighed_.emplace(step, is_left);
     const auto own = is_left ? &Product::right : &Product::left;
     const int dim = is_left ? 1 : 0;
+    Group group = group_from(first, shared, own, dim);
+    if (group.members.size() < 2) return false;
+    for (const int step : group.steps) weighed_.emplace(step, is_left);
     const double joining = order_by(group.members, [&] {
       return joins_.cost_of({each_of(group.members, own), dim}, *group.steps.rbegin());
     });

@@ -19,6 +19,8 @@ void fuse_regions(Program& program);
 void drop_dead_calls(Rewriter& rewriter);
 /// Does once an elementwise op or a cast that the step repeats on the same values.
 void merge_repeated_calls(Rewriter& rewriter);
+/// Does once a `cat` that the step repeats on the same values.
+void merge_repeated_cats(Rewriter& rewriter);
 /// Turns the first sum into a tensor of zeros, such as a gradient's, into a copy.
 void drop_zeroing(Rewriter& rewriter, const Link& fill);
 /// Removes a copy that changes neither dtype nor layout, where one tensor can serve as both.
@@ -42,8 +44,6 @@ void sort_indices_early(Program& program);
 void merge_products(Rewriter& rewriter);
 
 // joined_memory.cpp
-/// Does once a `cat` that the step repeats on the same values.
-void merge_repeated_cats(Rewriter& rewriter);
 /// Gives the pieces of a `cat`, or the copies that share out a tensor, their memory inside the whole: see in_place.h.
 void lay_pieces_in_place(Rewriter& rewriter);
 
@@ -64,10 +64,10 @@ void pool_before_monotonic(Rewriter& rewriter, const Link& pool);
 /// Takes a sum over the images of a pooling's gradient, such as a bias's gradient, from the pooled side.
 void sum_before_unpooling(Rewriter& rewriter, const Link& sum);
 
-// products.cpp: has a bf16 product that is only cast to f32 write f32 itself.
+// products.cpp
+/// Has a bf16 product that is only cast to f32 write f32 itself.
 void widen_product(Rewriter& rewriter, const Link& cast);
-
-// convolutions.cpp: makes an `add` of a bias that its kernel would add in a pass of its own, so that it fuses.
+/// Makes an `add` of a bias that a convolution's kernel would add in a pass of its own, so that it fuses.
 void split_off_bias(Rewriter& rewriter, const Link& conv);
 
 // updates.cpp
