@@ -4,7 +4,6 @@
 #include <set>
 
 #include "check_scope.h"
-#include "gradcheck/differences.h"
 #include "kiln/kernel/require.h"
 #include "kiln/ops/arithmetic.h"
 #include "kiln/ops/random.h"
@@ -14,8 +13,6 @@
 namespace kiln {
 namespace checking {
 namespace {
-
-using detail::concat;
 
 bool is_finite_number(double value) { return std::isfinite(value); }
 
@@ -43,7 +40,7 @@ class FunctionCheck {
   FunctionCheck(Trial given, const CheckFunctionOptions& options) : given_(std::move(given)), options_(options) {
     for (const Trial::Input& input : given_.inputs) {
       if (input.device.is_cuda()) device_ = input.device;
-      if (input.values.defined() && is_floating(input.values.dtype())) dtype_ = coarser(dtype_, input.values.dtype());
+      if (holds_floats(input.values)) dtype_ = coarser(dtype_, input.values.dtype());
     }
   }
 
@@ -85,15 +82,14 @@ class FunctionCheck {
 
   std::optional<std::string> why_it_cannot_fail(const TrialCheck& check) {
     if (output_elements(check.effects()) == 0) return "no output has any elements, so there is nothing to check";
-    const auto has_floats = [](const Trial::Input& x) { return x.values.defined() && is_floating(x.values.dtype()); };
     if (!check.is_sound() || !all_outputs(check.effects(), is_finite_number)) return {};
-    if (std::ranges::none_of(given_.inputs, has_floats)) return {};
+    if (std::ranges::none_of(given_.inputs, holds_floats, &Trial::Input::values)) return {};
     // The outputs of a large loss in 16 bits can stand still while its gradient is worth checking.
     const auto is_constant = [&](const Effects& other) {
       double largest = 0;
       return std::ranges::all_of(check.effects(), [&](const auto& entry) {
         const auto& [key, result] = entry;
-        const double own = detail::gradients::typical_size(result.values, 1);
+        const double own = typical_size(result.values, 1);
         if (result.role == Role::gradient) return own <= 1e-5 * largest;
         largest = std::max(largest, own);
         const Sameness sameness = size_of(result.tensor.dtype()) > 2 ? Sameness::values : Sameness::bits;

@@ -13,8 +13,6 @@ namespace kiln {
 namespace checking {
 namespace {
 
-using detail::concat;
-
 void validate(const Op& op, const CheckOpOptions& options) {
   validate_options("check_op", options.gradient_order, options.tolerance_scale);
   for (const DType dtype : options.dtypes)

@@ -14,18 +14,14 @@ bool has_f64_input(const Sample& sample) {
   return std::ranges::any_of(sample.inputs, [](const Tensor& x) { return x.defined() && x.dtype() == DType::f64; });
 }
 
-Sample in_dtype(Sample sample, DType dtype) {
-  for (Tensor& input : sample.inputs) {
-    if (input.defined() && input.dtype() == DType::f64) input = input.to(dtype);
-  }
-  return sample;
+Sample in_dtype(const Sample& sample, DType dtype) {
+  const auto narrowed = [&](const Tensor& x) { return x.dtype() == DType::f64 ? x.to(dtype) : x; };
+  return {mapped(sample.inputs, narrowed), sample.attrs};
 }
 
-Sample rounded(Sample sample, DType dtype) {
-  for (Tensor& input : sample.inputs) {
-    if (input.defined() && input.dtype() == DType::f64) input = input.to(dtype).to(DType::f64);
-  }
-  return sample;
+Sample rounded(const Sample& sample, DType dtype) {
+  const auto round_trip = [&](const Tensor& x) { return x.dtype() == DType::f64 ? x.to(dtype).to(DType::f64) : x; };
+  return {mapped(sample.inputs, round_trip), sample.attrs};
 }
 
 std::optional<Call> try_infer(const Op& op, const TensorList& inputs, const Attrs& attrs) {

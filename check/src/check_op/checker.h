@@ -20,8 +20,8 @@ struct OpSample {
 
 bool has_f64_input(const Sample& sample);
 /// The sample with its f64 inputs converted; and with them rounded to `dtype`, but still in f64.
-Sample in_dtype(Sample sample, DType dtype);
-Sample rounded(Sample sample, DType dtype);
+Sample in_dtype(const Sample& sample, DType dtype);
+Sample rounded(const Sample& sample, DType dtype);
 
 /// The inferred call, unless inference refuses these inputs.
 std::optional<Call> try_infer(const Op& op, const TensorList& inputs, const Attrs& attrs);

@@ -36,7 +36,7 @@ std::string operands_at(const Sample& call, int64_t point) {
     const Tensor& input = call.inputs[i];
     const double value =
         input.defined() ? input[point].item<double>() : call.attrs.as<Numbers>().values[i].as<double>();
-    text += detail::concat(i == 0 ? "(" : ", ", value);
+    text += concat(i == 0 ? "(" : ", ", value);
   }
   return text + ')';
 }
@@ -50,12 +50,11 @@ std::optional<std::string> compare_slopes(const Sample& call, size_t operand, co
   const auto count = sum(is_wrong).item<int64_t>();
   if (count == 0) return {};
   const auto first = nonzero(is_wrong)[0].item<int64_t>();
-  return detail::concat("for the operands ", operands_at(call, first), ", the rule gives ",
-                        of_rule[first].item<double>(), " as the derivative by input ", operand,
-                        ", but the functor's own is ", derived[first].item<double>(), " (", count, " of ",
-                        derived_points, " points differ",
-                        first < derived_points / 2 ? "" : ", all outside the sample's range",
-                        ")\nleave `backward` out to use the derived gradient");
+  return concat("for the operands ", operands_at(call, first), ", the rule gives ", of_rule[first].item<double>(),
+                " as the derivative by input ", operand, ", but the functor's own is ", derived[first].item<double>(),
+                " (", count, " of ", derived_points, " points differ",
+                first < derived_points / 2 ? "" : ", all outside the sample's range",
+                ")\nleave `backward` out to use the derived gradient");
 }
 
 std::optional<std::string> difference_from_derived(const Op& op, const Sample& sample, double tolerance_scale) {
@@ -71,7 +70,7 @@ std::optional<std::string> difference_from_derived(const Op& op, const Sample& s
   }
   const Tensor upstream = points_from(tensor<double>({0.5, 1.5}), true, engine).detach();
   for (size_t i = 0; i < call.inputs.size(); ++i) {
-    if (!call.inputs[i].defined() || !call.inputs[i].requires_grad()) continue;
+    if (!needs_gradient(call.inputs[i])) continue;
     Tensor output, derived;
     try {
       output = op(call.inputs, call.attrs);

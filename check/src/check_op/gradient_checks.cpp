@@ -9,8 +9,6 @@
 namespace kiln::checking {
 namespace {
 
-using detail::concat;
-
 class GradientCheck {
  public:
   GradientCheck(Checker& checker, const OpSample& sample, DType widest, Device device)
@@ -61,11 +59,9 @@ class GradientCheck {
   }
 
   /// The record's reference, for inputs on any device. It gives the op's first outputs.
-  TensorList reference(TensorList inputs) const {
-    for (Tensor& input : inputs) input = input.defined() ? input.to(Device::cpu()) : input;
-    TensorList outputs = record_.reference(inputs, sample_.sample.attrs);
-    for (Tensor& output : outputs) output = output.defined() ? output.to(device_) : output;
-    return outputs;
+  TensorList reference(const TensorList& inputs) const {
+    const TensorList on_cpu = mapped(inputs, [](const Tensor& x) { return x.to(Device::cpu()); });
+    return mapped(record_.reference(on_cpu, sample_.sample.attrs), [&](const Tensor& y) { return y.to(device_); });
   }
 
   /// Whether the differences are better taken of the reference: where the op has no f64, or a faulty kernel, whose
@@ -75,7 +71,7 @@ class GradientCheck {
     if (record_.reference == nullptr) return false;
     if (widest_ == DType::f64 && std::ranges::none_of(checker_.op.kernels(), is_faulty)) return false;
     TensorList given;
-    checker_.error_from({}, [&] { given = reference(placed(sample_.sample.inputs, {}, Device::cpu())); });
+    checker_.error_from({}, [&] { given = reference(placed(sample_.sample.inputs, Device::cpu())); });
     return std::ranges::all_of(check.trial().fed, [&](size_t i) { return i < given.size() && given[i].defined(); });
   }
 

@@ -11,8 +11,6 @@
 namespace kiln::checking {
 namespace {
 
-using detail::concat;
-
 /// One kernel on one sample in one dtype.
 class KernelCase {
  public:
@@ -98,20 +96,17 @@ class KernelCase {
 
   // On allocations of the exact size, a sanitizer sees stray reads whose values go unused.
   void check_unguarded(TrialCheck& check) const {
-    const TensorList inputs = placed(sample_.inputs, {}, device_);
+    const TensorList inputs = placed(sample_.inputs, device_);
     compare(check, check.trial().function(inputs), inputs, Fault::not_repeatable, "called again, ", "");
   }
 
   // The trace and the capture see other values than the replay that counts, so whatever they freeze shows.
   void check_replay(TrialCheck& check) const {
     const GradcheckFunction& function = check.trial().function;
-    TensorList decoys = sample_.inputs;
-    for (Tensor& decoy : decoys) {
-      if (decoy.defined() && is_floating(decoy.dtype())) decoy = decoy * 0.5;
-    }
+    TensorList decoys = mapped(sample_.inputs, [](const Tensor& x) { return holds_floats(x) ? x * 0.5 : x; });
     if (checker_.error_from(site_, [&] { run(check.trial().with(decoys)); }))
       decoys = sample_.inputs;  // the op refuses such values
-    const TensorList inputs = placed(decoys, {}, device_);
+    const TensorList inputs = placed(decoys, device_);
     auto step = compile([&] { return function(inputs); });
     step();
     for (size_t i = 0; i < inputs.size(); ++i) {

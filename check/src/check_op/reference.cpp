@@ -52,7 +52,7 @@ std::optional<OpReference> from_kernel(const Checker& checker, const Kernel& ker
   const Trial trial = checker.trial_of(sample, device, &kernel);
   Outcome outcome = examine(trial);
   if (!outcome.flaws.empty()) return {};
-  const std::string name = detail::concat('"', kernel.name, "\" on ", device);
+  const std::string name = concat('"', kernel.name, "\" on ", device);
   return OpReference{{trial, std::move(outcome.effects), name, dtype}, &kernel};
 }
 

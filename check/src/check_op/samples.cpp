@@ -11,7 +11,6 @@ namespace kiln::checking {
 namespace {
 
 using detail::CallAccess;
-using detail::concat;
 
 /// f32 first, since it gets the checks that run in one dtype only.
 std::vector<DType> dtypes_to_try(const CheckOpOptions& options, const Sample& sample) {

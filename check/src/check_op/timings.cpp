@@ -6,16 +6,14 @@
 #include "kiln/detail/dispatch.h"
 #include "kiln/detail/stopwatch.h"
 #include "kiln/kernel/require.h"
+#include "kiln/ops/factory.h"
 
 namespace kiln::checking {
 namespace {
 
-using detail::concat;
-
 /// The dtype of the first floating input.
 DType dtype_in(const Sample& sample) {
-  const auto found =
-      std::ranges::find_if(sample.inputs, [](const Tensor& x) { return x.defined() && is_floating(x.dtype()); });
+  const auto found = std::ranges::find_if(sample.inputs, holds_floats);
   return found != sample.inputs.end() ? found->dtype() : DType::f64;
 }
 
@@ -44,16 +42,18 @@ class TimedCase {
   }
 
  private:
-  TensorList copies() const { return copies_on(device_, sample_.inputs); }
+  /// Made by ops, so that an op may write into them.
+  TensorList copies() const {
+    return mapped(sample_.inputs, [&](const Tensor& x) { return empty_like(x).copy_(x).to(device_); });
+  }
 
   // Small samples fit in one block or one tile, so some faults show only here, and a wrong result has no time.
   bool is_right(const Kernel& kernel, const Site& site) {
     const auto on_cpu = [&](DType floating) {
-      Sample copy = sample_;
-      for (Tensor& input : copy.inputs) {
-        if (input.defined()) input = input.to(Device::cpu()).to(input.dtype() == dtype_ ? floating : input.dtype());
-      }
-      return copy;
+      const auto moved = [&](const Tensor& x) {
+        return x.to(Device::cpu()).to(x.dtype() == dtype_ ? floating : x.dtype());
+      };
+      return Sample{mapped(sample_.inputs, moved), sample_.attrs};
     };
     if (!std::exchange(has_looked_, true)) reference_ = find_reference(checker_, on_cpu(DType::f64), dtype_, device_);
     TrialCheck check(checker_, site, checker_.trial_of(on_cpu(dtype_), device_, &kernel),

@@ -11,7 +11,6 @@ namespace kiln::detail::gradients {
 namespace {
 
 using Method = Report::Method;
-using Mismatches = std::vector<Report::Mismatch>;
 
 constexpr int64_t max_jacobian_entries = int64_t{1} << 25;
 
@@ -32,7 +31,7 @@ Mismatches compare_with_f64(const Subject& subject, const Values& wide, DType dt
   const auto tolerance = [&](const Part& output) {
     return Tolerance{precision.atol * typical_size(output.of(wide), 1) + cancellation, precision.rtol};
   };
-  return compare_outputs(Report::Fault::reference_differs, subject, wide, tolerance,
+  return compare_outputs(Fault::reference_differs, subject, wide, tolerance,
                          "the function gives {a}, its reference {n}");
 }
 
@@ -83,7 +82,7 @@ bool has_something_to_check(const Subject& subject, Report& report) {
   return report.notes.empty();
 }
 
-bool has_fault(const Report& report, Report::Fault fault) {
+bool has_fault(const Report& report, Fault fault) {
   return std::ranges::count(report.mismatches, fault, &Report::Mismatch::fault) > 0;
 }
 
@@ -146,7 +145,7 @@ void run_stages(const Problem& problem, const GradcheckOptions& options, bool in
   }
 
   compare_jacobian(jacobian, dice, report);
-  if (!has_fault(report, Report::Fault::wrong_gradient))
+  if (!has_fault(report, Fault::wrong_gradient))
     add_unspoiled(report, subject, check_outputs_together(subject, pullbacks, jacobian.tolerances));
   // A write into an upstream gradient with strides of 0 would only show again.
   if (!writes_operands) add_unspoiled(report, subject, check_upstream_layouts(subject, pullbacks, jacobian.tolerances));
@@ -160,7 +159,7 @@ Report check_as(const Problem& problem, const GradcheckOptions& options, bool in
     run_stages(problem, options, in_f64, report);
   } catch (const BackwardError& error) {
     Report::Mismatch& mismatch = report.mismatches.emplace_back();
-    mismatch.fault = Report::Fault::backward_threw;
+    mismatch.fault = Fault::backward_threw;
     mismatch.message = concat(problem.order == 1 ? "backward" : "differentiating twice", " failed: ", error.what());
   }
   return report;
@@ -183,7 +182,7 @@ Report check(const Problem& problem, const GradcheckOptions& options) {
     return check_as(problem, options, in_f64);
   };
   Report report = check_anew(false);
-  if (report.mismatches.empty() || has_fault(report, Report::Fault::backward_threw)) return report;
+  if (report.mismatches.empty() || has_fault(report, Fault::backward_threw)) return report;
 
   set_random_state(random);
   if (const Mismatches uncleared = find_uncleared(problem); !uncleared.empty()) {

@@ -90,7 +90,7 @@ class Comparison {
       if (worst.count == 0) continue;
       const bool is_finite = std::isfinite(worst.analytic);
       Report::Mismatch mismatch =
-          mismatch_of(is_finite ? Report::Fault::wrong_gradient : Report::Fault::not_finite,
+          mismatch_of(is_finite ? Fault::wrong_gradient : Fault::not_finite,
                       entry_at({&variable_, worst.column}, {&outputs_[o], worst.row}, worst.analytic, worst.numeric),
                       worst.row >= 0 ? "backward gives {a}, finite differences {n}"
                                      : "for a random upstream gradient, backward gives {a}, finite differences {n}",

@@ -83,7 +83,7 @@ class TapeWalk {
     TensorList tensors = given_;
     for (Tensor& tensor : tensors) {
       if (!tensor.defined()) continue;
-      const Tensor values = tensor.detach().to(in_f64 && is_floating(tensor.dtype()) ? DType::f64 : tensor.dtype());
+      const Tensor values = in_f64 ? checking::floats_as(tensor.detach(), DType::f64) : tensor.detach();
       const bool is_variable = tensor.requires_grad();
       tensor = empty_like(values).copy_(values);
       if (!is_variable) continue;
@@ -92,7 +92,7 @@ class TapeWalk {
     }
     const TensorList inputs(tensors.begin(), tensors.begin() + input_count_);
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (given_[i].defined() && given_[i].requires_grad()) inputs[i].requires_grad_();
+      if (checking::needs_gradient(given_[i])) inputs[i].requires_grad_();
     }
     const ModuleState::Substitute substitute(module_, std::span(tensors).subspan(input_count_));
     set_random_state(random_);

@@ -40,7 +40,7 @@ Report::Entry entry_at(Place variable, Place output, double analytic, double num
   return entry;
 }
 
-Report::Mismatch mismatch_of(Report::Fault fault, const Report::Entry& entry, std::string_view what, int64_t count) {
+Report::Mismatch mismatch_of(Fault fault, const Report::Entry& entry, std::string_view what, int64_t count) {
   std::string text(what);
   for (const auto& [mark, value] : {std::pair("{a}", entry.analytic), std::pair("{n}", entry.numeric)}) {
     if (const size_t at = text.find(mark); at != std::string::npos)
@@ -49,7 +49,7 @@ Report::Mismatch mismatch_of(Report::Fault fault, const Report::Entry& entry, st
   Report::Mismatch mismatch{entry};
   mismatch.fault = fault;
   mismatch.wrong_entries = count;
-  const bool is_of_input = fault == Report::Fault::modified_input && entry.input >= 0;  // and of no derivative
+  const bool is_of_input = fault == Fault::modified_input && entry.input >= 0;  // and of no derivative
   mismatch.message = concat(is_of_input ? element(entry.input_name, entry.input_index) : place_of(entry), ": ", text,
                             count > 1 ? concat(" (the worst of ", count, ")") : "");
   return mismatch;
@@ -79,7 +79,7 @@ std::string place_of(const Report::Entry& entry) {
 bool is_spoiled(const Report& report, const Part& variable) {
   return std::ranges::any_of(report.mismatches, [&](const Report::Mismatch& mismatch) {
     return mismatch.input == variable.number &&
-           (mismatch.fault == Report::Fault::not_finite || mismatch.fault == Report::Fault::not_repeatable);
+           (mismatch.fault == Fault::not_finite || mismatch.fault == Fault::not_repeatable);
   });
 }
 

@@ -7,6 +7,9 @@
 
 namespace kiln::detail::gradients {
 
+using Fault = Report::Fault;
+using Mismatches = std::vector<Report::Mismatch>;
+
 /// How far a derivative of one output by one variable may be off.
 struct Tolerance {
   double atol = 0, rtol = 0;
@@ -37,7 +40,7 @@ Report::Entry entry_at(Place variable, Place output, double analytic, double num
 std::string place_of(const Report::Entry& entry);
 
 /// Gives the message: where, then `what`, in which "{a}" and "{n}" stand for the two values.
-Report::Mismatch mismatch_of(Report::Fault fault, const Report::Entry& entry, std::string_view what, int64_t count);
+Report::Mismatch mismatch_of(Fault fault, const Report::Entry& entry, std::string_view what, int64_t count);
 
 /// Sets the diagnosis, and adds it to the message.
 void add_diagnosis(Report::Mismatch& mismatch, Report::Diagnosis diagnosis, double factor, int order);

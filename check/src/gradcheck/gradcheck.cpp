@@ -42,12 +42,11 @@ GradcheckFunction gradient_of(const GradcheckFunction& function, const TensorLis
     TensorList upstream(fed.empty() ? 0 : fed.back() + 1), leaves;
     for (size_t k = 0; k < fed.size(); ++k) upstream[fed[k]] = given[sources.size() + k];
     sources.insert(sources.end(), parameters.begin(), parameters.end());
-    const auto is_tracked = [](const Tensor& source) { return source.defined() && source.requires_grad(); };
-    std::ranges::copy_if(sources, std::back_inserter(leaves), is_tracked);
+    std::ranges::copy_if(sources, std::back_inserter(leaves), checking::needs_gradient);
 
     const TensorList grads = detail::gradients::pull(outputs, upstream, leaves, create_graph);
     auto next = grads.begin();
-    for (Tensor& source : sources) source = is_tracked(source) ? *next++ : Tensor();
+    for (Tensor& source : sources) source = checking::needs_gradient(source) ? *next++ : Tensor();
     return sources;
   };
 }

@@ -38,6 +38,7 @@ inline Precision precision_of(DType dtype) {
   }
 }
 
+/// The one with fewer digits.
 inline DType coarser(DType a, DType b) { return precision_of(b).digits < precision_of(a).digits ? b : a; }
 
 }  // namespace kiln::detail::gradients

@@ -7,9 +7,6 @@
 namespace kiln::detail::gradients {
 namespace {
 
-using Mismatches = std::vector<Report::Mismatch>;
-using Fault = Report::Fault;
-
 double largest_difference(std::span<const double> values, std::span<const double> others) {
   const WorstDifference worst(values, others, {});
   return worst.count == 0 ? 0 : std::abs(values[worst.index] - others[worst.index]);
@@ -17,13 +14,23 @@ double largest_difference(std::span<const double> values, std::span<const double
 
 }  // namespace
 
-void compare_gradients(Mismatches& found, Fault fault, const Part& variable, const Part* output, const Values& gradient,
+bool compare_output(Mismatches& found, Fault fault, const Part& output, std::span<const double> values,
+                    std::span<const double> wanted, const Tolerance& tolerance, std::string_view what) {
+  const WorstDifference worst(values, wanted, tolerance, fault != Fault::not_finite);
+  if (worst.count == 0) return false;
+  const Report::Entry entry = entry_at({}, {&output, worst.index}, values[worst.index], wanted[worst.index]);
+  found.push_back(mismatch_of(fault, entry, what, worst.count));
+  return true;
+}
+
+bool compare_gradients(Mismatches& found, Fault fault, const Part& variable, const Part* output, const Values& gradient,
                        const Values& wanted, const Tolerance& tolerance, std::string_view what) {
   const WorstDifference worst(variable.of(gradient), variable.of(wanted), tolerance, fault != Fault::not_finite);
-  if (worst.count == 0) return;
+  if (worst.count == 0) return false;
   const Report::Entry entry = entry_at({&variable, worst.index}, {output}, variable.of(gradient)[worst.index],
                                        variable.of(wanted)[worst.index]);
   found.push_back(mismatch_of(fault, entry, what, worst.count));
+  return true;
 }
 
 Tolerance reordering_of(std::span<const double> values, DType dtype) {
@@ -56,14 +63,9 @@ std::vector<Pullbacks> sample_pullbacks(const Subject& subject, Dice& dice) {
 Mismatches compare_outputs(Fault fault, const Subject& subject, const Values& values,
                            const std::function<Tolerance(const Part&)>& tolerance, std::string_view what) {
   Mismatches found;
-  for (const Part& output : subject.outputs()) {
-    const auto first = output.of(subject.output_values());
-    const WorstDifference worst(first, output.of(values), tolerance(output), fault != Fault::not_finite);
-    if (worst.count == 0) continue;
-    const Report::Entry entry =
-        entry_at({}, {&output, worst.index}, first[worst.index], output.of(values)[worst.index]);
-    found.push_back(mismatch_of(fault, entry, what, worst.count));
-  }
+  for (const Part& output : subject.outputs())
+    compare_output(found, fault, output, output.of(subject.output_values()), output.of(values), tolerance(output),
+                   what);
   return found;
 }
 
@@ -77,11 +79,10 @@ Mismatches check_gradients_finite(const Subject& subject, const std::vector<Pull
   Mismatches found;
   for (size_t o = 0; o < pullbacks.size(); ++o) {
     for (const Part& variable : subject.variables()) {
-      const size_t before = found.size();
       for (const Pullback& pullback : pullbacks[o]) {
-        if (found.size() > before) break;
-        compare_gradients(found, Fault::not_finite, variable, &subject.outputs()[o], pullback.gradient,
-                          pullback.gradient, {}, "backward gives {a}");
+        if (compare_gradients(found, Fault::not_finite, variable, &subject.outputs()[o], pullback.gradient,
+                              pullback.gradient, {}, "backward gives {a}"))
+          break;
       }
     }
   }
@@ -108,11 +109,11 @@ Repeats check_repeatable(const Subject& subject, const std::vector<Pullbacks>& p
       for (size_t v = 0; v < subject.variables().size(); ++v) {
         const Part& variable = subject.variables()[v];
         const Values& first = pullbacks[o][0].gradient;
-        const size_t before = repeats.mismatches.size();
-        compare_gradients(repeats.mismatches, Fault::not_repeatable, variable, &subject.outputs()[o], gradients[o],
-                          first, allowed(variable.of(first)), "changes between runs: backward gives {n}, then {a}");
+        const bool differs =
+            compare_gradients(repeats.mismatches, Fault::not_repeatable, variable, &subject.outputs()[o], gradients[o],
+                              first, allowed(variable.of(first)), "changes between runs: backward gives {n}, then {a}");
         const double noise = largest_difference(variable.of(gradients[o]), variable.of(first));
-        if (repeats.mismatches.size() == before) repeats.gradient_noise[v] = std::max(repeats.gradient_noise[v], noise);
+        if (!differs) repeats.gradient_noise[v] = std::max(repeats.gradient_noise[v], noise);
       }
     }
   }
@@ -180,13 +181,12 @@ Mismatches check_outputs_together(const Subject& subject, const std::vector<Pull
     Tolerance tolerance{.atol = cancellation_in(sum, subject.dtype())};
     for (size_t o = 0; o < pullbacks.size(); ++o)
       tolerance.atol += tolerances[v][o].at(typical_size(variable.of(pullbacks[o][0].gradient), 1));
-    const size_t before = found.size();
-    compare_gradients(found, Fault::wrong_gradient, variable, nullptr, together, sum, tolerance,
-                      "backward gives {a} for all outputs at once, but {n} for one at a time");
+    const bool differs = compare_gradients(found, Fault::wrong_gradient, variable, nullptr, together, sum, tolerance,
+                                           "backward gives {a} for all outputs at once, but {n} for one at a time");
     const auto is_all_that_arrives = [&](const Pullbacks& one) {
       return WorstDifference(variable.of(together), variable.of(one[0].gradient), tolerance).count == 0;
     };
-    if (found.size() > before && std::ranges::any_of(pullbacks, is_all_that_arrives))
+    if (differs && std::ranges::any_of(pullbacks, is_all_that_arrives))
       add_diagnosis(found.back(), Report::Diagnosis::overwritten, 1, 1);
   }
   return found;

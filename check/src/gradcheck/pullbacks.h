@@ -18,14 +18,15 @@ using Pullbacks = std::array<Pullback, 3>;
 std::vector<Pullbacks> sample_pullbacks(const Subject& subject, Dice& dice);
 
 /// Where the outputs of the first run differ from `values`.
-std::vector<Report::Mismatch> compare_outputs(Report::Fault fault, const Subject& subject, const Values& values,
-                                              const std::function<Tolerance(const Part&)>& tolerance,
-                                              std::string_view what);
+Mismatches compare_outputs(Fault fault, const Subject& subject, const Values& values,
+                           const std::function<Tolerance(const Part&)>& tolerance, std::string_view what);
 
-/// Adds the worst difference between two gradients of one variable, if there is one.
-void compare_gradients(std::vector<Report::Mismatch>& found, Report::Fault fault, const Part& variable,
-                       const Part* output, const Values& gradient, const Values& wanted, const Tolerance& tolerance,
-                       std::string_view what);
+/// These add the worst difference between two values of one output, or two gradients of one variable, and say whether
+/// there was any.
+bool compare_output(Mismatches& found, Fault fault, const Part& output, std::span<const double> values,
+                    std::span<const double> wanted, const Tolerance& tolerance, std::string_view what);
+bool compare_gradients(Mismatches& found, Fault fault, const Part& variable, const Part* output, const Values& gradient,
+                       const Values& wanted, const Tolerance& tolerance, std::string_view what);
 
 /// What a sum in another order may change in these values.
 Tolerance reordering_of(std::span<const double> values, DType dtype);
@@ -36,12 +37,12 @@ double cancellation_in(const Values& gradients, DType dtype);
 
 // These checks need no differences: they hold the backward pass to itself.
 
-std::vector<Report::Mismatch> check_outputs_finite(const Subject& subject);
-std::vector<Report::Mismatch> check_gradients_finite(const Subject& subject, const std::vector<Pullbacks>& pullbacks);
+Mismatches check_outputs_finite(const Subject& subject);
+Mismatches check_gradients_finite(const Subject& subject, const std::vector<Pullbacks>& pullbacks);
 
 /// How two runs differ.
 struct Repeats {
-  std::vector<Report::Mismatch> mismatches = {};
+  Mismatches mismatches = {};
   /// The largest difference that was allowed, in the outputs and in each variable's gradient.
   double output_noise = 0;
   Values gradient_noise = {};
@@ -55,19 +56,19 @@ Repeats check_repeatable(const Subject& subject, const std::vector<Pullbacks>& p
 using Tolerances = std::vector<std::vector<Tolerance>>;
 
 /// Hands over upstream gradients as `sum`, `transpose` and `slice` make them.
-std::vector<Report::Mismatch> check_upstream_layouts(const Subject& subject, const std::vector<Pullbacks>& pullbacks,
-                                                     const Tolerances& tolerances);
+Mismatches check_upstream_layouts(const Subject& subject, const std::vector<Pullbacks>& pullbacks,
+                                  const Tolerances& tolerances);
 
 /// Feeds all outputs at once, which must give the sum of feeding each.
-std::vector<Report::Mismatch> check_outputs_together(const Subject& subject, const std::vector<Pullbacks>& pullbacks,
-                                                     const Tolerances& tolerances);
+Mismatches check_outputs_together(const Subject& subject, const std::vector<Pullbacks>& pullbacks,
+                                  const Tolerances& tolerances);
 
 // The checks of what a function does to memory, in side_effects.cpp.
 
 /// Looks for writes into the variables, the outputs and the upstream gradients.
-std::vector<Report::Mismatch> check_operands_unchanged(Subject& subject);
+Mismatches check_operands_unchanged(Subject& subject);
 
 /// Runs both passes on new memory that holds zeros, and on such that holds NaN.
-std::vector<Report::Mismatch> check_initialized(const Subject& subject);
+Mismatches check_initialized(const Subject& subject);
 
 }  // namespace kiln::detail::gradients

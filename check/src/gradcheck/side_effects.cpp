@@ -5,9 +5,6 @@
 namespace kiln::detail::gradients {
 namespace {
 
-using Mismatches = std::vector<Report::Mismatch>;
-using Fault = Report::Fault;
-
 /// For every output, and the same each time.
 TensorList random_upstream(const Subject& subject) {
   Dice dice(0);
@@ -27,13 +24,6 @@ Mismatches check_operands_unchanged(Subject& subject) {
         compare_gradients(found, Fault::modified_input, variable, nullptr, after, before, {}, what);
     }
   };
-  const auto compare_output = [&](const Part& output, std::span<const double> after, std::span<const double> before,
-                                  std::string_view what) {
-    const WorstDifference worst(after, before, {});
-    if (worst.count == 0) return;
-    const Report::Entry entry = entry_at({}, {&output, worst.index}, after[worst.index], before[worst.index]);
-    found.push_back(mismatch_of(Fault::modified_input, entry, what, worst.count));
-  };
   const Subject::Run& run = subject.first_run();
   const Values inputs = subject.variables_of(run);
   const Values& outputs = subject.output_values();
@@ -46,9 +36,10 @@ Mismatches check_operands_unchanged(Subject& subject) {
   const Values outputs_after = subject.values_of(run);
   for (size_t o = 0; o < upstream.size(); ++o) {
     const Part& output = subject.outputs()[o];
-    compare_output(output, output.of(outputs_after), output.of(outputs),
+    compare_output(found, Fault::modified_input, output, output.of(outputs_after), output.of(outputs), {},
                    "backward overwrote this output: it was {n}, and is {a}");
-    compare_output(output, upstream[o].to_vector<double>(), untouched[o].to_vector<double>(),
+    compare_output(found, Fault::modified_input, output, upstream[o].to_vector<double>(),
+                   untouched[o].to_vector<double>(), {},
                    "backward overwrote its upstream gradient, which other rules may share: it was {n}, and is {a}");
   }
   if (found.size() > found_in_forward) subject.use_tapes_once();

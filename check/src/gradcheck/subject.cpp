@@ -5,7 +5,6 @@
 #include "kiln/autograd.h"
 #include "kiln/detail/tensor_access.h"
 #include "kiln/detail/unravel_index.h"
-#include "kiln/kernel/layout.h"
 #include "kiln/kernel/require.h"
 #include "kiln/ops/factory.h"
 #include "precision.h"
@@ -42,14 +41,7 @@ class Readback {
   Tensor table_;
 };
 
-Tensor widened(const Tensor& tensor) {
-  return tensor.defined() && is_floating(tensor.dtype()) ? tensor.to(DType::f64) : tensor;
-}
-
-/// `values` in the dtype, on the device and in the memory order of `like`.
-Tensor copy_as(const Tensor& like, const Tensor& values) {
-  return empty_strided(like.shape(), strides_like(like.shape(), like), like.dtype(), like.device()).copy_(values);
-}
+Tensor widened(const Tensor& tensor) { return checking::floats_as(tensor, DType::f64); }
 
 /// A copy with the same strides, gaps and repeats, so that the rules meet what the caller gave.
 Tensor copy_with_strides(const Tensor& tensor) {
@@ -72,7 +64,7 @@ TensorList pull(const TensorList& outputs, const TensorList& upstream, const Ten
   TensorList tracked;
   GradOptions options{.retain_graph = true, .create_graph = create_graph, .allow_unused = true};
   for (size_t i = 0; i < std::min(outputs.size(), upstream.size()); ++i) {
-    if (!upstream[i].defined() || !outputs[i].defined() || !outputs[i].requires_grad()) continue;
+    if (!upstream[i].defined() || !checking::needs_gradient(outputs[i])) continue;
     tracked.push_back(outputs[i]);
     options.grad_outputs.push_back(upstream[i]);
   }
@@ -88,10 +80,8 @@ TensorList pull(const TensorList& outputs, const TensorList& upstream, const Ten
 Subject::Subject(const Problem& problem, bool in_f64) : problem_(problem), module_(problem.module) {
   TensorList given = problem.inputs;
   given.insert(given.end(), module_.tensors().begin(), module_.tensors().end());
-  for (const Tensor& tensor : given) {
-    is_tracked_.push_back(tensor.defined() && tensor.requires_grad());
-    tensors_.push_back(!tensor.defined() ? tensor : in_f64 ? widened(tensor.detach()) : tensor.detach());
-  }
+  std::ranges::transform(given, std::back_inserter(is_tracked_), checking::needs_gradient);
+  tensors_ = checking::mapped(given, [&](const Tensor& x) { return in_f64 ? widened(x.detach()) : x.detach(); });
 
   int number = 0;
   const auto add = [&](size_t place, const std::string& name) {
@@ -108,11 +98,10 @@ Subject::Subject(const Problem& problem, bool in_f64) : problem_(problem), modul
 
   first_ = run();
   // A gradient that is not tracked is a mistake, and so is a function with no tracked output at all.
-  const auto is_tracked = [](const Tensor& result) { return result.defined() && result.requires_grad(); };
-  const bool may_be_constant = problem.order == 1 && std::ranges::any_of(first_.results, is_tracked);
+  const bool may_be_constant = problem.order == 1 && std::ranges::any_of(first_.results, checking::needs_gradient);
   for (size_t i = 0; i < first_.results.size(); ++i) {
     const Tensor& result = first_.results[i];
-    if (!result.defined() || !is_floating(result.dtype()) || result.numel() == 0) continue;
+    if (!checking::holds_floats(result) || result.numel() == 0) continue;
     const std::string name = checking::name_in(problem.output_names, "output", i);
     if (may_be_constant && !result.requires_grad()) {
       constant_outputs_.push_back(name);
@@ -172,10 +161,10 @@ Subject::Point Subject::moved(const std::function<double(const Part&, size_t)>& 
 Subject::Run Subject::run(const Point& point) const {
   Run run;
   run.point = point;
-  for (const Tensor& tensor : tensors_) run.tensors.push_back(tensor.defined() ? copy_with_strides(tensor) : tensor);
+  run.tensors = checking::mapped(tensors_, copy_with_strides);
   for (const auto& [i, moved] : point) {
     Tensor& own = run.tensors[variables_[i].place];
-    own = copy_as(own, tensor(moved, own.shape()));
+    own = empty_like(own).copy_(tensor(moved, own.shape()));
   }
   const size_t inputs = problem_.inputs.size();
   for (const Part& variable : variables_)
@@ -236,10 +225,8 @@ TensorList Subject::upstream_for(size_t output, const Values& values) const {
 
 void Subject::use(Report::Method method) {
   method_ = method;
-  centre_ = tensors_;
-  if (method == Report::Method::widened || method == Report::Method::reference) {
-    for (Tensor& tensor : centre_) tensor = widened(tensor);
-  }
+  const bool widens = method == Report::Method::widened || method == Report::Method::reference;
+  centre_ = widens ? checking::mapped(tensors_, widened) : tensors_;
 }
 
 std::vector<Values> Subject::evaluate(size_t count, const std::function<Point(size_t)>& point, bool may_refuse) const {
@@ -251,7 +238,7 @@ std::vector<Values> Subject::evaluate(size_t count, const std::function<Point(si
     TensorList tensors = centre_;
     for (const auto& [i, moved] : point(row)) tensors[variables_[i].place] = tensor(moved, variables_[i].shape);
     for (size_t i = 0; i < tensors.size(); ++i) {
-      if (tensors[i].defined()) tensors[i] = copy_as(centre_[i], tensors[i]);
+      if (tensors[i].defined()) tensors[i] = empty_like(centre_[i]).copy_(tensors[i]);
     }
     const ModuleState::Substitute substitute(module_, module_share(tensors));
     try {

@@ -8,6 +8,7 @@
 #include "kiln/gradcheck.h"
 #include "kiln/random.h"
 #include "module_state.h"
+#include "src/tensor_lists.h"
 
 namespace kiln::detail::gradients {
 

@@ -10,14 +10,11 @@
 #include "kiln/kernel/dtypes.h"
 #include "kiln/kernel/require.h"
 #include "placement.h"
-#include "src/gradcheck/differences.h"
 
 namespace kiln::checking {
 namespace {
 
-using detail::concat;
 using detail::unravel_index;
-using detail::gradients::typical_size;
 
 /// Of `count` elements from `first`.
 bool has_same_bits(const Result& a, const Result& b, int64_t first, int64_t count = 1) {
@@ -127,7 +124,7 @@ std::optional<Change> change_between(const Result& first, const Result& second, 
   if (shape != second.tensor.shape()) return Change{{}, concat("is ", shape, ", then ", second.tensor.shape())};
   if (has_same_bits(first, second, 0, shape.numel())) return {};
   const bool may_round = sameness == Sameness::values && is_floating(first.tensor.dtype());
-  const double noise = may_round ? detail::gradients::precision_of(first.tensor.dtype()).reordering() : -1;
+  const double noise = may_round ? precision_of(first.tensor.dtype()).reordering() : -1;
   const double largest = typical_size(first.values, 1);
   Change change;
   for (int64_t i = 0; i < shape.numel(); ++i) {

@@ -6,10 +6,18 @@
 #include <utility>
 #include <vector>
 
-#include "kiln/tensor.h"
+#include "kiln/kernel/require.h"
+#include "src/gradcheck/differences.h"
 
 /// What a call leaves behind, and how two such results are compared.
 namespace kiln::checking {
+
+using detail::concat;
+using detail::gradients::coarser;
+using detail::gradients::Dice;
+using detail::gradients::ModuleState;
+using detail::gradients::precision_of;
+using detail::gradients::typical_size;
 
 enum class Role { output, written_input, gradient };
 
@@ -52,9 +60,6 @@ struct Tolerance {
 
   double relative() const;
 };
-
-/// The one with fewer digits.
-constexpr DType coarser(DType a, DType b) { return a > b ? a : b; }
 
 /// "output 0 is 3 at [0, 1] but should be 4 (2 of 6 elements differ)", or nothing. NaN agrees only with NaN.
 std::optional<std::string> difference(const Result& actual, const Result& wanted, const Tolerance& tolerance);

@@ -9,8 +9,6 @@
 namespace kiln::checking {
 namespace {
 
-using detail::concat;
-
 constexpr size_t most_buffers_blamed = 8;
 
 class Examination {

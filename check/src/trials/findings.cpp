@@ -33,7 +33,7 @@ void validate_options(const char* caller, int gradient_order, double tolerance_s
 }
 
 std::string describe_sample(const TensorList& inputs, const std::string& how) {
-  return detail::concat("inputs", how.empty() ? "" : ", ", how, ": ", describe(inputs));
+  return concat("inputs", how.empty() ? "" : ", ", how, ": ", describe(inputs));
 }
 
 void Findings::add(const Site& site, const Flaw& flaw) {
@@ -64,8 +64,8 @@ std::optional<std::string> Findings::error_from(const Site& site, const std::fun
     return {};
   } catch (const std::exception& error) {
     if (site.device && is_lost(*site.device)) {
-      add(site, {Fault::kernel_threw, detail::concat(error.what(), "\nthat has left the GPU unusable, as a wild or ",
-                                                     "misaligned address does, so the check ends here")});
+      add(site, {Fault::kernel_threw, concat(error.what(), "\nthat has left the GPU unusable, as a wild or ",
+                                             "misaligned address does, so the check ends here")});
       has_lost_device = true;
     }
     return error.what();

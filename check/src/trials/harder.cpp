@@ -9,13 +9,10 @@
 #include "kiln/kernel/layout.h"
 #include "kiln/kernel/require.h"
 #include "kiln/ops/factory.h"
-#include "src/gradcheck/differences.h"
 
 namespace kiln::checking {
 namespace {
 
-using detail::concat;
-using detail::gradients::Dice;
 using Kind = Derived::Kind;
 using Numbers = std::vector<double>;
 
@@ -26,7 +23,7 @@ constexpr int64_t spare_elements = int64_t{1} << 16;
 constexpr int most_extreme_inputs = 4;
 constexpr int large_factor = 64;
 
-bool has_floats(const Tensor& input) { return input.defined() && is_floating(input.dtype()) && input.numel() > 0; }
+bool has_floats(const Tensor& input) { return holds_floats(input) && input.numel() > 0; }
 
 /// In the dtype and the memory order of `like`.
 Tensor tensor_like(const Tensor& like, const Shape& shape, const Numbers& values) {

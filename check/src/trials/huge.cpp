@@ -2,14 +2,10 @@
 // a short trial shows that their results do not depend on what comes before them, they must be the same there.
 #include "kiln/kernel/require.h"
 #include "kiln/ops/factory.h"
-#include "src/gradcheck/subject.h"
 #include "trial_check.h"
 
 namespace kiln::checking {
 namespace {
-
-using detail::concat;
-using detail::gradients::ModuleState;
 
 constexpr int64_t few_copies = 7;
 
@@ -19,9 +15,7 @@ class Stretched {
   Stretched(const Trial& trial, int64_t size, int64_t copies) : trial_(trial), size_(size), total_(size * copies) {}
 
   TensorList inputs_as_described() const {
-    TensorList inputs = trial_.values();
-    for (Tensor& input : inputs) input = input.defined() ? stretched_start(input) : input;
-    return inputs;
+    return mapped(trial_.values(), [&](const Tensor& input) { return stretched_start(input); });
   }
 
   /// The results at the far end. Only that end gets an upstream gradient.

@@ -8,6 +8,7 @@
 #include "kiln/detail/tensor_access.h"
 #include "kiln/kernel/layout.h"
 #include "kiln/ops/factory.h"
+#include "src/tensor_lists.h"
 
 namespace kiln::checking {
 namespace {
@@ -128,19 +129,8 @@ Tensor placed(const Tensor& values, Placement placement, Device device) {
   return detail::make_tensor(layout, detail::impl_of(bytes.to(device)).storage);
 }
 
-TensorList placed(const TensorList& inputs, const Arrangement& arrangement, Device device) {
-  TensorList copies(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].defined()) copies[i] = placed(inputs[i], arrangement.of(i), device);
-  }
-  return copies;
-}
-
-TensorList copies_on(Device device, TensorList inputs) {
-  for (Tensor& input : inputs) {
-    if (input.defined()) input = empty_like(input).copy_(input).to(device);
-  }
-  return inputs;
+TensorList placed(const TensorList& inputs, Device device) {
+  return mapped(inputs, [&](const Tensor& x) { return placed(x, Placement::plain, device); });
 }
 
 TensorList stand_ins(const TensorList& inputs, const Arrangement& arrangement, Device device) {

@@ -54,11 +54,9 @@ Tensor repeated(const Tensor& values);
 
 /// A copy of a CPU tensor on `device`. Any gaps hold NaN, or -1.
 Tensor placed(const Tensor& values, Placement placement, Device device);
-TensorList placed(const TensorList& inputs, const Arrangement& arrangement, Device device);
+TensorList placed(const TensorList& inputs, Device device);  ///< Each is plain.
 
-/// Tensors that are laid out likewise but have no memory, as in a trace.
+/// Tensors that are laid out as `placed` would, but have no memory, as in a trace.
 TensorList stand_ins(const TensorList& inputs, const Arrangement& arrangement, Device device);
-/// Copies made by ops, which an op may write into.
-TensorList copies_on(Device device, TensorList inputs);
 
 }  // namespace kiln::checking

@@ -14,7 +14,6 @@ namespace kiln::checking {
 namespace {
 
 using detail::CallAccess;
-using detail::concat;
 
 constexpr size_t front_guard = 1024;
 constexpr size_t back_guard = 4096;

@@ -1,7 +1,6 @@
 #include <cmath>
 
 #include "kiln/ops/factory.h"
-#include "src/gradcheck/differences.h"
 #include "trial.h"
 
 namespace kiln::checking {
@@ -12,8 +11,8 @@ bool is_right_along_a_line(const Trial& trial, const Outcome& centre, size_t inp
   if (given.dtype() != DType::f64 || gradient == centre.effects.end()) return false;
 
   const std::vector<double> values = given.to_vector<double>();
-  const double least = detail::gradients::typical_size(values, 0.5) / 8;
-  detail::gradients::Dice dice(trial.seed);
+  const double least = typical_size(values, 0.5) / 8;
+  Dice dice(trial.seed);
   std::vector<double> steps(values.size());
   for (size_t i = 0; i < values.size(); ++i) steps[i] = 0x1p-23 * std::max(std::abs(values[i]), least) * dice.weight();
   const auto outputs_at = [&](double sign) {

@@ -2,16 +2,9 @@
 
 #include "kiln/kernel/require.h"
 #include "kiln/ops/factory.h"
-#include "src/gradcheck/differences.h"
 
 namespace kiln::checking {
 namespace {
-
-using detail::concat;
-using detail::gradients::Dice;
-using detail::gradients::ModuleState;
-
-bool holds_floats(const Tensor& tensor) { return tensor.defined() && is_floating(tensor.dtype()); }
 
 /// One run, from placing the inputs to fetching the gradients.
 class TrialRun {
@@ -56,9 +49,7 @@ class TrialRun {
   }
 
   void backward() {
-    const auto is_tracked = [&](size_t i) {
-      return i < outputs_.size() && outputs_[i].defined() && outputs_[i].requires_grad();
-    };
+    const auto is_tracked = [&](size_t i) { return i < outputs_.size() && needs_gradient(outputs_[i]); };
     if (!std::ranges::all_of(trial_.fed, is_tracked)) return;
     outcome_.fed = trial_.fed;
     for (size_t i = 0; trial_.fed.empty() && i < outputs_.size(); ++i) {
@@ -96,10 +87,9 @@ class TrialRun {
     std::vector<size_t> numbers;
     TensorList leaves, gradients;
     for (size_t i = 0; i < sources.size(); ++i) {
-      const auto& [name, source] = sources[i];
-      if (!source.defined() || !source.requires_grad()) continue;
+      if (!needs_gradient(sources[i].tensor)) continue;
       numbers.push_back(i);
-      leaves.push_back(source);
+      leaves.push_back(sources[i].tensor);
     }
     sandbox_.watch([&] { gradients = detail::gradients::pull(outputs_, upstream, leaves, false); });
     for (size_t k = 0; k < leaves.size(); ++k) {
@@ -142,9 +132,7 @@ Trial Trial::with(const TensorList& values) const {
 Trial Trial::in(DType dtype) const {
   Trial copy = *this;
   copy.module_dtype = dtype;
-  for (Input& input : copy.inputs) {
-    if (holds_floats(input.values)) input.values = input.values.to(dtype);
-  }
+  for (Input& input : copy.inputs) input.values = floats_as(input.values, dtype);
   return copy;
 }
 

@@ -4,12 +4,9 @@
 #include <iterator>
 
 #include "kiln/kernel/require.h"
-#include "src/gradcheck/differences.h"
 
 namespace kiln::checking {
 namespace {
-
-using detail::concat;
 
 /// Of a trial's inputs, so many are laid out differently one at a time.
 constexpr int most_single_inputs = 4;
@@ -170,8 +167,8 @@ bool TrialCheck::is_within_own_rounding(const GradcheckReport::Mismatch& mismatc
   const auto gradient = plain_.effects.find({Role::gradient, static_cast<size_t>(mismatch.input)});
   if (mismatch.fault != GradcheckReport::Fault::wrong_gradient || gradient == plain_.effects.end()) return false;
   if (checked_in == tolerance.dtype && tolerance.scale <= 1) return false;
-  const auto precision = detail::gradients::precision_of(tolerance.dtype);
-  const double typical = detail::gradients::typical_size(gradient->second.values, 0.5);
+  const auto precision = precision_of(tolerance.dtype);
+  const double typical = typical_size(gradient->second.values, 0.5);
   return std::abs(mismatch.analytic - mismatch.numeric) <=
          tolerance.scale * (precision.rtol * std::abs(mismatch.numeric) + precision.atol * typical);
 }
