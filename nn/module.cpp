@@ -20,11 +20,8 @@ std::string join(const std::string& path, const std::string& name) { return path
 
 std::vector<NamedTensor> without_repeats(std::vector<NamedTensor> entries) {
   std::unordered_set<const detail::TensorImpl*> seen;
-  std::vector<NamedTensor> first;
-  for (NamedTensor& entry : entries) {
-    if (seen.insert(&detail::impl_of(entry.tensor)).second) first.push_back(std::move(entry));
-  }
-  return first;
+  std::erase_if(entries, [&](const NamedTensor& entry) { return !seen.insert(&detail::impl_of(entry.tensor)).second; });
+  return entries;
 }
 
 TensorList without_names(std::vector<NamedTensor> entries) {

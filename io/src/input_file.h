@@ -54,10 +54,6 @@ class InputFile final : public ByteSource {
   void expect_end();
 
  private:
-  struct GzipCloser {
-    void operator()(gzFile file) const { gzclose(file); }
-  };
-
   uint64_t remaining(uint64_t expected) override;
   size_t unpack(void* to, size_t bytes);
   bool skip_some();
@@ -69,7 +65,7 @@ class InputFile final : public ByteSource {
   uint64_t stored_bytes_ = 0;
   uint64_t position_ = 0;
   bool limits_growth_ = false;
-  std::unique_ptr<gzFile_s, GzipCloser> gzip_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile)> gzip_{nullptr, gzclose};
 };
 
 }  // namespace kiln::detail

@@ -29,16 +29,22 @@ Tensor conv_weight(const char* layer, int64_t in_channels, int64_t out_channels,
 
 Shape as_shape(Size2d size) { return {size.height, size.width}; }
 
-/// What all convolutions have in common. A kernel of equal sides prints as one number.
+/// The options of any convolution. A kernel of equal sides prints as one number.
 template <class Layer, class Options>
-std::string describe(const Layer& layer, int64_t in_channels, int64_t out_channels, const Options& options) {
+std::string describe(const Layer& layer, const Options& options) {
+  int64_t in_channels = layer.weight.size(1) * options.groups, out_channels = layer.weight.size(0);
+  std::string output_padding;
+  if constexpr (requires { options.output_padding; }) {  // it is transposed
+    std::swap(in_channels, out_channels);
+    output_padding = option("output_padding", options.output_padding, 0);
+  }
   const Shape kernel = layer.weight.shape().slice(2, layer.weight.rank());
   const bool has_equal_sides = std::ranges::count(kernel, kernel[0]) == kernel.rank();
   return concat(in_channels, ", ", out_channels,
                 ", kernel_size=", has_equal_sides ? as_text(kernel[0]) : concat(kernel),
                 option("stride", options.stride, 1), option("padding", options.padding, 0),
                 option("dilation", options.dilation, 1), option("groups", options.groups, 1),
-                option("bias", layer.bias.defined(), true));
+                option("bias", layer.bias.defined(), true), output_padding);
 }
 
 }  // namespace
@@ -50,9 +56,7 @@ Conv1d::Conv1d(int64_t in_channels, int64_t out_channels, int64_t kernel_size, c
 
 Tensor Conv1d::operator()(const Tensor& x) const { return run_as(*this, conv1d, x, weight, bias, options_); }
 
-std::string Conv1d::extra_repr() const {
-  return describe(*this, weight.size(1) * options_.groups, weight.size(0), options_);
-}
+std::string Conv1d::extra_repr() const { return describe(*this, options_); }
 
 Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel_size, const Conv2dOptions& options)
     : weight(add_parameter("weight",
@@ -62,9 +66,7 @@ Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel_size, co
 
 Tensor Conv2d::operator()(const Tensor& x) const { return run_as(*this, conv2d, x, weight, bias, options_); }
 
-std::string Conv2d::extra_repr() const {
-  return describe(*this, weight.size(1) * options_.groups, weight.size(0), options_);
-}
+std::string Conv2d::extra_repr() const { return describe(*this, options_); }
 
 Conv3d::Conv3d(int64_t in_channels, int64_t out_channels, const AxisSizes& kernel_size, const Conv3dOptions& options)
     : weight(add_parameter("weight",
@@ -75,9 +77,7 @@ Conv3d::Conv3d(int64_t in_channels, int64_t out_channels, const AxisSizes& kerne
 
 Tensor Conv3d::operator()(const Tensor& x) const { return run_as(*this, conv3d, x, weight, bias, options_); }
 
-std::string Conv3d::extra_repr() const {
-  return describe(*this, weight.size(1) * options_.groups, weight.size(0), options_);
-}
+std::string Conv3d::extra_repr() const { return describe(*this, options_); }
 
 ConvTranspose1d::ConvTranspose1d(int64_t in_channels, int64_t out_channels, const AxisSizes& kernel_size,
                                  const ConvTranspose1dOptions& options)
@@ -91,10 +91,7 @@ Tensor ConvTranspose1d::operator()(const Tensor& x) const {
   return run_as(*this, conv_transpose1d, x, weight, bias, options_);
 }
 
-std::string ConvTranspose1d::extra_repr() const {
-  return describe(*this, weight.size(0), weight.size(1) * options_.groups, options_) +
-         option("output_padding", options_.output_padding, 0);
-}
+std::string ConvTranspose1d::extra_repr() const { return describe(*this, options_); }
 
 ConvTranspose2d::ConvTranspose2d(int64_t in_channels, int64_t out_channels, Size2d kernel_size,
                                  const ConvTranspose2dOptions& options)
@@ -107,9 +104,6 @@ Tensor ConvTranspose2d::operator()(const Tensor& x) const {
   return run_as(*this, conv_transpose2d, x, weight, bias, options_);
 }
 
-std::string ConvTranspose2d::extra_repr() const {
-  return describe(*this, weight.size(0), weight.size(1) * options_.groups, options_) +
-         option("output_padding", options_.output_padding, 0);
-}
+std::string ConvTranspose2d::extra_repr() const { return describe(*this, options_); }
 
 }  // namespace kiln::nn

@@ -16,10 +16,6 @@ namespace {
 /// The share of `length` that `done` is, from 0 to 1. Nothing is left of a phase that has no length.
 double share_of(double done, double length) { return length > 0 ? std::clamp(done / length, 0.0, 1.0) : 1; }
 
-double share_of(int64_t done, int64_t length) {
-  return share_of(static_cast<double>(done), static_cast<double>(length));
-}
-
 double half_cosine(double from, double to, double share) {
   return to + (from - to) * (1 + std::cos(std::numbers::pi * share)) / 2;
 }

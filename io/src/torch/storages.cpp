@@ -161,9 +161,7 @@ void TorchStorages::read(const std::string& key, ByteSource& source, std::endian
       BytesInMemory copy(bytes);
       elements = StoredArray(*type, {storage.bytes / type->size}, byte_order).read(has_one_type ? source : copy);
     }
-    Layout layout{.shape = {}, .strides = {}, .offset = view.offset, .dtype = type->dtype, .device = {}};
-    for (const int64_t size : view.sizes) layout.shape.push_back(size);
-    for (const int64_t stride : view.strides) layout.strides.push_back(stride);
+    const Layout layout{view.sizes, view.strides, view.offset, type->dtype, Device::cpu()};
     Tensor tensor = empty({0}, elements.options());
     if (layout.shape.numel() > 0) tensor = make_tensor(layout, impl_of(elements).storage);
     const bool is_whole = tensor.numel() == elements.numel() && tensor.is_contiguous() && !std::exchange(is_kept, true);
