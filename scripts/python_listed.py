@@ -11,7 +11,8 @@ TOP_LEVEL = [
 ]  # fmt: skip
 FOR_IO = ["load_image", "load_metadata", "map_tensor", "random_resized_crop", "resize", "resize_and_crop", "save_image"]
 ONLY_BOUND = [
-    "decode_image", "make_grid", "manual_seed", "map_tensors", "num_threads", "promote_types", "save", "save_tensor",
+    "clip_grad_norm_", "clip_grad_value_", "decode_image", "make_grid", "manual_seed", "map_tensors", "num_threads",
+    "promote_types", "save", "save_tensor",
 ]  # fmt: skip
 
 # Classes of the extension, each with its methods. Its own name stands for its constructor.

@@ -117,7 +117,6 @@ KILN_PYTHON_CASTER(Shape, "int | Sequence[int]");
 KILN_PYTHON_CASTER(DType, "dtype | str");
 KILN_PYTHON_CASTER(Device, "device | str");
 KILN_PYTHON_CASTER(Scalar, "float");
-KILN_PYTHON_CASTER(Size2d, "int | tuple[int, int]");
 
 // Only to Python, as the classes that scripts/python_structs.py writes.
 KILN_PYTHON_CASTER(CheckOpReport, "CheckOpReport");
@@ -129,6 +128,7 @@ KILN_PYTHON_CASTER(RandomState, "RandomState");
 // Only from Python.
 KILN_PYTHON_CASTER(Dims, "int | Sequence[int] | None");
 KILN_PYTHON_CASTER(Operand, "Tensor | float");
+KILN_PYTHON_CASTER(Size2d, "int | tuple[int, int]");
 KILN_PYTHON_CASTER(Padding, "int | tuple[int, int] | str");
 KILN_PYTHON_CASTER(Padding3d, "int | Sequence[int] | str");
 KILN_PYTHON_CASTER(AxisSizes, "int | Sequence[int] | None");

@@ -129,11 +129,6 @@ std::optional<Size2d> from_python(py::handle object) {
 }
 
 template <>
-py::object to_python(const Size2d& value) {
-  return to_python(Shape{value.height, value.width});
-}
-
-template <>
 std::optional<Padding> from_python(py::handle object) {
   if (!py::isinstance<py::str>(object)) return from_python<Size2d>(object);
   return choice(object.cast<std::string>(), "padding", {"valid", "same"}) == 1 ? Padding::same : 0;

@@ -174,9 +174,6 @@ void bind_nn(py::module_& module) {
   module.def("attend", attend);
   module.def("run_checkpointed", run_checkpointed);
   module.def("is_recomputing", nn::is_recomputing);
-
-  module.def("clip_grad_norm_", clip_grad_norm_, WithoutGil());
-  module.def("clip_grad_value_", clip_grad_value_, WithoutGil());
 }
 
 }  // namespace kiln::python

@@ -56,11 +56,11 @@ void bind_optim(py::module_& module) {
   py::class_<LBFGS, Optimizer>(module, "LBFGS")
       .def(py::init([](const TensorList& params, const py::dict& given) {
         const Options o("LBFGS", given);
-        const std::string search = o.maybe<std::string>("line_search_fn").value_or("none");
+        const std::string search = o.get<std::optional<std::string>>("line_search_fn").value_or("none");
         return std::make_unique<LBFGS>(
-            params, LBFGSOptions{o.get<double>("lr"), o.get<int64_t>("max_iter"), o.maybe<int64_t>("max_eval"),
-                                 o.get<double>("tolerance_grad"), o.get<double>("tolerance_change"),
-                                 o.get<int64_t>("history_size"),
+            params, LBFGSOptions{o.get<double>("lr"), o.get<int64_t>("max_iter"),
+                                 o.get<std::optional<int64_t>>("max_eval"), o.get<double>("tolerance_grad"),
+                                 o.get<double>("tolerance_change"), o.get<int64_t>("history_size"),
                                  static_cast<LineSearch>(choice(search, "line_search_fn", {"none", "strong_wolfe"}))});
       }))
       .def("step_with", [](LBFGS& self, const py::object& closure) {

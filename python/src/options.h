@@ -32,12 +32,6 @@ class Options {
     return py::detail::cast_op<T>(std::move(caster));
   }
 
-  /// Nothing for None.
-  template <class T>
-  std::optional<T> maybe(const char* name) const {
-    return values_[name].is_none() ? std::nullopt : std::optional(get<T>(name));
-  }
-
   /// Sets a member of a struct of options, unless it is given as None. It returns true.
   template <class T>
   bool read(const char* name, T& member) const {

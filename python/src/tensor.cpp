@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "bindings.h"
+#include "kiln/kernel/dtypes.h"
 #include "kiln/kernel/require.h"
 
 namespace kiln::python {
@@ -57,25 +58,13 @@ Tensor from_buffer(const py::buffer& buffer, const Shape& shape, DType stored, D
   return detail::from_host(info.ptr, static_cast<size_t>(info.size), stored, shape, {dtype, device});
 }
 
-template <class T>
-void read_as(const Tensor& tensor, void* destination) {
-  const std::vector<T> values = tensor.to_vector<T>();
-  std::copy(values.begin(), values.end(), static_cast<T*>(destination));
-}
-
 void to_buffer(const Tensor& tensor, const py::buffer& buffer) {
   const py::buffer_info info = buffer.request(true);
   const ReleaseGil released;
-  switch (tensor.dtype()) {
-    case DType::f64: return read_as<double>(tensor, info.ptr);
-    case DType::f32:
-    case DType::bf16: return read_as<float>(tensor, info.ptr);  // NumPy has no bf16
-    case DType::f16: return read_as<Half>(tensor, info.ptr);
-    case DType::i64: return read_as<int64_t>(tensor, info.ptr);
-    case DType::i32: return read_as<int32_t>(tensor, info.ptr);
-    case DType::u8:
-    case DType::boolean: return read_as<uint8_t>(tensor, info.ptr);
-  }
+  DType dtype = tensor.dtype();
+  if (dtype == DType::bf16) dtype = DType::f32;    // NumPy has no bf16
+  if (dtype == DType::boolean) dtype = DType::u8;  // vector<bool> would pack its bits
+  with_dtype(dtype, [&]<class T>() { std::ranges::copy(tensor.to_vector<T>(), static_cast<T*>(info.ptr)); });
 }
 
 Scalar item(const Tensor& tensor) {

@@ -16,20 +16,14 @@ class ProgressText {
 
   std::string show(int64_t done, std::optional<double> loss) {
     bar_.show(done, loss);
-    return take();
+    return std::move(text_).str();  // which empties it
   }
   std::string interject() {
     bar_.interject();
-    return take();
+    return std::move(text_).str();
   }
 
  private:
-  std::string take() {
-    std::string text = text_.str();
-    text_.str({});
-    return text;
-  }
-
   std::ostringstream text_;
   ProgressBar bar_;
 };
