@@ -27,6 +27,8 @@ set(kiln_device_headers
   ops/conv2d/few_channels/forward.cuh
   ops/conv2d/mma/correlate.cuh
   ops/conv2d/mma/mma.cuh
+  ops/conv2d/pipelined/arguments.h
+  ops/conv2d/pipelined/convolve.cuh
   ops/conv2d/window/correlate.cuh
   ops/conv2d/window/stage.cuh
   ops/conv2d/window/tiling.cuh
@@ -36,6 +38,7 @@ set(kiln_device_headers
   ops/matmul/gpu/arguments.h
   ops/matmul/gpu/hopper.cuh
   ops/matmul/gpu/matrix_units.cuh
+  ops/matmul/gpu/moments.cuh
   ops/matmul/gpu/pipelined_product.cuh
   ops/matmul/gpu/small_product.cuh
   ops/matmul/gpu/tiled_product.cuh

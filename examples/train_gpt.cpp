@@ -22,7 +22,7 @@ struct Settings {
   std::string text;
   GptOptions model;
   int64_t batch_size, steps, warmup, eval_every;
-  double lr, weight_decay, clip;
+  double lr, muon_lr, weight_decay, clip;
   std::vector<std::string> prompts;
   GenerateOptions samples;
 };
@@ -35,16 +35,17 @@ void add_flags(TrainingRun& run, Settings& s) {
       {"--width", &s.model.width, "Features of each token", 128, 384, 1, 65536},
       {"--heads", &s.model.heads, "Attention heads, which share the width", 4, 6, 1},
       {"--context", &s.model.context, "Bytes that the model sees at once", 64, 256, 1},
-      {"--dropout", &s.model.dropout, "Of the input and of each branch", 0, 0.2, 0, 1},
-      {"--batch-size", &s.batch_size, "Pieces of text in each step", 16, 64, 1},
-      {"--lr", &s.lr, "AdamW's highest learning rate", 3e-3, 1e-3, 0, 1000},
-      {"--warmup", &s.warmup, "Steps in which the rate rises; a cosine then lowers it to a tenth", 100},
+      {"--dropout", &s.model.dropout, "Of the input and of each branch", 0, 0.1, 0, 1},
+      {"--batch-size", &s.batch_size, "Pieces of text in each step", 16, 32, 1},
+      {"--lr", &s.lr, "AdamW's highest learning rate", 3e-3, {}, 0, 1000},
+      {"--muon-lr", &s.muon_lr, "Muon's, for the blocks' matrices; 0 leaves them to AdamW", 0, 0.02, 0, 1000, 0},
+      {"--warmup", &s.warmup, "Steps in which the rate rises; a cosine then lowers it to a tenth", 100, 20},
       {"--weight-decay", &s.weight_decay, "Of the matrices", 0.1, {}, 0, 1000},
       {"--clip", &s.clip, "The gradient's largest norm; 0 for no limit", 1, {}, 0, 1e6},
   });
   run.add_free({
-      {"--steps", &s.steps, "Training steps in all", 1000, 3000, 1},
-      {"--eval-every", &s.eval_every, "Steps between validations", 250, 125, 1},
+      {"--steps", &s.steps, "Training steps in all", 1000, 700, 1},
+      {"--eval-every", &s.eval_every, "Steps between validations", 250, 100, 1},
       {"--length", &s.samples.length, "Bytes to sample after each prompt", 300},
       {"--temperature", &s.samples.sampling.temperature, "0 takes the likeliest byte", 0.8, {}, 0, 1000},
       {"--top-k", &s.samples.sampling.top_k, "Sample among so many bytes; 0 for all", 40},
@@ -85,9 +86,16 @@ double validation_loss(Gpt& model, const Tensor& text, int64_t batch_size, const
   return total.item<double>() / static_cast<double>(count);
 }
 
+TensorList hidden_matrices(const Gpt& model) {
+  TensorList matrices = model.blocks.parameters();
+  std::erase_if(matrices, [](const Tensor& parameter) { return parameter.rank() != 2; });
+  return matrices;
+}
+
 optim::AdamW make_optimizer(const Gpt& model, const Settings& s) {
   TensorList matrices, vectors;
   for (const Tensor& parameter : model.parameters()) (parameter.rank() == 2 ? matrices : vectors).push_back(parameter);
+  if (s.muon_lr > 0) matrices = {model.embed.weight, model.head.weight};
   return optim::AdamW({{.params = matrices}, {.params = vectors, .weight_decay = 0}},
                       {.lr = s.lr, .betas = {0.9, 0.99}, .weight_decay = s.weight_decay});
 }
@@ -98,14 +106,18 @@ int train(Gpt& best, const Tensor& training_text, const Tensor& held_out, const 
   model.to(run.device());
   optim::AdamW optimizer = make_optimizer(model, s);
   const optim::Schedule decay = optim::cosine(std::max<int64_t>(s.steps - s.warmup, 1), 0.1);
-  optim::Scheduler scheduler(optimizer, s.warmup > 0 ? optim::warmup(s.warmup).then(decay) : decay);
+  const optim::Schedule schedule = s.warmup > 0 ? optim::warmup(s.warmup).then(decay) : decay;
+  optim::Scheduler scheduler(optimizer, schedule);
   double best_loss = INFINITY;
   int64_t best_step = 0;
-  const Checkpoint checkpoint(model, {{"optimizer", optimizer},
-                                      {"scheduler", scheduler},
-                                      {"best", best},
-                                      {"best_loss", best_loss},
-                                      {"best_step", best_step}});
+  std::vector<Checkpoint::Part> parts = {{"optimizer", optimizer},
+                                         {"scheduler", scheduler},
+                                         {"best", best},
+                                         {"best_loss", best_loss},
+                                         {"best_step", best_step}};
+  if (s.muon_lr > 0)
+    run.add_muon(hidden_matrices(model), {.lr = s.muon_lr, .weight_decay = s.weight_decay}, schedule, parts);
+  const Checkpoint checkpoint(model, parts);
   run.start(checkpoint, {training_text, held_out});
 
   auto step = compile([&] {
@@ -118,7 +130,7 @@ int train(Gpt& best, const Tensor& training_text, const Tensor& held_out, const 
   for (ProgressBar progress("training", s.steps, scheduler.step_count());
        scheduler.step_count() < s.steps && !interrupt.requested();) {
     const Tensor loss = step();
-    scheduler.step();
+    run.advance(scheduler);
     const int64_t done = scheduler.step_count();
     if (done % s.eval_every == 0 || done == s.steps) {
       const double held_out_loss = finite_loss(validation_loss(model, held_out, s.batch_size, run));

@@ -22,22 +22,23 @@ constexpr int64_t side = 32, margin = 2;  // around the 28 x 28 pixels of an ima
 struct Settings {
   std::string data = "/usr/share/datasets/fashion-mnist";
   int64_t width, batch_size, shift, epochs;
-  double lr, weight_decay, label_smoothing;
+  double lr, muon_lr, weight_decay, label_smoothing;
 };
 
 void add_flags(TrainingRun& run, Settings& s) {
   run.add_path("--data", s.data, "Folder of the four IDX files, gzipped or not");
   run.add_fixed({
       // The flag, its variable, its help, its default on a CPU and on a GPU, and its range.
-      {"--width", &s.width, "Channels of the first layer", 8, 64, 1, 4096},
+      {"--width", &s.width, "Channels of the first layer", 8, 32, 1, 4096},
       {"--batch-size", &s.batch_size, "Images in each step", 64, 512, 1},
-      {"--lr", &s.lr, "SGD's highest learning rate", 0.1, 0.4, 0, 1000},
-      {"--weight-decay", &s.weight_decay, "Of all parameters", 5e-4, {}, 0, 1000},
+      {"--lr", &s.lr, "SGD's highest learning rate", 0.1, 0.2, 0, 1000},
+      {"--muon-lr", &s.muon_lr, "Muon's, for all filters but the first; 0 leaves them to SGD", 0, 0.03, 0, 1000, 0},
+      {"--weight-decay", &s.weight_decay, "Of what SGD trains", 5e-4, {}, 0, 1000},
       {"--label-smoothing", &s.label_smoothing, "The share of a label that goes to all classes", 0.1, {}, 0, 1},
-      {"--shift", &s.shift, "The most pixels by which an image is moved", 1, 2, 0, side},
+      {"--shift", &s.shift, "The most pixels by which an image is moved", 1, {}, 0, side},
   });
   run.add_dtype();
-  run.add_free({{"--epochs", &s.epochs, "Passes over the training images", 1, 24, 1}});
+  run.add_free({{"--epochs", &s.epochs, "Passes over the training images", 1, 12, 1}});
 }
 
 Tensor training_loss(const nn::Sequential& model, const Tensor& images, const Tensor& labels, const Settings& s,
@@ -74,10 +75,15 @@ int train(const Settings& s, TrainingRun& run) {
   std::cout << "training " << model.parameter_count() << " parameters on " << data.labels.size(0) << " images with "
             << run.device() << " (" << run.device().hardware_name() << ")\n"
             << std::fixed << std::setprecision(4) << std::flush;
-  optim::SGD optimizer(model.parameters(),
-                       {.lr = s.lr, .momentum = 0.9, .weight_decay = s.weight_decay, .nesterov = true});
-  optim::Scheduler scheduler(optimizer, optim::one_cycle(steps, {.pct_start = 0.2, .linear = true}));
-  const Checkpoint checkpoint(model, {{"optimizer", optimizer}, {"scheduler", scheduler}, {"batches", batches}});
+  TensorList filters, others;
+  for (const Tensor& parameter : model.parameters())
+    (s.muon_lr > 0 && parameter.rank() == 4 && parameter.size(1) > 1 ? filters : others).push_back(parameter);
+  optim::SGD optimizer(others, {.lr = s.lr, .momentum = 0.9, .weight_decay = s.weight_decay, .nesterov = true});
+  const optim::Schedule schedule = optim::one_cycle(steps, {.pct_start = 0.2, .linear = true});
+  optim::Scheduler scheduler(optimizer, schedule);
+  std::vector<Checkpoint::Part> parts = {{"optimizer", optimizer}, {"scheduler", scheduler}, {"batches", batches}};
+  if (s.muon_lr > 0) run.add_muon(filters, {.lr = s.muon_lr, .momentum = 0.8}, schedule, parts);
+  const Checkpoint checkpoint(model, parts);
   run.start(checkpoint, {data.labels, data.images});
 
   auto step = compile([&](const Tensor& images, const Tensor& labels) {
@@ -91,7 +97,7 @@ int train(const Settings& s, TrainingRun& run) {
        scheduler.step_count() < steps && !interrupt.requested();) {
     for (const auto& [images, labels] : batches) {  // after a load, the rest of an epoch
       const Tensor loss = step(images, labels);
-      scheduler.step();
+      run.advance(scheduler);
       const int64_t done = scheduler.step_count();
       if (done % 10 == 0 || done == steps) {  // reading the loss waits for the GPU
         progress.show(done, finite_loss(loss.item<double>()));

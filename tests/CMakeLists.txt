@@ -101,7 +101,7 @@ if(KILN_EXAMPLES)
     add_test(NAME examples.${name} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/examples/resume.sh $<TARGET_FILE:${name}>)
   endforeach()
   add_test(NAME examples.train_gpt.f16
-    COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/examples/resume.sh $<TARGET_FILE:train_gpt> --dtype f16)
+    COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/examples/resume.sh $<TARGET_FILE:train_gpt> --dtype f16 --muon-lr 0.02)
   set_tests_properties(examples.train_diffusion PROPERTIES SKIP_REGULAR_EXPRESSION "needs libpng")
 endif()
 if(TARGET kiln_simulator)

@@ -25,6 +25,7 @@ Driver open_driver() {
   find(found.set_attribute, "cuFuncSetAttribute");
   find(found.launch, "cuLaunchKernelEx");
   find(found.encode_tensor_map, "cuTensorMapEncodeTiled");
+  find(found.encode_pixel_map, "cuTensorMapEncodeIm2col");
   return found;
 }
 

@@ -17,6 +17,7 @@ struct Driver {
   decltype(&cuFuncSetAttribute) set_attribute;
   decltype(&cuLaunchKernelEx) launch;
   decltype(&cuTensorMapEncodeTiled) encode_tensor_map;
+  decltype(&cuTensorMapEncodeIm2col) encode_pixel_map;
 };
 
 /// Only where there is a GPU.

@@ -106,6 +106,7 @@ void TrainingRun::read_saved_flags() {
 void TrainingRun::settle(const NumberFlag& flag, bool is_fixed) {
   const bool is_given = command_line_->app.count(flag.name) > 0;
   std::string& saved = metadata_[flag.name];
+  if (saved.empty() && flag.if_unsaved) saved = as_text(*flag.if_unsaved);
   std::visit(
       [&]<class Number>(Number* variable) {
         auto usual = static_cast<Number>(device_.is_cuda() ? flag.on_gpu.value_or(flag.value) : flag.value);
@@ -168,13 +169,27 @@ void TrainingRun::start(const Checkpoint& checkpoint, const TensorList& data) {
 }
 
 void TrainingRun::update(const Tensor& loss, optim::Optimizer& optimizer, const nn::Module& model, double clip) {
-  optimizer.zero_grad();
+  std::vector<optim::Optimizer*> all = {&optimizer};
+  if (muon_) all.push_back(&*muon_);
+  for (optim::Optimizer* each : all) each->zero_grad();
   (scaler_ ? scaler_->scale(loss) : loss).backward();
-  if (scaler_) scaler_->unscale_(optimizer);
+  for (optim::Optimizer* each : all) {
+    if (scaler_) scaler_->unscale_(*each);
+  }
   if (clip > 0) clip_grad_norm_(model.parameters(), clip);
-  if (!scaler_) return optimizer.step();
-  scaler_->step(optimizer);
-  scaler_->update();
+  for (optim::Optimizer* each : all) scaler_ ? scaler_->step(*each) : each->step();
+  if (scaler_) scaler_->update();
+}
+
+void TrainingRun::add_muon(const TensorList& matrices, const optim::MuonOptions& options,
+                           const optim::Schedule& schedule, std::vector<Checkpoint::Part>& parts) {
+  parts.emplace_back("muon", muon_.emplace(matrices, options));
+  parts.emplace_back("muon_scheduler", muon_scheduler_.emplace(*muon_, schedule));
+}
+
+void TrainingRun::advance(optim::Scheduler& scheduler) {
+  scheduler.step();
+  if (muon_scheduler_) muon_scheduler_->step();
 }
 
 void TrainingRun::save(const Checkpoint& checkpoint) {

@@ -23,6 +23,7 @@ struct NumberFlag {
   std::optional<double> on_gpu = {};  ///< The default on a GPU, if that is another.
   double least = 0;
   double most = INT32_MAX;
+  std::optional<double> if_unsaved = {};  ///< Its value for a checkpoint from before the flag existed.
 };
 
 /// The command line, the folder and the checkpoint of a run that can be resumed. It has the flags --out, --device,
@@ -67,6 +68,12 @@ class TrainingRun {
   /// One step down the loss, whose gradients are scaled in f16, and clipped to a norm of `clip` unless that is 0.
   void update(const kiln::Tensor& loss, kiln::optim::Optimizer& optimizer, const kiln::nn::Module& model,
               double clip = 0);
+  /// Gives the matrices to a Muon that follows this schedule, and adds both to a checkpoint's parts. `update` then
+  /// steps it too.
+  void add_muon(const kiln::TensorList& matrices, const kiln::optim::MuonOptions& options,
+                const kiln::optim::Schedule& schedule, std::vector<kiln::Checkpoint::Part>& parts);
+  /// Steps the program's scheduler, and any Muon's.
+  void advance(kiln::optim::Scheduler& scheduler);
   /// Whether the last save is --save-every old. Thus a crash loses little, and a fast run does not wait for the disk.
   bool is_save_due() const { return seconds_since(last_save_) >= save_seconds_; }
   /// Says how to go on after an interrupt, and returns the program's exit status.
@@ -94,7 +101,9 @@ class TrainingRun {
   kiln::Device device_;
   std::optional<kiln::DType> low_precision_;
   std::optional<kiln::optim::GradScaler> scaler_;  // in f16 only
-  kiln::io::Metadata metadata_;                    // the program, its flags and digests of its data
+  std::optional<kiln::optim::Muon> muon_;
+  std::optional<kiln::optim::Scheduler> muon_scheduler_;
+  kiln::io::Metadata metadata_;  // the program, its flags and digests of its data
   Clock::time_point start_ = Clock::now(), last_save_ = start_;
 };
 

@@ -23,5 +23,8 @@ std::optional<EpiloguePlan> plan_cpu_epilogue(const Call& call);
 std::optional<EpiloguePlan> plan_few_channels_epilogue(const Call& call);
 std::optional<EpiloguePlan> plan_mma_epilogue(const Call& call);
 std::optional<EpiloguePlan> plan_window_epilogue(const Call& call);
+/// Wide layers in 16 bits on compute capability 9.0. This one has no kernel outside a compiled step, and is the only
+/// one that takes a forward call's moments.
+std::optional<EpiloguePlan> plan_pipelined_epilogue(const Call& call, const Savings& savings);
 
 }  // namespace kiln::detail::conv

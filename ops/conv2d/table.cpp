@@ -113,6 +113,14 @@ bool window_suits(const Call& call) {
          (is_sequence(g) || channel_pairs(g) <= 32 * 96);
 }
 
+/// Its tiles are 64 channels deep and at least as wide.
+bool pipelined_suits(const Call& call, const Savings& savings) {
+  const ConvGeometry g = geometry_of(call);
+  if (const char* e = getenv("CONV"); e && *e) { if (e[static_cast<int>(pass_of(call))] == '0') return false; }  // TUNE
+  else if ((is_weight_grad(call) || g.filter_taps() == 1) && savings.launches == 0) return false;
+  return std::min(g.in_channels, g.out_channels) >= 48;
+}
+
 #ifdef KILN_WITH_CUDNN
 bool cudnn_suits(const Call& call) { return !has_large_patches(call); }
 
@@ -152,6 +160,12 @@ constexpr TableRow kernel_table[] = {
 };
 
 std::optional<EpiloguePlan> plan_epilogue(const Call& call, const Savings& savings) {
+#ifdef KILN_WITH_CUDA
+  if (call.device().is_cuda() && pipelined_suits(call, savings)) {
+    if (std::optional<EpiloguePlan> plan = plan_pipelined_epilogue(call, savings)) return plan;
+  }
+#endif
+  if (pass_of(call) == ConvPass::forward && call.outputs().size() > 1) return {};
   const Kernel& chosen = CallAccess::kernel(call);
   const auto* const row = std::ranges::find_if(kernel_table, [&](const TableRow& other) {
     const Kernel kernel = other.kernel();
@@ -166,13 +180,13 @@ bool add_conv_kernels() {
     Kernel kernel = row.kernel();
     kernel.priority = row.priority;
     kernel.suits = row.suits;
-    kernel.has_epilogue = row.plan_epilogue != nullptr;
+    kernel.has_epilogue = row.plan_epilogue != nullptr || kernel.device == DeviceType::cuda;  // `pipelined` stands in for any
     add_kernel("conv2d", kernel);
     add_kernel("conv2d_weight_grad", kernel);
     if (row.has_input_grad) add_kernel("conv2d_input_grad", kernel);
   }
   for (const DeviceType device : {DeviceType::cpu, DeviceType::cuda}) {
-    add_epilogue_host("conv2d", device, {plan_epilogue});
+    add_epilogue_host("conv2d", device, {.plan = plan_epilogue, .takes_moments = true});
     add_epilogue_host("conv2d_input_grad", device, {plan_epilogue});
     add_epilogue_host("conv2d_weight_grad", device, {plan_epilogue, EpilogueHost::SideSum{.input = 1, .kept_dim = 1}});
   }

@@ -58,9 +58,9 @@ cp "$data" "$folder/original"
 refuses "was trained on other data" --resume --out "$folder/parts"
 cp "$folder/original" "$data"
 
-# A checkpoint of kiln 0.1 has only the first digest.
+# A checkpoint of kiln 0.1 has only the first digest, and no --muon-lr.
 mkdir "$folder/old"
-LC_ALL=C sed 's/"data\.1":/"unused":/' "$folder/parts/checkpoint.safetensors" >"$folder/old/checkpoint.safetensors"
+LC_ALL=C sed 's/"data\.1":/"unused":/; s/"--muon-lr":"0"/"never-set":"0"/' "$folder/parts/checkpoint.safetensors" >"$folder/old/checkpoint.safetensors"
 grep -qa '"unused":' "$folder/old/checkpoint.safetensors"
 "$program" --resume --out "$folder/old"
 cmp "$folder/whole/model.safetensors" "$folder/old/model.safetensors"

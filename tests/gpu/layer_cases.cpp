@@ -85,6 +85,7 @@ std::vector<CaseGroup> layer_cases() {
       convolution({2, 16, 1, 301}, {24, 8, 1, 5}, {.dilation = {1, 3}, .groups = 2}),
       attention(32, {.is_causal = true}),
       attention(48, {.dropout_p = 0.1}),
+      attention(64, {.window = 90}),
       attention(128, {}),
       layer_group("pooling", {{3, 24, 18, 22}},
                   [](const TensorList& in) { return avg_pool2d(max_pool2d(max_pool2d(in[0], 2), 3), 2); }),

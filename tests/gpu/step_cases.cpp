@@ -99,6 +99,7 @@ Tensor pooled_norm(const TensorList& x) {
 Tensor dense(const TensorList& x) { return dropout(gelu(linear(tanh(x[0]), x[1], x[2])), 0.1); }
 Tensor gated(const TensorList& x) { return glu(linear(x[0], x[1], x[2])); }
 Tensor convolved(const TensorList& x) { return relu(conv2d(tanh(x[0]), x[1], x[2], {.padding = 1})); }
+Tensor normed(const TensorList& x) { return batch_norm(conv2d(x[0], x[1], x[2]), {}, {}, {}, {}, {.training = true}); }
 
 }  // namespace
 
@@ -128,6 +129,7 @@ std::vector<CaseGroup> step_cases() {
       both_ways("few channels", f32, {{3, 1, 13, 12}, {32, 1, 3, 3}, {32}}, convolved, {"fused_conv2d few_channels"}),
       both_ways("strips", f32, {{2, 32, 11, 10}, {32, 32, 3, 3}, {32}}, convolved, strips),
       both_ways("windows", bf16, {{2, 16, 19, 10}, {24, 16, 3, 3}, {24}}, convolved, windows),
+      both_ways("wide filters", bf16, {{3, 64, 13, 10}, {72, 64, 3, 3}, {72}}, normed),  // `pipelined`, on Hopper
       one_case("an MLP", train_mlp, {"fused_rows nvrtc"}),
       one_case("a field", train_field),
       one_case("a transformer", train_transformer),

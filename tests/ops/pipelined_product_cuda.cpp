@@ -1,61 +1,21 @@
 // The product for compute capability 9.0. In compiled steps its operands are small whole numbers, so that every order
 // of summing gives the same values.
-#include <kiln/detail/functor_source.h>
 #include <kiln/kernel.h>
 
 #include <random>
 
 #include "matmul/gpu/operands.h"
 #include "support/nvrtc.h"
+#include "support/plain_plan.h"
 #include "support/support.h"
 
 namespace kiln::test {
 namespace {
 
-/// A kernel "plain0", "plain1" and so on for each body, with a store that only writes.
-detail::rtc::Source plain_source(const std::vector<detail::KernelBody>& bodies, DType dtype) {
-  const char* const type = detail::type_in_source(dtype);
-  std::string text = "#include \"matmul/gpu/pipelined_product.cuh\"\nnamespace kiln::detail {\n";
-  for (size_t i = 0; i < bodies.size(); ++i) {
-    text += detail::concat("extern \"C\" __global__ void __launch_bounds__(", bodies[i].threads, ", 1) plain", i,
-                           "(const __grid_constant__ ", bodies[i].arguments, " arguments, ", type, "* c, bool packs) {",
-                           bodies[i].function, "(arguments, PlainStore<", type, ">{c, packs}); }\n");
-  }
-  return {.text = text + "}\n", .headers = detail::device_headers()};
+std::optional<detail::EpiloguePlan> product_plan(const Call& call) {
+  if (!detail::gemm_of(call)) return {};
+  return detail::product::plan_pipelined(call, {.launches = 1, .bytes = 1e15}, 1);
 }
-
-/// Runs the plan outside a compiled step, as a kernel that `check_op` can take.
-class PlainProduct final : public detail::Epilogue {
- public:
-  static std::optional<detail::EpiloguePlan> plan_of(const Call& call) {
-    if (!detail::gemm_of(call)) return {};
-    return detail::product::plan_pipelined(call, {.launches = 1, .bytes = 1e15}, 1);
-  }
-
-  explicit PlainProduct(const Call& call) : call_(call), plan_(plan_of(call).value()) {
-    const detail::rtc::Source source = plain_source(plan_.bodies, call.output().dtype());
-    for (size_t i = 0; i < plan_.bodies.size(); ++i)
-      functions_.push_back(detail::rtc::load(source, call.device(), detail::concat("plain", i).c_str()));
-  }
-
-  size_t scratch() const { return plan_.scratch; }
-  void run() const { plan_.run(call_, *this); }
-
-  Finisher finisher() const override { return {}; }
-  void launch(size_t body, const detail::BlockGrid& grid, const void* arguments) const override {
-    void* c = call_.output().raw_data();
-    bool takes_packs = is_aligned(call_.output(), 16) && call_.output().size(-1) % 8 == 0;
-    void* all[] = {const_cast<void*>(arguments), static_cast<void*>(&c), &takes_packs};
-    const auto shared_bytes = static_cast<unsigned>(grid.shared_bytes);
-    detail::rtc::launch(functions_[body], {{grid.x, grid.y, 1}, {plan_.bodies[body].threads, 1, 1}, shared_bytes}, all,
-                        call_.stream());
-  }
-
- private:
-  const Call& call_;
-  detail::EpiloguePlan plan_;
-  std::vector<detail::rtc::Function> functions_;
-};
 
 class PipelinedSource : public WithNvrtc {};
 
@@ -66,7 +26,8 @@ TEST_F(PipelinedSource, CompilesWithoutAGpu) {
   };
   const std::vector bodies = {body("Half, void, product::Pipeline{1, 32, false, false, false, 1}", 384),
                               body("Half, float, product::Pipeline{1, 64, true, true, true, 1}", 160)};
-  EXPECT_TRUE(detail::rtc::compile(plain_source(bodies, DType::f16), 90).starts_with("\177ELF"));
+  EXPECT_TRUE(detail::rtc::compile(plain_source("matmul/gpu/pipelined_product.cuh", bodies, DType::f16), 90)
+                  .starts_with("\177ELF"));
 }
 
 class PipelinedProduct : public OnGpu {
@@ -122,12 +83,7 @@ TEST_F(PipelinedProduct, PassesCheckOp) {
       .samples = samples,
       .reference = [](const TensorList& in, const Attrs&) -> TensorList { return {matmul(in[0], in[1])}; },
   });
-  add_kernel(op.name(), {.name = "pipelined",
-                         .device = DeviceType::cuda,
-                         .strided = true,
-                         .accepts = [](const Call& call) { return PlainProduct::plan_of(call).has_value(); },
-                         .scratch = [](const Call& call) { return PlainProduct(call).scratch(); },
-                         .run = [](const Call& call) { PlainProduct(call).run(); }});
+  add_kernel(op.name(), plain_kernel(product_plan));
   EXPECT_TRUE(check_op(
       op,
       {.device = Device::cuda(), .kernel = "pipelined", .dtypes = {DType::bf16, DType::f16}, .harder_samples = false}));
@@ -155,6 +111,15 @@ TEST_F(PipelinedProduct, AgreesWithEagerAtRandomSizes) {
     pipelined += count_pipelined([&] { return TensorList{matmul(a, b) * y, sum(a, 1)}; });
   }
   EXPECT_GE(pipelined, cases);  // the rule leaves some to the library
+}
+
+// With 1, 2, 3 and 6 stages of terms, and a ragged end in each direction.
+TEST_F(PipelinedProduct, KeepsBFromTileToTile) {
+  for (const int64_t k : {40, 128, 136, 384}) {
+    const Tensor x = matrix(16300, k, DType::bf16), weight = matrix(1528, k, DType::bf16, k == 136);
+    const Tensor bias = whole({1528}, DType::bf16);
+    EXPECT_EQ(count_pipelined([&] { return TensorList{relu(linear(x, weight, bias))}; }), 1) << k;
+  }
 }
 
 TEST_F(PipelinedProduct, TakesTwoGates) {

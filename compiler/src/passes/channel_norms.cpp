@@ -74,10 +74,27 @@ class Images {
   Tensor mean_, rstd_;
 };
 
-TensorList expand_batch_norm(const Link& norm) {
+/// What `batch_statistics` does once it has the moments.
+TensorList statistics_from(const Tensor& moments, const Link& norm) {
+  const auto& options = norm->attrs<BatchNormOptions>();
+  const auto count = static_cast<double>(norm->input(Slot::x).numel()) / static_cast<double>(moments.size(1));
+  const auto move = [&](size_t slot, const Tensor& value) {
+    const Tensor& running = norm->input(slot);
+    running.copy_((1 - options.momentum) * running.to(DType::f32) + options.momentum * value);
+  };
+  if (norm->has_input(Slot::mean)) {
+    move(Slot::mean, moments[0]);
+    move(Slot::variance, moments[1] * (count / (count - 1)));
+  }
+  return {moments[0], rsqrt(moments[1] + options.eps)};
+}
+
+TensorList expand_batch_norm(const Link& norm, const Tensor& moments) {
   const auto& options = norm->attrs<BatchNormOptions>();
   TensorList statistics;
-  if (options.training) {
+  if (moments.defined()) {
+    statistics = statistics_from(moments, norm);
+  } else if (options.training) {
     statistics = find_op("batch_statistics").call(norm->inputs(), options);
   } else {
     const DType dtype = compute_dtype(norm->output().dtype());
@@ -110,7 +127,6 @@ TensorList expand_group_norm_grad(const Link& gradient) {
 }
 
 constexpr std::pair<std::string_view, TensorList (*)(const Link&)> expansions[] = {
-    {"batch_norm", expand_batch_norm},
     {"batch_norm_grad", expand_batch_norm_grad},
     {"group_norm", expand_group_norm},
     {"group_norm_grad", expand_group_norm_grad},
@@ -120,9 +136,17 @@ constexpr std::pair<std::string_view, TensorList (*)(const Link&)> expansions[] 
 
 void expand_channel_norms(Rewriter& rewriter, Formulas& formulas) {
   for (int step = 0; step < rewriter.size(); ++step) {
+    const auto expandable = [&](std::string_view op) {
+      const Link link = link_at(rewriter, step, op);
+      return link && link->output().numel() > 0 && formulas.is_available(*link.call) ? link : Link();
+    };
+    if (const Link norm = expandable("batch_norm")) {
+      const bool is_training = norm->attrs<BatchNormOptions>().training;
+      const Tensor moments = is_training ? take_moments(rewriter, formulas, step, norm->input(Slot::x)) : Tensor();
+      rewriter.replace({step}, norm->outputs(), [&] { return expand_batch_norm(norm, moments); });
+    }
     for (const auto& expansion : expansions) {
-      const Link link = link_at(rewriter, step, expansion.first);
-      if (link && link->output().numel() > 0 && formulas.is_available(*link.call))
+      if (const Link link = expandable(expansion.first))
         rewriter.replace({step}, link->outputs(), [&] { return expansion.second(link); });
     }
   }

@@ -3,6 +3,7 @@
 
 #include "../formula/epilogue.h"
 #include "formulas.h"
+#include "kiln/ops/factory.h"
 #include "links.h"
 
 namespace kiln::detail {
@@ -65,10 +66,7 @@ bool try_to_host(Rewriter& rewriter, Formulas& formulas, const std::vector<int>&
                                                : candidate.offer->plan(host.call, host.savings);
   if (!plan) return false;
   host.plan = std::move(*plan);
-  return rewriter.replace(steps, {}, [&] {
-    formulas.call({std::move(formula)}, std::make_shared<Host>(std::move(host)));
-    return TensorList();
-  });
+  return rewriter.replace(steps, [&] { formulas.call({std::move(formula)}, std::make_shared<Host>(std::move(host))); });
 }
 
 /// The elements that a tensor has for one entry of dimension `kept`, whatever their order.
@@ -127,8 +125,6 @@ void take_side_sum(Rewriter& rewriter, Formulas& formulas, int step, const Candi
 
 /// If the two are far apart, the tensors of the one that moves would hold their memory for much longer.
 bool take_reader(Rewriter& rewriter, Formulas& formulas, int step, Candidate candidate, int reader) {
-  constexpr int far_apart = 48;
-  constexpr size_t much_memory = size_t{1} << 20;
   const Tensor output = candidate.host.call.output();
   if (reader - step > far_apart && output.nbytes() >= much_memory) return false;
   FormulaList reading = formulas.at(rewriter, reader);
@@ -151,6 +147,27 @@ LoadWork work_of(const Formula& load) {
 }
 
 }  // namespace
+
+Tensor take_moments(Rewriter& rewriter, Formulas& formulas, int reader, const Tensor& images) {
+  const int step = rewriter.last_writer(reader, images);
+  std::optional<Candidate> candidate = step >= 0 ? candidate_at(rewriter, formulas, step) : std::nullopt;
+  if (!candidate || !candidate->offer->takes_moments || candidate->host.savings.launches > 0) return {};
+  if (!is_same_view(candidate->host.call.output(), images)) return {};
+  Host& host = candidate->host;
+  CallAccess::outputs(host.call).emplace_back();  // a plan sees only that it is asked for
+  host.savings = {1, static_cast<double>(images.nbytes())};
+  std::optional<EpiloguePlan> plan = candidate->offer->plan(host.call, host.savings);
+  if (!plan) return {};
+  host.plan = std::move(*plan);
+  Formula formula = empty_epilogue(images);
+  formula.stores.push_back({formula.nodes[0].array, 0});
+  Tensor moments;
+  const bool is_replaced = rewriter.replace({step}, [&] {
+    CallAccess::outputs(host.call).back() = moments = empty({2, images.size(1)}, {DType::f32, images.device()});
+    formulas.call({std::move(formula)}, std::make_shared<Host>(std::move(host)));
+  });
+  return is_replaced ? moments : Tensor();
+}
 
 void take_side_sums(Rewriter& rewriter, Formulas& formulas) {
   for (int step = 0; step < rewriter.size(); ++step) {
@@ -186,9 +203,8 @@ void take_loads(Rewriter& rewriter, Formulas& formulas) {
     host.loaded_node = load->stores.back().node;
     if (rewriter.only_reader(maker, input) == step) load->stores.pop_back();
     if (!host.plan.takes_load(work_of(*load))) continue;
-    rewriter.replace({maker, step}, {}, [&] {
+    rewriter.replace({maker, step}, [&] {
       formulas.call({fusion->formulas.front(), std::move(*load)}, std::make_shared<Host>(std::move(host)));
-      return TensorList();
     });
   }
 }

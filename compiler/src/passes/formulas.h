@@ -9,6 +9,11 @@
 
 namespace kiln::detail {
 
+/// Steps that are further apart than this lie in different layers, or passes, and what one keeps for the other adds to
+/// the peak of memory. Less than `much_memory` does not count.
+inline constexpr int far_apart = 48;
+inline constexpr size_t much_memory = size_t{1} << 20;
+
 /// The steps of a program as formulas, while they are being fused.
 class Formulas {
  public:
@@ -62,6 +67,8 @@ void recompute_values(Rewriter& rewriter, Formulas& formulas);
 // epilogues.cpp
 /// Has a hand-written kernel take a sum of its input on the way, as a weight's gradient does its bias's.
 void take_side_sums(Rewriter& rewriter, Formulas& formulas);
+/// Has the kernel that wrote these images find their moments (see `EpilogueHost`). Undefined if it cannot.
+Tensor take_moments(Rewriter& rewriter, Formulas& formulas, int reader, const Tensor& images);
 /// Gives such a kernel, as its epilogue, a formula that reads its output position by position.
 void take_epilogues(Rewriter& rewriter, Formulas& formulas);
 /// Gives one that has an epilogue, as its load, the formula that makes its first input.

@@ -46,13 +46,12 @@ void split_launches(Rewriter& rewriter, Formulas& formulas) {
   for (int step = 0; step < rewriter.size(); ++step) {
     const Fusion* const fusion = rewriter.call(step) != nullptr ? fusion_of(*rewriter.call(step)) : nullptr;
     if (fusion == nullptr || std::ranges::none_of(fusion->formulas, needs_splitting)) continue;
-    const bool is_replaced = rewriter.replace({step}, {}, [&] {
+    const bool is_replaced = rewriter.replace({step}, [&] {
       for (FormulaList launch = fusion->formulas; !launch.empty();) {
         FormulaList later;
         for (Formula& formula : launch) std::ranges::move(split_totals(formula), std::back_inserter(later));
         formulas.call(std::exchange(launch, std::move(later)));
       }
-      return TensorList();
     });
     require(is_replaced, "a formula's parts must write all that it wrote");
   }

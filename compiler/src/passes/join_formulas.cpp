@@ -8,11 +8,6 @@
 namespace kiln::detail {
 namespace {
 
-/// Steps that are further apart than this lie in different layers, or passes, and what one keeps for the other adds to
-/// the peak of memory. Less than `much_memory` does not count.
-constexpr int far_apart = 48;
-constexpr size_t much_memory = size_t{1} << 20;
-
 /// A tensor for each storage that the formulas load, or store.
 TensorList storages_of(const FormulaList& formulas, bool are_stored) {
   TensorList tensors;

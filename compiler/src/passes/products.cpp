@@ -1,3 +1,4 @@
+#include "kiln/detail/epilogue.h"
 #include "kiln/detail/fused_products.h"
 #include "kiln/ops/arithmetic.h"
 #include "passes.h"
@@ -17,6 +18,8 @@ void widen_product(Rewriter& rewriter, const Link& cast) {
 
 void split_off_bias(Rewriter& rewriter, const Link& conv) {
   if (!conv->has_input(slot::Layer::bias) || !conv.kernel().adds_bias_apart) return;
+  const EpilogueHost* const host = epilogue_host_of(*conv.call);
+  if (host != nullptr && host->plan(*conv.call, {})) return;  // another kernel will run it
   rewriter.replace({conv.step}, conv->outputs(), [&]() -> TensorList {
     const Tensor unbiased = conv->op()({conv->input(slot::Layer::x), conv->input(slot::Layer::weight)}, conv.attrs());
     return {unbiased + conv->input(slot::Layer::bias).unsqueeze(1).unsqueeze(2)};

@@ -6,26 +6,19 @@
 // What the kernels of kernels.cuh are given. NVRTC reads this too.
 namespace kiln::attention::hopper {
 
-/// What a kernel sums. A block *owns* rows of some tensors, and the rows of two others *stream* past them:
-///
-///   role          owns          streams       gives
-///   out           query         key, value    out, log_sum
-///   dquery        query, dout   key, value    dquery, and `Arguments::of_queries`
-///   dkey_dvalue   key, value    query, dout   dkey, dvalue
-enum class Role : uint8_t { out, dquery, dkey_dvalue };
-
-/// How a block is laid out. A *group* is four warps that run one matrix instruction together.
+/// How a block is laid out. It *owns* some queries or some keys, and the others *stream* past it. A *group* is four
+/// warps that run one matrix instruction together.
 struct Tiling {
   static constexpr int group_rows = 64, group_threads = 128, box_columns = 64, line_bytes = 128;
 
-  Role role;
+  bool is_grad;
   int size;    // of the heads, rounded up to 16
   int groups;  // each owns 64 rows
   int rows;    // of a streamed tile
   int stages;
   int blocks;  // that share a multiprocessor
 
-  KILN_HOST_DEVICE constexpr int owned() const { return role == Role::out ? 1 : 2; }
+  KILN_HOST_DEVICE constexpr int owned() const { return is_grad ? 2 : 1; }
   KILN_HOST_DEVICE constexpr int boxes() const { return (size + box_columns - 1) / box_columns; }
   KILN_HOST_DEVICE constexpr int own_bytes() const { return owned() * boxes() * group_rows * line_bytes; }
   KILN_HOST_DEVICE constexpr int stage_bytes() const { return 2 * boxes() * rows * line_bytes; }
@@ -45,15 +38,23 @@ struct OfQueries {
   float log_sums[Tiling::group_rows], out_dots[Tiling::group_rows];  // the second is dout . out
 };
 
+/// The queries or the keys.
+struct Side {
+  detail::TensorMap tensors[2];  // query and dout, or key and value
+  detail::TensorMap results[2];  // out or dquery; or dkey and dvalue
+  int length;
+  int before, after;  // its row i meets the other side's from i - before to i + after
+};
+
 struct Arguments {
-  detail::TensorMap own[2], streamed[2], results[2];
+  Side queries, keys;
   Strided log_sum, out, dout;
-  OfQueries* of_queries;
-  int own_length, streamed_length, value_size;
-  int before, after;      // own row i meets the streamed ones from i - before to i + after
+  OfQueries* of_queries;  // for each head and each 64 queries
+  int value_size;
   unsigned heads, group;  // of query, and how many of them share one of key and value
   unsigned all_heads;     // of the whole batch
   unsigned band;          // the heads that are worked on side by side
+  unsigned blocks_of_head;
   float scale, blind_result;
 };
 

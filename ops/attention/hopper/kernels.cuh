@@ -29,8 +29,10 @@ __device__ __forceinline__ float row_max(float own) {
 /// Each row keeps its largest dot product so far, and fades its sums whenever that rises. The scale is positive.
 template <class T, Tiling P>
 __device__ __forceinline__ void sum_out(const Arguments& given) {
-  using S = Stream<T, P>;
-  const S stream(given);
+  using S = Stream<T, P, false>;
+  const Share share(given);
+  // Under a causal mask late queries have most to do, so they start first.
+  const S stream(given, share, (given.blocks_of_head - 1 - share.block) * P.groups * Tiling::group_rows);
   const float rate = given.scale * log2_e, lowest = -__int_as_float(0x7F800000);
   typename S::Rows out{};
   float top[2] = {lowest, lowest}, total[2] = {};
@@ -70,8 +72,8 @@ __device__ __forceinline__ void sum_out(const Arguments& given) {
   for (int half = 0; half < 2; ++half) {
     const float sum = row_sum(total[half]);
     factors[half] = sum == 0 ? given.blind_result : __frcp_rn(sum);
-    if (threadIdx.x % 4 != 0 || stream.row(half) >= given.own_length) continue;
-    float* const log_sum = stream.template row_in<float>(given.log_sum, half);
+    if (threadIdx.x % 4 != 0 || stream.row(half) >= given.queries.length) continue;
+    float* const log_sum = row_in<float>(given.log_sum, share.batch, share.head, stream.row(half));
     log_sum[0] = sum == 0 ? given.blind_result : __fmul_rn(top[half], given.scale) + __logf(sum);
     log_sum[given.log_sum.strides[3]] = 0;
   }
@@ -83,36 +85,42 @@ __device__ __forceinline__ float weight_of(float dot, float scale, float log_sum
   return power_of_two((__fmul_rn(dot, scale) - log_sum) * log2_e);
 }
 
+/// The first of the gradient's two kernels. A block fills one `OfQueries`, with four threads for each query.
 template <class T, Tiling P>
-__device__ __forceinline__ void sum_dquery(const Arguments& given) {
-  using S = Stream<T, P>;
-  const S stream(given);
-  float log_sums[2] = {}, out_dots[2] = {};
-  cuda::Pack<T, 8> outs[2][2 * P.boxes()] = {}, douts[2][2 * P.boxes()] = {};
+__device__ __forceinline__ void prepare_queries(const Arguments& given) {
+  const unsigned tiles = (given.queries.length + Tiling::group_rows - 1) / Tiling::group_rows;
+  const unsigned block = gridDim.x - 1 - blockIdx.x;  // so that the first heads are in the L2 cache afterwards
+  const unsigned batch = block / tiles / given.heads, head = block / tiles % given.heads;
+  const int own = threadIdx.x / 4, row = block % tiles * Tiling::group_rows + own;
+  const bool exists = row < given.queries.length;
+  cuda::wait_for_earlier_kernels();
+  const float log_sum = exists ? *row_in<float>(given.log_sum, batch, head, row) : 0;
+  cuda::Pack<uint4, 2 * P.boxes()> outs = {}, douts = {};
 #pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    if (stream.row(half) >= given.own_length) continue;
-    log_sums[half] = *stream.template row_in<float>(given.log_sum, half);
-#pragma unroll
-    for (int i = 0; i < 2 * P.boxes(); ++i) {
-      const int column = 32 * i + threadIdx.x % 4 * 8;
-      if (column >= given.value_size) continue;
-      outs[half][i] = cuda::load<8>(stream.template row_in<T>(given.out, half) + column);
-      douts[half][i] = cuda::load<8>(stream.template row_in<T>(given.dout, half) + column);
-    }
+  for (int i = 0; i < 2 * P.boxes(); ++i) {
+    const int column = 32 * i + threadIdx.x % 4 * 8;
+    if (!exists || column >= given.value_size) continue;
+    outs[i] = *reinterpret_cast<const uint4*>(row_in<T>(given.out, batch, head, row) + column);
+    douts[i] = *reinterpret_cast<const uint4*>(row_in<T>(given.dout, batch, head, row) + column);
   }
+  using Values = cuda::Pack<T, 16 * P.boxes()>;
+  const Values out = detail::bit_cast<Values>(outs), dout = detail::bit_cast<Values>(douts);
+  float dot = 0;
 #pragma unroll
-  for (int half = 0; half < 2; ++half) {
-#pragma unroll
-    for (int i = 0; i < 16 * P.boxes(); ++i)
-      out_dots[half] += convert<float>(outs[half][i / 8][i % 8]) * convert<float>(douts[half][i / 8][i % 8]);
-    out_dots[half] = row_sum(out_dots[half]);
-    const int row = stream.row(half), in_tile = row % Tiling::group_rows;
-    if (threadIdx.x % 4 != 0 || row - in_tile >= given.own_length) continue;
-    stream.of_queries_at(row).log_sums[in_tile] = log_sums[half];
-    stream.of_queries_at(row).out_dots[in_tile] = out_dots[half];
-  }
+  for (int i = 0; i < 16 * P.boxes(); ++i) dot += convert<float>(out[i]) * convert<float>(dout[i]);
+  dot = row_sum(dot);
+  if (threadIdx.x % 4 != 0) return;
+  given.of_queries[block].log_sums[own] = log_sum;
+  given.of_queries[block].out_dots[own] = dot;
+}
 
+template <class T, Tiling P>
+__device__ __forceinline__ void sum_dquery(const Arguments& given, const Share& share, int first) {
+  using S = Stream<T, P, false>;
+  const S stream(given, share, first);
+  const OfQueries& known = stream.of_queries_at(first);
+  const float log_sums[] = {known.log_sums[stream.row(0) - first], known.log_sums[stream.row(1) - first]};
+  const float out_dots[] = {known.out_dots[stream.row(0) - first], known.out_dots[stream.row(1) - first]};
   typename S::Rows dquery{};
   stream.for_each_tile([&](int stage, int start) {
     typename S::Dots weights, slopes;
@@ -137,9 +145,9 @@ __device__ __forceinline__ void sum_dquery(const Arguments& given) {
 
 /// Here the dots have a row for each key, so that they are left operands as they come.
 template <class T, Tiling P>
-__device__ __forceinline__ void sum_dkey_dvalue(const Arguments& given) {
-  using S = Stream<T, P>;
-  const S stream(given);
+__device__ __forceinline__ void sum_dkey_dvalue(const Arguments& given, const Share& share, int first) {
+  using S = Stream<T, P, true>;
+  const S stream(given, share, first);
   typename S::Rows dkey{}, dvalue{};
   stream.for_each_tile([&](int stage, int start) {
     const OfQueries& known = S::of_queries_in(stage);
@@ -168,11 +176,14 @@ __device__ __forceinline__ void sum_dkey_dvalue(const Arguments& given) {
   stream.write(1, dvalue, 1, 1);
 }
 
+/// A head's blocks own keys and queries by turns. Early keys and late queries start first.
 template <class T, Tiling P>
-__device__ __forceinline__ void hopper_attention(const Arguments& given) {
-  if constexpr (P.role == Role::out) sum_out<T, P>(given);
-  if constexpr (P.role == Role::dquery) sum_dquery<T, P>(given);
-  if constexpr (P.role == Role::dkey_dvalue) sum_dkey_dvalue<T, P>(given);
+__device__ __forceinline__ void sum_gradients(const Arguments& given) {
+  static_assert(P.groups == 1 && P.rows == Tiling::group_rows);
+  const Share share(given);
+  const int key = share.block / 2 * P.rows, query = (given.blocks_of_head - 1 - share.block) / 2 * P.rows;
+  if (share.block % 2 == 0 && key < given.keys.length) sum_dkey_dvalue<T, P>(given, share, key);
+  if (share.block % 2 == 1 && query < given.queries.length) sum_dquery<T, P>(given, share, query);
 }
 
 }  // namespace kiln::attention::hopper

@@ -10,27 +10,30 @@
 
 namespace kiln::attention::hopper {
 
-Tiling tiling_for(Role role, int64_t size, int64_t streamed) {
+// Each is the fastest on an H100 of those that the registers and the shared memory allow. Several small blocks hide
+// each other's start and end, so they lead, but for wide heads in a long forward pass, which the L2 cache would limit.
+Tiling tiling_for(bool is_grad, int64_t size, int64_t seen_keys) {
   const int terms = static_cast<int>(ceil_div(size, 16) * 16);
-  if (const char* e = getenv(detail::concat("TILING", static_cast<int>(role)).c_str()); e && *e) {  // TUNE
-    Tiling t{role, terms};  // TUNE
+  if (const char* e = getenv(is_grad ? "TILING1" : "TILING0"); e && *e) {  // TUNE
+    Tiling t{is_grad, terms};  // TUNE
     sscanf(e, "%d,%d,%d,%d", &t.groups, &t.rows, &t.stages, &t.blocks);  // TUNE
     return t;  // TUNE
   }  // TUNE
-  const bool is_wide = terms > Tiling::box_columns;
-  if (role == Role::out) return {role, terms, 2, is_wide || streamed <= 512 ? 64 : 128, 2, 2};
-  if (role == Role::dquery) return is_wide ? Tiling{role, terms, 1, 64, 2, 2} : Tiling{role, terms, 2, 64, 3, 2};
-  return is_wide ? Tiling{role, terms, 1, 64, 2, 2} : Tiling{role, terms, 1, 64, 3, 3};
+  const bool is_long = seen_keys > 1024;
+  if (terms > Tiling::box_columns) return !is_grad && is_long ? Tiling{false, terms, 2, 128, 3, 1} : Tiling{is_grad, terms, 1, 64, 2, 2};
+  if (is_grad) return {true, terms, 1, 64, 3, 3};
+  return is_long ? Tiling{false, terms, 1, 128, 2, 3} : Tiling{false, terms, 1, 64, 2, 5};
 }
 
 detail::rtc::Source source_of(DType dtype, const Tiling& t) {
-  return {.text = detail::concat(
-              getenv("SALT") ? getenv("SALT") : "",  // TUNE
-              "#include \"attention/hopper/kernels.cuh\"\nusing namespace kiln::attention::hopper;\n",
-              "extern \"C\" __global__ void __launch_bounds__(", t.groups * Tiling::group_threads, ", ", t.blocks,
-              ") attend(const __grid_constant__ Arguments given) {\n  hopper_attention<", detail::type_in_source(dtype),
-              ", Tiling{Role{", static_cast<int>(t.role), "}, ", t.size, ", ", t.groups, ", ", t.rows, ", ", t.stages,
-              ", ", t.blocks, "}>(given);\n}\n"),
+  const auto kernel = [&](const char* name, int threads, int blocks, const char* function) {
+    return detail::concat("extern \"C\" __global__ void __launch_bounds__(", threads, ", ", blocks, ") ", name,
+                          "(const __grid_constant__ Arguments given) {\n  ", function, '<', detail::type_in_source(dtype),
+                          ", Tiling{", t.is_grad, ", ", t.size, ", ", t.groups, ", ", t.rows, ", ", t.stages, ", ", t.blocks, "}>(given);\n}\n");
+  };
+  return {.text = "#include \"attention/hopper/kernels.cuh\"\nusing namespace kiln::attention::hopper;\n" +
+                  kernel("attend", t.groups * Tiling::group_threads, t.blocks, t.is_grad ? "sum_gradients" : "sum_out") +
+                  (t.is_grad ? kernel("prepare", 4 * Tiling::group_rows, 1, "prepare_queries") : ""),
           .headers = detail::device_headers()};
 }
 
@@ -38,57 +41,72 @@ namespace {
 
 Strided strided(const Tensor& x) { return {x.raw_data(), {x.stride(0), x.stride(1), x.stride(2), x.stride(3)}}; }
 
-/// One kernel of a call.
-class Launch {
+class HopperLaunch {
  public:
-  Launch(const Call& call, Role role)
+  HopperLaunch(const Call& call, bool is_grad)
       : call_(call),
         query_(call.input(Slot::query)),
         value_(call.input(Slot::value)),
-        owns_keys_(role == Role::dkey_dvalue),
         reach_(call.attrs<Attributes>(), query_.size(2), value_.size(2)),
-        tiling_(tiling_for(role, std::max(query_.size(3), value_.size(3)), std::min(streamed_length(), reach_.before + reach_.after))) {}
+        tiling_(tiling_for(is_grad, std::max(query_.size(3), value_.size(3)), std::min(value_.size(2), reach_.before + reach_.after))) {}
 
-  detail::rtc::Function function() const {
-    static constinit std::mutex mutex;
-    static auto* const known = new std::map<std::pair<int, std::string>, detail::rtc::Function>;
-    const detail::rtc::Source source = source_of(query_.dtype(), tiling_);
-    const std::lock_guard lock(mutex);
-    detail::rtc::Function& found = (*known)[{call_.device().index(), source.text}];
-    if (found.handle == nullptr) found = detail::rtc::load(source, call_.device(), "attend");
-    return found;
+  /// It also loads the kernels.
+  size_t scratch() const {
+    functions();
+    return tiling_.is_grad ? all_heads() * tiles_of(query_) * sizeof(OfQueries) : 0;
   }
 
   void run() const {
     Arguments given = arguments();
     void* addresses[] = {&given};
-    const auto tiles = static_cast<unsigned>(ceil_div(given.own_length, tiling_.groups * Tiling::group_rows));
-    const detail::rtc::Grid grid{{given.all_heads * tiles, 1, 1},
-                                 {static_cast<unsigned>(tiling_.groups * Tiling::group_threads), 1, 1},
-                                 static_cast<unsigned>(tiling_.shared_bytes())};
-    detail::rtc::launch(function(), grid, addresses, call_.stream(), detail::can_start_early(90));
+    const auto launch = [&](detail::rtc::Function function, int64_t blocks, int threads, int shared_bytes) {
+      const detail::rtc::Grid grid{{static_cast<unsigned>(all_heads() * blocks), 1, 1}, {static_cast<unsigned>(threads), 1, 1}, static_cast<unsigned>(shared_bytes)};
+      detail::rtc::launch(function, grid, addresses, call_.stream(), detail::can_start_early(90));
+    };
+    const Functions loaded = functions();
+    if (tiling_.is_grad) launch(loaded.prepare, tiles_of(query_), 4 * Tiling::group_rows, 0);
+    launch(loaded.attend, given.blocks_of_head, tiling_.groups * Tiling::group_threads, tiling_.shared_bytes());
   }
 
  private:
-  int64_t streamed_length() const { return (owns_keys_ ? query_ : value_).size(2); }
+  struct Functions {
+    detail::rtc::Function attend, prepare;
+  };
+
+  Functions functions() const {
+    static constinit std::mutex mutex;
+    static auto* const known = new std::map<std::tuple<int, DType, bool, int, int, int>, Functions>;
+    const std::lock_guard lock(mutex);
+    Functions& found = (*known)[{call_.device().index(), query_.dtype(), tiling_.is_grad, tiling_.size, tiling_.rows,
+                                 tiling_.groups * 100 + tiling_.stages * 10 + tiling_.blocks}];  // TUNE
+    if (found.attend.handle != nullptr) return found;
+    const detail::rtc::Source source = source_of(query_.dtype(), tiling_);
+    if (tiling_.is_grad) found.prepare = detail::rtc::load(source, call_.device(), "prepare");
+    found.attend = detail::rtc::load(source, call_.device(), "attend");
+    return found;
+  }
+
+  int64_t all_heads() const { return query_.size(0) * query_.size(1); }
+  int64_t tiles_of(const Tensor& x) const { return ceil_div(x.size(2), tiling_.groups * Tiling::group_rows); }
 
   Arguments arguments() const {
-    constexpr int64_t band_bytes = 8 << 20;  // of streamed rows: a small part of the L2 cache
+    constexpr int64_t band_bytes = 6 << 20;  // of keys and values: a small part of the L2 cache
     const auto& attributes = call_.attrs<Attributes>();
-    const int64_t all_heads = query_.size(0) * query_.size(1);
-    const int64_t head_bytes = 2 * streamed_length() * (query_.size(3) + value_.size(3));
+    const int64_t head_bytes = 2 * std::max(query_.size(2), value_.size(2)) * (query_.size(3) + value_.size(3));
+    const auto side = [](const Tensor& x, int64_t before, int64_t after) {
+      return Side{{}, {}, static_cast<int>(x.size(2)), static_cast<int>(before), static_cast<int>(after)};
+    };
     Arguments given{};
+    given.queries = side(query_, reach_.before, reach_.after);
+    given.keys = side(value_, reach_.after, reach_.before);
     given.of_queries = call_.scratch<OfQueries>();
-    given.own_length = static_cast<int>((owns_keys_ ? value_ : query_).size(2));
-    given.streamed_length = static_cast<int>(streamed_length());
     given.value_size = static_cast<int>(value_.size(3));
-    given.before = static_cast<int>(owns_keys_ ? reach_.after : reach_.before);
-    given.after = static_cast<int>(owns_keys_ ? reach_.before : reach_.after);
     given.heads = static_cast<unsigned>(query_.size(1));
     given.group = static_cast<unsigned>(query_.size(1) / value_.size(1));
-    given.all_heads = static_cast<unsigned>(all_heads);
-    given.band = static_cast<unsigned>(std::clamp<int64_t>(band_bytes / head_bytes, 1, all_heads));
-    if (const char* e = getenv("BAND"); e && *e) given.band = std::clamp<int64_t>(atoll(e) / head_bytes, 1, all_heads);  // TUNE
+    given.all_heads = static_cast<unsigned>(all_heads());
+    given.band = static_cast<unsigned>(std::clamp<int64_t>(band_bytes / head_bytes, 1, all_heads()));
+    if (const char* e = getenv("BAND"); e && *e) given.band = std::clamp<int64_t>(atoll(e) / head_bytes, 1, all_heads());  // TUNE
+    given.blocks_of_head = static_cast<unsigned>(tiling_.is_grad ? 2 * std::max(tiles_of(query_), tiles_of(value_)) : tiles_of(query_));
     given.scale = static_cast<float>(attributes.scale);
     given.blind_result = static_cast<float>(attributes.blind_result);
     add_tensors(given);
@@ -96,24 +114,24 @@ class Launch {
   }
 
   void add_tensors(Arguments& given) const {
-    const auto map_of = [](const Tensor& x, int rows) {
+    const auto map_of = [](const Tensor& x, int rows = Tiling::group_rows) {
       return detail::heads_map(x.raw_data(), x.shape().begin(), x.strides().begin(), rows);
     };
-    const size_t of_queries[] = {Slot::query, Slot::dout}, of_keys[] = {Slot::key, Slot::value};
-    for (int i = 0; i < 2; ++i) {
-      if (i < tiling_.owned()) given.own[i] = map_of(call_.input((owns_keys_ ? of_keys : of_queries)[i]), Tiling::group_rows);
-      given.streamed[i] = map_of(call_.input((owns_keys_ ? of_queries : of_keys)[i]), tiling_.rows);
-      if (i == 0 || owns_keys_) given.results[i] = map_of(call_.output(owns_keys_ ? Slot::dkey + i : 0), Tiling::group_rows);
-    }
-    given.log_sum = strided(tiling_.role == Role::out ? call_.output(1) : call_.input(Slot::log_sum));
-    if (tiling_.role != Role::dquery) return;
+    given.queries.tensors[0] = map_of(query_);
+    given.queries.results[0] = map_of(call_.output());
+    given.keys.tensors[0] = map_of(call_.input(Slot::key), tiling_.rows);
+    given.keys.tensors[1] = map_of(value_, tiling_.rows);
+    given.log_sum = strided(tiling_.is_grad ? call_.input(Slot::log_sum) : call_.output(1));
+    if (!tiling_.is_grad) return;
+    given.queries.tensors[1] = map_of(call_.input(Slot::dout));
+    given.keys.results[0] = map_of(call_.output(Slot::dkey));
+    given.keys.results[1] = map_of(call_.output(Slot::dvalue));
     given.out = strided(call_.input(Slot::out));
     given.dout = strided(call_.input(Slot::dout));
   }
 
   const Call& call_;
   const Tensor &query_, &value_;
-  bool owns_keys_;
   Reach reach_;
   Tiling tiling_;
 };
@@ -140,20 +158,14 @@ bool suits(const Call& call) {
   return std::min(query.size(2), value.size(2)) >= 128 && query.size(3) > 32;
 }
 
-Kernel kernel_of(const std::vector<Role>& roles) {
-  const auto scratch = [=](const Call& call) {
-    for (const Role role : roles) Launch(call, role).function();
-    const Shape& shape = call.input(Slot::query).shape();
-    return roles.size() == 1 ? 0 : shape[0] * shape[1] * ceil_div(shape[2], Tiling::group_rows) * sizeof(OfQueries);
-  };
-  const auto run = [=](const Call& call) {
-    for (const Role role : roles) Launch(call, role).run();
-  };
-  return {.name = "hopper", .device = DeviceType::cuda, .priority = 2, .strided = true, .accepts = accepts, .suits = suits, .scratch = scratch, .run = run, .may_overlap = true};
+Kernel kernel_of(bool is_grad) {
+  return {.name = "hopper", .device = DeviceType::cuda, .priority = 2, .strided = true, .accepts = accepts, .suits = suits,
+          .scratch = [=](const Call& call) { return HopperLaunch(call, is_grad).scratch(); },
+          .run = [=](const Call& call) { HopperLaunch(call, is_grad).run(); }, .may_overlap = true};
 }
 
-const Kernel& forward_kernel = add_kernel("attention", kernel_of({Role::out}));
-const Kernel& grad_kernel = add_kernel("attention_grad", kernel_of({Role::dquery, Role::dkey_dvalue}));
+const Kernel& forward_kernel = add_kernel("attention", kernel_of(false));
+const Kernel& grad_kernel = add_kernel("attention_grad", kernel_of(true));
 
 }  // namespace
 }  // namespace kiln::attention::hopper

@@ -11,11 +11,28 @@ namespace kiln::attention::hopper {
 
 using namespace detail::hopper;
 
-template <class T, Tiling P>
+/// A block's head, and its number among that head's. A band of heads shares the L2 cache, and takes its blocks in step.
+struct Share {
+  unsigned batch, head, block;
+
+  __device__ __forceinline__ explicit Share(const Arguments& given) {
+    const unsigned band = blockIdx.x / (given.band * given.blocks_of_head) * given.band;
+    const unsigned own = blockIdx.x - band * given.blocks_of_head, heads = min(given.band, given.all_heads - band);
+    block = own / heads;
+    batch = (band + own % heads) / given.heads;
+    head = (band + own % heads) % given.heads;
+  }
+};
+
+template <class Element>
+__device__ __forceinline__ Element* row_in(const Strided& x, unsigned batch, unsigned head, int row) {
+  return static_cast<Element*>(x.data) + batch * x.strides[0] + head * x.strides[1] + row * x.strides[2];
+}
+
+template <class T, Tiling P, bool OwnsKeys>
 class Stream {
   static constexpr int group_rows = Tiling::group_rows, line_bytes = Tiling::line_bytes;
   static constexpr int warps = P.groups * Tiling::group_threads / 32;
-  static constexpr bool owns_keys = P.role == Role::dkey_dvalue;
 
   struct Shared {
     char own[P.groups][P.owned()][P.boxes()][group_rows * line_bytes];
@@ -33,11 +50,18 @@ class Stream {
   /// Dots that are rounded to be an operand.
   using Weights = cuda::Pack<cuda::Pack<uint32_t, 4>, P.rows / 16>;
 
-  __device__ __forceinline__ explicit Stream(const Arguments& given)
-      : given_(given), group_(P.groups == 1 ? 0 : __shfl_sync(~0U, threadIdx.x / Tiling::group_threads, 0)) {
-    find_place();
+  __device__ __forceinline__ Stream(const Arguments& given, const Share& share, int first)
+      : given_(given),
+        own_(OwnsKeys ? given.keys : given.queries),
+        streamed_(OwnsKeys ? given.queries : given.keys),
+        group_(P.groups == 1 ? 0 : __shfl_sync(~0U, threadIdx.x / Tiling::group_threads, 0)),
+        batch_(share.batch),
+        head_(share.head),
+        key_head_(share.head / given.group),
+        first_(first),
+        begin_(max(first - own_.before, 0) / group_rows * group_rows),
+        end_(end_for(first, P.groups * group_rows)) {
     if (threadIdx.x == 0) {
-      prefetch(given.own[0]), prefetch(given.streamed[0]), prefetch(given.streamed[1]);
       shared().has_own.start(1);
       for (int stage = 0; stage < P.stages; ++stage) {
         shared().is_full[stage].start(1);
@@ -45,6 +69,7 @@ class Stream {
         shared().leavers[stage] = 0;
       }
       publish_shared();
+      prefetch(own_.results[0]);
     }
     __syncthreads();
     cuda::wait_for_earlier_kernels();
@@ -60,14 +85,9 @@ class Stream {
   }
   __device__ __forceinline__ static constexpr int half_of(int place) { return place / 2 % 2; }
 
-  template <class Element>
-  __device__ __forceinline__ Element* row_in(const Strided& x, int half) const {
-    return static_cast<Element*>(x.data) + batch_ * x.strides[0] + head_ * x.strides[1] + row(half) * x.strides[2];
-  }
-
   /// In global memory, those of the tile that has this query.
   __device__ __forceinline__ OfQueries& of_queries_at(int query) const {
-    const int64_t tiles = ((owns_keys ? given_.streamed_length : given_.own_length) + group_rows - 1) / group_rows;
+    const int64_t tiles = (given_.queries.length + group_rows - 1) / group_rows;
     return given_.of_queries[(batch_ * given_.heads + head_) * tiles + query / group_rows];
   }
   /// In shared memory, those of a stage.
@@ -76,7 +96,7 @@ class Stream {
   /// Calls `use(stage, start)` for each tile that the group's rows meet. It must wait for its products.
   template <class Use>
   __device__ __forceinline__ void for_each_tile(const Use& use) const {
-    const int own_begin = own_first() - given_.before - P.rows, own_end = end_for(own_first(), group_rows);
+    const int own_begin = own_first() - own_.before - P.rows, own_end = end_for(own_first(), group_rows);
     shared().has_own.wait(0);
     Turn turn;
 #pragma unroll 1
@@ -104,11 +124,11 @@ class Stream {
 
   /// Sets to minus infinity the dots of rows that do not meet.
   __device__ __forceinline__ void hide(Dots& dots, int start) const {
-    if (start >= own_first() + group_rows - 1 - given_.before && start + P.rows <= end_for(own_first(), 1)) return;
+    if (start >= own_first() + group_rows - 1 - own_.before && start + P.rows <= end_for(own_first(), 1)) return;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int own = start + threadIdx.x % 4 * 2, lowest = row(half) - given_.before - own;
-      const int end = min(given_.streamed_length, row(half) + 1 + given_.after) - own;
+      const int own = start + threadIdx.x % 4 * 2, lowest = row(half) - own_.before - own;
+      const int end = min(streamed_.length, row(half) + 1 + own_.after) - own;
 #pragma unroll
       for (int i = 0; i < P.rows / 4; ++i) {
         const int column = i / 2 * 8 + i % 2;
@@ -150,8 +170,8 @@ class Stream {
     meet(1 + group_, Tiling::group_threads);
     if (threadIdx.x % Tiling::group_threads != 0) return;
     for (int box = 0; box < P.boxes(); ++box)
-      send_box(shared_address(boxes[box]), given_.results[which], batch_, head_, own_first(), box * 64);
-    if (which == 1 || !owns_keys) wait_until_sent();
+      send_box(shared_address(boxes[box]), own_.results[which], batch_, head_, own_first(), box * 64);
+    if (which == 1 || !OwnsKeys) wait_until_sent();
   }
 
  private:
@@ -164,47 +184,31 @@ class Stream {
 
   /// So many own rows, from this one on, meet no streamed row from the result on.
   __device__ __forceinline__ int end_for(int first, int count) const {
-    return first < given_.own_length ? min(given_.streamed_length, first + count + given_.after) : 0;
-  }
-
-  /// A band of heads shares the L2 cache. In it, the rows that have most to do under a causal mask start first: late
-  /// queries, and early keys. The keys' kernel takes the heads in reverse, and so finds the last in that cache.
-  __device__ __forceinline__ void find_place() {
-    const unsigned tiles = (given_.own_length + P.groups * group_rows - 1) / (P.groups * group_rows);
-    const unsigned band = blockIdx.x / (given_.band * tiles) * given_.band, own = blockIdx.x - band * tiles;
-    const unsigned heads = min(given_.band, given_.all_heads - band), tile = own / heads;
-    const unsigned head = owns_keys ? given_.all_heads - 1 - (band + own % heads) : band + own % heads;
-    batch_ = head / given_.heads;
-    head_ = head % given_.heads;
-    streamed_head_ = owns_keys ? head_ : head_ / given_.group;
-    first_ = (owns_keys ? tile : tiles - 1 - tile) * P.groups * group_rows;
-    begin_ = max(first_ - given_.before, 0) / group_rows * group_rows;
-    end_ = end_for(first_, P.groups * group_rows);
+    return first < own_.length ? min(streamed_.length, first + count + own_.after) : 0;
   }
 
   __device__ __forceinline__ void fetch_own() const {
     Barrier& has_own = shared().has_own;
     has_own.arrive_expecting(P.groups * P.own_bytes());
-    const int head = owns_keys ? head_ / given_.group : head_;
 #pragma unroll
     for (int i = 0; i < P.groups * P.owned() * P.boxes(); ++i) {
       const int group = i / P.boxes() / P.owned(), which = i / P.boxes() % P.owned(), box = i % P.boxes();
-      copy_box(shared_address(shared().own[group][which][box]), given_.own[which], batch_, head,
-               first_ + group * group_rows, box * 64, has_own);
+      copy_box(shared_address(shared().own[group][which][box]), own_.tensors[which], batch_,
+               OwnsKeys ? key_head_ : head_, first_ + group * group_rows, box * 64, has_own);
     }
   }
 
   __device__ __forceinline__ void fetch(int stage, int start) const {
     if (start >= end_) return;
     Barrier& full = shared().is_full[stage];
-    full.arrive_expecting(P.stage_bytes() + (owns_keys ? sizeof(OfQueries) : 0));
+    full.arrive_expecting(P.stage_bytes() + (OwnsKeys ? sizeof(OfQueries) : 0));
 #pragma unroll
     for (int i = 0; i < 2 * P.boxes(); ++i) {
       const int which = i / P.boxes(), box = i % P.boxes();
-      copy_box(shared_address(shared().streamed[stage][which][box]), given_.streamed[which], batch_, streamed_head_,
-               start, box * 64, full);
+      copy_box(shared_address(shared().streamed[stage][which][box]), streamed_.tensors[which], batch_,
+               OwnsKeys ? head_ : key_head_, start, box * 64, full);
     }
-    if constexpr (owns_keys) copy_bytes(&of_queries_in(stage), &of_queries_at(start), sizeof(OfQueries), full);
+    if constexpr (OwnsKeys) copy_bytes(&of_queries_in(stage), &of_queries_at(start), sizeof(OfQueries), full);
   }
 
   /// The count picks the last warp, and the barrier orders the others' reads before its copy.
@@ -216,8 +220,9 @@ class Stream {
   }
 
   const Arguments& given_;
+  const Side &own_, &streamed_;
   int group_;
-  unsigned batch_, head_, streamed_head_;
+  unsigned batch_, head_, key_head_;
   int first_;        // of the block's own rows
   int begin_, end_;  // of the streamed rows that they meet
 };

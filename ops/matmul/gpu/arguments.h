@@ -32,7 +32,7 @@ struct Arguments {
   Lines a, b;
   int terms;
   const void* bias;  // or null
-  void* row_sums;    // of a, for a kernel that takes them
+  void* row_sums;    // of a, for a kernel that takes them; or c's moments
 
   // Where the terms are split among blocks.
   int splits, split_terms;
@@ -56,16 +56,19 @@ struct PipelinedArguments {
   TensorMap a, b;
   Arguments product;
   int stages;
+  unsigned band;  // tiles are counted down bands of this height, so that those that run at once share operands in L2
+  bool keeps_b;   // a block's tiles share their columns, and each stage gets the same terms of b on every round
 };
 
 /// How a block of that kernel is laid out. A *group* is four warps that run one matrix instruction together.
 struct Pipeline {
   static constexpr int group_threads = 128, group_rows = 64, most_stages = 8;
-  static constexpr int depth = 64;  // the terms of a stage, which fill a row of a box
+  static constexpr int depth = 64, line_bytes = 2 * depth;  // the terms of a stage, which fill a row of a box
 
   int groups, columns;  // of a tile
   bool a_along_lines, b_along_lines, is_split;
   int gates;
+  bool takes_moments = false;  // of each column of c: see moments.cuh
 
   KILN_HOST_DEVICE constexpr int rows() const { return groups * group_rows; }
   /// The threads that give a finished tile to the store. Every thread of a block has as many registers as the sums

@@ -64,6 +64,23 @@ __device__ __forceinline__ void copy_box(unsigned to, const TensorMap& map, int 
       : "memory");
 }
 
+/// A pixel of a batch of images.
+struct Pixel {
+  int image, row, column;
+};
+
+/// The same for images that `pixel_map` describes. Its walks start at `first`, and each pixel that they reach is then
+/// moved down and across by up to 255.
+__device__ __forceinline__ void copy_pixels(unsigned to, const TensorMap& map, Pixel first, uint16_t down,
+                                            uint16_t across, int channel, Barrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(to),
+      "l"(&map), "r"(channel), "r"(first.column), "r"(first.row), "r"(first.image), "r"(shared_address(&barrier)),
+      "h"(across), "h"(down)
+      : "memory");
+}
+
 /// The same for plain bytes. Their number and both addresses are multiples of 16.
 __device__ __forceinline__ void copy_bytes(void* to, const void* from, int bytes, Barrier& barrier) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(

@@ -2,6 +2,7 @@
 
 #include "matmul/gpu/add_parts.cuh"
 #include "matmul/gpu/hopper.cuh"
+#include "matmul/gpu/moments.cuh"
 
 // Products in 16 bits for compute capability 9.0. Only NVRTC compiles them.
 //
@@ -20,6 +21,8 @@ namespace kiln::detail::product::pipelined {
 using hopper::Barrier;
 using hopper::Turn;
 
+extern __shared__ __align__(1024) uint4 front_and_stages[];
+
 /// Keeps a value in whole registers from one round of a loop to the next, where each 16 bits would else get their own.
 template <class T>
 struct Held {
@@ -35,11 +38,52 @@ struct Held {
   }
 };
 
+/// The first row and column of a tile of c.
+struct Corner {
+  int top, left;
+};
+
+/// The line of b that makes a gate's first column in a tile. Each gate has a run of the tile's columns.
+template <Pipeline P>
+__device__ __forceinline__ int first_line(const Arguments& p, Corner tile, int gate) {
+  return static_cast<unsigned>(gate * p.b.count + tile.left) / P.gates;
+}
+
+/// A *loader* starts the copies for one tile: it is asked for a and then for b, for each 64 terms in turn. This one
+/// reads plain matrices.
+template <Pipeline P>
+struct MatrixLoader {
+  static constexpr int depth = Pipeline::depth, gate_columns = P.columns / P.gates;
+
+  const PipelinedArguments& given;
+  Corner tile;
+
+  __device__ __forceinline__ void copy_a(unsigned to, int term, Barrier& full) const {
+    copy<P.a_along_lines, P.rows()>(to, given.a, tile.top, term, full);
+  }
+  __device__ __forceinline__ void copy_b(unsigned to, int term, Barrier& full) const {
+#pragma unroll
+    for (int gate = 0; gate < P.gates; ++gate, to += gate_columns * Pipeline::line_bytes)
+      copy<P.b_along_lines, gate_columns>(to, given.b, first_line<P>(given.product, tile, gate), term, full);
+  }
+
+  /// Along the terms, all lines are one box. Along the lines, each 64 are one, which lies transposed.
+  template <bool AlongLines, int Count>
+  __device__ __forceinline__ static void copy(unsigned to, const TensorMap& map, int line, int term, Barrier& full) {
+    if constexpr (AlongLines) {
+#pragma unroll
+      for (int i = 0; i < Count; i += depth) hopper::copy_box(to + i * Pipeline::line_bytes, map, term, line + i, full);
+    } else {
+      hopper::copy_box(to, map, line, term, full);
+    }
+  }
+};
+
 /// `Sum` is void unless it sums a's rows.
 template <class T, class Sum, Pipeline P>
 class Block {
   static constexpr int depth = Pipeline::depth, group_rows = Pipeline::group_rows, gate_columns = P.columns / P.gates;
-  static constexpr int line_bytes = depth * sizeof(T), box_bytes = depth * line_bytes;
+  static constexpr int line_bytes = Pipeline::line_bytes, box_bytes = depth * line_bytes;
   static constexpr int multipliers = P.groups * Pipeline::group_threads, writers = P.writers();
   static constexpr bool sums_rows = !std::is_same_v<Sum, void>;
 
@@ -52,16 +96,13 @@ class Block {
     T finished[P.rows()][P.pitch()];
   };
 
-  struct Corner {
-    int top, left;
-  };
-
  public:
-  __device__ __forceinline__ Block(const PipelinedArguments& arguments, void* shared)
-      : given_(arguments), p_(arguments.product), front_(*static_cast<Front*>(shared)) {}
+  __device__ __forceinline__ explicit Block(const PipelinedArguments& arguments)
+      : given_(arguments), p_(arguments.product), front_(*reinterpret_cast<Front*>(front_and_stages)) {}
 
-  template <class Store>
-  __device__ __forceinline__ void run(const Store& store) const {
+  /// `loader_for(corner)` gives a tile's loader.
+  template <class Store, class LoaderFor>
+  __device__ __forceinline__ void run(const Store& store, const LoaderFor& loader_for) const {
     const int warp_start = __shfl_sync(~0U, threadIdx.x, 0);  // so that the compiler knows that a warp's lanes agree
     if (threadIdx.x < given_.stages) {
       front_.is_full[threadIdx.x].start(1);
@@ -76,7 +117,7 @@ class Block {
     if (warp_start < multipliers) {
       multiply(warp_start / Pipeline::group_threads);
     } else if (warp_start == multipliers + writers) {
-      if (threadIdx.x % 32 == 0) load();
+      if (threadIdx.x % 32 == 0) load(loader_for);
     } else if constexpr (!P.is_split) {
       write(store);
     }
@@ -87,15 +128,10 @@ class Block {
   __device__ __forceinline__ unsigned across() const { return (p_.b.count + P.columns - 1U) / P.columns; }
   __device__ __forceinline__ unsigned tiles() const { return down() * across(); }
 
-  /// Tiles are counted down bands that are 8 high, so that those that run at once share operands in the L2 cache.
   __device__ __forceinline__ Corner tile_at(unsigned number) const {
-    const unsigned band = number / (8 * across()) * 8, height = min(8U, down() - band), own = number - band * across();
+    const unsigned band = number / (given_.band * across()) * given_.band, height = min(given_.band, down() - band);
+    const unsigned own = number - band * across();
     return {static_cast<int>(band + own % height) * P.rows(), static_cast<int>(own / height) * P.columns};
-  }
-
-  /// The line of b that makes a gate's first column in a tile. Each gate has a run of the tile's columns.
-  __device__ __forceinline__ int first_line(Corner tile, int gate) const {
-    return static_cast<unsigned>(gate * p_.b.count + tile.left) / P.gates;
   }
 
   __device__ __forceinline__ int first_term() const { return P.is_split ? blockIdx.y * p_.split_terms : 0; }
@@ -110,32 +146,20 @@ class Block {
   __device__ __forceinline__ static int has_rows(int group) { return 2 + 2 * group; }
   static constexpr int both_sides = Pipeline::group_threads + writers;
 
-  /// Along the terms, all lines are one box. Along the lines, each 64 are one, which lies transposed.
-  template <bool AlongLines, int Count>
-  __device__ __forceinline__ static void copy(unsigned to, const TensorMap& map, int line, int term, Barrier& full) {
-    if constexpr (AlongLines) {
-#pragma unroll
-      for (int i = 0; i < Count / depth; ++i) hopper::copy_box(to + i * box_bytes, map, term, line + i * depth, full);
-    } else {
-      hopper::copy_box(to, map, line, term, full);
-    }
-  }
-
-  __device__ __forceinline__ void load() const {
+  template <class LoaderFor>
+  __device__ __forceinline__ void load(const LoaderFor& loader_for) const {
     Turn turn;
+    bool has_b = false;
     for (unsigned number = blockIdx.x; number < tiles(); number += gridDim.x) {
-      const Corner tile = tile_at(number);
+      auto loader = loader_for(tile_at(number));
 #pragma unroll 1
       for (int term = first_term(); term < end_term(); term += depth, turn.advance(given_.stages)) {
         Barrier& full = front_.is_full[turn.stage];
+        has_b |= given_.keeps_b && turn.parity == 1;
         front_.is_empty[turn.stage].wait(turn.parity ^ 1);
-        full.arrive_expecting(P.stage_bytes());
-        copy<P.a_along_lines, P.rows()>(a_at(turn.stage), given_.a, tile.top, term, full);
-#pragma unroll
-        for (int gate = 0; gate < P.gates; ++gate) {
-          const unsigned to = b_at(turn.stage) + gate * gate_columns * line_bytes;
-          copy<P.b_along_lines, gate_columns>(to, given_.b, first_line(tile, gate), term, full);
-        }
+        full.arrive_expecting(has_b ? P.rows() * line_bytes : P.stage_bytes());
+        loader.copy_a(a_at(turn.stage), term, full);
+        if (!has_b) loader.copy_b(b_at(turn.stage), term, full);
       }
     }
   }
@@ -173,7 +197,7 @@ class Block {
     const int own = threadIdx.x % 4 * 2, remaining = (p_.b.count - tile.left) / P.gates - own;
 #pragma unroll
     for (int column = 0; column < P.columns; column += 8) {
-      const T* const first = static_cast<const T*>(p_.bias) + first_line(tile, column / gate_columns) + own;
+      const T* const first = static_cast<const T*>(p_.bias) + first_line<P>(p_, tile, column / gate_columns) + own;
       const int at = column % gate_columns;
       const uint32_t word = at < remaining ? *reinterpret_cast<const uint32_t*>(first + at) : 0;
 #pragma unroll
@@ -269,6 +293,7 @@ class Block {
       return fetched;
     };
 
+    Moments<T, row_packs> moments;
     Corner at = tile_at(blockIdx.x);
     auto fetched = fetch(at, 0);
     for (int group = 0; group < P.groups; ++group) hopper::signal(has_room(group), both_sides);
@@ -288,12 +313,17 @@ class Block {
           values[i] = pick_up(group * group_rows + min(row(first + i), group_rows - 1), column(first + i) / P.gates);
         if (is_last && has_next) hopper::signal(has_room(group), both_sides);
 #pragma unroll
-        for (int i = 0; i < batch; ++i)
+        for (int i = 0; i < batch; ++i) {
           store.finish(place(at, first + i), count(at, first + i), values[i], fetched[i].get());
+          if constexpr (P.takes_moments)
+            moments.add(values[i], count(at, first + i) > 0, number == blockIdx.x && turn + i == 0);
+        }
         fetched = ahead;
         at = next;
       }
     }
+    if constexpr (P.takes_moments)
+      moments.write(p_, blockIdx.x / across() * (writers / 32) + writer / 32, tile_at(blockIdx.x).left + column(0));
   }
 
   /// Eight finished columns of each gate, interleaved as a store takes them.
@@ -314,9 +344,8 @@ class Block {
 };
 
 template <class T, class Sum, Pipeline P, class Store>
-__device__ __forceinline__ void multiply(const PipelinedArguments& arguments, const Store& store) {
-  extern __shared__ __align__(1024) uint4 front_and_stages[];
-  Block<T, Sum, P>(arguments, front_and_stages).run(store);
+__device__ __forceinline__ void multiply(const PipelinedArguments& given, const Store& store) {
+  Block<T, Sum, P>(given).run(store, [&](Corner tile) { return MatrixLoader<P>{given, tile}; });
 }
 
 }  // namespace kiln::detail::product::pipelined

@@ -19,4 +19,17 @@ TensorMap tensor_map(const void* first, int64_t rows, int64_t columns, int64_t p
 /// The same for each matrix of a tensor of [batch, heads, rows, columns], given all four sizes and three strides.
 TensorMap heads_map(const void* first, const int64_t* sizes, const int64_t* strides, int box_rows);
 
+/// A walk along one side of an image that has `size` pixels: `count` places, from `first` on, `step` apart.
+struct PixelWalk {
+  int size, first, count, step;
+
+  /// How far its last place lies past the image's last pixel.
+  constexpr int overhang() const { return first + (count - 1) * step - (size - 1); }
+};
+
+/// The same for channels-last images with no gaps. A box's rows are pixels: those that the walks reach in turn, on from
+/// row to row and from image to image. A step is at most 8, and `first` and the overhang lie from -128 to 127.
+TensorMap pixel_map(const void* first, int64_t images, int64_t channels, PixelWalk down, PixelWalk across,
+                    int box_rows);
+
 }  // namespace kiln::detail

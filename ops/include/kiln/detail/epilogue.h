@@ -92,6 +92,9 @@ struct EpilogueHost {
   /// output, as a recurrent cell or a gated linear unit does. The kernel then interleaves the columns, so that
   /// neighbouring places hold the same column of each gate. Three gates are followed by a place that is not used.
   std::function<std::optional<EpiloguePlan>(const Call& call, const Savings& savings, int gates)> plan_gated = {};
+  /// Whether a call may ask, by a further output of f32 [2, channels], for the *moments* of its first output: the mean
+  /// and the variance of each entry of dimension 1, as a batch norm needs them.
+  bool takes_moments = false;
 };
 
 void add_epilogue_host(std::string_view op, DeviceType device, EpilogueHost host);
