@@ -38,6 +38,7 @@ bool has_channels_last(const Call& call) {
 bool few_channels_suits(const Call& call) {
   const ConvGeometry g = geometry_of(call);
   const bool has_tensor_cores = is_16_bit(call) || allow_tf32();
+  if (getenv("FEW")) return false;  // TUNE
   return g.out_channels >= 16 &&
          (!is_weight_grad(call) || !has_tensor_cores || g.patch_size() * g.out_channels <= 25 * 32);
 }
@@ -113,12 +114,14 @@ bool window_suits(const Call& call) {
          (is_sequence(g) || channel_pairs(g) <= 32 * 96);
 }
 
-/// Its tiles are 64 channels deep and at least as wide.
+/// Its tiles are 64 channels deep and at least as wide. Where it saves no launch, cuBLASLt leads for a 1 by 1 filter, and
+/// cuDNN where many channels become few.
 bool pipelined_suits(const Call& call, const Savings& savings) {
   const ConvGeometry g = geometry_of(call);
-  if (const char* e = getenv("CONV"); e && *e) { if (e[static_cast<int>(pass_of(call))] == '0') return false; }  // TUNE
-  else if ((is_weight_grad(call) || g.filter_taps() == 1) && savings.launches == 0) return false;
-  return std::min(g.in_channels, g.out_channels) >= 48;
+  if (const char* e = getenv("CONV"); e && *e) return e[static_cast<int>(pass_of(call))] == '1';  // TUNE
+  const int64_t read = call.input(0).size(1), written = call.output().size(1);
+  const bool narrows = has_cudnn && !is_weight_grad(call) && written <= 64 && read > written;
+  return std::min(g.in_channels, g.out_channels) >= 48 && (savings.launches > 0 || (g.filter_taps() > 1 && !narrows));
 }
 
 #ifdef KILN_WITH_CUDNN

@@ -19,17 +19,40 @@ __device__ __forceinline__ T number(uint64_t word) {
   return bit_cast<T>(static_cast<std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>(word));
 }
 
+/// Neighbouring values in registers. Those of 16 bits stay in pairs, a word each: given single ones, the compiler
+/// spends more instructions on parting and joining them than on a cheap functor.
+template <class T, int Width>
+inline constexpr bool is_paired = sizeof(T) == 2 && Width % 2 == 0;
+template <class T, int Width>
+using Kept = std::conditional_t<is_paired<T, Width>, Pack<uint32_t, (Width + 1) / 2>, Pack<T, Width>>;
+
 /// A node's values in one thread: `Slots` packs, each of `Width` neighbouring positions.
 template <class T, int Width, int Slots>
 struct Values {
-  Pack<T, Width> at[Slots];
+  Kept<T, Width> at[Slots];
+
+  template <class To>
+  __device__ __forceinline__ To get(int slot, int i) const {
+    if constexpr (!is_paired<T, Width>) {
+      return convert<To>(at[slot][i]);
+    } else if constexpr (std::is_same_v<T, BFloat16>) {
+      return convert<To>(__uint_as_float(i % 2 == 0 ? at[slot][i / 2] << 16 : at[slot][i / 2] & 0xFFFF0000U));
+    } else {
+      return convert<To>(bit_cast<Pack<T, 2>>(at[slot][i / 2])[i % 2]);
+    }
+  }
+
+  template <class From>
+  __device__ __forceinline__ void set(int slot, const Pack<From, Width>& values) {
+    at[slot] = bit_cast<Kept<T, Width>>(cuda::convert_pack<T>(values));
+  }
 };
 
 template <int Width, int Slots, class T>
 __device__ __forceinline__ Values<T, Width, Slots> everywhere(T value) {
   Values<T, Width, Slots> values;
 #pragma unroll
-  for (int slot = 0; slot < Slots; ++slot) values.at[slot] = splat<Width>(value);
+  for (int slot = 0; slot < Slots; ++slot) values.set(slot, splat<Width>(value));
   return values;
 }
 
@@ -40,8 +63,8 @@ __device__ __forceinline__ Values<Out, Width, Slots> compute(const Values<In, Wi
   for (int slot = 0; slot < Slots; ++slot) {
     Pack<T, Width> result;
 #pragma unroll
-    for (int i = 0; i < Width; ++i) result[i] = Functor::template apply<T>(convert<T>(operands.at[slot][i])...);
-    values.at[slot] = cuda::convert_pack<Out>(result);
+    for (int i = 0; i < Width; ++i) result[i] = Functor::template apply<T>(operands.template get<T>(slot, i)...);
+    values.set(slot, result);
   }
   return values;
 }
@@ -173,11 +196,15 @@ class Tile {
 #pragma unroll
     for (int slot = 0; slot < Slots; ++slot) {
       const T* const first = address<T>(word) + offset(walk, slot);
-      if constexpr (IsPacked) {
+      if constexpr (IsPacked && is_paired<T, Width>) {
+        values.at[slot] = cuda::load<Width / 2>(reinterpret_cast<const uint32_t*>(first));
+      } else if constexpr (IsPacked) {
         values.at[slot] = cuda::load<Width>(first);
       } else {
+        Pack<T, Width> pack;
 #pragma unroll
-        for (int i = 0; i < Width; ++i) values.at[slot][i] = first[i * Stride];
+        for (int i = 0; i < Width; ++i) pack[i] = first[i * Stride];
+        values.set(slot, pack);
       }
     }
     return values;
@@ -203,10 +230,11 @@ class Tile {
         continue;
       T* const first = address<T>(word) + (part_ * part_stride + walk(row(slot), column(slot)));
       if constexpr (IsPacked) {
-        cuda::store(first, values.at[slot]);
+        cuda::store(reinterpret_cast<std::conditional_t<is_paired<T, Width>, uint32_t, T>*>(first), values.at[slot]);
       } else {
 #pragma unroll
-        for (int i = 0; i < (Stride == 0 ? 1 : Width); ++i) first[i * Stride] = values.at[slot][i];
+        for (int i = 0; i < (Stride == 0 ? 1 : Width); ++i)
+          first[i * Stride] = bit_cast<Pack<T, Width>>(values.at[slot])[i];
       }
     }
   }
@@ -226,10 +254,10 @@ class Tile {
         constexpr bool shares = IsPacked && Width % 4 == 0;
         const Index index = static_cast<Index>(words[4]) + offset(walk, slot) + i * Stride;
         if (!shares || i % 4 == 0) bits = philox(index / 4);
-        result[i] = convert<Compute<T>>(values.at[slot][i]) *
+        result[i] = values.template get<Compute<T>>(slot, i) *
                     dropout_factor<Compute<T>>(bits, shares ? i % 4 : index % 4, words);
       }
-      results.at[slot] = cuda::convert_pack<T>(result);
+      results.set(slot, result);
     }
     return results;
   }

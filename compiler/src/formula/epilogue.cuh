@@ -33,8 +33,15 @@ struct FormulaStore {
 #pragma unroll
     for (int i = 0; i < N; i += span) {
       Values<T, Formula::W, 1> given[Gates];
+      if constexpr (Gates == 1) {
+        given[0].at[0] = bit_cast<Pack<Kept<T, span>, N / span>>(values)[i / span];
+      } else {
+        Pack<T, Formula::W> gates[Gates];
 #pragma unroll
-      for (int j = 0; j < span; ++j) given[j % Gates].at[0][j / Gates] = values[i + j];
+        for (int j = 0; j < span; ++j) gates[j % Gates][j / Gates] = values[i + j];
+#pragma unroll
+        for (int gate = 0; gate < Gates; ++gate) given[gate].set(0, gates[gate]);
+      }
       if (i < count) Formula::finish(words, Piece::at_row((place + i) / Gates, true), given, fetched.of[i / span]);
     }
   }
@@ -60,7 +67,7 @@ struct FormulaLoad {
   }
 
   __device__ __forceinline__ Pack<T, Width> finish(unsigned place, bool stores, const Fetched& fetched) const {
-    Pack<Pack<T, Formula::W>, pieces> values;
+    Pack<Kept<T, Formula::W>, pieces> values;
 #pragma unroll
     for (int i = 0; i < pieces; ++i)
       values[i] = Formula::finish(words, Piece::at_row(place + i * Formula::W, true), stores, fetched.of[i]).at[0];

@@ -21,7 +21,7 @@ Tiling tiling_for(bool is_grad, int64_t size, int64_t seen_keys) {
   }  // TUNE
   const bool is_long = seen_keys > 1024;
   if (terms > Tiling::box_columns) return !is_grad && is_long ? Tiling{false, terms, 2, 128, 3, 1} : Tiling{is_grad, terms, 1, 64, 2, 2};
-  if (is_grad) return {true, terms, 1, 64, 3, 3};
+  if (is_grad) return {true, terms, 1, 64, is_long ? 3 : 2, 3};
   return is_long ? Tiling{false, terms, 1, 128, 2, 3} : Tiling{false, terms, 1, 64, 2, 5};
 }
 
@@ -104,7 +104,7 @@ class HopperLaunch {
     given.heads = static_cast<unsigned>(query_.size(1));
     given.group = static_cast<unsigned>(query_.size(1) / value_.size(1));
     given.all_heads = static_cast<unsigned>(all_heads());
-    given.band = static_cast<unsigned>(std::clamp<int64_t>(band_bytes / head_bytes, 1, all_heads()));
+    given.band = static_cast<unsigned>(std::clamp<int64_t>(band_bytes / head_bytes, 1, std::min<int64_t>(all_heads(), 32)));
     if (const char* e = getenv("BAND"); e && *e) given.band = std::clamp<int64_t>(atoll(e) / head_bytes, 1, all_heads());  // TUNE
     given.blocks_of_head = static_cast<unsigned>(tiling_.is_grad ? 2 * std::max(tiles_of(query_), tiles_of(value_)) : tiles_of(query_));
     given.scale = static_cast<float>(attributes.scale);
@@ -155,7 +155,7 @@ bool accepts(const Call& call) {
 bool suits(const Call& call) {
   if (const char* e = getenv("HOPPER"); e && *e) return *e == '1';  // TUNE
   const Tensor &query = call.input(Slot::query), &value = call.input(Slot::value);
-  return std::min(query.size(2), value.size(2)) >= 128 && query.size(3) > 32;
+  return std::min(query.size(2), value.size(2)) >= 96 && query.size(3) >= 32;
 }
 
 Kernel kernel_of(bool is_grad) {

@@ -74,7 +74,7 @@ struct Pipeline {
   /// The threads that give a finished tile to the store. Every thread of a block has as many registers as the sums
   /// need, so a wide tile leaves room for fewer.
   KILN_HOST_DEVICE constexpr int writers() const {
-    return is_split ? 0 : 32 * (groups == 2 && columns <= 128 ? 11 : 7);
+    return is_split ? 0 : 32 * (groups == 1 ? 7 : columns <= 128 ? 11 : columns <= 192 ? 7 : 3);
   }
   KILN_HOST_DEVICE constexpr int threads() const { return groups * group_threads + writers() + 32; }
   KILN_HOST_DEVICE constexpr int registers() const { return 65536 / threads() / 8 * 8; }

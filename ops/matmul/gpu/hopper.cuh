@@ -163,6 +163,8 @@ struct Sums {
 #define KILN_NAMES_128 KILN_NAMES_96 ",%48,%49" KILN_TEN(5) ",%60,%61,%62,%63"
 #define KILN_NAMES_160 KILN_NAMES_128 ",%64,%65,%66,%67,%68,%69" KILN_TEN(7)
 #define KILN_NAMES_192 KILN_NAMES_160 KILN_TEN(8) ",%90,%91,%92,%93,%94,%95"
+#define KILN_NAMES_256 \
+  KILN_NAMES_192 ",%96,%97,%98,%99" KILN_TEN(10) KILN_TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
 #define KILN_4(i) "+f"(at[i]), "+f"(at[i + 1]), "+f"(at[i + 2]), "+f"(at[i + 3])
 #define KILN_16(i) KILN_4(i), KILN_4(i + 4), KILN_4(i + 8), KILN_4(i + 12)
 #define KILN_32(i) KILN_16(i), KILN_16(i + 16)
@@ -185,6 +187,7 @@ struct Sums {
     KILN_WIDTH(128, "%64, %65, %66, 1, 1, %67, %68", KILN_32(0), KILN_32(32));
     KILN_WIDTH(160, "%80, %81, %82, 1, 1, %83, %84", KILN_32(0), KILN_32(32), KILN_16(64));
     KILN_WIDTH(192, "%96, %97, %98, 1, 1, %99, %100", KILN_32(0), KILN_32(32), KILN_32(64));
+    KILN_WIDTH(256, "%128, %129, %130, 1, 1, %131, %132", KILN_32(0), KILN_32(32), KILN_32(64), KILN_32(96));
 #undef KILN_INPUTS
   }
 

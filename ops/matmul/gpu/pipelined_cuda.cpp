@@ -66,7 +66,8 @@ Sharing keeping_columns(Sharing sharing, int64_t across) {
 std::vector<Sharing> sharings_of(const Gemm& gemm, const Demands& demands, int64_t multiprocessors) {
   std::vector<Sharing> all;
   for (const int groups : {1, 2}) {
-    for (const int columns : {32, 64, 96, 128, 160, 192}) {
+    for (const int columns : {32, 64, 96, 128, 160, 192, 256}) {
+      if (columns == 256 && (groups == 1 || gemm.k < 1024)) continue;  // its three writers need a long product
       if (!gemm.b.transposed && columns % Pipeline::depth != 0) continue;  // its boxes are 64 columns wide
       const int64_t across = ceil_div(gemm.n, int64_t{columns});
       const int64_t tiles = ceil_div(gemm.m, int64_t{groups} * Pipeline::group_rows) * across;

@@ -164,24 +164,47 @@ class Block {
     }
   }
 
+  /// A tile, and its bias: a warp's lanes take turns at the pairs of columns.
+  struct Start {
+    Corner tile;
+    uint32_t bias[(P.columns + 63) / 64];
+  };
+
+  __device__ __forceinline__ Start start_at(unsigned number) const {
+    Start start{tile_at(min(number, tiles() - 1)), {}};
+    if (p_.bias == nullptr || first_term() != 0) return start;
+#pragma unroll
+    for (int i = 0; i < P.columns; i += 64) {
+      const int column = i + threadIdx.x % 32 * 2, at = column % gate_columns;
+      const T* const first = static_cast<const T*>(p_.bias) + first_line<P>(p_, start.tile, column / gate_columns);
+      if (column < P.columns && at * P.gates < p_.b.count - start.tile.left)
+        start.bias[i / 64] = *reinterpret_cast<const uint32_t*>(first + at);
+    }
+    return start;
+  }
+
+  /// The matrix units are idle from one tile to the next, so the next start is fetched during the last product.
   __device__ __forceinline__ void multiply(int group) const {
     Turn turn;
+    Start start = start_at(blockIdx.x);
     for (unsigned number = blockIdx.x; number < tiles(); number += gridDim.x) {
-      const Corner tile = tile_at(number);
-      if (sums_rows && tile.left == 0) {
-        make_rows<sums_rows>(group, tile, turn);
+      const auto look_ahead = [&] { start = start_at(number + gridDim.x); };
+      if (sums_rows && start.tile.left == 0) {
+        make_rows<sums_rows>(group, start, turn, look_ahead);
       } else {
-        make_rows<false>(group, tile, turn);
+        make_rows<false>(group, start, turn, look_ahead);
       }
     }
   }
 
-  template <bool SumsRows>
-  __device__ __forceinline__ void make_rows(int group, Corner tile, Turn& turn) const {
+  template <bool SumsRows, class Meanwhile>
+  __device__ __forceinline__ void make_rows(int group, const Start start, Turn& turn,
+                                            const Meanwhile& meanwhile) const {
+    const Corner tile = start.tile;
     Sums sums{};
     RowSums row_sums{};
-    if (p_.bias != nullptr && first_term() == 0) start_from_bias(tile, sums);
-    add_terms<SumsRows>(group, turn, sums, row_sums);
+    if (p_.bias != nullptr) start_from_bias(start, sums);
+    add_terms<SumsRows>(group, turn, sums, row_sums, meanwhile);
     const int row = tile.top + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
     if constexpr (P.is_split) {
       float* const part = p_.parts + blockIdx.y * p_.part_size;
@@ -193,13 +216,10 @@ class Block {
     }
   }
 
-  __device__ __forceinline__ void start_from_bias(Corner tile, Sums& sums) const {
-    const int own = threadIdx.x % 4 * 2, remaining = (p_.b.count - tile.left) / P.gates - own;
+  __device__ __forceinline__ void start_from_bias(const Start& start, Sums& sums) const {
 #pragma unroll
     for (int column = 0; column < P.columns; column += 8) {
-      const T* const first = static_cast<const T*>(p_.bias) + first_line<P>(p_, tile, column / gate_columns) + own;
-      const int at = column % gate_columns;
-      const uint32_t word = at < remaining ? *reinterpret_cast<const uint32_t*>(first + at) : 0;
+      const uint32_t word = __shfl_sync(~0U, start.bias[column / 64], column % 64 / 2 + threadIdx.x % 4);
 #pragma unroll
       for (int i = 0; i < 4; ++i) sums.at[column / 2 + i] = bit_cast<cuda::Pack<T, 2>>(word)[i % 2];
     }
@@ -207,8 +227,9 @@ class Block {
 
   /// A stage is released one step late, so that the matrix units always have a batch queued. With a loop that might not
   /// run, the compiler would move the sums between registers, and so wait for each product.
-  template <bool SumsRows>
-  __device__ __forceinline__ void add_terms(int group, Turn& turn, Sums& sums, RowSums& row_sums) const {
+  template <bool SumsRows, class Meanwhile>
+  __device__ __forceinline__ void add_terms(int group, Turn& turn, Sums& sums, RowSums& row_sums,
+                                            const Meanwhile& meanwhile) const {
     constexpr int a_step = P.a_along_lines ? 128 : 2, b_step = P.b_along_lines ? 128 : 2;  // 16 terms, in 16 bytes
     const uint64_t ones = hopper::describe_plain(hopper::shared_address(front_.ones));
     int term = first_term(), previous = -1;
@@ -234,6 +255,7 @@ class Block {
       previous = turn.stage;
       turn.advance(given_.stages);
     } while ((term += depth) < end_term());
+    if constexpr (!P.is_split) meanwhile();  // a block that splits the terms has one tile
     hopper::wait_for_products<0>();
     release();
     sums.settle();
@@ -274,7 +296,7 @@ class Block {
     constexpr int packs = (row_packs * group_rows + writers - 1) / writers;
     using Fetched = decltype(store.template fetch<width>(0, 0));
     constexpr int pack_bytes = 2 * sizeof(Fetched) + width * sizeof(T), room = 4 * (P.registers() - 44);
-    constexpr int fitting = pack_bytes > room ? 1 : room / pack_bytes;
+    constexpr int fitting = pack_bytes > room ? 1 : room / pack_bytes > 6 ? 6 : room / pack_bytes;
     constexpr int batches = (packs + fitting - 1) / fitting, batch = (packs + batches - 1) / batches;
     const unsigned writer = threadIdx.x - multipliers;
     const auto row = [&](int pack) -> int { return (writer + pack * writers) / row_packs; };
