@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25...4.1)
-project(kiln VERSION 0.1.0 DESCRIPTION "A small C++20 and CUDA tensor framework with autograd" LANGUAGES CXX)
+project(kiln VERSION 0.2.0 DESCRIPTION "A small C++20 and CUDA tensor framework with autograd" LANGUAGES CXX)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
   set(kiln_default_cpu native)

@@ -1,5 +1,5 @@
+#include <chrono>
 #include <cmath>
-#include <thread>
 
 #include "measure.h"
 #include "timing.h"
@@ -28,9 +28,12 @@ class Training {
     const auto steps = [&] {
       for (int i = 0; i < timing.steps; ++i) step();
     };
-    // Seconds of heavy steps take a GPU to its power limit, which lowers its clock. The peer starts from an idle one.
-    if (device.is_cuda()) std::this_thread::sleep_for(std::chrono::seconds(2));
-    steps();
+    // A second of heavy steps takes a GPU to its power limit, which lowers its clock. Both sides are timed after that.
+    const auto warm = std::chrono::steady_clock::now() + std::chrono::seconds(device.is_cuda() ? 2 : 0);
+    do {
+      steps();
+      synchronize();
+    } while (std::chrono::steady_clock::now() < warm);
     return summarise(wall_clock_us(steps, timing.replays), timing.steps);
   }
 

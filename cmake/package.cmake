@@ -7,6 +7,6 @@ install(TARGETS kiln EXPORT kiln-targets INCLUDES DESTINATION ${CMAKE_INSTALL_IN
 install(EXPORT kiln-targets NAMESPACE kiln:: DESTINATION ${kiln_package_folder})
 
 configure_file(${CMAKE_CURRENT_LIST_DIR}/kiln-config.cmake.in package/kiln-config.cmake @ONLY)
-write_basic_package_version_file(package/kiln-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(package/kiln-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${kiln_package_folder})
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/kiln)

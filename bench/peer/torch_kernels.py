@@ -87,11 +87,22 @@ def cross_entropy(bench: Bench) -> Times:
 
 
 def attention(bench: Bench) -> Times:
-    """The flash back end, on views of one projection. Their gradients are left apart."""
+    """The flash and cuDNN back ends, on views of one projection. Their gradients are left apart."""
     batch, heads, length, size = (bench.case[name] for name in ("batch", "heads", "length", "size"))
+    window = bench.case.get("window")
+
+    def in_window(*operands: Tensor) -> Tensor:
+        """Only flash takes a window, and only through this op."""
+        by_length = (x.transpose(1, 2) for x in operands)
+        sides = {"window_size_left": bench.case["window"] - 1, "window_size_right": 0}
+        results = torch.ops.aten._flash_attention_forward(
+            *by_length, None, None, length, length, 0, True, False, **sides
+        )
+        out: Tensor = results[0]
+        return out.transpose(1, 2)
 
     def call(q: Tensor, k: Tensor, v: Tensor, dout: Tensor) -> object:
-        out = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        out = in_window(q, k, v) if window else F.scaled_dot_product_attention(q, k, v, is_causal=True)
         return out.detach(), torch.autograd.grad(out, (q, k, v), dout)
 
     def make_call() -> Work:
@@ -101,7 +112,11 @@ def attention(bench: Bench) -> Times:
         return partial(call, q, k, v, dout)
 
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-        return {"flash": bench.time(make_call)}
+        times = {"flash": bench.time(make_call)}
+    if window or bench.device.type != "cuda":
+        return times
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        return times | {"cudnn": bench.time(make_call)}
 
 
 def encode(positions: Tensor, width: int, dtype: torch.dtype) -> Tensor:

@@ -6,6 +6,7 @@ ones; its "extra_peer_modes" join the usual ones, unless the command line chose 
 """
 
 import gc
+import time
 from collections.abc import Callable
 
 import torch
@@ -149,6 +150,9 @@ def step_us(case: Case, mode: str, device: torch.device) -> float:
     step = make_step(case, mode, device)  # it owns the tensors that a graph uses
     run = step if mode == "eager" else capture(step, warm_up=step).replay
     steps = range(case["calls"])
+    warm = time.monotonic() + 2  # by then heavy steps have taken a GPU to its power limit
+    while device.type == "cuda" and time.monotonic() < warm:
+        wall_clock_us(lambda: [run() for _ in steps], 1, device)
     return wall_clock_us(lambda: [run() for _ in steps], case["replays"], device) / len(steps)
 
 

@@ -159,8 +159,7 @@ std::vector<bool> find_critical_path(const Dependencies& dependencies, const std
 Schedule make_schedule(const std::vector<Task>& tasks, const ScheduleLimits& limits) {
   const Dependencies dependencies = find_dependencies(tasks);
   const std::vector<bool> is_main = find_main_tasks(tasks, dependencies);
-  ScheduleLimits mine = limits; if (const char* e = getenv("HOLD"); e && *e) mine.held_bytes = size_t(atoi(e)) << 20;  // TUNE
-  Scheduler scheduler(mine);
+  Scheduler scheduler(limits);
   for (size_t i = 0; i < tasks.size(); ++i) scheduler.add(tasks[i], dependencies[i], is_main[i]);
   return std::move(scheduler).finish();
 }

@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.25)
 project(custom_op CXX)
 
 if(PROJECT_IS_TOP_LEVEL)
-  find_package(kiln 0.1 CONFIG REQUIRED)
+  find_package(kiln 0.2 CONFIG REQUIRED)
   if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release) # the CPU kernels are compiled here
   endif()

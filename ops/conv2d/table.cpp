@@ -38,7 +38,6 @@ bool has_channels_last(const Call& call) {
 bool few_channels_suits(const Call& call) {
   const ConvGeometry g = geometry_of(call);
   const bool has_tensor_cores = is_16_bit(call) || allow_tf32();
-  if (getenv("FEW")) return false;  // TUNE
   return g.out_channels >= 16 &&
          (!is_weight_grad(call) || !has_tensor_cores || g.patch_size() * g.out_channels <= 25 * 32);
 }
@@ -114,11 +113,10 @@ bool window_suits(const Call& call) {
          (is_sequence(g) || channel_pairs(g) <= 32 * 96);
 }
 
-/// Its tiles are 64 channels deep and at least as wide. Where it saves no launch, cuBLASLt leads for a 1 by 1 filter, and
-/// cuDNN where many channels become few.
+/// Its tiles are 64 channels deep and at least as wide. Where it saves no launch, cuBLASLt leads for a 1 by 1 filter,
+/// and cuDNN where many channels become few.
 bool pipelined_suits(const Call& call, const Savings& savings) {
   const ConvGeometry g = geometry_of(call);
-  if (const char* e = getenv("CONV"); e && *e) return e[static_cast<int>(pass_of(call))] == '1';  // TUNE
   const int64_t read = call.input(0).size(1), written = call.output().size(1);
   const bool narrows = has_cudnn && !is_weight_grad(call) && written <= 64 && read > written;
   return std::min(g.in_channels, g.out_channels) >= 48 && (savings.launches > 0 || (g.filter_taps() > 1 && !narrows));
@@ -183,7 +181,8 @@ bool add_conv_kernels() {
     Kernel kernel = row.kernel();
     kernel.priority = row.priority;
     kernel.suits = row.suits;
-    kernel.has_epilogue = row.plan_epilogue != nullptr || kernel.device == DeviceType::cuda;  // `pipelined` stands in for any
+    kernel.has_epilogue =
+        row.plan_epilogue != nullptr || kernel.device == DeviceType::cuda;  // `pipelined` stands in for any
     add_kernel("conv2d", kernel);
     add_kernel("conv2d_weight_grad", kernel);
     if (row.has_input_grad) add_kernel("conv2d_input_grad", kernel);

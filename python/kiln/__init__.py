@@ -46,7 +46,7 @@ from ._watching import SummaryWriter as SummaryWriter
 from ._watching import save_svg as save_svg
 from ._watching import to_svg as to_svg
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 float64 = double = dtype.float64
 float32 = float = dtype.float32

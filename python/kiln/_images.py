@@ -1,5 +1,6 @@
 """The functions on pictures that the build does not write from the headers."""
 
+import operator
 from collections.abc import Sequence
 
 from . import _kiln
@@ -25,7 +26,7 @@ def encode_png(image: Tensor) -> bytes:
 
 def encode_jpeg(image: Tensor, quality: int = 95) -> bytes:
     """The content of the JPEG file that `save_image` would write."""
-    return _kiln.encode_image(image, quality)
+    return _kiln.encode_image(image, operator.index(quality))
 
 
 def make_grid(

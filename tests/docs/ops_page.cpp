@@ -90,7 +90,7 @@ constexpr std::string_view generated_ops = R"(
 |---|---|---|---|
 | `fused` | [fused ops](compile.md#what-a-plan-changes) | `blocks` | `nvrtc` |
 | `fused_linear`, `fused_matmul` | a product, and the ops after it | `blocked` | `pipelined` `small` `tiled` |
-| `fused_conv2d`, `fused_conv2d_input_grad`, `fused_conv2d_weight_grad` | likewise for a convolution | `direct` | `few_channels` `mma` `window` |
+| `fused_conv2d`, `fused_conv2d_input_grad`, `fused_conv2d_weight_grad` | likewise for a convolution | `direct` | `few_channels` `mma` `pipelined` `window` |
 )";
 
 std::string read(const std::string& path) {

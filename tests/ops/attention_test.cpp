@@ -573,6 +573,14 @@ TEST_F(HopperAttention, MatchesLoopsAtAwkwardSizes) {
   }
 }
 
+TEST_F(HopperAttention, MatchesLoopsInTheTilesOfLongSequences) {
+  for (const int64_t size : {48, 128}) {
+    Case c = normal_case({1, 1, size == 48 ? 1100 : 1030, size}, 1040, {DType::bf16, Device::cuda()});
+    c.options = {.is_causal = size == 48, .window = size == 48 ? 1050 : 600};
+    expect_matches_loops(c, 3);
+  }
+}
+
 TEST_F(HopperAttention, LargeScoresDoNotOverflow) {
   Case c = normal_case({1, 2, 200, 40}, 200, {DType::f16, Device::cuda()});
   c.query = c.key = where(c.key > 0, full_like(c.key, 1e4), -1e4);

@@ -107,15 +107,19 @@ int widest_pack(const Formula& formula) {
   return width;
 }
 
-/// Enough that each thread has 32 bytes on their way, or 64 where it has more to do than to load and store them.
+/// Enough that each thread has 32 bytes on their way, or 64 where it has more to do than to load and store them. What
+/// several positions share, as a pooling's window does its gradient, comes from memory only once.
 int slots_for(const Formula& formula, const Matrix& matrix, int width) {
-  int bytes = 0;
+  int64_t bytes = 0;
   for (const Node& node : formula.nodes) {
-    if (node.kind == Node::Kind::load && (node.array.axes() & matrix.rows) != 0 && node.array.strides[-1] != 0)
-      bytes += static_cast<int>(size_of(node.dtype)) * width;
+    if (node.kind == Node::Kind::load && (node.array.axes() & matrix.rows) != 0 && node.array.strides[-1] != 0) {
+      const int64_t sharers = std::min<int64_t>(formula.count(~node.array.axes()), 4);
+      bytes += static_cast<int64_t>(size_of(node.dtype)) * width / sharers;
+    }
   }
   const int wanted = matrix.columns != 0 || has_totals(formula, matrix) ? 64 : 32;
-  return static_cast<int>(std::bit_floor<unsigned>(std::clamp(wanted / std::max(bytes, 1), 1, width == 1 ? 8 : 4)));
+  return static_cast<int>(
+      std::bit_floor<uint64_t>(std::clamp<int64_t>(wanted / std::max<int64_t>(bytes, 1), 1, width == 1 ? 8 : 4)));
 }
 
 int64_t count_parts(const Formula& formula, const Matrix& matrix) {

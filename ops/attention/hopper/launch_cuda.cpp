@@ -14,13 +14,9 @@ namespace kiln::attention::hopper {
 // each other's start and end, so they lead, but for wide heads in a long forward pass, which the L2 cache would limit.
 Tiling tiling_for(bool is_grad, int64_t size, int64_t seen_keys) {
   const int terms = static_cast<int>(ceil_div(size, 16) * 16);
-  if (const char* e = getenv(is_grad ? "TILING1" : "TILING0"); e && *e) {  // TUNE
-    Tiling t{is_grad, terms};  // TUNE
-    sscanf(e, "%d,%d,%d,%d", &t.groups, &t.rows, &t.stages, &t.blocks);  // TUNE
-    return t;  // TUNE
-  }  // TUNE
   const bool is_long = seen_keys > 1024;
-  if (terms > Tiling::box_columns) return !is_grad && is_long ? Tiling{false, terms, 2, 128, 3, 1} : Tiling{is_grad, terms, 1, 64, 2, 2};
+  if (terms > Tiling::box_columns)
+    return !is_grad && is_long ? Tiling{false, terms, 2, 128, 3, 1} : Tiling{is_grad, terms, 1, 64, 2, 2};
   if (is_grad) return {true, terms, 1, 64, is_long ? 3 : 2, 3};
   return is_long ? Tiling{false, terms, 1, 128, 2, 3} : Tiling{false, terms, 1, 64, 2, 5};
 }
@@ -28,13 +24,15 @@ Tiling tiling_for(bool is_grad, int64_t size, int64_t seen_keys) {
 detail::rtc::Source source_of(DType dtype, const Tiling& t) {
   const auto kernel = [&](const char* name, int threads, int blocks, const char* function) {
     return detail::concat("extern \"C\" __global__ void __launch_bounds__(", threads, ", ", blocks, ") ", name,
-                          "(const __grid_constant__ Arguments given) {\n  ", function, '<', detail::type_in_source(dtype),
-                          ", Tiling{", t.is_grad, ", ", t.size, ", ", t.groups, ", ", t.rows, ", ", t.stages, ", ", t.blocks, "}>(given);\n}\n");
+                          "(const __grid_constant__ Arguments given) {\n  ", function, '<',
+                          detail::type_in_source(dtype), ", Tiling{", t.is_grad, ", ", t.size, ", ", t.groups, ", ",
+                          t.rows, ", ", t.stages, ", ", t.blocks, "}>(given);\n}\n");
   };
-  return {.text = "#include \"attention/hopper/kernels.cuh\"\nusing namespace kiln::attention::hopper;\n" +
-                  kernel("attend", t.groups * Tiling::group_threads, t.blocks, t.is_grad ? "sum_gradients" : "sum_out") +
-                  (t.is_grad ? kernel("prepare", 4 * Tiling::group_rows, 1, "prepare_queries") : ""),
-          .headers = detail::device_headers()};
+  return {
+      .text = "#include \"attention/hopper/kernels.cuh\"\nusing namespace kiln::attention::hopper;\n" +
+              kernel("attend", t.groups * Tiling::group_threads, t.blocks, t.is_grad ? "sum_gradients" : "sum_out") +
+              (t.is_grad ? kernel("prepare", 4 * Tiling::group_rows, 1, "prepare_queries") : ""),
+      .headers = detail::device_headers()};
 }
 
 namespace {
@@ -48,7 +46,8 @@ class HopperLaunch {
         query_(call.input(Slot::query)),
         value_(call.input(Slot::value)),
         reach_(call.attrs<Attributes>(), query_.size(2), value_.size(2)),
-        tiling_(tiling_for(is_grad, std::max(query_.size(3), value_.size(3)), std::min(value_.size(2), reach_.before + reach_.after))) {}
+        tiling_(tiling_for(is_grad, std::max(query_.size(3), value_.size(3)),
+                           std::min(value_.size(2), reach_.before + reach_.after))) {}
 
   /// It also loads the kernels.
   size_t scratch() const {
@@ -60,7 +59,9 @@ class HopperLaunch {
     Arguments given = arguments();
     void* addresses[] = {&given};
     const auto launch = [&](detail::rtc::Function function, int64_t blocks, int threads, int shared_bytes) {
-      const detail::rtc::Grid grid{{static_cast<unsigned>(all_heads() * blocks), 1, 1}, {static_cast<unsigned>(threads), 1, 1}, static_cast<unsigned>(shared_bytes)};
+      const detail::rtc::Grid grid{{static_cast<unsigned>(all_heads() * blocks), 1, 1},
+                                   {static_cast<unsigned>(threads), 1, 1},
+                                   static_cast<unsigned>(shared_bytes)};
       detail::rtc::launch(function, grid, addresses, call_.stream(), detail::can_start_early(90));
     };
     const Functions loaded = functions();
@@ -77,8 +78,8 @@ class HopperLaunch {
     static constinit std::mutex mutex;
     static auto* const known = new std::map<std::tuple<int, DType, bool, int, int, int>, Functions>;
     const std::lock_guard lock(mutex);
-    Functions& found = (*known)[{call_.device().index(), query_.dtype(), tiling_.is_grad, tiling_.size, tiling_.rows,
-                                 tiling_.groups * 100 + tiling_.stages * 10 + tiling_.blocks}];  // TUNE
+    Functions& found =
+        (*known)[{call_.device().index(), query_.dtype(), tiling_.is_grad, tiling_.size, tiling_.rows, tiling_.stages}];
     if (found.attend.handle != nullptr) return found;
     const detail::rtc::Source source = source_of(query_.dtype(), tiling_);
     if (tiling_.is_grad) found.prepare = detail::rtc::load(source, call_.device(), "prepare");
@@ -104,9 +105,10 @@ class HopperLaunch {
     given.heads = static_cast<unsigned>(query_.size(1));
     given.group = static_cast<unsigned>(query_.size(1) / value_.size(1));
     given.all_heads = static_cast<unsigned>(all_heads());
-    given.band = static_cast<unsigned>(std::clamp<int64_t>(band_bytes / head_bytes, 1, std::min<int64_t>(all_heads(), 32)));
-    if (const char* e = getenv("BAND"); e && *e) given.band = std::clamp<int64_t>(atoll(e) / head_bytes, 1, all_heads());  // TUNE
-    given.blocks_of_head = static_cast<unsigned>(tiling_.is_grad ? 2 * std::max(tiles_of(query_), tiles_of(value_)) : tiles_of(query_));
+    given.band =
+        static_cast<unsigned>(std::clamp<int64_t>(band_bytes / head_bytes, 1, std::min<int64_t>(all_heads(), 32)));
+    given.blocks_of_head =
+        static_cast<unsigned>(tiling_.is_grad ? 2 * std::max(tiles_of(query_), tiles_of(value_)) : tiles_of(query_));
     given.scale = static_cast<float>(attributes.scale);
     given.blind_result = static_cast<float>(attributes.blind_result);
     add_tensors(given);
@@ -147,21 +149,27 @@ bool accepts(const Call& call) {
   };
   return detail::gpu::properties(call.device()).compute_capability == 90 && size_of(call.input(0).dtype()) == 2 &&
          !call.has_input(Slot::mask) && !call.has_input(Slot::bias) && !call.has_input(Slot::kept) &&
-         !attributes.gives_dscores && attributes.scale > 1e-30 && attributes.scale < 1e30 && matrix_units_accept(call) &&
-         std::ranges::all_of(call.inputs(), is_plain) && detail::rtc::why_unavailable().empty();
+         !attributes.gives_dscores && attributes.scale > 1e-30 && attributes.scale < 1e30 &&
+         matrix_units_accept(call) && std::ranges::all_of(call.inputs(), is_plain) &&
+         detail::rtc::why_unavailable().empty();
 }
 
 /// Shorter sequences and narrower heads leave most of a tile empty.
 bool suits(const Call& call) {
-  if (const char* e = getenv("HOPPER"); e && *e) return *e == '1';  // TUNE
   const Tensor &query = call.input(Slot::query), &value = call.input(Slot::value);
   return std::min(query.size(2), value.size(2)) >= 96 && query.size(3) >= 32;
 }
 
 Kernel kernel_of(bool is_grad) {
-  return {.name = "hopper", .device = DeviceType::cuda, .priority = 2, .strided = true, .accepts = accepts, .suits = suits,
+  return {.name = "hopper",
+          .device = DeviceType::cuda,
+          .priority = 2,
+          .strided = true,
+          .accepts = accepts,
+          .suits = suits,
           .scratch = [=](const Call& call) { return HopperLaunch(call, is_grad).scratch(); },
-          .run = [=](const Call& call) { HopperLaunch(call, is_grad).run(); }, .may_overlap = true};
+          .run = [=](const Call& call) { HopperLaunch(call, is_grad).run(); },
+          .may_overlap = true};
 }
 
 const Kernel& forward_kernel = add_kernel("attention", kernel_of(false));

@@ -67,7 +67,7 @@ std::vector<Sharing> sharings_of(const Gemm& gemm, const Demands& demands, int64
   std::vector<Sharing> all;
   for (const int groups : {1, 2}) {
     for (const int columns : {32, 64, 96, 128, 160, 192, 256}) {
-      if (columns == 256 && (groups == 1 || gemm.k < 1024)) continue;  // its three writers need a long product
+      if (columns == 256 && (groups == 1 || gemm.k < 1024)) continue;      // its three writers need a long product
       if (!gemm.b.transposed && columns % Pipeline::depth != 0) continue;  // its boxes are 64 columns wide
       const int64_t across = ceil_div(gemm.n, int64_t{columns});
       const int64_t tiles = ceil_div(gemm.m, int64_t{groups} * Pipeline::group_rows) * across;
@@ -75,16 +75,13 @@ std::vector<Sharing> sharings_of(const Gemm& gemm, const Demands& demands, int64
         const int64_t wanted = std::max<int64_t>(std::min(blocks / tiles, gemm.k / (2 * Pipeline::depth)), 1);
         const int64_t terms = ceil_div(gemm.k, wanted * Pipeline::depth) * Pipeline::depth;
         const Split split{ceil_div(gemm.k, terms), terms};
-        const Pipeline block{groups, columns, gemm.a.transposed, !gemm.b.transposed, split.count > 1, demands.gates, demands.takes_moments};
+        const Pipeline block{groups,          columns,       gemm.a.transposed,    !gemm.b.transposed,
+                             split.count > 1, demands.gates, demands.takes_moments};
         const Sharing sharing{block, split, tiles, std::min(tiles, multiprocessors)};
         const bool has_few_writers = demands.has_epilogue && groups == 2 && columns > 128;
-        if (const char* e = getenv("PIPE"); e && *e) {  // TUNE
-          int g, c, s; sscanf(e, "%d,%d,%d", &g, &c, &s);  // TUNE
-          if (g != groups || c != columns || blocks != (s ? multiprocessors : tiles)) continue;  // TUNE
-          if (!demands.takes_moments) { all.push_back(sharing); continue; }  // TUNE
-        }  // TUNE
-        if (demands.takes_moments) {  // so must each writer
-          if (!block.is_split && 256 % columns == 0 && across <= multiprocessors) all.push_back(keeping_columns(sharing, across));
+        if (demands.takes_moments) {  // a block keeps to its columns, and so must each of its writers
+          if (!block.is_split && 256 % columns == 0 && across <= multiprocessors)
+            all.push_back(keeping_columns(sharing, across));
         } else if (block.is_split ? demands.gates == 1 : !has_few_writers) {
           all.push_back(sharing);
         }
@@ -94,17 +91,17 @@ std::vector<Sharing> sharings_of(const Gemm& gemm, const Demands& demands, int64
   return all;
 }
 
-/// A product of few terms is bound by the L2 cache, which must also take its result. So a block that can hold all its
-/// terms of b keeps them from tile to tile, unless that leaves more rounds.
+/// A block that can hold all its terms of b keeps them from tile to tile, which halves what it reads from the L2 cache,
+/// unless that leaves more rounds.
 Sharing with_stages(Sharing sharing, const Gemm& gemm, const gpu::Properties& device) {
   const int64_t room = static_cast<int64_t>(device.max_shared_bytes) - sharing.block.front_bytes();
   const int64_t steps = sharing.steps(), across = ceil_div(gemm.n, int64_t{sharing.block.columns});
-  sharing.stages = std::min({room / sharing.block.stage_bytes(), sharing.rounds() * steps, int64_t{Pipeline::most_stages}});
+  sharing.stages =
+      std::min({room / sharing.block.stage_bytes(), sharing.rounds() * steps, int64_t{Pipeline::most_stages}});
   if (sharing.rounds() < 3 || steps > sharing.stages || across > sharing.blocks) return sharing;
   Sharing keeping = keeping_columns(sharing, across);
   keeping.stages = sharing.stages / steps * steps;
   keeping.keeps_b = true;
-  if (const char* e = getenv("KEEP"); e && *e) { if (*e == '2') keeping.keeps_b = false; return *e == '0' ? sharing : keeping; }  // TUNE
   return keeping.rounds() == sharing.rounds() ? keeping : sharing;
 }
 
@@ -155,26 +152,25 @@ std::optional<EpiloguePlan> plan_pipelined(const Call& call, const Savings& savi
   const Gemm gemm = gemm_of(call).value();
   if (!can_pipeline(call, gemm, gates)) return {};
   const int multiprocessors = gpu::properties(call.device()).multiprocessors;
-  const std::optional<Sharing> found = best_sharing(gemm, {gates, savings.launches > 0, false, memory_bytes(gemm)}, call.device());
-  if (!found) return {};  // TUNE
-  const Sharing best = found.value();
+  const Demands demands{gates, savings.launches > 0, false, memory_bytes(gemm)};
+  const Sharing best = best_sharing(gemm, demands, call.device()).value();
   // The usual epilogue of a weight's gradient is the cast to f32, which the library does too.
   Savings saved = savings;
   if (gemm.a.transposed && savings.launches > 0 && call.outputs().size() == 1)
     saved = {savings.launches - 1, std::max(0.0, savings.bytes - 2 * static_cast<double>(call.output().nbytes()))};
-  const bool forced = getenv("PIPE") && *getenv("PIPE");  // TUNE
-  if (!forced)  // TUNE
   if (best.time >= library_time(gemm, saved, multiprocessors)) return {};
   constexpr double short_time = 10;  // a longer product that saves nothing is at best level with the library's
-  if (!forced)  // TUNE
   if (savings.launches == 0 && best.time > short_time) return {};
-  const auto launch = [block = best.block](const Call&, PipelinedArguments given, const BlockGrid& grid, const Epilogue& epilogue) {
+  const auto launch = [block = best.block](const Call&, PipelinedArguments given, const BlockGrid& grid,
+                                           const Epilogue& epilogue) {
     const Arguments& p = given.product;
     given.a = map_of(p.a, p.terms, block.a_along_lines, block.rows());
     given.b = map_of(p.b, p.terms, block.b_along_lines, block.columns / block.gates);
     epilogue.launch(0, grid, &given);
   };
-  return best.plan(call, gemm, {"matmul/gpu/pipelined_product.cuh", "product::pipelined::multiply", "product::PipelinedArguments", launch});
+  return best.plan(
+      call, gemm,
+      {"matmul/gpu/pipelined_product.cuh", "product::pipelined::multiply", "product::PipelinedArguments", launch});
 }
 
 }  // namespace kiln::detail::product

@@ -9,7 +9,7 @@ if(GIT_URL)
 elseif(FOLDER)
   add_subdirectory(${FOLDER} kiln)
 else()
-  find_package(kiln 0.1 CONFIG REQUIRED)
+  find_package(kiln 0.1 CONFIG REQUIRED) # as 0.1's manual had it
 endif()
 
 add_executable(fit fit.cpp)

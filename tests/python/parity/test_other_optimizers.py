@@ -24,7 +24,7 @@ def leaves(library, device, *shapes, dtype="float64"):
     ],
 )
 def test_muon(options, device):
-    shapes = (12, 40), (48, 16), (1, 5)
+    shapes = (12, 40), (48, 16), (1, 5), (12, 40)  # those of one shape go together
     ours, theirs, first = (leaves(*side, *shapes, dtype="float32") for side in ((kiln, device), *[(torch, "cpu")] * 2))
     optimizers = kiln.optim.Muon(ours, **options), torch.optim.Muon(theirs, **options)
     rng = np.random.default_rng(1)
@@ -45,6 +45,19 @@ def test_muon(options, device):
         )
     with pytest.raises(kiln.Error, match=r"Muon: takes only matrices and filters, but parameter 1 is \[3\]"):
         kiln.optim.Muon(kiln.nn.Linear(2, 3).parameters())
+
+
+def test_muon_takes_a_filter_as_a_matrix(device):
+    start, gradient = np.random.default_rng(2).standard_normal((2, 8, 4, 3, 2), np.float32)
+    theirs = torch.tensor(start).flatten(1).requires_grad_()
+    theirs.grad = torch.tensor(gradient).flatten(1)
+    torch.optim.Muon([theirs], lr=0.1).step()
+    for layout in (kiln.Tensor.clone, kiln.to_channels_last):
+        ours = layout(kiln.tensor(start).to(device)).requires_grad_()
+        ours.grad = kiln.tensor(gradient).to(device)
+        kiln.optim.Muon([ours], lr=0.1).step()
+        difference = torch.tensor(ours.detach().cpu().numpy()).flatten(1) - theirs
+        assert difference.norm() < 0.05 * (theirs - torch.tensor(start).flatten(1)).norm()
 
 
 def rosenbrock(optimizer, a, b, calls):

@@ -61,7 +61,7 @@ class GradScaler {
   Tensor scale_, growth_tracker_;
   Tensor overflowed_;                         // whether a gradient was not finite since the last update
   Tensor losses_;                             // the sum of those scaled since then
-  std::map<const Optimizer*, Tensor> marks_;  // two bools: its gradients are unscaled, and one is not finite
+  std::map<const Optimizer*, Tensor> marks_;  // bools that say what has happened to its gradients
 };
 
 }  // namespace kiln::optim

@@ -15,7 +15,7 @@ struct AttentionOptions {
   std::optional<double> scale = {};  ///< Of the scores: by default 1 / sqrt(head size).
   /// Grouped queries: key and value may have fewer heads (dimension -3) than query, each for a run of query's heads.
   bool enable_gqa = false;
-  /// A sliding window: query i sees key j only if |i - j| is less than this. Hidden keys cost no time.
+  /// A sliding window: query i sees key j only if |i - j| is less than this.
   std::optional<int64_t> window = {};
 };
 
