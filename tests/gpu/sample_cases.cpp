@@ -49,7 +49,9 @@ std::optional<int64_t> visit_forms(const Op& op, const Sample& sample, const std
       const auto run = [&] {
         if (!checking::would_run(kernel, *call)) return;  // asked only here, since a library may have to make a plan
         const ForceKernel force(op.name(), kernel.name);
-        op.call(checking::placed(inputs, {form.placement}, Device::cuda()), sample.attrs);
+        TensorList on_gpu = inputs;
+        for (Tensor& x : on_gpu) x = x.defined() ? checking::placed(x, form.placement, Device::cuda()) : x;
+        op.call(on_gpu, sample.attrs);
       };
       const char* const precision = form.tf32 ? "" : " without TF32";
       visit(
@@ -65,7 +67,7 @@ void visit_compiled(const Op& op, const Sample& sample, DType dtype, const Visit
   const TensorList inputs = checking::in_dtype(sample, dtype).inputs;
   if (!checking::try_infer(op, checking::stand_ins(inputs, {}, Device::cuda()), sample.attrs)) return;
   const auto run = [&] {
-    const TensorList on_gpu = checking::placed(inputs, {}, Device::cuda());
+    const TensorList on_gpu = checking::placed(inputs, Device::cuda());
     compile([&] {
       TensorList results = op.call(on_gpu, sample.attrs);
       if (!results.empty() && results[0].defined()) results[0] = results[0] * 2;
