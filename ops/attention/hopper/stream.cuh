@@ -6,7 +6,7 @@
 
 // How a block of attention gets its rows, and the products that it makes of them. The copy engine brings the block's
 // own rows once, and keeps a ring of stages filled with tiles of the streamed ones. No warp is set aside for that,
-// since it would take as many registers as the others: the last warp to leave a stage refills it.
+// since it would take as many registers as the others: a thread refills each stage once all have left it.
 namespace kiln::attention::hopper {
 
 using namespace detail::hopper;
@@ -103,9 +103,7 @@ class Stream {
     for (int start = begin_; start < end_; start += P.rows, turn.advance(P.stages)) {
       shared().is_full[turn.stage].wait(turn.parity);
       if (P.groups == 1 || (start > own_begin && start < own_end)) use(turn.stage, start);
-      __syncwarp();
-      if (threadIdx.x % 32 == 0 && start + P.stages * P.rows < end_) leave(turn, start + P.stages * P.rows);
-      __syncwarp();
+      if (start + P.stages * P.rows < end_) refill(turn, start + P.stages * P.rows);
     }
   }
 
@@ -211,12 +209,20 @@ class Stream {
     if constexpr (OwnsKeys) copy_bytes(&of_queries_in(stage), &of_queries_at(start), sizeof(OfQueries), full);
   }
 
-  /// The count picks the last warp, and the barrier orders the others' reads before its copy.
-  __device__ __forceinline__ void leave(Turn turn, int next) const {
-    shared().is_empty[turn.stage].arrive();
-    if (atomicInc(&shared().leavers[turn.stage], warps - 1) != warps - 1) return;
-    shared().is_empty[turn.stage].wait(turn.parity);
-    fetch(turn.stage, next);
+  /// Several groups must not wait for each other. So a count picks the last warp to leave the stage, and a barrier
+  /// orders the others' reads before its copy.
+  __device__ __forceinline__ void refill(Turn turn, int next) const {
+    if constexpr (P.groups == 1) {
+      __syncthreads();
+      if (threadIdx.x == 0) fetch(turn.stage, next);
+    } else if (threadIdx.x % 32 == 0) {
+      shared().is_empty[turn.stage].arrive();
+      if (atomicInc(&shared().leavers[turn.stage], warps - 1) == warps - 1) {
+        shared().is_empty[turn.stage].wait(turn.parity);
+        fetch(turn.stage, next);
+      }
+    }
+    __syncwarp();
   }
 
   const Arguments& given_;
