@@ -97,13 +97,26 @@ class Stream {
   template <class Use>
   __device__ __forceinline__ void for_each_tile(const Use& use) const {
     const int own_begin = own_first() - own_.before - P.rows, own_end = end_for(own_first(), group_rows);
-    shared().has_own.wait(0);
     Turn turn;
+    // A block that owns keys brings each tile's `OfQueries` one tile ahead, a number for each thread.
+    const auto number_at = [&](int start) {
+      return OwnsKeys && start < end_ ? reinterpret_cast<const float*>(&of_queries_at(start))[threadIdx.x] : 0.0F;
+    };
+    const auto post = [&](float number) {
+      if constexpr (OwnsKeys) reinterpret_cast<float*>(&of_queries_in(turn.stage))[threadIdx.x] = number;
+    };
+    post(number_at(begin_));
+    if constexpr (OwnsKeys) __syncthreads();
+    shared().has_own.wait(0);
 #pragma unroll 1
-    for (int start = begin_; start < end_; start += P.rows, turn.advance(P.stages)) {
-      shared().is_full[turn.stage].wait(turn.parity);
-      if (P.groups == 1 || (start > own_begin && start < own_end)) use(turn.stage, start);
-      if (start + P.stages * P.rows < end_) refill(turn, start + P.stages * P.rows);
+    for (int start = begin_; start < end_; start += P.rows) {
+      const Turn now = turn;
+      const float ahead = number_at(start + P.rows);
+      shared().is_full[now.stage].wait(now.parity);
+      if (P.groups == 1 || (start > own_begin && start < own_end)) use(now.stage, start);
+      turn.advance(P.stages);
+      post(ahead);
+      refill(now, start + P.stages * P.rows);
     }
   }
 
@@ -199,14 +212,13 @@ class Stream {
   __device__ __forceinline__ void fetch(int stage, int start) const {
     if (start >= end_) return;
     Barrier& full = shared().is_full[stage];
-    full.arrive_expecting(P.stage_bytes() + (OwnsKeys ? sizeof(OfQueries) : 0));
+    full.arrive_expecting(P.stage_bytes());
 #pragma unroll
     for (int i = 0; i < 2 * P.boxes(); ++i) {
       const int which = i / P.boxes(), box = i % P.boxes();
       copy_box(shared_address(shared().streamed[stage][which][box]), streamed_.tensors[which], batch_,
                OwnsKeys ? head_ : key_head_, start, box * 64, full);
     }
-    if constexpr (OwnsKeys) copy_bytes(&of_queries_in(stage), &of_queries_at(start), sizeof(OfQueries), full);
   }
 
   /// Several groups must not wait for each other. So a count picks the last warp to leave the stage, and a barrier
@@ -215,7 +227,7 @@ class Stream {
     if constexpr (P.groups == 1) {
       __syncthreads();
       if (threadIdx.x == 0) fetch(turn.stage, next);
-    } else if (threadIdx.x % 32 == 0) {
+    } else if (threadIdx.x % 32 == 0 && next < end_) {
       shared().is_empty[turn.stage].arrive();
       if (atomicInc(&shared().leavers[turn.stage], warps - 1) == warps - 1) {
         shared().is_empty[turn.stage].wait(turn.parity);

@@ -81,14 +81,6 @@ __device__ __forceinline__ void copy_pixels(unsigned to, const TensorMap& map, P
       : "memory");
 }
 
-/// The same for plain bytes. Their number and both addresses are multiples of 16.
-__device__ __forceinline__ void copy_bytes(void* to, const void* from, int bytes, Barrier& barrier) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                   shared_address(to)),
-               "l"(from), "r"(bytes), "r"(shared_address(&barrier))
-               : "memory");
-}
-
 /// Starts to copy a box the other way, less what lies outside the tensor.
 __device__ __forceinline__ void send_box(unsigned from, const TensorMap& map, int batch, int head, int row,
                                          int column) {
