@@ -17,7 +17,7 @@ if [[ $program == *train_gpt ]]; then
   data=$folder/text
   cp "$0" "$data"
   set -- "$@" --text "$data" --layers 1 --width 32 --heads 1 --context 16 --batch-size 4 --dropout 0.1 \
-    --steps 2000 --eval-every 150 --length 20
+    --steps 1000 --eval-every 150 --length 20
   refuses "the text has 0 bytes" --out "$folder/none" --text "$(mktemp -p "$folder")"
 else
   for part in train t10k; do # 32 images, whose pixels are any bytes

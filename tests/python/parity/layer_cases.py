@@ -53,6 +53,7 @@ def attention(d: Draw) -> Call:
     options = d.some(scale=d.one(0.1, 0.25), dropout_p=0.0)
     mask = [*d.within(batch), d.one(queries, 1), keys]
     options |= d.one({}, {"is_causal": True}, {"attn_mask": d.tensor(mask, "bool")}, {"attn_mask": d.tensor(mask)})
+    options |= d.one({}, {}, {"window": d.one(1, 2, 5)})
     shared = d.one(batch, batch, d.within(batch))
     if batch and batch[-1] in (2, 4, 6) and d.one(False, True):
         shared = [*batch[:-1], batch[-1] // 2]

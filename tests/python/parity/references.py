@@ -67,8 +67,13 @@ def group_norm(x: Any, groups: int, weight: Any = None, bias: Any = None, **opti
     return F.group_norm(x, groups, weight, bias, **options)
 
 
-def attention(*args: Any, **options: Any) -> Any:
-    """PyTorch's fused kernel crashes on some empty tensors."""
+def attention(*args: Any, window: int | None = None, **options: Any) -> Any:
+    """PyTorch's fused kernel crashes on some empty tensors. It takes a window only as a mask."""
+    if window:
+        distance = torch.arange(args[0].shape[-2])[:, None] - torch.arange(args[1].shape[-2])
+        seen = (distance < window) & (distance > (-1 if options.pop("is_causal", False) else -window))
+        mask = options.get("attn_mask", seen)
+        options["attn_mask"] = mask & seen if mask.dtype == torch.bool else mask.where(seen, -torch.inf)
     with sdpa_kernel(SDPBackend.MATH):
         return F.scaled_dot_product_attention(*args, **options)
 
