@@ -544,10 +544,13 @@ class HopperAttention : public OnGpu {
   void SetUp() override {
     OnGpu::SetUp();
     if (!IsSkipped() && Device::cuda().compute_capability() != 90) GTEST_SKIP() << "it needs compute capability 9.0";
+    if (IsSkipped()) return;
+    forward_.emplace("attention", "hopper");
+    gradient_.emplace("attention_grad", "hopper");
   }
 
  private:
-  ForceKernel forward_{"attention", "hopper"}, gradient_{"attention_grad", "hopper"};
+  std::optional<ForceKernel> forward_, gradient_;
 };
 
 TEST_F(HopperAttention, MatchesLoopsAtAwkwardSizes) {
