@@ -34,8 +34,9 @@ install_packages() {
   if [[ ${KILN_APT:-ON} == OFF ]] || ! has apt-get; then return 1; fi
 
   say "installing Debian packages: ${missing[*]}"
-  # One broken source fails the update, though the others may have all that is needed.
-  as_root sh -c 'apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"' \
+  # One broken source fails the update, though the others may have all that is needed. Two of these must take turns.
+  as_root flock /var/lib/apt \
+    sh -c 'apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"' \
     sh "${missing[@]}" >/dev/null || { say "could not install ${missing[*]}" && return 1; }
 }
 
