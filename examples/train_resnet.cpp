@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 #include <iomanip>
 #include <iostream>
 
@@ -63,15 +64,16 @@ double accuracy(nn::Sequential& model, const LabelledImages& data, int64_t batch
 }
 
 int train(const Settings& s, TrainingRun& run) {
-  const LabelledImages data = load_fashion_mnist(s.data, "train", run.device());
+  // Unzipping the images takes as long as starting a GPU, so they run side by side.
+  auto loading = std::async(std::launch::async, load_fashion_mnist, s.data, "train", Device::cpu());
+  nn::Sequential model = resnet9(1, s.width);
+  model.to(run.device());
+  model.to_channels_last();
+  const LabelledImages loaded = loading.get(), data{loaded.images.to(run.device()), loaded.labels.to(run.device())};
   const LabelledImages test_data = load_fashion_mnist(s.data, "t10k", run.device());
   auto batches = io::batches(data.images, data.labels,
                              {.size = std::min(s.batch_size, data.labels.size(0)), .shuffle = true, .drop_last = true});
   const int64_t steps = s.epochs * batches.size();
-
-  nn::Sequential model = resnet9(1, s.width);
-  model.to(run.device());
-  model.to_channels_last();
   std::cout << "training " << model.parameter_count() << " parameters on " << data.labels.size(0) << " images with "
             << run.device() << " (" << run.device().hardware_name() << ")\n"
             << std::fixed << std::setprecision(4) << std::flush;

@@ -98,6 +98,8 @@ std::vector<FusionFailure> KernelLoader::load(const std::vector<std::shared_ptr<
   for (const std::shared_ptr<Fusion>& fusion : fusions) {
     if (fusion->formulas.front().device.is_cuda()) on_gpu.push_back(fusion.get());
   }
+  // Those with a host take longest to compile, so they start first.
+  std::ranges::stable_partition(on_gpu, [](const Fusion* fusion) { return fusion->host != nullptr; });
   for (Fusion* fusion : on_gpu) fusion->kernel = generate_kernel(*fusion);
   const Errors errors = compile_side_by_side(on_gpu);
   std::vector<FusionFailure> failed;
