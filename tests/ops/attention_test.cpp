@@ -286,7 +286,7 @@ TEST_P(Attention, MatchesLoopsInASlidingWindow) {
   for (int i = 0; i < case_count(device().is_cuda() ? 60 : 24, 1000); ++i) {
     Case c = case_with_options(random, i, on_device(dtypes[i / 4 % 4]));
     c.options.window = i % 7 == 6 ? INT64_MAX : 1 + random.below(i % 3 == 0 ? 4 : 70);
-    expect_matches_loops(c, 4);
+    expect_matches_loops(c, 6);  // with few keys, the rounding of `out` is not averaged away in the gradients
   }
 }
 
