@@ -93,7 +93,7 @@ if(KILN_QUICK_BUILD)
     kiln_add_flags(kiln_warnings CUDA -Xcompiler=--param=ggc-min-heapsize=524288)
   endif()
   add_library(kiln_light_optimisation INTERFACE)
-  kiln_add_flags(kiln_light_optimisation CXX $<IF:$<BOOL:${KILN_KERNEL_TESTS_ONLY}>,-O0,-Og>)
+  kiln_add_flags(kiln_light_optimisation CXX -Og)
   if(NOT KILN_KERNEL_TESTS_ONLY) # the least that fuses the kernels' multiply-adds; g++ 12 then leaves most loops scalar
     string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
   endif()
