@@ -41,8 +41,10 @@ def check_op(
     It derives `harder_samples`, and with `huge_sample` one of more than 2**31 elements. What the op does wrong is
     reported; only bad options raise.
     """
-    options = {key: value for key, value in locals().items() if key not in ("op", "samples", "timed_samples")}
     name = op.name if isinstance(op, Op) else op
+    options: dict[str, Any] = {"device": device, "kernel": kernel, "dtypes": dtypes, "gradient_order": gradient_order}
+    options |= {"tolerance_scale": tolerance_scale, "seed": seed}
+    options |= {"harder_samples": harder_samples, "huge_sample": huge_sample}
     given, timed = _arguments_of_each(name, samples), _arguments_of_each(name, timed_samples)
     return _kiln.check_op(name, given, timed, options)
 
