@@ -18,10 +18,11 @@ Tensor bias_of(const TensorList& inputs, const Attributes& attributes) {
   const TensorOptions options{compute_dtype(query.dtype()), query.device()};
   Tensor bias = given.defined() ? given.to(*options.dtype) : zeros({}, options);
   if (mask_hides) bias = where(mask, bias, hidden);
+  if (!attributes.is_causal && attributes.window == 0) return bias;
   const auto places = [](const Tensor& x) { return arange(x.size(-2), {.device = x.device()}); };
-  const auto distances = [&] { return places(query).unsqueeze(1) - places(inputs[Slot::key]); };
-  if (attributes.is_causal) bias = where(places(inputs[Slot::key]) <= places(query).unsqueeze(1), bias, hidden);
-  return attributes.window > 0 ? where(abs(distances()) < attributes.window, bias, hidden) : bias;
+  const Tensor of_queries = places(query).unsqueeze(1), of_keys = places(inputs[Slot::key]);
+  if (attributes.is_causal) bias = where(of_keys <= of_queries, bias, hidden);
+  return attributes.window > 0 ? where(abs(of_queries - of_keys) < attributes.window, bias, hidden) : bias;
 }
 
 /// Key or value in f32 at least, with a head for each of query's.

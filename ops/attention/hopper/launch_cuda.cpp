@@ -1,12 +1,12 @@
 // The host's side of kernels.cuh: its tiles, when it runs, and its launches.
-#include <map>
-#include <mutex>
+#include <algorithm>
 
 #include "attention/attention.h"
 #include "attention/hopper/source.h"
 #include "kiln/detail/functor_source.h"
 #include "kiln/detail/gpu.h"
 #include "kiln/detail/launch.cuh"
+#include "kiln/detail/remembered.h"
 
 namespace kiln::attention::hopper {
 
@@ -75,25 +75,32 @@ class HopperLaunch {
   };
 
   Functions functions() const {
-    static constinit std::mutex mutex;
-    static auto* const known = new std::map<std::tuple<int, DType, bool, int, int, int>, Functions>;
-    const std::lock_guard lock(mutex);
-    Functions& found =
-        (*known)[{call_.device().index(), query_.dtype(), tiling_.is_grad, tiling_.size, tiling_.rows, tiling_.stages}];
-    if (found.attend.handle != nullptr) return found;
-    const detail::rtc::Source source = source_of(query_.dtype(), tiling_);
-    if (tiling_.is_grad) found.prepare = detail::rtc::load(source, call_.device(), "prepare");
-    found.attend = detail::rtc::load(source, call_.device(), "attend");
-    return found;
+    const std::tuple key(call_.device().index(), query_.dtype(), tiling_.is_grad, tiling_.size, tiling_.rows,
+                         tiling_.stages);
+    return detail::remembered(key, [&] {
+      const detail::rtc::Source source = source_of(query_.dtype(), tiling_);
+      const auto load = [&](const char* name) { return detail::rtc::load(source, call_.device(), name); };
+      return Functions{load("attend"), tiling_.is_grad ? load("prepare") : detail::rtc::Function()};
+    });
   }
 
   int64_t all_heads() const { return query_.size(0) * query_.size(1); }
   int64_t tiles_of(const Tensor& x) const { return ceil_div(x.size(2), tiling_.groups * Tiling::group_rows); }
 
-  Arguments arguments() const {
-    constexpr int64_t band_bytes = 6 << 20;  // of keys and values: a small part of the L2 cache
-    const auto& attributes = call_.attrs<Attributes>();
+  /// A band's keys and values take a small part of the L2 cache. But its longest blocks start only as the band before
+  /// ends, so the last must have enough work to keep the GPU busy for as long as those take. Bands are therefore equal,
+  /// and have at least twice the blocks that run at once.
+  unsigned band_for(int64_t blocks_of_head) const {
+    constexpr int64_t band_bytes = 6 << 20, most_for_cache = 32;
     const int64_t head_bytes = 2 * std::max(query_.size(2), value_.size(2)) * (query_.size(3) + value_.size(3));
+    const int64_t at_once = int64_t{tiling_.blocks} * detail::gpu::properties(call_.device()).multiprocessors;
+    const int64_t wanted =
+        std::max(std::clamp<int64_t>(band_bytes / head_bytes, 1, most_for_cache), 2 * at_once / blocks_of_head);
+    return static_cast<unsigned>(ceil_div(all_heads(), std::max<int64_t>(all_heads() / wanted, 1)));
+  }
+
+  Arguments arguments() const {
+    const auto& attributes = call_.attrs<Attributes>();
     const auto side = [](const Tensor& x, int64_t before, int64_t after) {
       return Side{{}, {}, static_cast<int>(x.size(2)), static_cast<int>(before), static_cast<int>(after)};
     };
@@ -105,10 +112,9 @@ class HopperLaunch {
     given.heads = static_cast<unsigned>(query_.size(1));
     given.group = static_cast<unsigned>(query_.size(1) / value_.size(1));
     given.all_heads = static_cast<unsigned>(all_heads());
-    given.band =
-        static_cast<unsigned>(std::clamp<int64_t>(band_bytes / head_bytes, 1, std::min<int64_t>(all_heads(), 32)));
     given.blocks_of_head =
         static_cast<unsigned>(tiling_.is_grad ? 2 * std::max(tiles_of(query_), tiles_of(value_)) : tiles_of(query_));
+    given.band = band_for(given.blocks_of_head);
     given.scale = static_cast<float>(attributes.scale);
     given.blind_result = static_cast<float>(attributes.blind_result);
     add_tensors(given);

@@ -1,8 +1,7 @@
 // Host code only, but for a kernel that never runs.
-#include <map>
-#include <mutex>
 #include <tuple>
 
+#include "kiln/detail/remembered.h"
 #include "kiln/kernel/cuda.cuh"
 #include "recurrent/gpu/plan.h"
 
@@ -32,21 +31,8 @@ Card ask_for_card(Device device) {
   return card;
 }
 
-/// What `make` gave when it was first called for this key. Each place that calls this has a table of its own.
-template <class Key, class Make>
-const auto& remembered(const Key& key, const Make& make) {
-  static constinit std::mutex mutex;
-  static auto* const known = new std::map<Key, decltype(make())>;
-  std::unique_lock lock(mutex);
-  if (const auto found = known->find(key); found != known->end()) return found->second;
-  lock.unlock();
-  const auto made = make();
-  lock.lock();
-  return known->emplace(key, made).first->second;
-}
-
 const Card& card_of(Device device) {
-  return remembered(device.index(), [&] { return ask_for_card(device); });
+  return detail::remembered(device.index(), [&] { return ask_for_card(device); });
 }
 
 auto key_of(const Problem& p, Device device) {
@@ -55,11 +41,11 @@ auto key_of(const Problem& p, Device device) {
 }
 
 const std::optional<Plan>& plan_of(const Problem& problem, Device device) {
-  return remembered(key_of(problem, device), [&] { return best_plan(problem, card_of(device), allow_tf32()); });
+  return detail::remembered(key_of(problem, device), [&] { return best_plan(problem, card_of(device), allow_tf32()); });
 }
 
 detail::rtc::Function function_of(const Problem& problem, Device device) {
-  return remembered(key_of(problem, device), [&] {
+  return detail::remembered(key_of(problem, device), [&] {
     return detail::rtc::load(source_of(problem, plan_of(problem, device).value()), device, "recurrent_steps");
   });
 }
