@@ -198,6 +198,41 @@ TEST_P(Linear, IsOneKernelForwardAndOneForEachGradient) {
   EXPECT_TRUE(weight.grad().is_contiguous());
 }
 
+class PaddedProducts : public OnGpu {};
+
+TEST_F(PaddedProducts, AgreeWithTheDefinitionOnRandomCases) {
+  const ForceKernel for_matmul("matmul", "cublas_padding"), for_linear("linear", "cublas_padding");
+  Cases cases(Device::cuda());
+  for (int i = 0; i < case_count(60, 2000) && !HasFailure(); ++i) {
+    const auto size = [&] { return 1 + cases.size(); };
+    const int64_t batch = cases.pick(1, 3), m = size(), k = size(), n = size();
+    const DType dtype = i % 2 == 0 ? DType::bf16 : DType::f16;
+    const Tensor a = cases.operand({batch, m, k}, dtype), b = cases.operand({batch, k, n}, dtype);
+    EXPECT_TRUE(is_rounded(matmul(a, b), reference(a, b))) << describe({a, b});
+    const Tensor x = a[0].contiguous(), weight = flipped(b[0]).contiguous();
+    const Tensor bias = randint(-3, 4, {n + 1}).to(dtype).to(Device::cuda()).slice(0, i % 3 % 2, i % 3 % 2 + n);
+    EXPECT_TRUE(is_close(linear(x, weight, bias), reference(x, b[0]) + bias.to(Device::cpu())))
+        << describe({x, weight});
+  }
+}
+
+TEST_F(PaddedProducts, RunOnlyWhereALargeProductHasAnOddSize) {
+  const auto count_padded = [](int64_t rows, int64_t outputs, DType dtype) {
+    const TensorOptions options{dtype, Device::cuda()};
+    const Tensor x = ones({rows, 512}, options).requires_grad_(),
+                 weight = ones({outputs, 512}, options).requires_grad_();
+    const KernelLog log;
+    const Tensor y = linear(x, weight);
+    y.backward(ones_like(y));
+    EXPECT_TRUE(all(y == 512).item<bool>() && all(weight.grad() == rows).item<bool>());
+    return log.count("linear", "cublas_padding") + log.count("matmul", "cublas_padding");
+  };
+  EXPECT_EQ(count_padded(4096, 1365, DType::bf16), 3);
+  EXPECT_EQ(count_padded(4096, 1368, DType::bf16), 0);
+  EXPECT_EQ(count_padded(4096, 1365, DType::f32), 0);
+  EXPECT_EQ(count_padded(16, 65, DType::bf16), 0);
+}
+
 TEST_P(Linear, SaysWhatIsWrong) {
   const Tensor x = zeros({8, 90}, on_device());
   const Tensor weight = zeros({10, 90}, on_device());
