@@ -3,6 +3,7 @@
 set(kiln_device_headers
   compiler/src/formula/device.cuh
   compiler/src/formula/epilogue.cuh
+  compiler/src/formula/held_tile.cuh
   compiler/src/region/device.cuh
   compiler/src/region/held.cuh
   compiler/src/region/products.cuh
@@ -36,6 +37,7 @@ set(kiln_device_headers
   ops/copy/async_copy.cuh
   ops/matmul/gpu/add_parts.cuh
   ops/matmul/gpu/arguments.h
+  ops/matmul/gpu/holding_product.cuh
   ops/matmul/gpu/hopper.cuh
   ops/matmul/gpu/matrix_units.cuh
   ops/matmul/gpu/moments.cuh

@@ -140,6 +140,25 @@ TEST_P(RandomFormulas, AgreeWithEagerAndRepeatBitForBit) {
   }
 }
 
+// On a GPU, even and odd elements move together where their rows are aligned.
+TEST_P(RandomFormulas, TakeEvenAndOddElementsAsEagerDoes) {
+  for (const DType dtype : {DType::bf16, DType::f32}) {
+    for (const auto& [width, skipped] : {std::pair{64, 0}, {36, 0}, {6, 0}, {64, 1}, {64, 2}}) {
+      const int64_t rows = device().is_cuda() ? 9001 : 50;
+      const Tensor whole = randint(-3, 4, {rows, width + skipped}).to(dtype).to(device()).requires_grad_();
+      const Tensor factors = randint(-3, 4, {width / 2}).to(dtype).to(device());
+      const auto body = [&, first = skipped] {
+        const Tensor even = whole.slice(1, first, INT64_MAX, 2), odd = whole.slice(1, first + 1, INT64_MAX, 2);
+        const Tensor turned = stack({even * factors - odd, even + odd * factors}, -1).flatten(1);
+        return TensorList{turned.detach(), grad(turned, {whole}, {.grad_outputs = {flip(turned.detach(), {0})}})[0]};
+      };
+      const TensorList actual = compile(body)(), wanted = body();
+      for (size_t i = 0; i < wanted.size(); ++i)
+        EXPECT_TRUE(is_close(actual[i], wanted[i], 0)) << dtype << ' ' << width << ' ' << skipped;
+    }
+  }
+}
+
 class RandomFormulaSources : public WithNvrtc {};
 
 TEST_F(RandomFormulaSources, CompileForAGpu) {

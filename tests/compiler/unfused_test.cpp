@@ -4,9 +4,8 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "compiler/recorded_step.h"
 #include "compiler/src/passes/formulas.h"
-#include "compiler/src/plan.h"
-#include "compiler/src/recorder.h"
 #include "support/nvrtc.h"
 
 namespace kiln::test {
@@ -55,17 +54,10 @@ Tensor chain(const Tensor& x) { return relu(x * 2 + 1); }
 ::testing::AssertionResult runs(Tensor (*body)(const Tensor&), const AsOnGpu& loader,
                                 std::initializer_list<std::string_view> parts) {
   const Tensor x = randn({9});
-  detail::Recorder recorder(nullptr, {});
-  const Tensor result = recorder.record([&] { return TensorList{body(x)}; })[0];
-  const detail::Binding& binding = recorder.recording().binding;
-  detail::Program program = detail::make_program(recorder.recording(), detail::Variables::none(binding));
-  detail::fuse(program, loader);
-  detail::Arena arena;
-  detail::KeptCopies copies;
-  detail::Plan plan(std::move(program), {}, arena, copies);
-  plan.prepare(binding);
-  plan.replay(binding);
-  return is_explained(result, body(x), plan.explain({}), parts);
+  RecordedStep step([&] { return TensorList{body(x)}; });
+  detail::fuse(step.program, loader);
+  const std::string text = step.run();
+  return is_explained(step.results[0], body(x), text, parts);
 }
 
 class Unfused : public WithNvrtc {};

@@ -98,6 +98,13 @@ Tensor pooled_norm(const TensorList& x) {
 }
 Tensor dense(const TensorList& x) { return dropout(gelu(linear(tanh(x[0]), x[1], x[2])), 0.1); }
 Tensor gated(const TensorList& x) { return glu(linear(x[0], x[1], x[2])); }
+Tensor dense_norm(const TensorList& x) { return layer_norm(linear(x[0], x[1], x[2]) + 1, x[2].shape(), x[2], x[2]); }
+Tensor norm_dense(const TensorList& x) { return linear(layer_norm(x[0], x[2].shape(), x[2], x[2]), x[1]); }
+Tensor woven(const TensorList& x) { return rotary_embedding(x[0], {}, {.interleaved = true}); }
+Tensor rotated(const TensorList& x) {
+  const TensorList parts = chunk(linear(x[0], x[1]).view({-1, 9, 48}).transpose(0, 1), 3, 0);
+  return flip(rotary_embedding(parts[0]), {0}) + flip(rotary_embedding(parts[1]), {0}) + flip(parts[2], {0});
+}
 Tensor convolved(const TensorList& x) { return relu(conv2d(tanh(x[0]), x[1], x[2], {.padding = 1})); }
 Tensor normed(const TensorList& x) { return batch_norm(conv2d(x[0], x[1], x[2]), {}, {}, {}, {}, {.training = true}); }
 
@@ -123,6 +130,11 @@ std::vector<CaseGroup> step_cases() {
       both_ways("a product in 16 bits", bf16, {{300, 136}, {72, 136}, {72}}, dense),  // `pipelined`, on Hopper
       both_ways("a product of odd sizes", f16, {{70, 45}, {77, 45}, {77}}, dense, tiled),
       both_ways("a split product", f32, {{4200, 40}, {24, 40}, {24}}, dense, {"fused_matmul tiled"}),
+      // These three are `holding`, on Hopper. The second's blocks form clusters.
+      both_ways("a norm after a product", bf16, {{8203, 72}, {168, 72}, {168}}, dense_norm),
+      both_ways("a norm before a product", bf16, {{8203, 184}, {392, 184}, {184}}, norm_dense),
+      both_ways("a rotation after a product", bf16, {{8203, 72}, {432, 72}}, rotated),
+      both_ways("woven arrays", bf16, {{5, 700, 48}}, woven),
       both_ways("small gates", f32, {{7, 16}, {26, 16}, {26}}, gated, {"fused_linear small"}),
       both_ways("gates in 16 bits", bf16, {{70, 128}, {192, 128}, {192}}, gated),
       both_ways("tiled gates", f16, {{70, 45}, {78, 45}, {78}}, gated, {"fused_linear tiled"}),

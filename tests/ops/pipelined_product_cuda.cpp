@@ -89,6 +89,35 @@ TEST_F(PipelinedProduct, PassesCheckOp) {
       {.device = Device::cuda(), .kernel = "pipelined", .dtypes = {DType::bf16, DType::f16}, .harder_samples = false}));
 }
 
+// One ragged tile, whole rows and parts of them, boxes outside b, and clusters whose second block has no rows.
+TEST_F(PipelinedProduct, PassesCheckOpWhereItHoldsItsTiles) {
+  const auto samples = [] {
+    const auto normal = [](int64_t rows, int64_t columns) { return randn({rows, columns}, {.dtype = DType::f64}); };
+    std::vector<Sample> all;
+    for (const Shape& mnk :
+         {Shape{8, 8, 8}, Shape{200, 264, 136}, Shape{2056, 1096, 24}, Shape{9000, 376, 392}, Shape{40, 136, 1000}}) {
+      const int64_t m = mnk[0], n = mnk[1], k = mnk[2];
+      all.push_back({{normal(m + 1, k), normal(n + 2, k).transpose(0, 1)}});
+      all.push_back({{normal(m + 3, k), normal(k, n)}});
+    }
+    return all;
+  };
+  static const Op& op = define_op({
+      .name = "matmul_holding",
+      .infer = find_op("matmul").record().infer,
+      .samples = samples,
+      .reference = [](const TensorList& in, const Attrs&) -> TensorList { return {matmul(in[0], in[1])}; },
+  });
+  const auto plan_of = [](const Call& call) {
+    const int64_t columns = call.output().size(1);
+    return detail::product::plan_holding(call, {columns < 500 ? columns : 8, 1e6, 1e15});
+  };
+  add_kernel(op.name(), plain_kernel(plan_of, "holding"));
+  EXPECT_TRUE(check_op(
+      op,
+      {.device = Device::cuda(), .kernel = "holding", .dtypes = {DType::bf16, DType::f16}, .harder_samples = false}));
+}
+
 TEST_F(PipelinedProduct, AgreesWithEagerAtRandomSizes) {
   std::mt19937 engine(1);
   const auto pick = [&](int64_t most) { return std::uniform_int_distribution<int64_t>(1, most)(engine); };

@@ -80,6 +80,12 @@ struct Sum {
 struct Max {
   template <class T>
   static __device__ __forceinline__ T apply(T a, T b) {
+#if __CUDA_ARCH__ >= 800  // one instruction in place of three
+    if constexpr (std::is_same_v<T, float>) {
+      asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+      return a;
+    }
+#endif
     return math::max(a, b);
   }
 };
@@ -115,15 +121,19 @@ __device__ __forceinline__ T dropout_factor(const Philox::Bits& bits, unsigned p
   return word >> 1 >= static_cast<uint32_t>(words[2]) ? number<T>(words[3]) : 0;
 }
 
-/// All of a kernel's reductions take turns at this.
-__device__ __forceinline__ void* shared_words() {
-  __shared__ uint64_t words[4 * block_threads];
-  return words;
-}
+/// The block of a kernel that is all generated. Its reductions take turns at a table of 32 bytes for each thread.
+struct OwnBlock {
+  static constexpr int threads = block_threads;
 
-/// Reduces each value over `Lanes` threads that are `Stride` apart, which all get the result. The whole block must call
-/// it.
-template <class Reducer, int Lanes, int Stride, class T, int Count>
+  __device__ __forceinline__ static void* table() {
+    __shared__ uint64_t words[4 * threads];
+    return words;
+  }
+};
+
+/// Reduces each value over `Lanes` threads that are `Stride` apart. The first gets the result, and with `ToAll` the
+/// others do too. The whole block must call it.
+template <class Reducer, int Lanes, int Stride, bool ToAll, class Block, class T, int Count>
 __device__ __forceinline__ void across_lanes(T (&values)[Count]) {
   constexpr int span = Lanes * Stride, step = Stride > warp_threads ? Stride : warp_threads;
 #pragma unroll
@@ -133,18 +143,19 @@ __device__ __forceinline__ void across_lanes(T (&values)[Count]) {
   }
   if constexpr (span > step) {
     static_assert(sizeof(T) * Count <= 4 * sizeof(uint64_t));
-    T* const table = static_cast<T*>(shared_words());
+    T* const table = static_cast<T*>(Block::table());
     __syncthreads();  // an earlier call may still be reading
 #pragma unroll
-    for (int i = 0; i < Count; ++i) table[i * block_threads + threadIdx.x] = values[i];
+    for (int i = 0; i < Count; ++i) table[i * Block::threads + threadIdx.x] = values[i];
     __syncthreads();
-    const unsigned first = threadIdx.x & ~(span - step);
+    if (!ToAll && threadIdx.x % span >= step) return;
+    const T* const first = table + (threadIdx.x / span * span + threadIdx.x % step);
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
-      values[i] = table[i * block_threads + first];
+      values[i] = first[i * Block::threads];
 #pragma unroll
       for (int other = step; other < span; other += step)
-        values[i] = Reducer::apply(values[i], table[i * block_threads + first + other]);
+        values[i] = Reducer::apply(values[i], first[i * Block::threads + other]);
     }
   }
 }
@@ -154,9 +165,9 @@ __device__ __forceinline__ void across_lanes(T (&values)[Count]) {
 /// thread can take part in a reduction. An array's `walk(row, column)` gives the offset of a pack's first element, and
 /// the others are `Stride` apart.
 template <class Index, Index Columns, bool IsTurned, bool HoldsRows, int Width, int Slots, int ColumnLanes,
-          bool IsEpilogue = false>
+          bool IsEpilogue = false, class Block = OwnBlock>
 class Tile {
-  static constexpr int row_lanes = block_threads / ColumnLanes;
+  static constexpr int row_lanes = Block::threads / ColumnLanes;
   static constexpr int row_width = IsTurned ? Width : 1, column_width = IsTurned ? 1 : Width;
   static constexpr int row_slots = HoldsRows ? 1 : Slots, column_slots = HoldsRows ? Slots : 1;
   static constexpr Index chunk_rows = row_lanes * row_width * row_slots;
@@ -190,24 +201,10 @@ class Tile {
     return chunk_ < chunks();
   }
 
-  template <class T, bool IsPacked, Index Stride, class Walk>
+  /// An array that is packed with a stride of 2 is *woven* with another: it is the even (0) or the odd (1) `Strand`.
+  template <class T, bool IsPacked, Index Stride, int Strand = 0, class Walk>
   __device__ __forceinline__ Own<T> read(uint64_t word, const Walk& walk) const {
-    Own<T> values;
-#pragma unroll
-    for (int slot = 0; slot < Slots; ++slot) {
-      const T* const first = address<T>(word) + offset(walk, slot);
-      if constexpr (IsPacked && is_paired<T, Width>) {
-        values.at[slot] = cuda::load<Width / 2>(reinterpret_cast<const uint32_t*>(first));
-      } else if constexpr (IsPacked) {
-        values.at[slot] = cuda::load<Width>(first);
-      } else {
-        Pack<T, Width> pack;
-#pragma unroll
-        for (int i = 0; i < Width; ++i) pack[i] = first[i * Stride];
-        values.set(slot, pack);
-      }
-    }
-    return values;
+    return read_at<T, IsPacked, Stride, Strand>([&](int slot) { return address<T>(word) + offset(walk, slot); });
   }
 
   /// Starts the block's next chunk of an array on its way to the L2 cache.
@@ -236,6 +233,18 @@ class Tile {
         for (int i = 0; i < (Stride == 0 ? 1 : Width); ++i)
           first[i * Stride] = bit_cast<Pack<T, Width>>(values.at[slot])[i];
       }
+    }
+  }
+
+  /// Writes both strands of woven arrays, at the even one's place.
+  template <class T, class Walk>
+  __device__ __forceinline__ void weave(uint64_t word, const Own<T>& even, const Own<T>& odd, const Walk& walk) const {
+#pragma unroll
+    for (int slot = 0; slot < Slots; ++slot) {
+      Pack<T, 2 * Width> both;
+#pragma unroll
+      for (int i = 0; i < 2 * Width; ++i) both[i] = bit_cast<Pack<T, Width>>((i % 2 == 0 ? even : odd).at[slot])[i / 2];
+      if (row(slot) < rows_ && has_column(slot)) cuda::store(address<T>(word) + walk(row(slot), column(slot)), both);
     }
   }
 
@@ -274,7 +283,7 @@ class Tile {
         results[i % row_width] = slot == 0 && i < row_width ? term : Reducer::apply(results[i % row_width], term);
       }
     }
-    across_lanes<Reducer, ColumnLanes, IsTurned ? row_lanes : 1>(results);
+    across_lanes<Reducer, ColumnLanes, IsTurned ? row_lanes : 1, true, Block>(results);
 #pragma unroll
     for (int i = 0; i < Slots * Width; ++i) values.at[i / Width][i % Width] = results[i % row_width];
     return values;
@@ -302,14 +311,40 @@ class Tile {
         const T term = totals.at[slot][i];
         results[i % column_width] = i < column_width ? term : Reducer::apply(results[i % column_width], term);
       }
-      across_lanes<Reducer, row_lanes, IsTurned ? 1 : ColumnLanes>(results);
+      across_lanes<Reducer, row_lanes, IsTurned ? 1 : ColumnLanes, false, Block>(results);
 #pragma unroll
       for (int i = 0; i < Width; ++i) totals.at[slot][i] = results[i % column_width];
     }
     return totals;
   }
 
- private:
+ protected:
+  template <class T, bool IsPacked, Index Stride, int Strand, class AddressOf>
+  __device__ __forceinline__ Own<T> read_at(const AddressOf& address_of) const {
+    Own<T> values;
+#pragma unroll
+    for (int slot = 0; slot < Slots; ++slot) {
+      const T* const first = address_of(slot);
+      if constexpr (IsPacked && Stride == 2) {
+        const Pack<T, 2 * Width> both = cuda::load<2 * Width>(first - Strand);
+        Pack<T, Width> pack;
+#pragma unroll
+        for (int i = 0; i < Width; ++i) pack[i] = both[2 * i + Strand];
+        values.set(slot, pack);
+      } else if constexpr (IsPacked && is_paired<T, Width>) {
+        values.at[slot] = cuda::load<Width / 2>(reinterpret_cast<const uint32_t*>(first));
+      } else if constexpr (IsPacked) {
+        values.at[slot] = cuda::load<Width>(first);
+      } else {
+        Pack<T, Width> pack;
+#pragma unroll
+        for (int i = 0; i < Width; ++i) pack[i] = first[i * Stride];
+        values.set(slot, pack);
+      }
+    }
+    return values;
+  }
+
   /// The compiler makes better code where it knows that memory is global. But told so inside some hand-written kernels,
   /// the optimiser of CUDA 13.0 never ends.
   template <class T>

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
-#include <numeric>
 
 #include "../passes/views.h"
 #include "kiln/detail/registry.h"
@@ -98,19 +97,6 @@ const Op& hosted_op(const Host& host) {
   return *op;
 }
 
-/// Puts the axes in the order of an array's strides.
-void follow(Formula& formula, const Formula::Array& leader) {
-  std::vector<int> order(formula.sizes.rank());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](int axis) { return leader.strides[axis]; });
-  const auto reorder = [&](Shape& entries) {
-    const Shape old = entries;
-    for (int axis = 0; axis < old.rank(); ++axis) entries[axis] = old[order[axis]];
-  };
-  reorder(formula.sizes);
-  Formula::for_each_array(formula, [&](Formula::Array& array) { reorder(array.strides); });
-}
-
 /// Whether some large array would be reached an element or two at a time, which costs more than a launch that walks it
 /// in a better order.
 bool scatters(const Formula& formula, int64_t short_run) {
@@ -141,6 +127,10 @@ int Host::count_gates(const Formula& formula) const {
   return static_cast<int>(std::ranges::count_if(formula.nodes, [&](const Formula::Node& node) { return gives(node); }));
 }
 
+const Formula::Array& Host::first_given(const Formula& formula) const {
+  return std::ranges::find_if(formula.nodes, [&](const Formula::Node& node) { return gives(node); })->array;
+}
+
 Formula empty_epilogue(const Tensor& output) {
   Formula formula{output.device(), {output.numel()}};
   formula.add({Formula::Node::Kind::load, output.dtype(), {output, 0, {1}}});
@@ -153,9 +143,8 @@ std::optional<Formula> as_epilogue(Formula formula, const Host& host) {
   const Tensor& output = host.call.output();
   const int gates = host.count_gates(formula);
   if (gates > most_gates || formula.count() * gates != output.numel()) return {};
-  const Formula::Array& given =
-      std::ranges::find_if(formula.nodes, [&](const Formula::Node& node) { return host.gives(node); })->array;
-  follow(formula, given);
+  const Formula::Array& given = host.first_given(formula);
+  formula.follow(given.strides);
   if (scatters(formula, 8)) return {};
   for (const Formula::Node& node : formula.nodes) {
     if (node.kind == Formula::Node::Kind::reduction) return {};
@@ -179,7 +168,7 @@ std::optional<Formula> as_load(Formula formula, const Fusion& fusion) {
   const auto is_elsewhere = [&](const Formula::Store& store) { return !shares_storage(store.array.tensor, input); };
   if (std::ranges::stable_partition(formula.stores, is_elsewhere).size() != 1) return {};
   const Formula::Array& made = formula.stores.back().array;
-  follow(formula, Formula::Array(made));
+  formula.follow(made.strides);
   if (!covers_storage(input) || formula.count() != input.numel() || made.tensor.dtype() != input.dtype()) return {};
   if (!is_gate(formula, made, input, 1) || scatters(formula, 1)) return {};
   const auto reduces = [](const Formula::Node& node) { return node.kind == Formula::Node::Kind::reduction; };
@@ -210,9 +199,12 @@ void call_hosted(const Fusion& fusion) {
   if (host.call.device().is_cuda()) {
     inputs[host.call.inputs().size()] = Tensor();
     size_t next = count_operands(host);
-    for (const Formula::Node& node : fusion.formulas.front().nodes) {
-      if (host.gives(node)) inputs[next] = Tensor();
-      if (node.has_array()) ++next;
+    for (const Formula& formula : fusion.formulas) {
+      for (const Formula::Node& node : formula.nodes) {
+        if (host.gives(node)) inputs[next] = Tensor();
+        if (node.has_array()) ++next;
+      }
+      next += formula.stores.size();
     }
   }
   hosted_op(host).call(std::move(inputs), FusedAttrs{&fusion});

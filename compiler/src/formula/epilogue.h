@@ -9,6 +9,8 @@
 ///
 /// A second formula is the host's load. Its positions are the places of the host's first input, which one of its nodes
 /// stands for.
+///
+/// A host that holds its tiles takes other formulas, which holding.h describes.
 namespace kiln::detail {
 
 struct Host {
@@ -22,6 +24,8 @@ struct Host {
   bool gives(const Formula::Node& node) const;
   /// How many of the formula's nodes do.
   int count_gates(const Formula& formula) const;
+  /// The array of the first of those, where there is one.
+  const Formula::Array& first_given(const Formula& formula) const;
 };
 
 /// The formula that only loads this output, which must cover its storage.

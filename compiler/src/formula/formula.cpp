@@ -180,6 +180,12 @@ void Formula::split_axis(int axis, int64_t inner) {
   for_each_array(*this, [&](Array& array) { array.strides[axis] *= inner; });
 }
 
+void Formula::follow(Strides strides) {
+  Shape order = axes_in_order(sizes.rank());
+  std::ranges::stable_sort(order, std::greater(), [&](int64_t axis) { return strides[axis]; });
+  rearrange(*this, order);
+}
+
 void Formula::add_axis(int64_t size) {
   sizes.insert(0, size);
   for_each_array(*this, [](Array& array) { array.strides.insert(0, 0); });

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "epilogue.h"
+#include "holding.h"
 #include "kiln/kernel/layout.h"
 #include "kiln/kernel/require.h"
 #include "writer.h"
@@ -43,32 +43,26 @@ class FormulaWriter : KernelWriter {
   /// Such blocks must all run at once, two on each multiprocessor.
   bool needs_registers() const { return has_totals_ && matrix_.holds_rows; }
 
-  /// The members of a struct whose `block(words, block)` runs the formula. Loads are issued first, but for those that
-  /// are the same for all rows, which wait in the cache and need hold no registers.
+  /// The members of a struct whose `block(words, block)` runs the formula.
   std::string write() {
     word(formula_.count(matrix_.rows) * 2 + (formula_.runs_backwards ? 1 : 0));
     if (has_totals_) parts_ = word(formula_.parts);
-    std::string before, loads, rest, after;
-    for (int i = 0; i < std::ssize(formula_.nodes); ++i) {
-      const Node& node = formula_.nodes[i];
-      if (matrix_.is_total(node)) {
-        before += concat("    auto t", i, " = everywhere<W, S>(", identity_of(node), ");\n");
-        rest += concat("      tile.gather<", name_of(node.reducer), ">(t", i, ", v", node.operands[0], ");\n");
-        const std::string total = concat("tile.down_columns<", name_of(node.reducer), ">(t", i, ')');
-        after += concat("    const auto v", i, " = ", finished(node, total), ";\n");
-        continue;
-      }
-      const bool is_early =
-          node.kind == Node::Kind::load && (matrix_.rows == 0 || node.array.axes() != matrix_.columns);
-      (is_early ? loads : rest) += concat("      const auto v", i, " = ", value(node), ";\n");
-    }
-    for (const Formula::Store& store : formula_.stores)
-      (matrix_.is_total(formula_.nodes[store.node]) ? after : rest) += stored(store);
-    return concat("  static constexpr int W = ", tile_.width, ", S = ", tile_.slots, ";\n  using I = ", index_, ";\n",
-                  "  static __forceinline__ void block(const uint64_t* w, unsigned block) {\n    Tile<I, ",
+    return concat(constants(), "  static __forceinline__ void block(const uint64_t* w, unsigned block) {\n    Tile<I, ",
                   matrix_.column_count, ", ", matrix_.is_turned, ", ", matrix_.holds_rows, ", W, S, ",
-                  tile_.column_lanes, "> tile(w[0], block);\n", before, "    do {\n", loads, prefetches_, rest,
-                  "    } while (", has_totals_ ? "tile.next_chunk(" + parts_ + ')' : "false", ");\n", after, "  }\n");
+                  tile_.column_lanes, "> tile(w[0], block);\n",
+                  chunks(has_totals_ ? "tile.next_chunk(" + parts_ + ')' : "false"), "  }\n");
+  }
+
+  /// The members of a struct whose `finish(words, held)` runs it on the tile that a host holds.
+  std::string write_held(const Host& host, const Segments& segments) {
+    holder_ = &host;
+    first_column_ = segments.first;
+    return concat(
+        constants(),
+        "  template <class Held>\n  static __forceinline__ void finish(const uint64_t* w, const Held& held) {\n",
+        "    HeldTile<Held, I, ", matrix_.column_count, ", W, S, ", tile_.column_lanes, ", ", segments.first, ", ",
+        segments.stride, ", ", segments.count, "> tile(held);\n",
+        has_totals_ ? "" : "    if (tile.is_empty()) return;\n", chunks("tile.next_chunk()"), "  }\n");
   }
 
   /// The members of a struct for the `FormulaStore` of epilogue.cuh or, given the node that it yields, for a
@@ -98,12 +92,47 @@ class FormulaWriter : KernelWriter {
   }
 
  private:
+  std::string constants() const {
+    return concat("  static constexpr int W = ", tile_.width, ", S = ", tile_.slots, ";\n  using I = ", index_, ";\n");
+  }
+
+  /// The loop over a block's chunks. Loads are issued first, but for those that are the same for all rows, which wait
+  /// in the cache and need hold no registers.
+  std::string chunks(const std::string& goes_on) {
+    std::string before, loads, rest, after;
+    for (int i = 0; i < std::ssize(formula_.nodes); ++i) {
+      const Node& node = formula_.nodes[i];
+      if (matrix_.is_total(node)) {
+        before += concat("    auto t", i, " = everywhere<W, S>(", identity_of(node), ");\n");
+        rest += concat("      tile.template gather<", name_of(node.reducer), ">(t", i, ", v", node.operands[0], ");\n");
+        const std::string total = concat("tile.template down_columns<", name_of(node.reducer), ">(t", i, ')');
+        after += concat("    const auto v", i, " = ", finished(node, total), ";\n");
+        continue;
+      }
+      const bool is_early =
+          node.kind == Node::Kind::load && (matrix_.rows == 0 || node.array.axes() != matrix_.columns);
+      (is_early ? loads : rest) += concat("      const auto v", i, " = ", value(node), ";\n");
+    }
+    for (const Formula::Store& store : formula_.stores)
+      (matrix_.is_total(formula_.nodes[store.node]) ? after : rest) += stored(store);
+    return concat(before, holder_ != nullptr ? "#pragma unroll 1\n" : "", "    do {\n", loads, prefetches_, rest,
+                  "    } while (", goes_on, ");\n", after);
+  }
+
   std::string number(Scalar value, DType compute) {
     return concat("everywhere<W, S>(", number_word(value, compute), ')');
   }
 
   std::string access(const Array& array) const {
     return concat(is_packed(array, tile_.width), ", ", array.strides[-1]);
+  }
+
+  /// Whether the two take turns at one run of elements, as the halves of an interleaved rotation do.
+  bool are_woven(const Array& one, Array other) const {
+    if (one.strides[-1] != 2 || one.axes() != formula_.all_axes() || (other.offset ^= 1, other != one)) return false;
+    other.offset &= ~1;
+    other.strides[-1] = 1;
+    return is_packed(other, 2 * tile_.width);
   }
 
   std::string walk(const Array& array) const {
@@ -124,7 +153,7 @@ class FormulaWriter : KernelWriter {
   std::string value(const Node& node) {
     if (node.kind == Node::Kind::load) return loaded(node);
     if (node.kind == Node::Kind::reduction) {
-      return finished(node, concat("tile.along_rows<", name_of(node.reducer), ">(v", node.operands[0], ", ",
+      return finished(node, concat("tile.template along_rows<", name_of(node.reducer), ">(v", node.operands[0], ", ",
                                    identity_of(node), ')'));
     }
     std::string text = node.kind == Node::Kind::dropout ? dropped(node) : computed(node);
@@ -135,10 +164,19 @@ class FormulaWriter : KernelWriter {
 
   std::string loaded(const Node& node) {
     const std::string type = type_in_source(node.dtype), address = address_word();
+    const bool is_woven = std::ranges::any_of(formula_.nodes, [&](const Node& other) {
+      return other.kind == Node::Kind::load && are_woven(node.array, other.array);
+    });
+    const std::string reading = is_woven ? concat("true, 2, ", node.array.offset % 2) : access(node.array) + ", 0";
+    if (holder_ != nullptr && holder_->gives(node)) {
+      return concat("tile.template read_held<", type, ", ", reading, ", ", node.array.offset - first_column_, ">(",
+                    walk(node.array), ')');
+    }
     // The totals' registers leave too few warps to keep memory busy.
-    if (needs_registers() && node.array.axes() == formula_.all_axes())
-      prefetches_ += concat("      tile.prefetch<", type, ">(", address, ", ", parts_, ", ", walk(node.array), ");\n");
-    return concat("tile.read<", type, ", ", access(node.array), ">(", address, ", ", walk(node.array), ')');
+    if (holder_ == nullptr && needs_registers() && node.array.axes() == formula_.all_axes())
+      prefetches_ +=
+          concat("      tile.template prefetch<", type, ">(", address, ", ", parts_, ", ", walk(node.array), ");\n");
+    return concat("tile.template read<", type, ", ", reading, ">(", address, ", ", walk(node.array), ')');
   }
 
   std::string computed(const Node& node) {
@@ -153,13 +191,20 @@ class FormulaWriter : KernelWriter {
 
   std::string dropped(const Node& node) {
     const std::string base = address_word();
-    return concat("tile.drop<", access(node.array), ">(v", node.operands[0], ", ", base, ", &", dropout_words(node),
-                  ", ", walk(node.array), ')');
+    return concat("tile.template drop<", access(node.array), ">(v", node.operands[0], ", ", base, ", &",
+                  dropout_words(node), ", ", walk(node.array), ')');
   }
 
   std::string stored(const Formula::Store& store) {
+    const auto odd =
+        std::ranges::find_if(formula_.stores, [&](const auto& other) { return are_woven(store.array, other.array); });
+    if (odd != formula_.stores.end()) {
+      const std::string address = address_word();
+      if (store.array.offset % 2 == 1) return {};
+      return concat("      tile.weave(", address, ", v", store.node, ", v", odd->node, ", ", walk(store.array), ");\n");
+    }
     const Axes axes = store.array.axes();
-    return concat("      tile.write<", access(store.array), ", ", (axes & matrix_.rows) != 0, ", ",
+    return concat("      tile.template write<", access(store.array), ", ", (axes & matrix_.rows) != 0, ", ",
                   (axes & matrix_.columns) != 0, ">(", address_word(), ", ", store.part_stride, ", v", store.node, ", ",
                   walk(store.array), ");\n");
   }
@@ -170,6 +215,8 @@ class FormulaWriter : KernelWriter {
   bool has_totals_;
   const char* index_;
   std::string parts_, prefetches_;
+  const Host* holder_ = nullptr;
+  int64_t first_column_ = 0;
 };
 
 std::string kernel_body(size_t formulas, size_t kinds) {
@@ -180,6 +227,37 @@ std::string kernel_body(size_t formulas, size_t kinds) {
         concat("  if (share.kind == ", kind, ") Formula", kind, "::block(words.at + share.first_word, share.block);\n");
   }
   return text;
+}
+
+/// The host's kernels, which need a `Store`. `load` is the text of any further argument.
+std::string kernels_of(const EpiloguePlan& plan, const std::string& load) {
+  std::string text;
+  for (size_t i = 0; i < plan.bodies.size(); ++i) {
+    const KernelBody& body = plan.bodies[i];
+    text +=
+        concat("extern \"C\" __global__ void __launch_bounds__(", body.threads, ", ", body.blocks_per_multiprocessor,
+               body.cluster > 1 ? concat(") __cluster_dims__(", body.cluster) : "", ") fused", i,
+               "(const __grid_constant__ ", body.arguments, " arguments, const __grid_constant__ Store store) {\n  ",
+               body.function, "(arguments, store", load, ");\n}\n");
+  }
+  return text;
+}
+
+FusedKernel generate_holding_kernel(const FormulaList& formulas, const Host& host) {
+  FusedKernel kernel;
+  std::vector<const Op*> functors;
+  std::string text, finishes;
+  for (size_t i = 0; i < formulas.size(); ++i) {
+    const Segments segments = find_segments(formulas[i], host).value();
+    finishes += concat(" Formula", i, "::finish(words + ", kernel.words.size(), ", held);");
+    FormulaWriter writer(formulas[i], segments.matrix, held_tile(formulas[i], segments.matrix), functors, kernel);
+    text += concat("struct Formula", i, " {\n", writer.write_held(host, segments), "};\n");
+  }
+  text += concat("struct Store {\n  uint64_t words[", kernel.words.size(), "];\n",
+                 "  __forceinline__ void finish(const auto& held) const {", finishes, " }\n};\n",
+                 kernels_of(host.plan, ""));
+  kernel.source = source_of({"src/formula/held_tile.cuh", host.plan.header}, functors, text);
+  return kernel;
 }
 
 }  // namespace
@@ -227,6 +305,7 @@ FusedKernel generate_kernel(const Fusion& fusion) {
   if (fusion.host == nullptr) return generate_kernel(fusion.formulas);
   const Host& host = *fusion.host;
   const EpiloguePlan& plan = host.plan;
+  if (plan.held_tiles > 0) return generate_holding_kernel(fusion.formulas, host);
   FusedKernel kernel;
   std::vector<const Op*> functors;
   const auto write = [&](size_t index, int width, std::optional<int> yielded) {
@@ -244,13 +323,7 @@ FusedKernel generate_kernel(const Fusion& fusion) {
     text += write(1, plan.load_width, host.loaded_node);
   }
   text += concat("using Store = FormulaStore<Formula0, ", places, ", ", kernel.words.size(), ">;\n");
-  for (size_t i = 0; i < plan.bodies.size(); ++i) {
-    const KernelBody& body = plan.bodies[i];
-    text += concat("extern \"C\" __global__ void __launch_bounds__(", body.threads, ", ",
-                   body.blocks_per_multiprocessor, ") fused", i, "(const __grid_constant__ ", body.arguments,
-                   " arguments, const __grid_constant__ Store store) {\n  ", body.function, "(arguments, store", load,
-                   ");\n}\n");
-  }
+  text += kernels_of(plan, load);
   kernel.source = source_of({"src/formula/epilogue.cuh", plan.header}, functors, text);
   return kernel;
 }

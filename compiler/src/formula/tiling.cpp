@@ -232,6 +232,17 @@ GpuTile gpu_tile(const Formula& formula, const Matrix& matrix) {
   return {width, slots, lanes, ceil_div(column_packs, lanes), ceil_div(row_packs, threads / lanes * slots)};
 }
 
+// A row stays within a warp. With no reduction to share, its threads take a pack each, so that their stores lie
+// together.
+GpuTile held_tile(const Formula& formula, const Matrix& matrix) {
+  const int width = widest_pack(formula);
+  const int64_t packs = matrix.column_count / width;
+  const bool has_reductions = std::ranges::any_of(formula.nodes, is_reduction);
+  const int lanes = power_of_two_from(
+      has_reductions && packs > 4 ? std::max<int64_t>(ceil_div(packs, easy_values / width), 4) : packs, 32);
+  return {width, static_cast<int>(ceil_div(packs, lanes)), lanes, 1, 1};
+}
+
 CpuTile cpu_tile(const Formula& formula, const Matrix& matrix) {
   constexpr int64_t positions = 1024;  // a few nodes' values stay in the L1 cache
   if (matrix.is_turned) {
@@ -254,11 +265,14 @@ bool needs_splitting(const Formula& formula) {
          (std::ranges::any_of(formula.nodes, spans_columns) || count_parts(formula, matrix) > 1);
 }
 
-// In the later formulas, one of the axes that counted rows counts the parts.
 FormulaList split_totals(Formula& formula) {
-  if (!needs_splitting(formula)) return {};
+  return needs_splitting(formula) ? split_totals(formula, count_parts(formula, matrix_of(formula))) : FormulaList();
+}
+
+// In the later formulas, one of the axes that counted rows counts the parts.
+FormulaList split_totals(Formula& formula, int64_t parts) {
   const Matrix matrix = matrix_of(formula);
-  const int64_t parts = formula.parts = count_parts(formula, matrix);
+  formula.parts = parts;
   const int parts_axis = std::countr_zero(matrix.rows);
   const std::vector<Node> whole = formula.nodes;
   FormulaList later;

@@ -43,6 +43,9 @@ struct GpuTile {
 };
 GpuTile gpu_tile(const Formula& formula, const Matrix& matrix);
 
+/// The same for a formula whose rows lie in a tile that a kernel holds. Only the first three members are set.
+GpuTile held_tile(const Formula& formula, const Matrix& matrix);
+
 /// Whether the array's elements at `width` neighbouring positions can move in one access.
 bool is_packed(const Formula::Array& array, int width);
 
@@ -56,6 +59,8 @@ CpuTile cpu_tile(const Formula& formula, const Matrix& matrix);
 /// add those parts up, in a fixed order, in a later launch. It makes the tensors between them. Every formula must go
 /// through this before it runs, and is not simplified or joined afterwards.
 FormulaList split_totals(Formula& formula);
+/// The same with so many parts, however small it is.
+FormulaList split_totals(Formula& formula, int64_t parts);
 /// Whether that would change it.
 bool needs_splitting(const Formula& formula);
 

@@ -9,30 +9,6 @@
 namespace kiln::detail {
 namespace {
 
-/// The call at a step that could take an epilogue, or that has one which only stores the output.
-struct Candidate {
-  const EpilogueHost* offer;
-  Host host;
-};
-
-std::optional<Candidate> candidate_at(const Rewriter& rewriter, Formulas& formulas, int step) {
-  const Call* const call = rewriter.call(step);
-  if (call == nullptr) return {};
-  if (const Fusion* const fusion = fusion_of(*call)) {
-    if (fusion->host == nullptr) return {};
-    return Candidate{epilogue_host_of(fusion->host->call), *fusion->host};
-  }
-  const EpilogueHost* const offer = epilogue_host_of(*call);
-  if (offer == nullptr || call->output().numel() == 0 || !covers_storage(call->output())) return {};
-  const auto is_overwritten = [&](const Tensor& input) {
-    return input.defined() && shares_storage(input, call->output());
-  };
-  if (std::ranges::any_of(call->inputs(), is_overwritten) || !formulas.is_available(*call)) return {};
-  Candidate candidate{offer, {*call, {}}};
-  CallAccess::scratch(candidate.host.call) = Tensor();
-  return candidate;
-}
-
 /// Has a CPU's kernel write its output where the formula will store a result, which saves that memory and its traffic.
 void work_in_place(Host& host, Formula& formula, Formula::Node& given) {
   for (const Formula::Store& store : formula.stores) {
@@ -147,6 +123,24 @@ LoadWork work_of(const Formula& load) {
 }
 
 }  // namespace
+
+std::optional<Candidate> candidate_at(const Rewriter& rewriter, Formulas& formulas, int step) {
+  const Call* const call = rewriter.call(step);
+  if (call == nullptr) return {};
+  if (const Fusion* const fusion = fusion_of(*call)) {
+    if (fusion->host == nullptr || fusion->host->plan.held_tiles > 0) return {};
+    return Candidate{epilogue_host_of(fusion->host->call), *fusion->host};
+  }
+  const EpilogueHost* const offer = epilogue_host_of(*call);
+  if (offer == nullptr || call->output().numel() == 0 || !covers_storage(call->output())) return {};
+  const auto is_overwritten = [&](const Tensor& input) {
+    return input.defined() && shares_storage(input, call->output());
+  };
+  if (std::ranges::any_of(call->inputs(), is_overwritten) || !formulas.is_available(*call)) return {};
+  Candidate candidate{offer, {*call, {}}};
+  CallAccess::scratch(candidate.host.call) = Tensor();
+  return candidate;
+}
 
 Tensor take_moments(Rewriter& rewriter, Formulas& formulas, int reader, const Tensor& images) {
   const int step = rewriter.last_writer(reader, images);

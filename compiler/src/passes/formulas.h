@@ -4,7 +4,7 @@
 #include <memory>
 #include <set>
 
-#include "../formula/fusion.h"
+#include "../formula/epilogue.h"
 #include "rewriter.h"
 
 namespace kiln::detail {
@@ -65,6 +65,12 @@ void join_formulas(Rewriter& rewriter, Formulas& formulas);
 void recompute_values(Rewriter& rewriter, Formulas& formulas);
 
 // epilogues.cpp
+/// The call at a step that could take an epilogue, or that has one which only stores the output.
+struct Candidate {
+  const EpilogueHost* offer;
+  Host host;
+};
+std::optional<Candidate> candidate_at(const Rewriter& rewriter, Formulas& formulas, int step);
 /// Has a hand-written kernel take a sum of its input on the way, as a weight's gradient does its bias's.
 void take_side_sums(Rewriter& rewriter, Formulas& formulas);
 /// Has the kernel that wrote these images find their moments (see `EpilogueHost`). Undefined if it cannot.
@@ -73,6 +79,10 @@ Tensor take_moments(Rewriter& rewriter, Formulas& formulas, int reader, const Te
 void take_epilogues(Rewriter& rewriter, Formulas& formulas);
 /// Gives one that has an epilogue, as its load, the formula that makes its first input.
 void take_loads(Rewriter& rewriter, Formulas& formulas);
+
+// held_readers.cpp
+/// Gives a kernel that can hold its tiles the formulas that read several columns of its output together.
+void take_held_readers(Rewriter& rewriter, Formulas& formulas);
 
 // batch_formulas.cpp
 /// Gathers small launches that do not depend on each other: casts, counters, and the sums of a total's parts.

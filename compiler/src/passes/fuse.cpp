@@ -87,15 +87,16 @@ void choose_directions(const std::vector<Call>& calls, const std::vector<std::sh
 
 // Computing a value again can let more launches join, and so can the sums of a total's parts.
 constexpr void (*stages[])(Rewriter&, Formulas&) = {
+
     expand_channel_norms, [](Rewriter& rewriter, Formulas& /*formulas*/) { drop_dead_calls(rewriter); },
     take_side_sums,       expand_pooling,
     join_formulas,        recompute_values,
     expand_unpooling,     join_formulas,
-    recompute_values,     generate_lone_calls,
-    split_launches,       join_formulas,
-    split_launches,       take_epilogues,
-    take_loads,           widen_products,
-    batch_formulas,
+    recompute_values,     take_held_readers,
+    generate_lone_calls,  split_launches,
+    join_formulas,        split_launches,
+    take_epilogues,       take_loads,
+    widen_products,       batch_formulas,
 };
 
 }  // namespace

@@ -88,4 +88,23 @@ struct Pipeline {
   }
 };
 
+/// How a block of holding_product.cuh is laid out. Its groups lie side by side and one above another.
+struct Holding {
+  static constexpr int front_bytes = 1024;  // for the barriers
+
+  int down, across, group_columns;
+  bool b_along_lines;
+  /// 1 or 2. Two, one above the other, form a cluster that reads b only once: each copies half of every box into both.
+  int blocks;
+
+  KILN_HOST_DEVICE constexpr int rows() const { return down * Pipeline::group_rows; }
+  KILN_HOST_DEVICE constexpr int columns() const { return across * group_columns; }
+  KILN_HOST_DEVICE constexpr int box_columns() const { return b_along_lines ? Pipeline::depth : group_columns; }
+  KILN_HOST_DEVICE constexpr int threads() const { return down * across * Pipeline::group_threads; }
+  KILN_HOST_DEVICE constexpr int stage_bytes() const { return (rows() + columns()) * Pipeline::line_bytes; }
+  KILN_HOST_DEVICE constexpr int pitch() const { return columns() + 8; }
+  /// The finished tile, and the epilogue's table.
+  KILN_HOST_DEVICE constexpr int held_bytes() const { return rows() * pitch() * 2 + threads() * 32; }
+};
+
 }  // namespace kiln::detail::product

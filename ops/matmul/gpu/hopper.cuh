@@ -23,6 +23,14 @@ struct Barrier {
   __device__ __forceinline__ void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
+  /// At the same barrier in this block of the cluster.
+  __device__ __forceinline__ void arrive_in(unsigned block) {
+    asm volatile(
+        "{ .reg .b32 at; mapa.shared::cluster.u32 at, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [at]; }" ::"r"(
+            shared_address(this)),
+        "r"(block)
+        : "memory");
+  }
   __device__ __forceinline__ void arrive_expecting(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
                  : "memory");
@@ -51,6 +59,16 @@ __device__ __forceinline__ void copy_box(unsigned to, const TensorMap& map, int 
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
           to),
       "l"(&map), "r"(column), "r"(row), "r"(shared_address(&barrier))
+      : "memory");
+}
+
+/// The same into both blocks of a cluster of two, each of which counts it at its own barrier.
+__device__ __forceinline__ void copy_box_to_both(unsigned to, const TensorMap& map, int row, int column,
+                                                 Barrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+      "l"(&map), "r"(column), "r"(row), "r"(shared_address(&barrier)), "h"(uint16_t{3})
       : "memory");
 }
 
@@ -102,6 +120,12 @@ __device__ __forceinline__ void signal(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
+/// Waits for all threads of the cluster, which then see the barriers that this thread has started.
+__device__ __forceinline__ void meet_cluster() {
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::
+                   : "memory");
+}
+
 /// Writes 16 by 16 elements that a warp holds as it does sums. Lane l gives the address of row l % 16, at column
 /// l / 16 * 8.
 __device__ __forceinline__ void write_square(void* row, const cuda::Pack<uint32_t, 4>& pairs) {
@@ -142,7 +166,7 @@ struct Sums {
   /// Call it before the first product and after the last wait. The compiler moves no use of the sums across it.
   __device__ __forceinline__ void settle() {
 #pragma unroll
-    for (float& sum : at) asm volatile("" : "+f"(sum)::"memory");
+    for (int i = 0; i < Columns / 2; ++i) asm volatile("" : "+f"(at[i])::"memory");
   }
 
   // The instruction names each register, so each width has a text of its own.

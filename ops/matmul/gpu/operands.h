@@ -44,5 +44,7 @@ struct Split {
 
 /// The plan that runs pipelined_product.cuh, if that can run the call, and is faster than cuBLASLt and what it saves.
 std::optional<EpiloguePlan> plan_pipelined(const Call& call, const Savings& savings, int gates);
+/// Likewise for holding_product.cuh.
+std::optional<EpiloguePlan> plan_holding(const Call& call, const HeldWork& work);
 
 }  // namespace kiln::detail::product

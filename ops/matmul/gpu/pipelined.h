@@ -6,6 +6,12 @@
 /// How to run the block of pipelined_product.cuh, for a product or for an op that comes down to one.
 namespace kiln::detail::product {
 
+/// Whether the copy engine and the matrix units can take the call's operands.
+bool can_pipeline(const Call& call, const Gemm& gemm, int gates);
+
+/// An estimate for cuBLASLt, with the launches that an epilogue would save, in microseconds.
+double library_time(const Gemm& gemm, const Savings& savings, double multiprocessors);
+
 struct Demands {
   int gates;
   bool has_epilogue, takes_moments;

@@ -10,19 +10,8 @@
 namespace kiln::detail::product {
 namespace {
 
-/// The copy engine needs rows that start at multiples of 16 bytes, and the kernel takes columns and biases in pairs.
-bool can_pipeline(const Call& call, const Gemm& gemm, int gates) {
-  const auto has_aligned_rows = [](const MatrixLayout& matrix) {
-    return matrix.alignment == 16 && matrix.leading % 8 == 0;
-  };
-  if (gpu::properties(call.device()).compute_capability != 90 || size_of(gemm.dtype) != 2) return false;
-  if (gemm.m * gemm.n * gemm.k == 0 || !fits_arguments(gemm) || gemm.n % (2 * gates) != 0) return false;
-  return has_aligned_rows(gemm.a) && has_aligned_rows(gemm.b) && (!call.has_input(2) || gemm.bias_alignment >= 4) &&
-         (gates == 1 || (gates == 2 && gemm.b.transposed));
-}
-
-// The two estimates are in microseconds. Their constants were fitted to an H100, on some 70 products of transformers
-// and perceptrons, so that the lower estimate names the faster kernel. Rates are for each multiprocessor.
+// `own_time` and `library_time` are in microseconds. Their constants were fitted to an H100, on some 70 products of
+// transformers and perceptrons, so that the lower estimate names the faster kernel. Rates are for each multiprocessor.
 
 double memory_bytes(const Gemm& g) { return 2 * static_cast<double>((g.m + g.n) * g.k + g.m * g.n); }
 
@@ -42,16 +31,6 @@ double own_time(const Gemm& g, const Sharing& sharing, double bytes, double mult
   const auto rounds = static_cast<double>(sharing.rounds());
   return launch + rounds * round_latency + area / last_round_rate + (block.is_split ? adding : 0) +
          std::max(rounds * round, bytes / multiprocessors / memory_rate);
-}
-
-/// With the launches that an epilogue would save.
-double library_time(const Gemm& g, const Savings& savings, double multiprocessors) {
-  constexpr double launch = 2.55, splitting = 4.55, saved_launch = 1;
-  constexpr double term_rate = 3.13e6, result_rate = 11.3e3, memory_rate = 19.8e3, saved_rate = 26.4e3;
-  const auto results = static_cast<double>(g.m * g.n);
-  const double working = results * static_cast<double>(g.k) / term_rate + results / result_rate;
-  return launch + (g.k >= 4096 && results < 1 << 20 ? splitting : 0) + savings.launches * saved_launch +
-         (std::max(working, memory_bytes(g) / memory_rate) + savings.bytes / saved_rate) / multiprocessors;
 }
 
 /// With a whole number of blocks for each column of tiles, and tiles counted along rows, a block keeps to its columns.
@@ -111,6 +90,26 @@ TensorMap map_of(const Lines& lines, int terms, bool is_along_lines, int box_lin
 }
 
 }  // namespace
+
+// The copy engine needs rows that start at multiples of 16 bytes, and the kernel takes columns and biases in pairs.
+bool can_pipeline(const Call& call, const Gemm& gemm, int gates) {
+  const auto has_aligned_rows = [](const MatrixLayout& matrix) {
+    return matrix.alignment == 16 && matrix.leading % 8 == 0;
+  };
+  if (gpu::properties(call.device()).compute_capability != 90 || size_of(gemm.dtype) != 2) return false;
+  if (gemm.m * gemm.n * gemm.k == 0 || !fits_arguments(gemm) || gemm.n % (2 * gates) != 0) return false;
+  return has_aligned_rows(gemm.a) && has_aligned_rows(gemm.b) && (!call.has_input(2) || gemm.bias_alignment >= 4) &&
+         (gates == 1 || (gates == 2 && gemm.b.transposed));
+}
+
+double library_time(const Gemm& g, const Savings& savings, double multiprocessors) {
+  constexpr double launch = 2.55, splitting = 4.55, saved_launch = 1;
+  constexpr double term_rate = 3.13e6, result_rate = 11.3e3, memory_rate = 19.8e3, saved_rate = 26.4e3;
+  const auto results = static_cast<double>(g.m * g.n);
+  const double working = results * static_cast<double>(g.k) / term_rate + results / result_rate;
+  return launch + (g.k >= 4096 && results < 1 << 20 ? splitting : 0) + savings.launches * saved_launch +
+         (std::max(working, memory_bytes(g) / memory_rate) + savings.bytes / saved_rate) / multiprocessors;
+}
 
 std::optional<Sharing> best_sharing(const Gemm& gemm, const Demands& demands, Device device) {
   const gpu::Properties& gpu = gpu::properties(device);

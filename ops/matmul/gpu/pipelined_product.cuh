@@ -43,6 +43,45 @@ struct Corner {
   int top, left;
 };
 
+/// That of a tile of this size, by its number.
+template <int Rows, int Columns>
+__device__ __forceinline__ Corner corner_of(const PipelinedArguments& given, unsigned number) {
+  const unsigned down = (given.product.a.count + Rows - 1U) / Rows;
+  const unsigned across = (given.product.b.count + Columns - 1U) / Columns;
+  const unsigned band = number / (given.band * across) * given.band, height = min(given.band, down - band);
+  const unsigned own = number - band * across;
+  return {static_cast<int>(band + own % height) * Rows, static_cast<int>(own / height) * Columns};
+}
+
+/// The barriers of the ring of stages.
+struct Ring {
+  Barrier is_full[Pipeline::most_stages], is_empty[Pipeline::most_stages];
+
+  /// The whole block calls it. A stage is empty once so many warps have left it.
+  __device__ __forceinline__ void start(const PipelinedArguments& given, int warps) {
+    if (threadIdx.x < given.stages) {
+      is_full[threadIdx.x].start(1);
+      is_empty[threadIdx.x].start(warps);
+    }
+    if (threadIdx.x == 32) hopper::prefetch(given.a), hopper::prefetch(given.b);
+    hopper::publish_shared();
+    __syncthreads();
+  }
+};
+
+/// Copies 64 terms of some lines. Along the terms, all are one box. Along the lines, each 64 are one, which lies
+/// transposed.
+template <bool AlongLines, int Count>
+__device__ __forceinline__ void copy_lines(unsigned to, const TensorMap& map, int line, int term, Barrier& full) {
+  if constexpr (AlongLines) {
+#pragma unroll
+    for (int i = 0; i < Count; i += Pipeline::depth)
+      hopper::copy_box(to + i * Pipeline::line_bytes, map, term, line + i, full);
+  } else {
+    hopper::copy_box(to, map, line, term, full);
+  }
+}
+
 /// The line of b that makes a gate's first column in a tile. Each gate has a run of the tile's columns.
 template <Pipeline P>
 __device__ __forceinline__ int first_line(const Arguments& p, Corner tile, int gate) {
@@ -53,29 +92,18 @@ __device__ __forceinline__ int first_line(const Arguments& p, Corner tile, int g
 /// reads plain matrices.
 template <Pipeline P>
 struct MatrixLoader {
-  static constexpr int depth = Pipeline::depth, gate_columns = P.columns / P.gates;
+  static constexpr int gate_columns = P.columns / P.gates;
 
   const PipelinedArguments& given;
   Corner tile;
 
   __device__ __forceinline__ void copy_a(unsigned to, int term, Barrier& full) const {
-    copy<P.a_along_lines, P.rows()>(to, given.a, tile.top, term, full);
+    copy_lines<P.a_along_lines, P.rows()>(to, given.a, tile.top, term, full);
   }
   __device__ __forceinline__ void copy_b(unsigned to, int term, Barrier& full) const {
 #pragma unroll
     for (int gate = 0; gate < P.gates; ++gate, to += gate_columns * Pipeline::line_bytes)
-      copy<P.b_along_lines, gate_columns>(to, given.b, first_line<P>(given.product, tile, gate), term, full);
-  }
-
-  /// Along the terms, all lines are one box. Along the lines, each 64 are one, which lies transposed.
-  template <bool AlongLines, int Count>
-  __device__ __forceinline__ static void copy(unsigned to, const TensorMap& map, int line, int term, Barrier& full) {
-    if constexpr (AlongLines) {
-#pragma unroll
-      for (int i = 0; i < Count; i += depth) hopper::copy_box(to + i * Pipeline::line_bytes, map, term, line + i, full);
-    } else {
-      hopper::copy_box(to, map, line, term, full);
-    }
+      copy_lines<P.b_along_lines, gate_columns>(to, given.b, first_line<P>(given.product, tile, gate), term, full);
   }
 };
 
@@ -90,8 +118,7 @@ class Block {
   using Sums = hopper::Sums<P.columns>;
   using RowSums = hopper::Sums<8>;
 
-  struct Front {
-    Barrier is_full[Pipeline::most_stages], is_empty[Pipeline::most_stages];
+  struct Front : Ring {
     T ones[128];  // a times these is its row sums
     T finished[P.rows()][P.pitch()];
   };
@@ -104,14 +131,8 @@ class Block {
   template <class Store, class LoaderFor>
   __device__ __forceinline__ void run(const Store& store, const LoaderFor& loader_for) const {
     const int warp_start = __shfl_sync(~0U, threadIdx.x, 0);  // so that the compiler knows that a warp's lanes agree
-    if (threadIdx.x < given_.stages) {
-      front_.is_full[threadIdx.x].start(1);
-      front_.is_empty[threadIdx.x].start(multipliers / 32);
-    }
-    if (threadIdx.x == 32) hopper::prefetch(given_.a), hopper::prefetch(given_.b);
     if (sums_rows && threadIdx.x < 128) front_.ones[threadIdx.x] = T(1.0F);
-    hopper::publish_shared();
-    __syncthreads();
+    front_.start(given_, multipliers / 32);
     cuda::wait_for_earlier_kernels();
 
     if (warp_start < multipliers) {
@@ -127,11 +148,8 @@ class Block {
   __device__ __forceinline__ unsigned down() const { return (p_.a.count + P.rows() - 1U) / P.rows(); }
   __device__ __forceinline__ unsigned across() const { return (p_.b.count + P.columns - 1U) / P.columns; }
   __device__ __forceinline__ unsigned tiles() const { return down() * across(); }
-
   __device__ __forceinline__ Corner tile_at(unsigned number) const {
-    const unsigned band = number / (given_.band * across()) * given_.band, height = min(given_.band, down() - band);
-    const unsigned own = number - band * across();
-    return {static_cast<int>(band + own % height) * P.rows(), static_cast<int>(own / height) * P.columns};
+    return corner_of<P.rows(), P.columns>(given_, number);
   }
 
   __device__ __forceinline__ int first_term() const { return P.is_split ? blockIdx.y * p_.split_terms : 0; }

@@ -174,7 +174,8 @@ std::optional<EpiloguePlan> plan_on_gpu(const Call& call, const Savings& savings
   return plan_gated(call, savings, 1);
 }
 
-const bool has_gpu_plans = add_product_host(DeviceType::cuda, {.plan = plan_on_gpu, .plan_gated = plan_gated});
+const bool has_gpu_plans =
+    add_product_host(DeviceType::cuda, {.plan = plan_on_gpu, .plan_gated = plan_gated, .plan_holding = plan_holding});
 
 }  // namespace
 }  // namespace kiln::detail::product

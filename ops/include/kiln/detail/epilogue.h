@@ -41,6 +41,7 @@ struct KernelBody {
   std::string arguments;  // the struct's type
   unsigned threads;
   int blocks_per_multiprocessor = 1;  // that its registers must leave room for
+  int cluster = 1;                    // the neighbouring blocks that run together
 };
 
 /// A *load* is the elementwise work that makes a GPU kernel's first input, done as the kernel reads that. The input has
@@ -66,12 +67,21 @@ struct EpiloguePlan {
   /// Whether the bodies can take this load as a third argument, and gain by it. The call then has no first input.
   std::function<bool(const LoadWork&)> takes_load = {};
   int load_width = 1;  // as `width`, for the load
+
+  int64_t held_tiles = 0;  // unless 0, the one body has so many blocks, and each gives the store a whole tile
 };
 
 /// What an epilogue would save. With no launch it only writes the output, for a kernel that is faster as it is.
 struct Savings {
   int launches = 0;
   double bytes = 0;  // of memory traffic
+};
+
+/// An epilogue that reads several columns of a row together.
+struct HeldWork {
+  int64_t columns = 1;      // a tile's width must be a multiple of this, unless it has whole rows
+  double microseconds = 0;  // an estimate of the launches that it would else be
+  double bytes = 0;         // of the output, which those would read
 };
 
 /// What an op offers to the calls whose kernel declares `has_epilogue`.
@@ -92,6 +102,9 @@ struct EpilogueHost {
   /// output, as a recurrent cell or a gated linear unit does. The kernel then interleaves the columns, so that
   /// neighbouring places hold the same column of each gate. Three gates are followed by a place that is not used.
   std::function<std::optional<EpiloguePlan>(const Call& call, const Savings& savings, int gates)> plan_gated = {};
+  /// As `plan`, on a GPU, for an epilogue that reduces along runs of a row, or pairs their columns, as a norm or a
+  /// rotation does. The kernel then *holds* each finished tile of a contiguous output in shared memory.
+  std::function<std::optional<EpiloguePlan>(const Call& call, const HeldWork& work)> plan_holding = {};
   /// Whether a call may ask, by a further output of f32 [2, channels], for the *moments* of its first output: the mean
   /// and the variance of each entry of dimension 1, as a batch norm needs them.
   bool takes_moments = false;

@@ -11,6 +11,9 @@
 // The values have the output's dtype. Only the first `count` of them exist, which may be none, or more than N for all.
 // nvcc compiles the kernel with the store below, and NVRTC with those that `compile` generates.
 //
+// A kernel that holds a tile in shared memory has its whole block call `store.finish(held)`, with a struct that says
+// where the tile lies: see `Held` in ops/matmul/gpu/holding_product.cuh.
+//
 // A kernel that takes a *load* gets its first input from that, `Load::width` elements at a time:
 //
 //   const auto fetched = load.fetch(place);                   // starts to read the operands
