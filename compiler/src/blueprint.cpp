@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "in_place.h"
+#include "kiln/detail/weight_update.h"
 #include "memory_plan.h"
 
 namespace kiln::detail {
@@ -105,7 +106,9 @@ Task task_of(const Call& call, Buffers& buffers) {
   }
   const double busy = busy_seconds(cost_of(call));
   task.seconds = launch_seconds + busy;
-  task.is_in_order = busy > filling_seconds || (call.device().is_cuda() && !kernel.may_overlap);
+  // An update's blocks are small and short, so they fit into the gaps that other calls leave.
+  const bool fills_the_gpu = busy > filling_seconds && !weight_update_of(call);
+  task.is_in_order = fills_the_gpu || (call.device().is_cuda() && !kernel.may_overlap);
   return task;
 }
 

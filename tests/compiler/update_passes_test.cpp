@@ -151,6 +151,42 @@ TEST_P(UpdatePasses, AClipStaysWhereTheUpdateCannotDoIt) {
     EXPECT_TRUE(mentions(expect_eager(on_device(), body).second, "clip_norm")) << &body - bodies;
 }
 
+// The second layer is used twice, so its weight is read again long after its first gradient.
+TEST_P(UpdatePasses, LayersAreUpdatedBesideTheBackwardPassOnAGpuUnlessClipped) {
+  for (const bool clips : {false, true}) {
+    const auto trained = [&](bool is_compiled) {
+      manual_seed(4);
+      const int64_t width = device().is_cuda() ? 1024 : 16;
+      TensorList weights;
+      for (int i = 0; i < 8; ++i) {
+        weights.push_back((randn({width, width}, on_device()) / width).requires_grad_());
+        weights.push_back(zeros({width}, on_device()).requires_grad_());
+      }
+      optim::SGD optimizer(weights, {.lr = 0.5, .momentum = 0.9});
+      const Tensor x = randn({16, width}, on_device()), y = randn({16, width}, on_device());
+      const auto body = [&] {
+        optimizer.zero_grad();
+        Tensor h = x;
+        for (const size_t layer : {0, 1, 2, 3, 4, 5, 6, 1, 7})
+          h = h + tanh(linear(h, weights[2 * layer], weights[2 * layer + 1]));
+        mse_loss(h, y).backward();
+        if (clips) clip_grad_norm_(weights, 0.5);
+        optimizer.step();
+      };
+      auto step = compile(body);
+      for (int i = 0; i < 3; ++i) is_compiled ? step() : body();
+      if (is_compiled) {
+        const std::string text = step.explain();
+        EXPECT_EQ(text.find("sgd_momentum") < text.rfind("matmul"), device().is_cuda() && !clips) << text;
+      }
+      TensorList values;
+      for (const Tensor& weight : weights) values.push_back(weight.detach().flatten());
+      return cat(values);
+    };
+    EXPECT_TRUE(is_close(trained(true), trained(false), 1e-6));
+  }
+}
+
 TEST_P(UpdatePasses, AStepUnderAutocastCastsNoWeight) {
   for (const DType dtype : {DType::bf16, DType::f16}) {
     const auto losses = [&](bool is_compiled) {

@@ -9,8 +9,6 @@
 namespace kiln::detail {
 namespace {
 
-bool is_sort(const Call& call) { return call.op().name() == "sort_index"; }
-
 bool is_zeroed(const Rewriter& rewriter, int step, const Tensor& tensor) {
   const Link fill = link_at(rewriter, rewriter.last_writer(step, tensor), "fill");
   return fill && fill.kernel().may_fuse && covers_storage(fill->input(0)) &&
@@ -198,24 +196,6 @@ void fold_selections_into_sum(Rewriter& rewriter, const Link& sum) {
     for (const size_t i : {0, 2}) inputs[i] = inputs[i].view({-1, rows.inner / size, size}).to(terms.dtype);
     return {find_op("selected_dots")(inputs).to(out.dtype()).view(out.shape())};
   });
-}
-
-void sort_indices_early(Program& program) {
-  std::vector<Call>& calls = program.calls;
-  for (ptrdiff_t own = 0; own < std::ssize(calls); ++own) {
-    if (!is_sort(calls[own]) || !calls[own].device().is_cuda()) continue;
-    const auto writes_index = [&](const Tensor& tensor, bool is_written) {
-      return is_written && shares_storage(tensor, calls[own].input(0));
-    };
-    const auto must_follow = [&](ptrdiff_t other) {
-      return any_use(calls[other], writes_index) || program.origins[other].ranges != program.origins[own].ranges;
-    };
-    ptrdiff_t place = own;
-    while (place > 0 && !must_follow(place - 1)) --place;
-    while (place < own && is_sort(calls[place])) ++place;  // those are needed sooner
-    std::rotate(calls.begin() + place, calls.begin() + own, calls.begin() + own + 1);
-    std::rotate(program.origins.begin() + place, program.origins.begin() + own, program.origins.begin() + own + 1);
-  }
 }
 
 }  // namespace kiln::detail

@@ -49,6 +49,7 @@ constexpr Pass later_passes[] = {
     {{"max_pool2d", pool_before_monotonic}},
     {{"conv2d", split_off_bias}},
     {{"sum", sum_before_unpooling}},
+    {{"cross_entropy", split_large_loss}},
     // What they leave.
     {.whole = drop_dead_calls},
     {{"fill", drop_zeroing}},
@@ -68,7 +69,7 @@ std::string rewrite(Program& program, bool has_regions) {
   run_in_turn(program, later_passes, run);
   RegionKernels kernels(program.calls);
   fuse(program, KernelLoader());
-  sort_indices_early(program);
+  start_calls_early(program);
   return kernels.load();
 }
 

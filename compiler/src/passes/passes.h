@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kiln/detail/weight_update.h"
 #include "links.h"
 
 namespace kiln::detail {
@@ -10,6 +11,10 @@ Program rewritten_program(const Recording& recording, const Variables& variables
 
 // regions.cpp: makes one launch of a small network's products and all between them, where that pays.
 void fuse_regions(Program& program);
+
+// early_starts.cpp: on a GPU, moves each sort up to where its index is made, and each layer's update to where its
+// gradient is. They then run on side lanes.
+void start_calls_early(Program& program);
 
 // The rows of the table in passes.cpp. Those that take a link are tried on each call of an op; the others see the whole
 // program.
@@ -37,11 +42,15 @@ void choose_base_of_index_add(Rewriter& rewriter, const Link& sum);
 void fold_terms_into_index_add(Rewriter& rewriter, const Link& sum);
 /// Has a sum along the rows of a product select those rows itself.
 void fold_selections_into_sum(Rewriter& rewriter, const Link& sum);
-/// Moves each sort on a GPU up to where its index is made, so that a side lane is done with it before it is needed.
-void sort_indices_early(Program& program);
 
 // merge_products.cpp: makes one of products that share an operand, or that are added up.
 void merge_products(Rewriter& rewriter);
+
+// large_loss.cpp
+/// Rewrites a `cross_entropy` of a product, and its backward pass, to have about so many classes in memory at once.
+void split_loss(Rewriter& rewriter, const Link& loss, int64_t classes_at_once);
+/// Does that where it pays.
+void split_large_loss(Rewriter& rewriter, const Link& loss);
 
 // joined_memory.cpp
 /// Gives the pieces of a `cat`, or the copies that share out a tensor, their memory inside the whole: see in_place.h.
@@ -71,6 +80,8 @@ void widen_product(Rewriter& rewriter, const Link& cast);
 void split_off_bias(Rewriter& rewriter, const Link& conv);
 
 // updates.cpp
+/// The optimizer's call at `step`, if it is one, and if no weight or gradient of it shares its storage with another.
+std::optional<WeightUpdate> update_at(const Rewriter& rewriter, int step);
 /// Has the optimizer's calls scale the gradients that `clip_grad_norm_` would scale just before them.
 void clip_in_update(Rewriter& rewriter, const Link& clip);
 /// Has the optimizer's call write the 16-bit copies of its weights, which the next replay would begin by making.

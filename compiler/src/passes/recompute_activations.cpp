@@ -62,15 +62,17 @@ std::optional<Gap> find_gap(const Rewriter& rewriter, int step, int peak) {
 void recompute_activations(Rewriter& rewriter) {
   std::vector<int64_t> live = find_live_bytes(rewriter);
   const auto wanted = static_cast<int64_t>(wanted_share * static_cast<double>(std::ranges::max(live)));
+  std::set<int> repeated;  // each only once, or many low peaks would each cost a pass
   for (;;) {
     const auto peak = static_cast<int>(std::ranges::max_element(live) - live.begin());
     std::optional<Gap> gap;
     for (int step = 0; step < peak && !gap && live[peak] > wanted; ++step) {
-      gap = find_gap(rewriter, step, peak);
+      if (!repeated.contains(step)) gap = find_gap(rewriter, step, peak);
       if (gap && live[gap->to] > live[peak] - gap->bytes / 2) gap.reset();  // the peak would only move there
     }
     if (!gap) return;
     rewriter.repeat(gap->maker, gap->to);
+    repeated.insert(gap->maker);
     for (int step = gap->from + 1; step < gap->to; ++step) live[step] -= gap->bytes;
   }
 }

@@ -2,22 +2,10 @@
 #include <algorithm>
 
 #include "kiln/detail/gradient_ops.h"
-#include "kiln/detail/weight_update.h"
 #include "passes.h"
 
 namespace kiln::detail {
 namespace {
-
-/// The optimizer's call at `step`, if it is one, and if no weight or gradient of it shares its storage with another.
-std::optional<WeightUpdate> update_at(const Rewriter& rewriter, int step) {
-  if (rewriter.call(step) == nullptr) return {};
-  std::optional<WeightUpdate> update = weight_update_of(*rewriter.call(step));
-  std::unordered_set<const Storage*> seen;
-  const auto is_apart = [&](const WeightUpdate::Weight& weight) {
-    return seen.insert(&storage_of(weight.value)).second && seen.insert(&storage_of(weight.gradient)).second;
-  };
-  return update && std::ranges::all_of(update->weights, is_apart) ? update : std::nullopt;
-}
 
 /// Puts `update`, which also does the work of `op`, in place of the call that it was taken from.
 void replace_update(Rewriter& rewriter, int step, const WeightUpdate& update, const Op& op) {
@@ -74,6 +62,16 @@ std::optional<int> find_cast(const Rewriter& rewriter, int update, const Tensor&
 }
 
 }  // namespace
+
+std::optional<WeightUpdate> update_at(const Rewriter& rewriter, int step) {
+  if (rewriter.call(step) == nullptr) return {};
+  std::optional<WeightUpdate> update = weight_update_of(*rewriter.call(step));
+  std::unordered_set<const Storage*> seen;
+  const auto is_apart = [&](const WeightUpdate::Weight& weight) {
+    return seen.insert(&storage_of(weight.value)).second && seen.insert(&storage_of(weight.gradient)).second;
+  };
+  return update && std::ranges::all_of(update->weights, is_apart) ? update : std::nullopt;
+}
 
 // An update reads each gradient anyway, so it can scale it on the way, and write it back only if that changed it.
 void clip_in_update(Rewriter& rewriter, const Link& clip) {
