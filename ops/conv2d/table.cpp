@@ -23,6 +23,7 @@ constexpr bool has_cudnn = false;
 /// The work for each tap and pixel. The matrix units multiply tiles of channels by channels, and few leave them empty.
 int64_t channel_pairs(const ConvGeometry& g) { return g.in_per_group() * g.out_per_group(); }
 bool is_16_bit(const Call& call) { return size_of(call.input(0).dtype()) == 2; }
+bool has_tensor_cores(const Call& call) { return is_16_bit(call) || allow_tf32(); }
 
 bool is_weight_grad(const Call& call) { return pass_of(call) == ConvPass::weight_grad; }
 bool is_sequence(const ConvGeometry& g) { return g.in_height == 1; }
@@ -37,20 +38,19 @@ bool has_channels_last(const Call& call) {
 /// large weight's gradient is faster on the tensor cores: `2d 3->64 k3`.
 bool few_channels_suits(const Call& call) {
   const ConvGeometry g = geometry_of(call);
-  const bool has_tensor_cores = is_16_bit(call) || allow_tf32();
   return g.out_channels >= 16 &&
-         (!is_weight_grad(call) || !has_tensor_cores || g.patch_size() * g.out_channels <= 25 * 32);
+         (!is_weight_grad(call) || !has_tensor_cores(call) || g.patch_size() * g.out_channels <= 25 * 32);
 }
 
 /// It is bound by its instructions. cuDNN's kernels for long filters on sequences are three times as fast, and those
-/// for 3x3 filters in 16 bits up to twice. That is worth the seconds that it takes to plan only where the images are
+/// for images in 16 bits up to twice. That is worth the seconds that it takes to plan only where the images are
 /// large.
 bool depthwise_suits(const Call& call) {
   const ConvGeometry g = geometry_of(call);
   if (!has_cudnn || g.batch * g.in_channels * g.in_pixels() < 1 << 20) return true;
-  if (is_sequence(g) && g.filter_taps() > 16) return false;
+  if (is_sequence(g) && g.filter_taps() > 9) return false;
   if (is_sequence(g) && is_weight_grad(call)) return true;
-  return !is_16_bit(call) || g.filter_taps() > 9 || g.batch * g.in_channels * g.in_pixels() < 1 << 22;
+  return !is_16_bit(call) || g.batch * g.in_channels * g.in_pixels() < 1 << 22;
 }
 
 bool pointwise_suits(const Call& call) { return channel_pairs(geometry_of(call)) > 16; }
@@ -62,21 +62,22 @@ bool direct_suits(const Call& call) {
   if (g.groups > 1 && g.in_per_group() == 1)
     return !has_cudnn || (!is_sequence(g) && !has_channels_last(call) && direct::has_tiled_filter(g));
   if (is_sequence(g) || !direct::has_tiled_filter(g)) return false;
-  if (has_channels_last(call) && fewer > 1) return g.groups == 1 && pairs <= 16;
+  if (pass_of(call) == ConvPass::input_grad && is_strided(g) && g.groups == 1 && has_tensor_cores(call)) return false;
+  if (has_channels_last(call) && fewer > 1) return (g.groups == 1 || is_weight_grad(call)) && pairs <= 16;
   if (has_channels_last(call) && pairs > 16) return !is_strided(g) && !is_16_bit(call);
-  if (!is_16_bit(call) && !allow_tf32()) return g.in_per_group() <= 4 || pairs <= 512;  // no tensor cores compete
+  if (!has_tensor_cores(call)) return g.in_per_group() <= 4 || pairs <= 512;
   if (g.filter_taps() == 1 && !is_weight_grad(call)) return pairs <= 16;
   return pairs <= 64 || (fewer <= 3 && g.filter_taps() <= 16 && !is_strided(g));
 }
 
-/// It leads up to `2d 64->64 k3` in the forward pass and `2d 128->128 k3` in the gradients; cuDNN has faster
+/// It leads up to `2d 64->64 k3` in the forward pass, and in twice and four times as many pairs in the two gradients; cuDNN has faster
 /// instructions for wider layers. Other filters, few or odd channels and small images would leave much of its tiles
 /// empty.
 bool mma_suits(const Call& call) {
   const ConvGeometry g = geometry_of(call);
   return allow_tf32() && g.filter_height == 3 && g.filter_width == 3 && g.in_channels >= 32 &&
          g.in_channels % 16 == 0 && g.out_channels >= 12 && std::min(g.out_height, g.out_width) >= 8 &&
-         channel_pairs(g) <= (pass_of(call) == ConvPass::forward ? 64 * 64 : 128 * 128);
+         channel_pairs(g) <= (pass_of(call) == ConvPass::forward ? 64 * 64 : is_weight_grad(call) ? 128 * 128 : 64 * 128);
 }
 
 /// Patches that hardly overlap are copied once, and then make a plain matrix product: `2d 3->384 k16 s16`.
@@ -102,13 +103,17 @@ bool is_narrow(const Call& call, int64_t most_weights) {
   return g.out_per_group() <= 64 && taps <= (is_weight_grad(call) || is_sequence(g) ? 48 : 100);
 }
 
-/// cuDNN is at its best where it need neither transpose nor pad, and least so in a weight's gradient.
+/// cuDNN is at its best where it need neither transpose nor pad, and least so in a weight's gradient. It has
+/// kernels for many narrow groups, but runs a few wide ones in turn: `2d 96->192 k3 g2`.
 bool window_suits(const Call& call) {
   const ConvGeometry g = geometry_of(call);
   const bool needs_no_copy = has_channels_last(call) && g.in_per_group() % 8 == 0 && g.out_per_group() % 8 == 0;
   const bool cudnn_is_fast =
       needs_no_copy && !is_weight_grad(call) && (is_16_bit(call) || pass_of(call) == ConvPass::forward);
   if (!has_cudnn) return g.in_per_group() > 1 || g.groups == 1;
+  if (g.groups >= 8 && needs_no_copy && is_16_bit(call)) return false;
+  if (g.groups > 1 && g.groups < 8 && pass_of(call) != ConvPass::input_grad && g.in_per_group() >= 8 && !is_sequence(g))
+    return channel_pairs(g) <= 64 * 96;
   return is_narrow(call, cudnn_is_fast ? 32 * 32 * 11 : 32 * 64 * 16) &&
          (is_sequence(g) || channel_pairs(g) <= 32 * 96);
 }

@@ -137,6 +137,7 @@ bool takes_heuristic_b(const CudnnProblem& problem) {
   const bool is_strided = problem.stride[0] * problem.stride[1] > 1, is_f32 = problem.dtype == DType::f32;
   const bool has_few_inputs = weight[1] < 8, has_many_groups = x[1] >= 8 * weight[1];
   if (problem.pass == ConvPass::forward) return is_f32 && is_strided && !has_few_inputs && !has_many_groups;
+  if (x[1] > weight[1] && problem.pass == ConvPass::weight_grad) return true;  // any groups
   if (has_many_groups) return weight[1] == 1 && !problem.channels_last;
   return is_strided || has_few_inputs || (is_f32 && !problem.channels_last);
 }
