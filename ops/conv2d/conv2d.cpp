@@ -98,6 +98,7 @@ std::vector<Sample> samples_of(ShapeOf first, ShapeOf second, bool takes_bias = 
       geometry_for({2, 2, 4, 5}, {3, 2, 3, 3}, {.padding = 1}),
       geometry_for({1, 4, 5, 6}, {2, 2, 2, 3}, {.stride = {2, 1}, .padding = {1, 0}, .dilation = {1, 2}, .groups = 2}),
       geometry_for({1, 3, 3, 4}, {3, 1, 2, 2}, {.padding = Padding::same, .groups = 3}),
+      geometry_for({2, 3, 1, 6}, {3, 1, 1, 5}, {.padding = {0, 3}, .groups = 3}),
       geometry_for({0, 2, 3, 3}, {2, 2, 1, 1}, {}),
   };
   const TensorOptions f64{.dtype = DType::f64};

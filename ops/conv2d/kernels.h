@@ -7,16 +7,17 @@
 // scratch and how to run it. table.cpp says when it should.
 namespace kiln::detail::conv {
 
-Kernel cpu_conv();            ///< Any convolution on the CPU.
-Kernel cpu_depthwise_conv();  ///< One filter for each channel, on the CPU.
-Kernel direct_conv();         ///< Few channels, without the matrix units.
-Kernel few_channels_conv();   ///< A network's first layer.
-Kernel depthwise_conv();      ///< One filter for each channel.
-Kernel pointwise_conv();      ///< 1 by 1 filters, as one matrix product.
-Kernel mma_conv();            ///< 3 by 3 filters on the tensor cores.
-Kernel window_conv();         ///< Any filter on the tensor cores, for narrow layers.
-Kernel cudnn_conv();          ///< NVIDIA's library.
-Kernel matmul_conv();         ///< Anything, as matrix products of copied patches.
+Kernel cpu_conv();              ///< Any convolution on the CPU.
+Kernel cpu_depthwise_conv();    ///< One filter for each channel, on the CPU.
+Kernel direct_conv();           ///< Few channels, without the matrix units.
+Kernel few_channels_conv();     ///< A network's first layer.
+Kernel depthwise_conv();        ///< One filter for each channel.
+Kernel depthwise_lines_conv();  ///< The same for sequences.
+Kernel pointwise_conv();        ///< 1 by 1 filters, as one matrix product.
+Kernel mma_conv();              ///< 3 by 3 filters on the tensor cores.
+Kernel window_conv();           ///< Any filter on the tensor cores, for narrow layers.
+Kernel cudnn_conv();            ///< NVIDIA's library.
+Kernel matmul_conv();           ///< Anything, as matrix products of copied patches.
 
 // Some can also do elementwise work on their output, and sum the bias's gradient beside the weight's. These say how.
 std::optional<EpiloguePlan> plan_cpu_epilogue(const Call& call);

@@ -35,21 +35,21 @@ bool has_channels_last(const Call& call) {
 }
 
 /// With fewer outputs, gathering the patches takes longer than the arithmetic, and most threads have none to do. A
-/// large weight's gradient is faster on the tensor cores: `2d 3->64 k3`.
+/// large weight's gradient is faster on the tensor cores, if its patches can fill them: `2d 3->64 k3`.
 bool few_channels_suits(const Call& call) {
   const ConvGeometry g = geometry_of(call);
-  return g.out_channels >= 16 &&
-         (!is_weight_grad(call) || !has_tensor_cores(call) || g.patch_size() * g.out_channels <= 25 * 32);
+  return g.out_channels >= 16 && (!is_weight_grad(call) || !has_tensor_cores(call) || g.patch_size() <= 9 ||
+                                  g.patch_size() * g.out_channels <= 25 * 32);
 }
 
-/// It is bound by its instructions. cuDNN's kernels for long filters on sequences are three times as fast, and those
-/// for images in 16 bits up to twice. That is worth the seconds that it takes to plan only where the images are
-/// large.
+/// A block takes 32 channels.
+bool depthwise_lines_suits(const Call& call) { return geometry_of(call).groups >= 4; }
+
+/// It is bound by its instructions, and cuDNN's kernels in 16 bits are up to twice as fast. That is worth the seconds
+/// that it takes to plan only where the images are large.
 bool depthwise_suits(const Call& call) {
   const ConvGeometry g = geometry_of(call);
-  if (!has_cudnn || g.batch * g.in_channels * g.in_pixels() < 1 << 20) return true;
-  if (is_sequence(g) && g.filter_taps() > 9) return false;
-  if (is_sequence(g) && is_weight_grad(call)) return true;
+  if (!has_cudnn || (is_sequence(g) && is_weight_grad(call))) return true;
   return !is_16_bit(call) || g.batch * g.in_channels * g.in_pixels() < 1 << 22;
 }
 
@@ -67,17 +67,19 @@ bool direct_suits(const Call& call) {
   if (has_channels_last(call) && pairs > 16) return !is_strided(g) && !is_16_bit(call);
   if (!has_tensor_cores(call)) return g.in_per_group() <= 4 || pairs <= 512;
   if (g.filter_taps() == 1 && !is_weight_grad(call)) return pairs <= 16;
-  return pairs <= 64 || (fewer <= 3 && g.filter_taps() <= 16 && !is_strided(g));
+  return pairs <= 64 || (fewer <= 3 && g.filter_taps() <= 16 && (!is_strided(g) || g.in_channels == 1));
 }
 
-/// It leads up to `2d 64->64 k3` in the forward pass, and in twice and four times as many pairs in the two gradients; cuDNN has faster
-/// instructions for wider layers. Other filters, few or odd channels and small images would leave much of its tiles
-/// empty.
+/// It leads up to `2d 64->64 k3` in the forward pass, and in twice and four times as many pairs in the two gradients;
+/// cuDNN has faster instructions for wider layers. Other filters, few or odd channels and small images would leave much
+/// of its tiles empty.
 bool mma_suits(const Call& call) {
   const ConvGeometry g = geometry_of(call);
   return allow_tf32() && g.filter_height == 3 && g.filter_width == 3 && g.in_channels >= 32 &&
          g.in_channels % 16 == 0 && g.out_channels >= 12 && std::min(g.out_height, g.out_width) >= 8 &&
-         channel_pairs(g) <= (pass_of(call) == ConvPass::forward ? 64 * 64 : is_weight_grad(call) ? 128 * 128 : 64 * 128);
+         channel_pairs(g) <= (pass_of(call) == ConvPass::forward ? 64 * 64
+                              : is_weight_grad(call)             ? 128 * 128
+                                                                 : 64 * 128);
 }
 
 /// Patches that hardly overlap are copied once, and then make a plain matrix product: `2d 3->384 k16 s16`.
@@ -100,6 +102,7 @@ bool is_narrow(const Call& call, int64_t most_weights) {
     return taps <= 49 || g.in_per_group() * g.stride_height * g.stride_width >= 8;
   if (g.in_per_group() >= pack) return true;
   if (!is_16_bit(call)) return taps <= 100;
+  if (!is_weight_grad(call) && has_channels_last(call) && taps <= 16) return true;  // cuDNN can take 8 times its best
   return g.out_per_group() <= 64 && taps <= (is_weight_grad(call) || is_sequence(g) ? 48 : 100);
 }
 
@@ -153,6 +156,7 @@ constexpr TableRow kernel_table[] = {
     {cpu_conv, 0, nullptr, plan_cpu_epilogue},
 #ifdef KILN_WITH_CUDA
     {few_channels_conv, 30, few_channels_suits, plan_few_channels_epilogue, false},
+    {depthwise_lines_conv, 27, depthwise_lines_suits},
     {depthwise_conv, 25, depthwise_suits},
     {pointwise_conv, 25, pointwise_suits},
     {direct_conv, 20, direct_suits},

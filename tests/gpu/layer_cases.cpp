@@ -83,6 +83,8 @@ std::vector<CaseGroup> layer_cases() {
       convolution({2, 32, 13, 18}, {48, 32, 3, 3}, {.padding = 1}),
       convolution({2, 24, 17, 11}, {24, 1, 3, 3}, {.padding = 1, .groups = 24}),
       convolution({2, 16, 1, 301}, {24, 8, 1, 5}, {.dilation = {1, 3}, .groups = 2}),
+      convolution({2, 37, 1, 301}, {37, 1, 1, 19}, {.padding = {0, 9}, .groups = 37}),
+      convolution({2, 37, 1, 257}, {37, 1, 1, 3}, {.padding = {0, 5}, .dilation = {1, 40}, .groups = 37}),
       attention(32, {.is_causal = true}),
       attention(48, {.dropout_p = 0.1}),
       attention(64, {.window = 90}),

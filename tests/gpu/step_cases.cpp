@@ -103,7 +103,8 @@ Tensor norm_dense(const TensorList& x) { return linear(layer_norm(x[0], x[2].sha
 Tensor woven(const TensorList& x) { return rotary_embedding(x[0], {}, {.interleaved = true}); }
 Tensor rotated(const TensorList& x) {
   const TensorList parts = chunk(linear(x[0], x[1]).view({-1, 9, 48}).transpose(0, 1), 3, 0);
-  return flip(rotary_embedding(parts[0]), {0}) + flip(rotary_embedding(parts[1]), {0}) + flip(parts[2], {0});
+  const Tensor query = rotary_embedding(parts[0]), key = rotary_embedding(parts[1]);
+  return flip(query, {0}) + flip(key, {0}) + flip(parts[2], {0});
 }
 Tensor convolved(const TensorList& x) { return relu(conv2d(tanh(x[0]), x[1], x[2], {.padding = 1})); }
 Tensor normed(const TensorList& x) { return batch_norm(conv2d(x[0], x[1], x[2]), {}, {}, {}, {}, {.training = true}); }

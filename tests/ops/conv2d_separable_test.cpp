@@ -1,4 +1,4 @@
-// The GPU's kernels for channels-last depthwise and 1 by 1 convolutions, against the CPU in f64.
+// The GPU's kernels for depthwise and 1 by 1 convolutions, against the CPU in f64.
 #include <kiln/kernel.h>
 
 #include <limits>
@@ -37,6 +37,7 @@ struct Layer {
   Conv2dOptions options = {};
   DType dtype = DType::f32;
   bool has_bias = true, has_scattered_weight = false;
+  Tensor (*lay_out)(const Tensor&) = to_channels_last;
 };
 
 void expect_exact(const char* kernel, const Layer& layer) {
@@ -53,8 +54,8 @@ void expect_exact(const char* kernel, const Layer& layer) {
   const auto moved = [&](const Tensor& tensor) { return tensor.to(layer.dtype).to(Device::cuda()); };
   const ForceKernel forward(passes[0], kernel), input_grad(passes[1], kernel), weight_grad(passes[2], kernel);
   const TensorList actual =
-      all_passes(to_channels_last(moved(x)), layer.has_scattered_weight ? scattered(moved(weight)) : moved(weight),
-                 layer.has_bias ? moved(bias) : Tensor(), to_channels_last(moved(dy)), options);
+      all_passes(layer.lay_out(moved(x)), layer.has_scattered_weight ? scattered(moved(weight)) : moved(weight),
+                 layer.has_bias ? moved(bias) : Tensor(), layer.lay_out(moved(dy)), options);
   for (size_t i = 0; i < passes.size(); ++i)
     EXPECT_TRUE(is_close(actual[i], wanted[i].to(layer.dtype), 0)) << passes[i];
 }
@@ -94,6 +95,38 @@ TEST_F(SeparableKernels, DepthwiseKeepsAnInfinityAtTheEndOfARow) {
   const TensorList results = all_passes(to_channels_last(full({1, 4, 4, 5}, infinity, gpu)), ones({4, 1, 3, 3}, gpu),
                                         {}, ones({1, 4, 2, 3}, gpu), {.groups = 4});
   EXPECT_TRUE(has_same_bits(results[2], full({4, 1, 3, 3}, infinity, gpu)));
+}
+
+TEST_F(SeparableKernels, DepthwiseLinesOnSeededShapesInEachLayout) {
+  const std::array<Tensor (*)(const Tensor&), 4> layouts{to_channels_last, [](const Tensor& x) { return x; },
+                                                         [](const Tensor& x) { return scattered(x); },
+                                                         [](const Tensor& x) {
+                                                           return chunk(to_channels_last(cat({x, x}, 1)), 2, 1)[1];
+                                                         }};
+  for (int i = 0; i < case_count(60, 600); ++i) {
+    const int64_t channels = between(1, 70), dilation = i % 5 < 3 ? 1 : between(2, 9), taps = between(1, 36);
+    const int64_t reach = (taps - 1) * dilation;
+    const Conv2dOptions options{.padding = {0, between(0, reach + 2)}, .dilation = {1, dilation}, .groups = channels};
+    const Shape x{between(1, 3), channels, 1, reach + between(1, 300)};
+    expect_exact("depthwise_lines",
+                 {x, {channels, 1, 1, taps}, options, dtypes.at(i % 3), i % 7 != 0, i % 11 == 0, layouts.at(i % 4)});
+  }
+}
+
+TEST_F(SeparableKernels, DepthwiseLinesWithUnevenPaddingAndSeveralTurns) {
+  expect_exact("depthwise_lines", {{900, 5, 1, 200}, {5, 1, 1, 4}, {.padding = Padding::same, .groups = 5}});
+}
+
+TEST_F(SeparableKernels, DepthwiseLinesKeepAnInfinityInItsPlaces) {
+  const TensorOptions gpu{.device = Device::cuda()};
+  const double infinity = std::numeric_limits<double>::infinity();
+  const Tensor x = ones({1, 4, 1, 9}, gpu);
+  x.slice(3, 8).fill_(infinity);
+  const KernelLog log;
+  const TensorList results = all_passes(x, ones({4, 1, 1, 3}, gpu), {}, ones({1, 4, 1, 7}, gpu), {.groups = 4});
+  for (const char* pass : passes) EXPECT_EQ(log.count(pass, "depthwise_lines"), 1) << pass;
+  EXPECT_EQ(results[0][0][3][0].to_vector<double>(), (std::vector<double>{3, 3, 3, 3, 3, 3, infinity}));
+  EXPECT_EQ(results[2][3][0][0].to_vector<double>(), (std::vector<double>{7, 7, infinity}));
 }
 
 TEST_F(SeparableKernels, PointwiseOnSeededShapes) {
