@@ -78,7 +78,9 @@ Matrix elementwise_matrix(const Formula& formula) {
     if (is_large && array.strides[inner] > 1) transposes |= std::ranges::count(array.strides, 1) > 0;
     if (!is_large && array.strides[inner] != 0) repeats &= ~array.axes();
   });
-  if (transposes && formula.sizes[inner] >= least_run) {
+  // A GPU's tile would store only parts of sectors if its rows were short and odd.
+  const bool is_ragged = formula.device.is_cuda() && formula.sizes[inner] < 32 && formula.sizes[inner] % least_run != 0;
+  if (transposes && formula.sizes[inner] >= least_run && !is_ragged) {
     Matrix matrix = with_columns(formula, 1U << inner, false);
     matrix.transposes = true;
     return matrix;
@@ -225,7 +227,8 @@ GpuTile gpu_tile(const Formula& formula, const Matrix& matrix) {
   if (!matrix.is_turned) {
     const int most = std::min((matrix.transposes ? 4 : has_reductions ? 8 : 32) * std::max(4 / width, 1), 32);
     int side_by_side = power_of_two_from(column_packs, most);
-    while (side_by_side > 4 && (side_by_side - column_packs % side_by_side) % side_by_side * 8 > column_packs)
+    const int fewest = matrix.transposes && width == 1 ? 16 : 4;
+    while (side_by_side > fewest && (side_by_side - column_packs % side_by_side) % side_by_side * 8 > column_packs)
       side_by_side /= 2;  // until the last tile idles an eighth at most
     lanes = std::max(lanes, side_by_side);
   }
