@@ -45,6 +45,29 @@ Tensor whole_numbers(const Shape& shape, const TensorOptions& options) {
   return randint(-3, 3, shape).to(options.dtype.value()).to(options.device);
 }
 
+TEST_P(ConvPasses, AGpuEmbedsPatchesByAProduct) {
+  const auto embeds_by_product = [](const Shape& x, const Shape& weight, const Conv2dOptions& options, int variant) {
+    const TensorOptions kind = on_device(variant < 4 ? DType::f32 : DType::bf16);
+    const auto drawn = [&](const Shape& shape, bool channels_last) {
+      return channels_last ? to_channels_last(whole_numbers(shape, kind)) : whole_numbers(shape, kind);
+    };
+    const TensorList values{drawn(x, (variant & 1) != 0), drawn(weight, (variant & 2) != 0), drawn({weight[0]}, false)};
+    // One path rounds before it adds the bias.
+    const std::string ops =
+        compare([&](const TensorList& in) { return TensorList{conv2d(in[0], in[1], in[2], options)}; }, values,
+                variant < 4 ? 0 : 1e-2);
+    return ops.find("conv2d ") == std::string::npos && ops.find("conv2d_weight_grad") == std::string::npos;
+  };
+  for (int variant = 0; variant < 8; ++variant) {
+    EXPECT_EQ(embeds_by_product({3, 3, 16, 12}, {24, 3, 4, 4}, {.stride = 4}, variant), device().is_cuda());
+    EXPECT_EQ(embeds_by_product({2, 1, 23, 20}, {5, 1, 7, 9}, {.stride = {7, 9}}, variant), device().is_cuda());
+  }
+  EXPECT_FALSE(embeds_by_product({3, 3, 16, 12}, {24, 3, 4, 4}, {.stride = 4, .padding = 1}, 0));
+  EXPECT_FALSE(embeds_by_product({3, 3, 16, 12}, {24, 3, 4, 4}, {.stride = 4, .dilation = 2}, 0));
+  EXPECT_FALSE(embeds_by_product({3, 3, 16, 12}, {24, 3, 4, 4}, {.stride = {4, 3}}, 0));
+  EXPECT_FALSE(embeds_by_product({3, 6, 16, 12}, {24, 3, 4, 4}, {.stride = 4, .groups = 2}, 0));
+}
+
 TEST_P(ConvPasses, ReluMovesAfterPoolingWithTiesAndNan) {
   constexpr double nan = std::numeric_limits<double>::quiet_NaN(), infinity = std::numeric_limits<double>::infinity();
   const MaxPool2dOptions cases[] = {{}, {.stride = 1}, {.stride = 2, .padding = 1, .dilation = 2, .ceil_mode = true}};

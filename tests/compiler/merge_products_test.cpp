@@ -214,5 +214,25 @@ TEST_P(MergeProducts, FloorIsBelowTheMeasuredTime) {
   EXPECT_GT(number_after("hold, "), 0) << text;
 }
 
+TEST_P(MergeProducts, AGpuWritesOutBatchesOfProductsWithAVector) {
+  const std::pair<Shape, Shape> cases[] = {{{40, 1, 37}, {40, 37, 24}},
+                                           {{40, 24, 8}, {40, 8, 1}},
+                                           {{5, 4, 9, 1}, {5, 1, 1, 11}},
+                                           {{17, 1, 9001}, {17, 9001, 1}}};
+  for (const auto& [left, right] : cases) {
+    for (const DType dtype : {DType::f32, DType::bf16}) {
+      const Tensor a = whole(left).to(dtype).requires_grad_(), b = whole(right).to(dtype).requires_grad_();
+      const Tensor upstream = whole(matmul(a, b).shape()).to(dtype);
+      const std::string plan = plan_of([&] {
+        const Tensor product = matmul(a, b);
+        TensorList results = grad(product, {a, b}, {.grad_outputs = {upstream}});
+        results.push_back(product.detach());
+        return results;
+      });
+      EXPECT_EQ(products_in(plan) == 0, device().is_cuda()) << plan;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -34,6 +34,7 @@ constexpr Pass first_passes[] = {
     {.whole = drop_dead_calls},
     {{"copy", drop_copy_after_attention}},
     {{"attention", share_repeated_heads}, {"attention_grad", share_repeated_heads}},
+    {{"conv2d", multiply_patches}, {"conv2d_weight_grad", multiply_patches}},
     {.whole = merge_repeated_calls},
 };
 
@@ -47,7 +48,7 @@ constexpr Pass later_passes[] = {
     {{"index_add", fold_terms_into_index_add}, {"sum", fold_selections_into_sum}},
     {{"cat", join_attention_grads}},
     {{"max_pool2d", pool_before_monotonic}},
-    {{"conv2d", split_off_bias}},
+    {{"conv2d", split_off_bias}, {"matmul", write_out_vector_products}},
     {{"sum", sum_before_unpooling}},
     {{"cross_entropy", split_large_loss}},
     // What they leave.

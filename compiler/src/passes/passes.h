@@ -74,6 +74,10 @@ void pool_before_monotonic(Rewriter& rewriter, const Link& pool);
 void sum_before_unpooling(Rewriter& rewriter, const Link& sum);
 
 // products.cpp
+/// On a GPU, makes a matrix product of a convolution that embeds patches, or of its weight's gradient.
+void multiply_patches(Rewriter& rewriter, const Link& conv);
+/// On a GPU, makes elementwise ops and a sum of a batch of products with a vector, so that they fuse.
+void write_out_vector_products(Rewriter& rewriter, const Link& product);
 /// Has a bf16 product that is only cast to f32 write f32 itself.
 void widen_product(Rewriter& rewriter, const Link& cast);
 /// Makes an `add` of a bias that a convolution's kernel would add in a pass of its own, so that it fuses.
