@@ -16,7 +16,7 @@ constexpr std::pair<std::string_view, std::string_view> ops_without_rules[] = {
      " max_pool2d_pick nll_loss_grad positional_encoding_grad recurrent_steps_grad "},
     {"it works on a pool of counts, and an ONNX model keeps nothing between runs", " apply_penalties record_tokens "},
     {"only `compile` and eager calls use it, in place of other ops",
-     " attention batch_statistics fused_index_add matmul_wide nonzero recurrent_steps selected_dots "},
+     " attention batch_statistics fused_index_add matmul_wide nonzero recurrent_steps resize selected_dots "},
 };
 
 }  // namespace

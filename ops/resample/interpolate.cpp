@@ -6,6 +6,7 @@
 #include "kiln/detail/per_axis.h"
 #include "kiln/detail/trace.h"
 #include "kiln/ops.h"
+#include "resample/resize.h"
 
 namespace kiln {
 namespace {
@@ -57,6 +58,7 @@ Tensor nearest_entries(const Tensor& x, int dim, const ResizedAxis& axis) {
   return index_select(x, dim, minimum(places.to(DType::i64), axis.from - 1));
 }
 
+/// As the op `resize`, for an exported model, whose sizes may change.
 Tensor mixed_entries(const Tensor& x, int dim, const ResizedAxis& axis, bool align_corners) {
   const Tensor entries = arange(axis.to, x.options());
   const Tensor places = align_corners ? entries * axis.step : maximum((entries + 0.5) * axis.step - 0.5, 0);
@@ -64,6 +66,19 @@ Tensor mixed_entries(const Tensor& x, int dim, const ResizedAxis& axis, bool ali
   Shape along = Shape::filled(x.rank(), 1);
   along[dim] = axis.to;
   return lerp(index_select(x, dim, before), index_select(x, dim, after), (places - before).view(along));
+}
+
+/// In 16 bits only the last pass rounds.
+Tensor resized(Tensor x, int first, const std::vector<ResizedAxis>& axes, bool align_corners) {
+  const DType dtype = x.dtype();
+  const auto changes = [](const ResizedAxis& axis) { return axis.to != axis.from; };
+  const auto last = std::ranges::find_if(axes, changes) - axes.begin();
+  for (auto i = std::ssize(axes) - 1; i >= last; --i) {
+    const auto [from, to, step] = axes[i];
+    if (changes(axes[i]))
+      x = resize::apply(x, {first + i, from, to, step, align_corners, false, i == last ? dtype : compute_dtype(dtype)});
+  }
+  return x;
 }
 
 }  // namespace
@@ -95,6 +110,8 @@ Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
         return is_nearest ? axis.repeats() : axis.to == axis.from;
       })) {
     x = repeated_entries(x, first, axes);
+  } else if (!is_nearest && !detail::is_exporting()) {
+    x = resized(x, first, axes, options.align_corners);
   } else {
     if (!is_nearest) x = widened(x);
     for (int i = rank - 3; i >= 0; --i) {

@@ -134,6 +134,42 @@ TEST(SequenceLayer, AttentionHasPyTorchsNames) {
       "self_attn.in_proj_weight self_attn.out_proj.weight linear1.weight linear2.weight norm1.weight norm2.weight ");
 }
 
+/// The matrix that resizes a line, from the definition.
+Tensor resizing_matrix(int64_t from, int64_t to, bool align_corners) {
+  std::vector<double> weights(to * from);
+  for (int64_t i = 0; i < to; ++i) {
+    const double place = align_corners ? static_cast<double>(i * (from - 1)) / std::max<int64_t>(to - 1, 1)
+                                       : std::clamp((i + 0.5) * from / to - 0.5, 0.0, from - 1.0);
+    for (int64_t j = 0; j < from; ++j) weights[i * from + j] = std::max(1 - std::abs(place - j), 0.0);
+  }
+  return tensor(weights, {to, from}, {DType::f64});
+}
+
+TEST_P(SequenceLayers, BilinearInterpolationIsAProductWithTwoMatrices) {
+  const auto between = [](int64_t low, int64_t high) { return randint(low, high + 1, {}).item<int64_t>(); };
+  const std::pair<DType, double> dtypes[] = {{DType::f64, 1e-12}, {DType::f32, 1e-4}, {DType::bf16, 4e-3}};
+  for (int i = 0; i < case_count(36, 360); ++i) {
+    const auto [dtype, tolerance] = dtypes[i % 3];
+    const bool align_corners = i % 4 < 2;
+    const Shape shape{2, i % 5 < 2 ? 8 : between(1, 5), between(1, 30), between(1, 30)};
+    const int64_t height = between(1, 70), width = i % 7 == 0 ? shape[3] : between(1, 70);
+    const Tensor x = randn(shape).to(dtype), dy = randn({2, shape[1], height, width}).to(dtype);
+    const Tensor down = resizing_matrix(shape[2], height, align_corners);
+    const Tensor across = resizing_matrix(shape[3], width, align_corners);
+    SCOPED_TRACE(testing::Message() << dtype << ' ' << shape << " to " << dy.shape() << ", corners " << align_corners);
+
+    const Tensor leaf = (i % 2 == 0 ? x : to_channels_last(x)).to(device()).requires_grad_();
+    const Tensor y =
+        interpolate(leaf, {.size = {height, width}, .mode = Interpolation::bilinear, .align_corners = align_corners});
+    const Tensor dx = grad(y, {leaf}, {.grad_outputs = {dy.to(device())}})[0];
+    EXPECT_EQ(y.dtype(), dtype);
+    EXPECT_TRUE(
+        is_close(y.detach().to(DType::f64), matmul(matmul(down, x.to(DType::f64)), across.transpose(0, 1)), tolerance));
+    EXPECT_TRUE(
+        is_close(dx.to(DType::f64), matmul(matmul(down.transpose(0, 1), dy.to(DType::f64)), across), tolerance));
+  }
+}
+
 TEST(SequenceLayer, ImagesStayChannelsLast) {
   const Tensor x = to_channels_last(randn({2, 8, 4, 6}));
   for (const Tensor& y :
