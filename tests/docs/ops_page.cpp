@@ -89,7 +89,7 @@ constexpr std::string_view generated_ops = R"(
 | Op | Runs | CPU | CUDA |
 |---|---|---|---|
 | `fused` | [fused ops](compile.md#what-a-plan-changes) | `blocks` | `nvrtc` |
-| `fused_linear`, `fused_matmul` | a product, and the ops after it | `blocked` | `pipelined` `small` `tiled` |
+| `fused_linear`, `fused_matmul` | a product, and the ops after it | `blocked` | `holding` `pipelined` `small` `tiled` |
 | `fused_conv2d`, `fused_conv2d_input_grad`, `fused_conv2d_weight_grad` | likewise for a convolution | `direct` | `few_channels` `mma` `pipelined` `window` |
 )";
 
