@@ -129,7 +129,8 @@ class FormulaWriter : KernelWriter {
 
   /// Whether the two take turns at one run of elements, as the halves of an interleaved rotation do.
   bool are_woven(const Array& one, Array other) const {
-    if (one.strides[-1] != 2 || one.axes() != formula_.all_axes() || (other.offset ^= 1, other != one)) return false;
+    other.offset ^= 1;
+    if (one.strides[-1] != 2 || one.axes() != formula_.all_axes() || other != one) return false;
     other.offset &= ~1;
     other.strides[-1] = 1;
     return is_packed(other, 2 * tile_.width);
