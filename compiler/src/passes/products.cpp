@@ -1,3 +1,4 @@
+// One product or convolution, put in a form that runs or fuses better.
 #include "kiln/detail/epilogue.h"
 #include "kiln/detail/fused_products.h"
 #include "kiln/kernel/conv2d_attrs.h"
