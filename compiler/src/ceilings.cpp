@@ -54,6 +54,7 @@ float multiply_add(detail::VectorBytes<Bytes> /*width*/, float start) {
   Floats values[chains];
   for (int i = 0; i < chains; ++i) values[i] = Floats{} + (start + static_cast<float>(i));
   for (int round = 0; round < multiply_add_rounds; ++round) {
+#pragma GCC unroll 12  // or at -O2 the chains stay in memory
     for (Floats& value : values) value = value * 0.999F + 0.001F;
   }
   Floats total{};
