@@ -45,11 +45,14 @@ bool few_channels_suits(const Call& call) {
 /// A block takes 32 channels.
 bool depthwise_lines_suits(const Call& call) { return geometry_of(call).groups >= 4; }
 
-/// It is bound by its instructions, and cuDNN's kernels in 16 bits are up to twice as fast. That is worth the seconds
-/// that it takes to plan only where the images are large.
+/// It is bound by its instructions. cuDNN's kernels for long filters on sequences, which come here if they are strided,
+/// are three times as fast, and those in 16 bits up to twice. That is worth the seconds that it takes to plan only
+/// where the images are large.
 bool depthwise_suits(const Call& call) {
   const ConvGeometry g = geometry_of(call);
-  if (!has_cudnn || (is_sequence(g) && is_weight_grad(call))) return true;
+  if (!has_cudnn || g.batch * g.in_channels * g.in_pixels() < 1 << 20) return true;
+  if (is_sequence(g) && g.filter_taps() > 9) return false;
+  if (is_sequence(g) && is_weight_grad(call)) return true;
   return !is_16_bit(call) || g.batch * g.in_channels * g.in_pixels() < 1 << 22;
 }
 
