@@ -180,6 +180,8 @@ void Formula::split_axis(int axis, int64_t inner) {
   for_each_array(*this, [&](Array& array) { array.strides[axis] *= inner; });
 }
 
+bool Formula::reduces() const { return std::ranges::any_of(nodes, &Node::reduced); }
+
 void Formula::follow(Strides strides) {
   Shape order = axes_in_order(sizes.rank());
   std::ranges::stable_sort(order, std::greater(), [&](int64_t axis) { return strides[axis]; });

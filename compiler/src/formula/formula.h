@@ -81,6 +81,8 @@ struct Formula {
   int add(Node node);
   /// Makes two axes of one, of which the inner has this size.
   void split_axis(int axis, int64_t inner);
+  /// Whether some node reduces along an axis.
+  bool reduces() const;
   /// Puts the axes in the order of these strides, from the longest.
   void follow(Strides strides);
   /// Adds an outermost axis, along which nothing changes.

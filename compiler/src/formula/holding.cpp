@@ -8,8 +8,6 @@
 namespace kiln::detail {
 namespace {
 
-bool reduces_anything(const Formula& formula) { return std::ranges::any_of(formula.nodes, &Formula::Node::reduced); }
-
 /// Orders the axes as the output lies, and parts one that runs on from row to row. False if the formula would then walk
 /// its other arrays in a worse order.
 bool follow_rows(Formula& formula, const Host& host) {
@@ -29,7 +27,7 @@ bool follow_rows(Formula& formula, const Host& host) {
 
 std::optional<Segments> find_segments(const Formula& formula, const Host& host) {
   const std::optional<Matrix> own = find_matrix(formula);
-  if (!own || (reduces_anything(formula) && !own->holds_rows)) return {};
+  if (!own || (formula.reduces() && !own->holds_rows)) return {};
   const Axes columns = own->holds_rows ? own->columns : 1U << (formula.sizes.rank() - 1);
   const Axes rows = formula.all_axes() & ~columns;
 
@@ -63,7 +61,7 @@ FormulaList as_held(FormulaList formulas, const Host& host) {
   const auto overwrites = [&](const Formula::Store& store) { return uses_storage(host.call, store.array.tensor); };
   for (Formula& formula : formulas) {
     const int given = host.count_gates(formula);
-    if (given < (reduces_anything(formula) ? 1 : 2) || std::ranges::any_of(formula.stores, overwrites)) return {};
+    if (given < (formula.reduces() ? 1 : 2) || std::ranges::any_of(formula.stores, overwrites)) return {};
     if (!follow_rows(formula, host) || !find_segments(formula, host)) return {};
   }
   return formulas;

@@ -265,7 +265,7 @@ FusedKernel generate_holding_kernel(const FormulaList& formulas, const Host& hos
 
 size_t count_words(const Formula& formula) {
   constexpr size_t of_dropout = 6;
-  const bool reduces = std::ranges::any_of(formula.nodes, &Node::reduced);
+  const bool reduces = formula.reduces();
   const bool rounds = std::ranges::any_of(formula.nodes, &Node::must_round);
   size_t words = 2 + (reduces ? 1 : 0) + (rounds ? 1 : 0) + formula.stores.size();  // with its entry in the directory
   for (const Node& node : formula.nodes) {

@@ -87,7 +87,6 @@ void choose_directions(const std::vector<Call>& calls, const std::vector<std::sh
 
 // Computing a value again can let more launches join, and so can the sums of a total's parts.
 constexpr void (*stages[])(Rewriter&, Formulas&) = {
-
     expand_channel_norms, [](Rewriter& rewriter, Formulas& /*formulas*/) { drop_dead_calls(rewriter); },
     take_side_sums,       expand_pooling,
     join_formulas,        recompute_values,

@@ -158,7 +158,7 @@ void fold_constants(Rewriter& rewriter) {
     if (!rewriter.is_new_at(step, out) || !rewriter.is_left_alone(step, out)) continue;
 
     Call call = *rewriter.call(step);
-    if (call.scratch_bytes() > 0 || std::ranges::any_of(formula->nodes, &Formula::Node::reduced)) continue;
+    if (call.scratch_bytes() > 0 || formula->reduces()) continue;
     rewriter.make_permanent(out);
     CallAccess::launch(call, Stream::current(call.device()));
     rewriter.remove(step);
