@@ -61,10 +61,10 @@ void expect_exact(const char* kernel, const Layer& layer) {
 }
 
 TEST_F(SeparableKernels, DepthwiseOnSeededShapes) {
-  for (int i = 0; i < case_count(63, 630); ++i) {
+  for (int i = 0; i < case_count(84, 630); ++i) {
     const auto [width, stride] = std::array<std::array<int64_t, 2>, 7>{{{3, 1},
                                                                         {3, 2},
-                                                                        {3, 2},
+                                                                        {5, 2},
                                                                         {5, 1},
                                                                         {7, 1},
                                                                         {between(1, 6), between(1, 3)},

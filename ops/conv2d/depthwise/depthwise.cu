@@ -19,6 +19,25 @@ constexpr int pack = 4;  // channels
 
 using Sums = cuda::Pack<float, pack>;
 
+/// A pack as it was loaded. Were it kept as 16-bit values, the compiler would part them right after each load that has
+/// a condition, and so wait for one load before it starts the next.
+template <class T>
+struct Loaded {
+  static constexpr int count = pack * sizeof(T) / sizeof(uint32_t);
+  cuda::Pack<uint32_t, count> words = {};
+
+  __device__ __forceinline__ void load(const T* from) {
+    words = cuda::load<count>(reinterpret_cast<const uint32_t*>(from));
+  }
+  __device__ __forceinline__ Sums values() const {
+    if constexpr (std::is_same_v<T, BFloat16>) {
+      return bit_cast<Sums>(make_uint4(words[0] << 16, words[0] & 0xFFFF0000U, words[1] << 16, words[1] & 0xFFFF0000U));
+    } else {
+      return cuda::convert_pack<float>(bit_cast<cuda::Pack<T, pack>>(words));
+    }
+  }
+};
+
 /// An `Axis` whose spread is ready to divide by.
 struct DividedAxis {
   int in, out, taps, stride, dilation, pad;
@@ -73,7 +92,7 @@ struct Window {
   template <class T, class Meet>
   static __device__ __forceinline__ void visit(const Problem& p, const T* in, const Run& at, int top, int left,
                                                const Meet& meet) {
-    cuda::Pack<T, pack> inputs[Height][span] = {};
+    Loaded<T> inputs[Height][span];
     int rows[Height];
     const int first = (at.column * Stride - p.columns.pad) / Spread;
 #pragma unroll
@@ -83,7 +102,7 @@ struct Window {
 #pragma unroll
       for (int j = 0; j < span; ++j) {
         const int column = Width == 1 ? p.columns.input_at(at.column + j, left) : first + j;
-        if (rows[r] >= 0 && is_below(column, p.columns.in)) inputs[r][j] = cuda::load<pack>(line + column * p.channels);
+        if (rows[r] >= 0 && is_below(column, p.columns.in)) inputs[r][j].load(line + column * p.channels);
       }
     }
 #pragma unroll
@@ -94,7 +113,7 @@ struct Window {
 #pragma unroll
         for (int i = 0; i < run; ++i) {
           const int place = i * Stride + s;
-          if (place % Spread == 0) meet(r, s, i, cuda::convert_pack<float>(inputs[r][place / Spread]));
+          if (place % Spread == 0) meet(r, s, i, inputs[r][place / Spread].values());
         }
       }
     }
@@ -177,14 +196,14 @@ __global__ void __launch_bounds__(most_threads, W::resident - 1)
     const Run at = p.run_at(index, W::run);
     const T* const from = dy + p.offset_of(at) + channel;
     const int length = p.columns.out - at.column;
-    cuda::Pack<T, pack> gradients[W::run] = {};
+    Loaded<T> gradients[W::run];
 #pragma unroll
     for (int i = 0; i < W::run; ++i) {
-      if (i < length) gradients[i] = cuda::load<pack>(from + i * p.channels);
+      if (i < length) gradients[i].load(from + i * p.channels);
     }
     W::visit(p, x + channel, at, top, left, [&](int r, int s, int i, const Sums& inputs) {
       // A zero past the row's end would turn an infinite input into NaN.
-      add_products(sums[r * W::width + s], inputs, cuda::convert_pack<float>(gradients[i]), i < length);
+      add_products(sums[r * W::width + s], inputs, gradients[i].values(), i < length);
     });
   }
 
@@ -263,15 +282,16 @@ cuda::LaunchShape shape_of(const Call& call, const Problem& p, int resident, int
 /// Calls `body<T, W>()` with the element type and the best window.
 template <ConvPass pass, class Body>
 void with_kernel(const Call& call, const Body& body) {
-  using Strided = std::conditional_t<pass == ConvPass::input_grad, Window<3, 3, 1, 2>, Window<3, 3, 2>>;
+  constexpr int two = pass == ConvPass::input_grad ? 1 : 2, spread = 3 - two;  // a stride of 2, as the pass sees it
   const ConvGeometry g = geometry_of(call);
   const auto is = [&](int width, int stride) {
     return g.filter_width == width && g.stride_width == stride && g.dilation_width == 1;
   };
   with_f32_sums(call.output().dtype(), [&]<class T>() {
     if (is(3, 1)) return body.template operator()<T, Window<3, 3>>();
-    if (is(3, 2)) return body.template operator()<T, Strided>();
+    if (is(3, 2)) return body.template operator()<T, Window<3, 3, two, spread>>();
     if (is(5, 1)) return body.template operator()<T, Window<1, 5>>();
+    if (is(5, 2)) return body.template operator()<T, Window<1, 5, two, spread>>();
     if (is(7, 1)) return body.template operator()<T, Window<1, 7>>();
     body.template operator()<T, Window<3, 1>>();
   });
