@@ -15,5 +15,7 @@ struct Layer {
 
 /// Layers of ordinary networks, at the sizes at which those are trained.
 std::vector<Layer> ordinary_layers();
+/// With sizes like theirs. A seed gives the same layers everywhere.
+std::vector<Layer> random_layers(size_t count, unsigned seed);
 
 }  // namespace bench

@@ -12,6 +12,7 @@ struct Engine {
   std::string name;  ///< Its places in the lists of the heuristics A and B, its number, and letters for its notes.
   bool is_deterministic;
   kiln::detail::conv::cudnn::CudnnPlan plan;
+  std::optional<kiln::detail::conv::Work> work = {};  ///< If kiln would weigh it.
 };
 
 /// What a search tries: the first ten suggestions of heuristic A, as PyTorch's does, the first three of B, and of each

@@ -12,29 +12,11 @@ using kiln::detail::concat;
 std::vector<int64_t> identity_of(const Suggestion& suggestion) {
   std::vector<int64_t> identity(1);
   suggestion.engine().read(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1, identity.data());
-  std::vector<Descriptor> knobs;
-  std::vector<cudnnBackendDescriptor_t> pointers(CUDNN_KNOB_TYPE_COUNTS);
-  for (auto& pointer : pointers) pointer = knobs.emplace_back(CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR).get();
-  const int64_t count = suggestion.configuration.read(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, CUDNN_TYPE_BACKEND_DESCRIPTOR,
-                                                      std::ssize(pointers), static_cast<void*>(pointers.data()));
-  for (int64_t i = 0; i < count; ++i) {
-    cudnnBackendKnobType_t type{};
-    int64_t value = 0;
-    knobs[i].read(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE, 1, &type);
-    knobs[i].read(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, CUDNN_TYPE_INT64, 1, &value);
-    identity.insert(identity.end(), {type, value});
-  }
+  for (const auto& [knob, value] : suggestion.knobs()) identity.insert(identity.end(), {knob, value});
   return identity;
 }
 
-bool is_compiled_at_run_time(const Suggestion& suggestion) {
-  std::array<cudnnBackendBehaviorNote_t, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT> notes{};
-  const int64_t count =
-      suggestion.engine().read(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, notes.size(), notes.data());
-  return std::count(notes.begin(), notes.begin() + count, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
-}
-
-/// Tensor cores, reduced precision of sums, FFT, not deterministic, Winograd, compiled at run time.
+/// Tensor cores, reduced precision of sums, FFT, not deterministic, noted as Winograd, compiled at run time.
 std::string letters_of(const Suggestion& suggestion) {
   std::string letters;
   for (const auto& [note, letter] : {std::pair{CUDNN_NUMERICAL_NOTE_TENSOR_CORE, 't'},
@@ -44,7 +26,7 @@ std::string letters_of(const Suggestion& suggestion) {
                                      {CUDNN_NUMERICAL_NOTE_WINOGRAD, 'w'}}) {
     if (suggestion.has_note(note)) letters += letter;
   }
-  return is_compiled_at_run_time(suggestion) ? letters + 'c' : letters;
+  return suggestion.is_compiled_at_run_time() ? letters + 'c' : letters;
 }
 
 }  // namespace
@@ -68,7 +50,10 @@ std::vector<Engine> engines_to_search(kiln::Device device, const CudnnProblem& p
         engines.push_back({concat('#', identity[0], letters_of(suggestion)),
                            !suggestion.has_note(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC), *plan});
       }
-      engines[known[identity]].name += concat(is_a ? 'A' : 'B', place++);
+      Engine& engine = engines[known[identity]];
+      engine.name += concat(is_a ? 'A' : 'B', place++);
+      if (is_acceptable && accepted < (suggestion.is_compiled_at_run_time() ? 1 : 3))
+        engine.work = work_of(problem.layer, suggestion, engine.plan.workspace_bytes);
       accepted += is_acceptable ? 1 : 0;
     }
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <string_view>
 
@@ -41,6 +42,8 @@ struct ConvGeometry {
   constexpr int64_t filter_taps() const { return filter_height * filter_width; }
   /// The input values under one output value.
   constexpr int64_t patch_size() const { return in_per_group() * filter_taps(); }
+
+  friend auto operator<=>(const ConvGeometry&, const ConvGeometry&) = default;
 };
 
 /// The attributes of the three ops.

@@ -87,7 +87,7 @@ TEST_F(FewChannelsKernel, SeededShapes) {
   for (int i = 0; i < case_count(24, 500); ++i) {
     const DType dtype = std::array{DType::f32, DType::bf16, DType::f16}[i % 3];
     const int64_t channels = between(1, 4), height = between(2, 3), width = between(1, channels == 1 ? 7 : 3);
-    const int64_t filters = dtype == DType::f32 ? 4 * between(4, 20) : 8 * between(2, 10);
+    const int64_t filters = dtype == DType::f32 ? 4 * between(4, 16) : 8 * between(2, 8);
     const Conv2dOptions options{.stride = {between(1, 3), between(1, 2)},
                                 .padding = {between(0, 3), between(0, 2)},
                                 .dilation = {between(1, 2), 1}};
@@ -96,9 +96,11 @@ TEST_F(FewChannelsKernel, SeededShapes) {
   }
 }
 
-TEST_F(FewChannelsKernel, TheWidestLayerAndUnevenPadding) {
-  expect_as_on_cpu({2, 4, 9, 9}, {256, 4, 3, 3}, {.padding = 1}, DType::f32);
-  expect_as_on_cpu({2, 2, 9, 9}, {256, 2, 2, 4}, {.padding = Padding::same}, DType::bf16);
+// Past 64 filters it is chosen only for many pixels.
+TEST_F(FewChannelsKernel, WideLayersAndUnevenPadding) {
+  expect_as_on_cpu({203, 4, 9, 9}, {256, 4, 3, 3}, {.padding = 1}, DType::f32);
+  expect_as_on_cpu({203, 2, 9, 9}, {256, 2, 2, 4}, {.padding = Padding::same}, DType::bf16);
+  expect_as_on_cpu({150, 3, 12, 13}, {76, 3, 3, 3}, {}, DType::f32);
 }
 
 TEST_F(FewChannelsKernel, BlocksTakeSeveralTiles) {

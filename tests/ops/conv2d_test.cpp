@@ -263,21 +263,33 @@ TEST_P(Conv2d, FewChannelsAndDepthwiseFiltersRunDirectly) {
   EXPECT_EQ(log.count("conv2d", "direct"), 2);
 }
 
-TEST_P(Conv2d, WideLayersOnAGpuRunOnTheMatrixUnits) {
+TEST_P(Conv2d, WideLayersOnAGpuRunAsMatrixProducts) {
   if (device().is_cpu()) GTEST_SKIP() << "the CPU has one kernel";
-  const auto& kernels = find_op("conv2d").kernels();
-  const bool has_cudnn = std::ranges::any_of(kernels, [](const Kernel& kernel) { return kernel.name == "cudnn"; });
   for (const bool tf32 : {false, true}) {
     set_allow_tf32(tf32);
     const KernelLog log;
-    const Tensor x = ones({8, 64, 16, 16}, on_device()).requires_grad_();
-    const Tensor weight = ones({64, 64, 3, 3}, on_device()).requires_grad_();
+    const Tensor x = ones({8, 256, 16, 16}, on_device()).requires_grad_();
+    const Tensor weight = ones({256, 256, 3, 3}, on_device()).requires_grad_();
     sum(conv2d(x, weight)).backward();
     EXPECT_TRUE(is_close(weight.grad(), full_like(weight, 8 * 14 * 14), 1e-3));
-    for (const char* op : {"conv2d", "conv2d_input_grad", "conv2d_weight_grad"}) {
-      const int own = log.count(op, "window") + log.count(op, "matmul");
-      EXPECT_EQ(has_cudnn ? log.count(op, "cudnn") : own, 1) << op << ", TF32 " << tf32;
-    }
+    for (const char* op : {"conv2d", "conv2d_input_grad", "conv2d_weight_grad"})
+      EXPECT_EQ(log.count(op, "cudnn") + log.count(op, "window") + log.count(op, "matmul"), 1)
+          << op << ", TF32 " << tf32;
+  }
+}
+
+// cuDNN's heuristics offer Winograd's method for these.
+TEST_P(Conv2d, TheGradientOfAFiveByFiveFilterKeepsItsDigits) {
+  if (device().is_cpu()) GTEST_SKIP() << "the CPU has one kernel";
+  const Tensor x = randn({32, 48, 35, 35}, on_device()), dy = randn({32, 64, 35, 35}, on_device());
+  const auto gradient = [&](DType dtype) {
+    const Tensor weight = zeros({64, 48, 5, 5}, on_device(dtype)).requires_grad_();
+    return grad(conv2d(x.to(dtype), weight, {}, {.padding = 2}), {weight}, {.grad_outputs = {dy.to(dtype)}})[0];
+  };
+  const Tensor wanted = gradient(DType::f64);
+  for (const bool tf32 : {false, true}) {
+    set_allow_tf32(tf32);
+    EXPECT_LT((norm(gradient(DType::f32) - wanted) / norm(wanted)).item<double>(), tf32 ? 1.5e-3 : 1e-5) << tf32;
   }
 }
 

@@ -36,18 +36,24 @@ class CudnnConvolution {
       const bool packed = channels_last_ ? is_channels_last(tensor) : tensor.is_contiguous();
       if (!packed || !is_aligned(tensor, cudnn_alignment)) copies_[i] = layout_.add(tensor.nbytes());
     }
-    if (is_expressible()) plan_ = find_cudnn_plan(call.device(), problem());
   }
 
-  bool has_plan() const { return plan_ != nullptr; }
+  const CudnnPlan* plan() const { return is_expressible() ? find_cudnn_plan(call_.device(), problem()) : nullptr; }
 
-  size_t scratch_bytes() const {
-    require(has_plan(), plan_is_stale);
-    return layout_.bytes() + plan_->workspace_bytes;
+  std::optional<double> microseconds() const {
+    constexpr double copied_in_a_microsecond = 1e6;  // bytes
+    const auto own = is_expressible() ? estimate_microseconds(call_.device(), problem()) : std::nullopt;
+    return own ? std::optional(*own + times(layout_.bytes()) / copied_in_a_microsecond) : own;
+  }
+
+  size_t scratch_bytes(const CudnnPlan* chosen) const {
+    require(chosen != nullptr, plan_is_stale);
+    return layout_.bytes() + chosen->workspace_bytes;
   }
 
   void run() const {
-    require(scratch_bytes() <= call_.scratch_bytes(), plan_is_stale);
+    const CudnnPlan* const chosen = plan();
+    require(scratch_bytes(chosen) <= call_.scratch_bytes(), plan_is_stale);
     const Tensor& output = call_.output();
     size_t written = 0;
     for (size_t i = 0; i < tensors_.size(); ++i) {
@@ -57,7 +63,7 @@ class CudnnConvolution {
         repack(call_, tensors_[i]->shape(), packed(i), buffer_of(*tensors_[i]));
       }
     }
-    execute(call_.device(), cuda::stream_of(call_), *plan_, {packed(0).data, packed(1).data, packed(2).data},
+    execute(call_.device(), cuda::stream_of(call_), *chosen, {packed(0).data, packed(1).data, packed(2).data},
             call_.scratch() + layout_.bytes());
     if (call_.has_input(2)) add_bias(call_, output.shape(), packed(written), call_.input(2));
     if (copies_[written]) repack(call_, output.shape(), buffer_of(output), packed(written));
@@ -74,17 +80,8 @@ class CudnnConvolution {
   }
 
   CudnnProblem problem() const {
-    const ConvGeometry g = geometry_of(call_);
-    const DType dtype = call_.output().dtype();
-    CudnnProblem problem{.pass = pass_of(call_),
-                         .dtype = dtype,
-                         .channels_last = channels_last_,
-                         .tf32 = dtype == DType::f32 && allow_tf32(),
-                         .shapes = {},
-                         .stride = {g.stride_height, g.stride_width},
-                         .padding = {g.pad_top, g.pad_left},
-                         .dilation = {g.dilation_height, g.dilation_width}};
-    for (size_t i = 0; i < tensors_.size(); ++i) std::ranges::copy(tensors_[i]->shape(), problem.shapes[i].begin());
+    CudnnProblem problem{layer_of(call_), call_.output().dtype()};
+    problem.layer.is_channels_last = channels_last_;
     return problem;
   }
 
@@ -101,19 +98,24 @@ class CudnnConvolution {
   std::array<const Tensor*, 3> tensors_ = {};
   std::array<std::optional<size_t>, 3> copies_;  // offsets in the scratch
   ScratchLayout layout_;
-  const CudnnPlan* plan_ = nullptr;
 };
 
 }  // namespace
 }  // namespace cudnn
+
+std::optional<double> cudnn_microseconds(const Call& call) { return cudnn::CudnnConvolution(call).microseconds(); }
 
 // It may not overlap, since a cuDNN handle has streams and events of its own, which two calls must not use at once.
 Kernel cudnn_conv() {
   return {.name = "cudnn",
           .device = DeviceType::cuda,
           .strided = true,
-          .accepts = [](const Call& call) { return cudnn::CudnnConvolution(call).has_plan(); },
-          .scratch = [](const Call& call) { return cudnn::CudnnConvolution(call).scratch_bytes(); },
+          .accepts = [](const Call& call) { return cudnn::CudnnConvolution(call).plan() != nullptr; },
+          .scratch =
+              [](const Call& call) {
+                const cudnn::CudnnConvolution convolution(call);
+                return convolution.scratch_bytes(convolution.plan());
+              },
           .run = [](const Call& call) { cudnn::CudnnConvolution(call).run(); },
           .adds_bias_apart = true};
 }

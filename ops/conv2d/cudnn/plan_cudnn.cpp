@@ -1,5 +1,4 @@
 // Plans from cuDNN's graph API, for a graph of one convolution.
-#include <map>
 #include <optional>
 #include <vector>
 
@@ -30,13 +29,12 @@ cudnnDataType_t cudnn_type(DType dtype) {
   }
 }
 
-Shape shape_of(const std::array<int64_t, 4>& sizes) { return {sizes[0], sizes[1], sizes[2], sizes[3]}; }
-
 Descriptor describe_tensor(const CudnnProblem& problem, size_t index) {
-  const Strides strides = packed_strides(shape_of(problem.shapes[index]), problem.channels_last);
+  const Shape shape = problem.shapes()[index];
+  const Strides strides = packed_strides(shape, problem.layer.is_channels_last);
   Descriptor tensor(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
   tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, cudnn_type(problem.dtype));
-  tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, problem.shapes[index]);
+  tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, std::array{shape[0], shape[1], shape[2], shape[3]});
   tensor.set(CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, std::array{strides[0], strides[1], strides[2], strides[3]});
   tensor.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, tensor_ids[index]);
   tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, int64_t{cudnn_alignment});
@@ -46,14 +44,15 @@ Descriptor describe_tensor(const CudnnProblem& problem, size_t index) {
 
 /// The groups follow from the channels of x and of the weight.
 Descriptor describe_window(const CudnnProblem& problem) {
+  const Layer& g = problem.layer;
   Descriptor window(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
   window.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, cudnn_type(compute_dtype(problem.dtype)));
   window.set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION);
   window.set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, int64_t{2});
-  window.set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, problem.padding);
-  window.set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, problem.padding);
-  window.set(CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, problem.dilation);
-  window.set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, problem.stride);
+  window.set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, std::array{g.pad_top, g.pad_left});
+  window.set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, std::array{g.pad_top, g.pad_left});
+  window.set(CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, std::array{g.dilation_height, g.dilation_width});
+  window.set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, std::array{g.stride_height, g.stride_width});
   window.finish();
   return window;
 }
@@ -87,7 +86,7 @@ constexpr std::array<PassNames, 3> pass_names = {{
 }};
 
 Descriptor describe_operation(const CudnnProblem& problem) {
-  const PassNames& names = pass_names[static_cast<size_t>(problem.pass)];
+  const PassNames& names = pass_names[static_cast<size_t>(problem.layer.pass)];
   Descriptor operation(names.operation);
   for (size_t i = 0; i < names.tensors.size(); ++i) operation.set(names.tensors[i], describe_tensor(problem, i));
   operation.set(names.window, describe_window(problem));
@@ -116,47 +115,16 @@ std::vector<Descriptor> configurations_of(const Descriptor& heuristics) {
   return configurations;
 }
 
-/// Enough for an engine that transposes and pads every operand, and too little for one that unfolds all patches.
-size_t max_workspace_bytes(const CudnnProblem& problem) {
-  int64_t elements = 0;
-  for (const auto& sizes : problem.shapes) elements += shape_of(sizes).numel();
-  return (size_t{128} << 20) + 3 * elements * size_of(problem.dtype);
-}
-
-struct Cudnn {
-  cudnnHandle_t handle = nullptr;
-  std::map<CudnnProblem, std::optional<CudnnPlan>> plans;
-
-  Cudnn() { check(cudnnCreate(&handle), "starting"); }
-};
-
-/// Heuristic A is a decision tree, and B a neural network. Over the layers of `./dev bench convolutions`, A's first
-/// suggestion is the better one, but for the cases below, where it can take ten times as long as B's.
-bool takes_heuristic_b(const CudnnProblem& problem) {
-  const auto& [x, weight, y] = problem.shapes;
-  const bool is_strided = problem.stride[0] * problem.stride[1] > 1, is_f32 = problem.dtype == DType::f32;
-  const bool has_few_inputs = weight[1] < 8, has_many_groups = x[1] >= 8 * weight[1];
-  if (problem.pass == ConvPass::forward) return is_f32 && is_strided && !has_few_inputs && !has_many_groups;
-  if (x[1] > weight[1] && problem.pass == ConvPass::weight_grad) return true;  // any groups
-  if (has_many_groups) return weight[1] == 1 && !problem.channels_last;
-  return is_strided || has_few_inputs || (is_f32 && !problem.channels_last);
-}
-
-// Either heuristic may suggest nothing.
-std::optional<CudnnPlan> choose_plan(Device device, const CudnnProblem& problem) {
-  std::array modes{CUDNN_HEUR_MODE_INSTANT, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK};
-  if (takes_heuristic_b(problem)) std::swap(modes[0], modes[1]);
-  for (const cudnnBackendHeurMode_t mode : modes) {
-    for (const Suggestion& suggestion : suggestions(device, problem, mode)) {
-      if (!suggestion.is_acceptable(problem)) continue;
-      std::optional<CudnnPlan> plan = make_plan(device, suggestion);
-      if (plan && plan->workspace_bytes <= max_workspace_bytes(problem)) return plan;
-    }
-  }
-  return {};
-}
-
 }  // namespace
+
+Cudnn::Cudnn() { check(cudnnCreate(&handle), "starting"); }
+
+std::array<Shape, 3> CudnnProblem::shapes() const {
+  const Layer& g = layer;
+  return {Shape{g.batch, g.in_channels, g.in_height, g.in_width},
+          Shape{g.out_channels, g.in_per_group(), g.filter_height, g.filter_width},
+          Shape{g.batch, g.out_channels, g.out_height, g.out_width}};
+}
 
 Descriptor Suggestion::engine() const {
   Descriptor result(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
@@ -172,16 +140,42 @@ bool Suggestion::has_note(cudnnBackendNumericalNote_t note) const {
   return std::count(notes.begin(), notes.begin() + count, note) > 0;
 }
 
-bool Suggestion::keeps_dtype(const CudnnProblem& problem) const {
-  return !has_note(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) &&
-         (problem.dtype != DType::f32 || problem.tf32 || !has_note(CUDNN_NUMERICAL_NOTE_TENSOR_CORE));
+std::map<Knob, int64_t> Suggestion::knobs() const {
+  std::vector<Descriptor> choices;
+  std::vector<cudnnBackendDescriptor_t> pointers(CUDNN_KNOB_TYPE_COUNTS);
+  for (auto& pointer : pointers) pointer = choices.emplace_back(CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR).get();
+  const int64_t count = configuration.read(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+                                           std::ssize(pointers), static_cast<void*>(pointers.data()));
+  std::map<Knob, int64_t> values;
+  for (int64_t i = 0; i < count; ++i) {
+    Knob type{};
+    choices[i].read(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE, 1, &type);
+    choices[i].read(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, CUDNN_TYPE_INT64, 1, &values[type]);
+  }
+  return values;
 }
 
+bool Suggestion::is_compiled_at_run_time() const {
+  std::array<cudnnBackendBehaviorNote_t, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT> notes{};
+  const int64_t count =
+      engine().read(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, notes.size(), notes.data());
+  return std::count(notes.begin(), notes.begin() + count, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
+}
+
+bool Suggestion::keeps_dtype(const CudnnProblem& problem) const {
+  const bool may_round = problem.dtype != DType::f32 || problem.layer.has_tensor_cores;
+  return !has_note(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) &&
+         (may_round || !has_note(CUDNN_NUMERICAL_NOTE_TENSOR_CORE));
+}
+
+// Fourier's and Winograd's transforms lose a few bits, as TF32 does. But Winograd's for filters past 3 by 3 leaves
+// under three digits.
 bool Suggestion::is_acceptable(const CudnnProblem& problem) const {
-  // Their transforms lose a few bits.
-  const bool transforms = has_note(CUDNN_NUMERICAL_NOTE_FFT) || has_note(CUDNN_NUMERICAL_NOTE_WINOGRAD);
-  return keeps_dtype(problem) && (problem.tf32 || !transforms) && !has_note(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) &&
-         !has_note(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION);
+  const bool is_tf32 = problem.dtype == DType::f32 && problem.layer.has_tensor_cores;
+  return keeps_dtype(problem) && !has_note(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) &&
+         !has_note(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) &&
+         (is_tf32 || !has_note(CUDNN_NUMERICAL_NOTE_FFT)) &&
+         ((is_tf32 && problem.layer.filter_taps() <= 9) || !is_winograd(problem.layer, *this));
 }
 
 std::vector<Suggestion> suggestions(Device device, const CudnnProblem& problem, cudnnBackendHeurMode_t mode) {
@@ -209,16 +203,6 @@ std::optional<CudnnPlan> make_plan(Device device, const Suggestion& suggestion) 
   int64_t bytes = 0;
   plan.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &bytes);
   return CudnnPlan{suggestion, plan, static_cast<size_t>(bytes)};
-}
-
-const CudnnPlan* find_cudnn_plan(Device device, const CudnnProblem& problem) {
-  const gpu::DeviceScope scope(device);
-  return gpu::with_room([&]() -> const CudnnPlan* {
-    auto& plans = library_state<Cudnn>(device).plans;
-    auto found = plans.find(problem);
-    if (found == plans.end()) found = plans.emplace(problem, choose_plan(device, problem)).first;
-    return found->second ? &*found->second : nullptr;
-  });
 }
 
 void execute(Device device, cudaStream_t stream, const CudnnPlan& plan, const std::array<void*, 3>& addresses,

@@ -93,6 +93,34 @@ __device__ __forceinline__ void write_sums(const Store& store, const float* sums
   }
 }
 
+/// The same for channels-last pixels that are no whole packs. The lanes find the places of packs, and then share each
+/// out, so that neighbouring lanes still store neighbouring channels.
+template <class T, int Pixels, int Channels, class Store>
+__device__ __forceinline__ void write_odd_pixels(const Store& store, const float* sums, const CorrelationTiling& t,
+                                                 Position corner, int group, int first_channel) {
+  constexpr int pack = cuda::pack_size<T>, packs = Channels / pack;
+#pragma unroll 1
+  for (int first = warp() * warp_size; first < Pixels * packs; first += threads) {
+    const int own = first + lane(), within = lane() % pack;
+    const Target found = target_of(t, corner, group, own / packs, first_channel + own % packs * pack);
+    const auto finder = [](int turn) { return (turn * warp_size + lane()) / pack; };
+    Target targets[pack];
+    decltype(store.template fetch<1>(0, 0)) fetched[pack];
+#pragma unroll
+    for (int i = 0; i < pack; ++i) {
+      targets[i] = {__shfl_sync(~0U, found.place, finder(i)) + within,
+                    __shfl_sync(~0U, found.count, finder(i)) - within};
+      fetched[i] = store.template fetch<1>(targets[i].place, targets[i].count);
+    }
+#pragma unroll
+    for (int i = 0; i < pack; ++i) {
+      const int item = first + finder(i);
+      const float sum = sums[item / packs * sum_pitch(Channels) + item % packs * pack + within];
+      store.finish(targets[i].place, targets[i].count, cuda::Pack<T, 1>{{convert<T>(sum)}}, fetched[i]);
+    }
+  }
+}
+
 /// `Width` is that of the stores, or 0 for one kernel that serves both layouts.
 template <class T, int Down, int Across, int Width, class Store, class... Load>
 __device__ __forceinline__ void correlate_tile(const CorrelationTiling& t, const Addresses& addresses,
@@ -172,7 +200,11 @@ __device__ __forceinline__ void correlate_tile(const CorrelationTiling& t, const
     if (Width > 1 || t.out.is_packed)
       return write_sums<T, pixels, channels, cuda::pack_size<T>>(store, all_sums, t, corner, group, first_channel);
   }
-  if constexpr (Width <= 1) write_sums<T, pixels, channels, 1>(store, all_sums, t, corner, group, first_channel);
+  if constexpr (Width <= 1) {
+    if (t.out.channel == 1 && t.out_channels > 4)
+      return write_odd_pixels<T, pixels, channels>(store, all_sums, t, corner, group, first_channel);
+    write_sums<T, pixels, channels, 1>(store, all_sums, t, corner, group, first_channel);
+  }
 }
 
 template <class T, int Down, int Across, int Width, int... Words, class Store, class... Load>

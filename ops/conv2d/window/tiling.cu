@@ -199,6 +199,11 @@ void run(const Call& call) {
 }  // namespace
 }  // namespace window
 
+Work window_work(const Call& call) {
+  return window::is_of_weight(call) ? work_of(call, *window::weight_grad_tiling(call))
+                                    : work_of(call, *window::correlation_tiling(call));
+}
+
 std::optional<EpiloguePlan> plan_window_epilogue(const Call& call) {
   if (!window::accepts(call)) return {};
   return window::is_of_weight(call) ? plan(call, *window::weight_grad_tiling(call))

@@ -14,6 +14,7 @@
 //   correlate.cuh     the forward pass and the input gradient
 //   weight_grad.cuh   the weight gradient
 //   window.cu         launches those
+//   work.cu           counts their work, for an estimate of their time
 namespace kiln::detail::conv::window {
 
 inline constexpr int warp_size = 32, warps = 4, threads = warps * warp_size;
