@@ -79,7 +79,7 @@ const Op& cross_entropy_op = define_op({
 const Op& cross_entropy_grad_op = define_op({
     .name = "cross_entropy_grad",
     .infer = infer_grad,
-    .kernels = {{.name = "rows", .run = run_grad_on_cpu}},
+    .kernels = {{.name = "rows", .run = run_grad_on_cpu, .may_fuse = true}},
     .keeps = {keep_input(0), keep_input(1), keep_input(2), keep_input(3), keep_input(4), keep_input(5)},
     .backward = grad_backward,
     .constant_inputs = {2, 4},
@@ -168,7 +168,9 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
       {options.ignore_index, options.reduction}, options.label_smoothing, autocast_dtype().has_value()};
   // The kernels compute in f32 anyway, so under autocast the logits are copied only to match class weights.
   const Tensor scores = options.weight.defined() ? autocast_up(input) : input;
-  return entropy::cross_entropy_op.call({scores, target, autocast_up(options.weight)}, attributes)[0];
+  return nll::without_copying(scores, target, [&](const Tensor& logits, const Tensor& labels) {
+    return entropy::cross_entropy_op.call({logits, labels, autocast_up(options.weight)}, attributes)[0];
+  });
 }
 
 }  // namespace kiln

@@ -1,5 +1,6 @@
 #include "nll_loss/nll_loss.h"
 #include "kiln/autocast.h"
+#include "kiln/detail/trace.h"
 #include "kiln/kernel.h"
 
 namespace kiln {
@@ -101,7 +102,7 @@ const Op& nll_loss_op = define_op({
 const Op& nll_loss_grad_op = define_op({
     .name = "nll_loss_grad",
     .infer = infer_grad,
-    .kernels = {{.name = "scatter", .run = run_grad_on_cpu}},
+    .kernels = {{.name = "scatter", .run = run_grad_on_cpu, .may_fuse = true}},
     .keeps = {keep_input(1), keep_input(2)},
     .backward = grad_backward,
     .constant_inputs = {2, 3},
@@ -121,11 +122,29 @@ TensorList grad_backward(const Backward& b) {
 }
 
 }  // namespace
+
+Tensor without_copying(const Tensor& scores, const Tensor& target,
+                       const std::function<Tensor(const Tensor&, const Tensor&)>& loss) {
+  if (scores.rank() < 2 || scores.is_contiguous() || detail::is_exporting()) return loss(scores, target);
+  Tensor classes_last = scores;
+  for (int dim = 2; dim < scores.rank(); ++dim) classes_last = classes_last.transpose(dim - 1, dim);
+  const Tensor classes_first = scores.transpose(0, 1);
+  const bool has_rows = classes_last.is_contiguous();
+  const bool has_columns = classes_first.is_contiguous() && scores.device().is_cuda();  // a CPU gains by a copy
+  if (target.shape() != classes_last.shape().slice(0, scores.rank() - 1) || !(has_rows || has_columns))
+    return loss(scores, target);
+  const Tensor result = has_rows ? loss(classes_last.flatten(0, -2), target.flatten())
+                                 : loss(classes_first.unsqueeze(0), target.unsqueeze(0));
+  return result.rank() == 0 ? result : result.view(target.shape());
+}
+
 }  // namespace nll
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions& options) {
   const nll::Attributes attributes{options.ignore_index, options.reduction};
-  return nll::nll_loss_op.call({autocast_up(input), target, autocast_up(options.weight)}, attributes)[0];
+  return nll::without_copying(autocast_up(input), target, [&](const Tensor& scores, const Tensor& labels) {
+    return nll::nll_loss_op.call({scores, labels, autocast_up(options.weight)}, attributes)[0];
+  });
 }
 
 }  // namespace kiln

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "kiln/detail/kernel_tools.h"
 #include "kiln/detail/nll_loss_grad.h"
 #include "kiln/kernel/builtin_attrs.h"
@@ -21,6 +23,11 @@ inline int class_dim(const Shape& log_probs) { return log_probs.rank() == 1 ? 0 
 
 /// Checks the target and the weight, inputs 1 and 2, against the scores that errors call `name`.
 void check_labels(const Call& call, const char* name, const Shape& scores, DType dtype);
+
+/// Calls `loss(scores, target)`. The kernels need contiguous scores, so those whose classes lie last in memory, or
+/// first, are given as a view that is. Their gradient then lies as they do.
+Tensor without_copying(const Tensor& scores, const Tensor& target,
+                       const std::function<Tensor(const Tensor&, const Tensor&)>& loss);
 
 inline Shape loss_shape(const Call& call, const Attributes& attributes) {
   return attributes.reduction == Reduction::none ? call.input(1).shape() : Shape{};

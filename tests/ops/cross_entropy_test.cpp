@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kiln/kernel/require.h"
 #include "support/random_cases.h"
 #include "support/support.h"
 
@@ -181,6 +182,21 @@ TEST_F(CrossEntropyOnGpu, MatchesTheUnfusedFormOnManyRows) {
     EXPECT_TRUE(is_close(fused, unfused));
     const Tensor difference = (grad(fused, {x})[0] - grad(unfused, {x})[0]) * target.numel();
     EXPECT_EQ(sum(difference * difference < 1e-10).item<int64_t>(), x.numel());
+  }
+}
+
+TEST_P(CrossEntropy, ReadsChannelsLastAndTransposedLogitsWhereTheyLie) {
+  for (const Tensor& x :
+       {to_channels_last(randn({2, 5, 3, 4}, on_device())), randn({6, 9}, on_device()).transpose(0, 1)}) {
+    const Tensor target = labels_for(x);
+    expect_matches_reference(x, target, {.ignore_index = 1, .reduction = Reduction::none});
+    if (x.rank() == 2 && device().is_cpu()) continue;
+    const Tensor logits = x.detach().requires_grad_();
+    const KernelLog log;
+    for (const Tensor& loss : {cross_entropy(logits, target), nll_loss(logits, target)})
+      EXPECT_EQ(grad(loss, {logits})[0].strides(), x.strides());
+    EXPECT_EQ(log.count("copy"), 0);
+    EXPECT_TRUE(fails_with([&] { cross_entropy(x, target.flatten().slice(0, 1)); }, {detail::concat(x.shape())}));
   }
 }
 
