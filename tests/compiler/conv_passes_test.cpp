@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "compiler/launches.h"
 #include "support/support.h"
 
 namespace kiln::test {
@@ -141,6 +142,19 @@ TEST_P(ConvPasses, PoolingAddsTheBiasOfCudnn) {
   const std::string ops = compare(net, in, 1e-3);
   EXPECT_EQ(has(ops, "max_pool2d"), !is_cudnn) << ops;
   stands_in_for_cudnn = false;
+}
+
+TEST_P(ConvPasses, ABatchNormFindsItsStatisticsBeforeAShiftOfEachChannel) {
+  const Tensor x = randn({4, 6, 1, 50}, on_device()), shift = randn({6, 1, 1}, on_device()) * 5;
+  const auto body = [&]() -> TensorList {
+    const Tensor mean = ones({6}, on_device()), variance = ones({6}, on_device());
+    return {batch_norm((x + shift).squeeze(2), mean, variance, {}, {}, {.training = true}), mean, variance};
+  };
+  auto step = compile(body);
+  const TensorList actual = step(), wanted = body();
+  for (size_t i = 0; i < wanted.size(); ++i) EXPECT_TRUE(is_close(actual[i], wanted[i], 1e-4)) << i;
+  const std::string ops = ' ' + Launches::of(step) + ' ';
+  EXPECT_EQ(ops.find(" add "), std::string::npos) << ops;
 }
 
 TEST_P(ConvPasses, SumsOfWholeImagesComeFromThePooledGradient) {

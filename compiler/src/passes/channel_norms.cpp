@@ -1,6 +1,8 @@
 // Once its statistics are known, a norm over channels is elementwise, and its gradient is two sums and then
 // elementwise. Written so, both fuse with whatever stands beside them. Each pass over the images has ops of its own, so
 // that it is their only reader.
+#include <algorithm>
+
 #include "formulas.h"
 #include "kiln/kernel/layout.h"
 #include "kiln/ops.h"
@@ -89,13 +91,40 @@ TensorList statistics_from(const Tensor& moments, const Link& norm) {
   return {moments[0], rsqrt(moments[1] + options.eps)};
 }
 
-TensorList expand_batch_norm(const Link& norm, const Tensor& moments) {
+/// The `add` of a value for each channel that made a norm's input, as of a bias that cuDNN has left out.
+Link shift_before(const Rewriter& rewriter, const Link& norm) {
+  const Tensor& x = norm->input(Slot::x);
+  const Link add = maker_of(rewriter, norm.step, x, "add");
+  if (!add || !add->has_input(0) || !add->has_input(1) || !covers_storage(x)) return {};
+  const Tensor &images = add->input(0), &shift = add->input(1);
+  const bool is_by_channel = images.rank() > 2 && shift.rank() == images.rank() - 1 && shift.size(0) == x.size(1) &&
+                             shift.numel() == x.size(1) && images.size(1) == x.size(1) &&
+                             images.stride(1) == x.stride(1);
+  const auto is_intact = [&](const Tensor& input) { return rewriter.is_unchanged(input, add.step - 1, norm.step + 1); };
+  return is_by_channel && is_same_layout(images, add->output()) && std::ranges::all_of(add->inputs(), is_intact)
+             ? add
+             : Link();
+}
+
+/// A shift moves only the mean, so the shifted images need never be in memory.
+TensorList statistics_before(const Link& shift, const Link& norm) {
+  const auto& options = norm->attrs<BatchNormOptions>();
+  TensorList inputs = norm->inputs();
+  if (shift) inputs[Slot::x] = make_tensor(impl_of(inputs[Slot::x]), impl_of(shift->input(0)).storage);
+  TensorList statistics = find_op("batch_statistics").call(inputs, options);
+  if (!shift) return statistics;
+  const Tensor by = shift->input(1).flatten().to(statistics[0].dtype());
+  if (norm->has_input(Slot::mean)) inputs[Slot::mean].copy_(inputs[Slot::mean] + options.momentum * by);
+  return {statistics[0] + by, statistics[1]};
+}
+
+TensorList expand_batch_norm(const Link& norm, const Tensor& moments, const Link& shift) {
   const auto& options = norm->attrs<BatchNormOptions>();
   TensorList statistics;
   if (moments.defined()) {
     statistics = statistics_from(moments, norm);
   } else if (options.training) {
-    statistics = find_op("batch_statistics").call(norm->inputs(), options);
+    statistics = statistics_before(shift, norm);
   } else {
     const DType dtype = compute_dtype(norm->output().dtype());
     statistics = {norm->input(Slot::mean).to(dtype).clone(),
@@ -143,7 +172,8 @@ void expand_channel_norms(Rewriter& rewriter, Formulas& formulas) {
     if (const Link norm = expandable("batch_norm")) {
       const bool is_training = norm->attrs<BatchNormOptions>().training;
       const Tensor moments = is_training ? take_moments(rewriter, formulas, step, norm->input(Slot::x)) : Tensor();
-      rewriter.replace({step}, norm->outputs(), [&] { return expand_batch_norm(norm, moments); });
+      const Link shift = shift_before(rewriter, norm);
+      rewriter.replace({step}, norm->outputs(), [&] { return expand_batch_norm(norm, moments, shift); });
     }
     for (const auto& expansion : expansions) {
       if (const Link link = expandable(expansion.first))
