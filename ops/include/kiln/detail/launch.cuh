@@ -14,7 +14,7 @@
 // `noinline` keeps the hundreds of instances of `launch` small.
 namespace kiln::detail {
 
-/// Remembered, since asking costs a good part of a launch.
+/// Asking costs a good part of a launch. `remembered` cannot keep the answers, since libraries would share its code.
 [[gnu::visibility("hidden"), gnu::noinline]] inline const cudaFuncAttributes& attributes_of(const void* kernel,
                                                                                             Device device) {
   static constinit std::mutex mutex;
