@@ -148,7 +148,8 @@ void run(const Call& call) {
 }
 
 const Kernel& fused_kernel =
-    add_kernel("cross_entropy_grad", {.name = "rows", .device = DeviceType::cuda, .run = run, .may_overlap = true});
+    add_kernel("cross_entropy_grad",
+               {.name = "rows", .device = DeviceType::cuda, .run = run, .may_overlap = true, .may_fuse = true});
 
 }  // namespace
 }  // namespace kiln::entropy

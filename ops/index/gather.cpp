@@ -148,7 +148,7 @@ TensorList gather_backward(const Backward& b);
 const Op& gather_op = define_op({
     .name = "gather",
     .infer = infer_gather,
-    .kernels = {{.name = "elements", .strided = true, .run = gather_elements}},
+    .kernels = {{.name = "elements", .strided = true, .run = gather_elements, .may_fuse = true}},
     .keeps = {keep_input(1)},
     .backward = gather_backward,
     .samples = [] { return picking_samples(false); },
@@ -161,7 +161,8 @@ const Op& scatter_add_op = define_op({
     .infer = [](Call& call) { call.add_output(detail::check_scatter(call), call.input(0).dtype()); },
     .kernels = {{.name = "bands",
                  .scratch = [](const Call& call) { return Bands::tasks(call).scratch_bytes(); },
-                 .run = add_elements}},
+                 .run = add_elements,
+                 .may_fuse = true}},
     .keeps = {keep_input(1, 0)},
     .backward = [](const Backward& b) -> TensorList {
       return {b.needs(0) ? gather_op({b.grad(), b.input(1)}, b.raw_attrs()) : Tensor(), {}, b.grad()};

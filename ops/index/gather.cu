@@ -35,9 +35,12 @@ void gather_elements(const Call& call) {
   });
 }
 
-const Kernel& gather_cuda = add_kernel(
-    "gather",
-    {.name = "elements", .device = DeviceType::cuda, .strided = true, .run = gather_elements, .may_overlap = true});
+const Kernel& gather_cuda = add_kernel("gather", {.name = "elements",
+                                                  .device = DeviceType::cuda,
+                                                  .strided = true,
+                                                  .run = gather_elements,
+                                                  .may_overlap = true,
+                                                  .may_fuse = true});
 
 }  // namespace
 }  // namespace kiln::detail

@@ -35,7 +35,7 @@ void write_rows(const Call& call) {
 const Op& one_hot_op = define_op({
     .name = "one_hot",
     .infer = infer_one_hot,
-    .kernels = {{.name = "rows", .run = write_rows}},
+    .kernels = {{.name = "rows", .run = write_rows, .may_fuse = true}},
     .samples = []() -> std::vector<Sample> {
       return {{{randint(0, 7, {5, 9})}, OneHotAttrs{7}}, {{randint(0, 1, {})}, OneHotAttrs{1}}};
     },

@@ -23,8 +23,8 @@ void write_rows(const Call& call) {
                call.out<int64_t>(), count, classes, cuda::Divider(classes), IndexError(call, "index"));
 }
 
-const Kernel& one_hot_cuda =
-    add_kernel("one_hot", {.name = "rows", .device = DeviceType::cuda, .run = write_rows, .may_overlap = true});
+const Kernel& one_hot_cuda = add_kernel(
+    "one_hot", {.name = "rows", .device = DeviceType::cuda, .run = write_rows, .may_overlap = true, .may_fuse = true});
 
 }  // namespace
 }  // namespace kiln

@@ -63,7 +63,7 @@ TensorList scatter_backward(const Backward& b) {
 const Op& scatter_op = define_op({
     .name = "scatter",
     .infer = [](Call& call) { call.add_output(check_scatter(call), call.input(2).dtype()); },
-    .kernels = {{.name = "in_order", .strided = true, .run = scatter_in_order}},
+    .kernels = {{.name = "in_order", .strided = true, .run = scatter_in_order, .may_fuse = true}},
     .keeps = {keep_input(1)},
     .backward = scatter_backward,
     .samples = scatter_samples,

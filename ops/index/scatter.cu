@@ -100,7 +100,8 @@ const Kernel& scatter_cuda = add_kernel("scatter", {.name = "last_entries",
                                                     .strided = true,
                                                     .scratch = bytes_of_marks,
                                                     .run = scatter_last_entries,
-                                                    .may_overlap = true});
+                                                    .may_overlap = true,
+                                                    .may_fuse = true});
 
 }  // namespace
 }  // namespace kiln::detail

@@ -69,7 +69,8 @@ void add_lines(const Call& call) {
 }
 
 const Kernel& lines_cuda =
-    add_kernel("scatter_add", {.name = "teams", .device = DeviceType::cuda, .run = add_lines, .may_overlap = true});
+    add_kernel("scatter_add",
+               {.name = "teams", .device = DeviceType::cuda, .run = add_lines, .may_overlap = true, .may_fuse = true});
 
 }  // namespace
 }  // namespace kiln::detail

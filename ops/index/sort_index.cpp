@@ -49,7 +49,7 @@ std::vector<Sample> sort_index_samples() {
 const Op& sort_index_op = define_op({
     .name = "sort_index",
     .infer = infer_sort_index,
-    .kernels = {{.name = "counting", .run = sort_by_counting}},
+    .kernels = {{.name = "counting", .run = sort_by_counting, .may_fuse = true}},
     .samples = sort_index_samples,
 });
 

@@ -184,7 +184,8 @@ const Kernel& sort_index_cuda = add_kernel("sort_index", {.name = "radix",
                                                           .device = DeviceType::cuda,
                                                           .scratch = radix_scratch,
                                                           .run = sort_by_digits,
-                                                          .may_overlap = true});
+                                                          .may_overlap = true,
+                                                          .may_fuse = true});
 
 }  // namespace
 }  // namespace kiln::detail

@@ -139,7 +139,8 @@ void run(const Call& call) {
 }
 
 const Kernel& one_pass_kernel =
-    add_kernel("nll_loss_grad", {.name = "one_pass", .device = DeviceType::cuda, .run = run, .may_overlap = true});
+    add_kernel("nll_loss_grad",
+               {.name = "one_pass", .device = DeviceType::cuda, .run = run, .may_overlap = true, .may_fuse = true});
 
 }  // namespace
 }  // namespace kiln::nll

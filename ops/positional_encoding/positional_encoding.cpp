@@ -80,7 +80,7 @@ TensorList grad_backward(const Backward& b);
 const Op& encoding_op = define_op({
     .name = "positional_encoding",
     .infer = infer,
-    .kernels = {{.name = "turns", .scratch = cpu_scratch, .run = run_on_cpu}},
+    .kernels = {{.name = "turns", .scratch = cpu_scratch, .run = run_on_cpu, .may_fuse = true}},
     .keeps = {keep_input(0)},
     .backward = backward,
     .samples = samples,

@@ -165,7 +165,8 @@ void run_grad(const Call& call) {
 }
 
 const Kernel& forward_kernel =
-    add_kernel("positional_encoding", {.name = "turns", .device = DeviceType::cuda, .run = run, .may_overlap = true});
+    add_kernel("positional_encoding",
+               {.name = "turns", .device = DeviceType::cuda, .run = run, .may_overlap = true, .may_fuse = true});
 const Kernel& grad_kernel = add_kernel(
     "positional_encoding_grad", {.name = "turns", .device = DeviceType::cuda, .run = run_grad, .may_overlap = true});
 

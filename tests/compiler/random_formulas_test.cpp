@@ -51,7 +51,8 @@ class ShapelyProgram {
     const int64_t size = a.size(dim), half = size / 2;
     const bool may_grow = a.numel() < 200000;
     const ReduceOptions keep{.keepdim = true};
-    switch (below(is_exact_ ? 14 : 27)) {
+    const CrossEntropyOptions each{.reduction = Reduction::none, .label_smoothing = 0.1};
+    switch (below(is_exact_ ? 16 : 32)) {
       case 0: return a + b;
       case 1: return relu(a) * b;
       case 2: return a.transpose(dim, another).contiguous() - 1;
@@ -68,8 +69,8 @@ class ShapelyProgram {
       case 12: return a.to(is_exact_ ? DType::f32 : a.dtype()) * 2 + index_select(b, dim, order(size, a.device()));
       case 13:
         return a.select(dim, size - 1).unsqueeze(dim) + b.slice(dim, 0, size, 1 + static_cast<int64_t>(below(2)));
-      case 14: return a * rsqrt(mean(a * a, dim, keep) + 0.5);
-      case 15: return tanh(a) - mean(b, dim == another ? Dims(dim) : Dims{dim, another}, keep);
+      case 14: return a - (dim == another ? max(b + 1, dim, keep) : min(relu(b), dim, keep)).values;
+      case 15: return scatter_add(a, dim, line_index(a, dim), gather(b - 1, dim, line_index(b, dim)).to(a.dtype())) * 2;
       case 16: return softmax(a + b, dim);
       case 17: return log_softmax(a, dim) * 0.25 + b;
       case 18: return layer_norm(a + b, {a.size(-1)}, like_a_row(a), like_a_row(b), {.eps = 0.5});
@@ -85,6 +86,12 @@ class ShapelyProgram {
         return (a - mean(a, dim, keep)) / (kiln::std(b, dim, {.correction = 0.5, .keepdim = true}) + 1) +
                var(a, another, {.correction = 0, .keepdim = true}) * 0.1;
       case 25: return tanh(a - logsumexp(b, dim, keep)) / (norm(a + 3, another, {.keepdim = true}) + 1);
+      case 26: return a * rsqrt(mean(a * a, dim, keep) + 0.5);
+      case 27: return a.rank() > 4 ? a : a * one_hot(line_index(a, -1).squeeze(-1), a.size(-1)) - b;
+      case 28: return a.rank() < 2 ? a : b + cross_entropy(a * 2, line_index(a, 1).squeeze(1), each).unsqueeze(1);
+      case 29:
+        return a.rank() < 2 ? a : b * nll_loss(log_softmax(a, 1), line_index(a, 1).squeeze(1), {.ignore_index = 1});
+      case 30: return tanh(a) - mean(b, dim == another ? Dims(dim) : Dims{dim, another}, keep);
       default: return a.size(-1) > 100 ? a : tanh(linear(a, like_a_row(b).unsqueeze(1) * like_a_row(a) * 0.1));
     }
   }
@@ -102,6 +109,12 @@ class ShapelyProgram {
     return x.unsqueeze(dim + 1).expand(wide).reshape(shape);
   }
 
+  /// An entry of each line along `dim`.
+  static Tensor line_index(const Tensor& x, int dim) {
+    Shape shape = x.shape();
+    shape[dim] = 1;
+    return (arange(shape.numel(), {.device = x.device()}) * 7 % x.size(dim)).view(shape);
+  }
   static Tensor order(int64_t size, Device device) { return arange(size - 1, -1, -1, {.device = device}); }
   static Tensor like_a_row(const Tensor& x) { return tanh(x.reshape({-1, x.size(-1)}).select(0, 0)); }
 

@@ -71,12 +71,15 @@ struct TrainingRun {
 };
 
 /// Whether both have the same names, and the same bits under each.
-inline ::testing::AssertionResult are_same(const StateDict& actual, const StateDict& wanted) {
+/// Bit for bit, unless there is a tolerance.
+inline ::testing::AssertionResult are_same(const StateDict& actual, const StateDict& wanted, double tolerance = 0) {
   if (actual.size() != wanted.size())
     return ::testing::AssertionFailure() << actual.size() << " entries, not " << wanted.size();
   for (const auto& [name, tensor] : wanted) {
     if (!actual.contains(name)) return ::testing::AssertionFailure() << "no entry " << name;
-    if (auto result = has_same_bits(actual.at(name), tensor); !result) return result << " in " << name;
+    const bool is_exact = tolerance == 0 || !is_floating(tensor.dtype());
+    auto result = is_exact ? has_same_bits(actual.at(name), tensor) : is_close(actual.at(name), tensor, tolerance);
+    if (!result) return result << " in " << name;
   }
   return ::testing::AssertionSuccess();
 }

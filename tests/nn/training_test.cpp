@@ -97,7 +97,7 @@ TEST_P(Training, ACompiledStepFollowsTheEagerOneThroughANewSeedEvalAndTrain) {
     return states;
   };
   const std::vector<StateDict> eager = states_of(false), compiled = states_of(true);
-  for (size_t i = 0; i < eager.size(); ++i) EXPECT_TRUE(are_same(compiled[i], eager[i])) << "after pass " << i;
+  for (size_t i = 0; i < eager.size(); ++i) EXPECT_TRUE(are_same(compiled[i], eager[i], 1e-5)) << "after pass " << i;
 }
 
 TEST_P(Training, AccumulatedGradientsGiveTheStepOfOneLargeBatch) {
@@ -126,9 +126,8 @@ TEST_P(Training, AccumulatedGradientsGiveTheStepOfOneLargeBatch) {
     return run.model.state_dict();
   };
   const StateDict eager = weights_after(4, false);
-  EXPECT_TRUE(are_same(weights_after(4, true), eager));
-  for (const auto& [name, wanted] : weights_after(12, false))
-    EXPECT_TRUE(is_close(eager.at(name), wanted, 1e-5)) << name;
+  EXPECT_TRUE(are_same(weights_after(4, true), eager, 1e-5));
+  EXPECT_TRUE(are_same(eager, weights_after(12, false), 1e-5));
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 #include "kiln/detail/dispatch.h"
 #include "kiln/kernel/builtin_attrs.h"
 #include "kiln/kernel/layout.h"
-#include "sketch.h"
+#include "picking.h"
 
 namespace kiln::detail {
 namespace {
@@ -244,6 +244,14 @@ constexpr std::pair<std::string_view, FormulaList (*)(const Call&)> formulas_by_
     {"rms_norm", row_norm_formula<false>},
     {"layer_norm_grad", row_norm_formula<true>},
     {"rms_norm_grad", row_norm_formula<true>},
+    {"argmax", argmax_formula},
+    {"argmin", argmin_formula},
+    {"one_hot", one_hot_formula},
+    {"gather", gather_formula},
+    {"scatter", scatter_formula},
+    {"scatter_add", scatter_add_formula},
+    {"nll_loss_grad", nll_loss_grad_formula},
+    {"cross_entropy_grad", cross_entropy_grad_formula},
 };
 
 }  // namespace

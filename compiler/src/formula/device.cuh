@@ -2,6 +2,7 @@
 
 #include "kiln/detail/early_launch.cuh"
 #include "kiln/detail/elementwise_device.cuh"
+#include "kiln/kernel/index_error.h"
 #include "kiln/kernel/math.h"
 #include "kiln/kernel/philox.h"
 
@@ -244,7 +245,7 @@ class Tile {
       Pack<T, 2 * Width> both;
 #pragma unroll
       for (int i = 0; i < 2 * Width; ++i) both[i] = bit_cast<Pack<T, Width>>((i % 2 == 0 ? even : odd).at[slot])[i / 2];
-      if (row(slot) < rows_ && has_column(slot)) cuda::store(address<T>(word) + walk(row(slot), column(slot)), both);
+      if (exists(slot)) cuda::store(address<T>(word) + walk(row(slot), column(slot)), both);
     }
   }
 
@@ -269,6 +270,36 @@ class Tile {
       results.set(slot, result);
     }
     return results;
+  }
+
+  /// The offsets of an array that starts at `First`.
+  template <Index Stride, Index First, class Walk>
+  __device__ __forceinline__ Own<float> numbered(const Walk& walk) const {
+    Own<float> values;
+#pragma unroll
+    for (int i = 0; i < Slots * Width; ++i)
+      values.at[i / Width][i % Width] = static_cast<float>(First + offset(walk, i / Width)) + i % Width * Stride;
+    return values;
+  }
+
+  /// Reports an index that is not below `Limit`, with its place in such an array.
+  template <Index Stride, Index First, uint64_t Limit, class Walk>
+  __device__ __forceinline__ Own<float> checked(const Own<int64_t>& indices, const uint64_t* error,
+                                                const Walk& walk) const {
+    Own<float> values;
+    int64_t bad = 0;
+    Index place = 0;
+#pragma unroll
+    for (int i = 0; i < Slots * Width; ++i) {
+      const int64_t index = indices.at[i / Width][i % Width];
+      const bool is_good = static_cast<uint64_t>(index) < Limit;
+      values.at[i / Width][i % Width] = static_cast<float>(is_good ? static_cast<int>(index) : -1);
+      if (is_good || !exists(i / Width)) continue;
+      bad = index;
+      place = First + offset(walk, i / Width) + i % Width * Stride;
+    }
+    if (bad != 0) reinterpret_cast<const IndexError*>(error)->report(bad, place, Limit);
+    return values;
   }
 
   /// Reduces each held row.
@@ -369,6 +400,7 @@ class Tile {
     const bool is_always_there = Columns % tile_columns == 0 || (HoldsRows && slot + 1 < Slots);
     return is_always_there || column(slot) < Columns;
   }
+  __device__ __forceinline__ bool exists(int slot) const { return row(slot) < rows_ && has_column(slot); }
   template <class Walk>
   __device__ __forceinline__ Index offset(const Walk& walk, int slot) const {
     return walk(row(slot) < rows_ ? row(slot) : 0, has_column(slot) ? column(slot) : 0);

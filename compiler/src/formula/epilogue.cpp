@@ -44,7 +44,7 @@ void infer_hosted(Call& call) {
     if (call.has_input(index)) call.will_write(index);
   }
   for (const Formula& formula : fusion.formulas) {
-    index += std::ranges::count_if(formula.nodes, &Formula::Node::has_array);
+    index += std::ranges::count_if(formula.nodes, &Formula::Node::has_input);
     for (size_t i = 0; i < formula.stores.size(); ++i) call.will_write(index++);
   }
 }
@@ -202,7 +202,7 @@ void call_hosted(const Fusion& fusion) {
     for (const Formula& formula : fusion.formulas) {
       for (const Formula::Node& node : formula.nodes) {
         if (host.gives(node)) inputs[next] = Tensor();
-        if (node.has_array()) ++next;
+        if (node.has_input()) ++next;
       }
       next += formula.stores.size();
     }

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "../passes/views.h"
+#include "kiln/kernel/require.h"
 
 namespace kiln::detail {
 namespace {
@@ -15,7 +16,8 @@ using Node = Formula::Node;
 bool has_same_value(const Node& a, const Node& b) {
   const auto key = [](const Node& node) {
     return std::tie(node.kind, node.dtype, node.op, node.operands, node.compute, node.must_round, node.reducer,
-                    node.reduced, node.divisor, node.dropout.p, node.dropout.state.seed, node.dropout.state.draw);
+                    node.reduced, node.divisor, node.limit, node.dropout.p, node.dropout.state.seed,
+                    node.dropout.state.draw);
   };
   return key(a) == key(b) && a.array == b.array && std::ranges::equal(a.numbers, b.numbers, is_same_number);
 }
@@ -84,7 +86,7 @@ Strides leading_strides(const Formula& formula) {
   };
   for (const Formula::Store& store : formula.stores) weigh(store.array, 2 * size_of(store.array.tensor.dtype()));
   for (const Node& node : formula.nodes) {
-    if (node.has_array()) weigh(node.array, node.kind == Node::Kind::dropout ? 16 : size_of(node.dtype));
+    if (node.has_input()) weigh(node.array, node.kind == Node::Kind::dropout ? 16 : size_of(node.dtype));
   }
   const Array* const leader = leaders[std::ranges::max_element(traffic) - traffic];
   return leader != nullptr ? leader->strides : Strides::filled(formula.sizes.rank(), 0);
@@ -125,6 +127,14 @@ Axes Array::axes() const {
   Axes axes = 0;
   for (int axis = 0; axis < strides.rank(); ++axis) axes |= strides[axis] != 0 ? 1U << axis : 0;
   return axes;
+}
+
+void Node::check(int64_t index, int64_t place) const {
+  try {
+    if (error && (index < 0 || index >= limit)) error->report(index, place, limit);
+  } catch (const Error& report) {
+    fail_in(checker, report.what());
+  }
 }
 
 int64_t Formula::count(Axes axes) const {

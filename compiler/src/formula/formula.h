@@ -1,9 +1,11 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "kiln/detail/functor_source.h"
+#include "kiln/kernel/index_error.h"
 
 namespace kiln::detail {
 
@@ -27,13 +29,20 @@ struct Formula {
 
   /// A value at each position, rounded to `dtype` as the tensor that it stands for would be.
   struct Node {
-    enum class Kind { load, functor, dropout, reduction };
+    enum class Kind {
+      load,
+      functor,
+      dropout,
+      reduction,
+      position,  // the offset of an array that has no tensor, as an f32
+      check,     // its operand, an i64, as an f32, once that has been reported unless it is from 0 to below `limit`
+    };
     static constexpr int number = -1;
 
     Kind kind;
     DType dtype;
     /// What a load reads. For dropout, the offset is the index that decides an element's fate, and the tensor is the
-    /// `Draw::base`.
+    /// `Draw::base`. For a check, the offset is the index's place, which a report names.
     Array array = {};
 
     const Op* op = nullptr;  // whose functor it applies; null for the identity of casts and fills
@@ -50,7 +59,15 @@ struct Formula {
     Axes reduced = 0;
     int64_t divisor = 1;
 
-    bool has_array() const { return kind == Kind::load || kind == Kind::dropout; }
+    int64_t limit = 0;
+    std::optional<IndexError> error = {};
+    std::string_view checker = {};  // the op that a report names
+
+    /// What a check does on the CPU.
+    void check(int64_t index, int64_t place) const;
+    bool has_array() const { return kind != Kind::functor && kind != Kind::reduction; }
+    /// Whether the call that runs it has an input for its array's tensor.
+    bool has_input() const { return kind == Kind::load || kind == Kind::dropout; }
   };
 
   /// Stores follow all loads, so an array may be both.
@@ -64,8 +81,9 @@ struct Formula {
   Shape sizes;  // from the outermost; there is at least one, and none is 0
   std::vector<Node> nodes = {};
   std::vector<Store> stores = {};
-  int64_t parts = 1;           // see `split_totals`
-  bool runs_backwards = true;  // on a GPU, from the end, which is what the kernel before has left in the cache
+  int64_t parts = 1;                 // see `split_totals`
+  bool runs_backwards = true;        // on a GPU, from the end, which is what the kernel before has left in the cache
+  bool stands_for_a_lookup = false;  // the call that it describes reads only one element of each line
 
   Axes all_axes() const { return (1U << sizes.rank()) - 1; }
   /// The number of positions along these axes.
@@ -93,7 +111,7 @@ struct Formula {
   /// that can be.
   void simplify();
 
-  /// Calls `visit` with the array of each load and dropout, and then with that of each store.
+  /// Calls `visit` with the array of each node that has one, and then with that of each store.
   template <class Self, class Visit>
   static void for_each_array(Self& formula, const Visit& visit) {
     for (auto& node : formula.nodes) {

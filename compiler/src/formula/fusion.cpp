@@ -12,7 +12,7 @@ namespace {
 void infer_fused(Call& call) {
   size_t index = 0;
   for (const Formula& formula : call.attrs<FusedAttrs>().fusion->formulas) {
-    index += std::ranges::count_if(formula.nodes, &Formula::Node::has_array);
+    index += std::ranges::count_if(formula.nodes, &Formula::Node::has_input);
     for (size_t i = 0; i < formula.stores.size(); ++i) call.will_write(index++);
   }
 }

@@ -62,7 +62,7 @@ FormulaList as_held(FormulaList formulas, const Host& host) {
   for (Formula& formula : formulas) {
     const int given = host.count_gates(formula);
     if (given < (formula.reduces() ? 1 : 2) || std::ranges::any_of(formula.stores, overwrites)) return {};
-    if (!follow_rows(formula, host) || !find_segments(formula, host)) return {};
+    if (formula.stands_for_a_lookup || !follow_rows(formula, host) || !find_segments(formula, host)) return {};
   }
   return formulas;
 }

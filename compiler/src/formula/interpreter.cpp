@@ -50,8 +50,7 @@ class BlockRunner {
   BlockRunner(const Formula& formula, const Matrix& matrix, int64_t positions, const Tensor* inputs)
       : formula_(formula), matrix_(matrix), states_(formula.nodes.size()) {
     const Axes along = matrix.is_turned ? matrix.rows : matrix.columns, across = formula.all_axes() & ~along;
-    const auto next_walk = [&](const Formula::Array& array) {
-      const Tensor& input = *inputs++;
+    const auto walk_of = [&](const Formula::Array& array, const Tensor& input) {
       return Walk{input.defined() ? input.raw_data() : nullptr, runs_of(formula, array, across),
                   runs_of(formula, array, along)};
     };
@@ -68,10 +67,10 @@ class BlockRunner {
       }
       std::tie(state.is_across, state.is_along) = std::pair((own & across) != 0, (own & along) != 0);
       if (node.kind == Node::Kind::functor) state.run = functor_for(node.op).run;
-      if (node.has_array()) state.walk = next_walk(node.array);
+      if (node.has_array()) state.walk = walk_of(node.array, node.has_input() ? *inputs++ : Tensor());
     }
     for (const Formula::Store& store : formula.stores) {
-      stores_.push_back(next_walk(store.array));
+      stores_.push_back(walk_of(store.array, *inputs++));
       State& state = states_[store.node];
       state.last_use = states_.size();
       if (can_write_directly(store)) state.output = static_cast<int>(stores_.size()) - 1;
@@ -100,6 +99,8 @@ class BlockRunner {
       if (node.kind == Node::Kind::load) load(node, state);
       if (node.kind == Node::Kind::functor) apply(node, state);
       if (node.kind == Node::Kind::dropout) drop(node, state);
+      if (node.kind == Node::Kind::position) number(node, state);
+      if (node.kind == Node::Kind::check) check(node, state);
       if (node.kind == Node::Kind::reduction) reduce(node, state, starts_totals);
     }
     for (size_t i = 0; i < stores_.size(); ++i) {
@@ -239,6 +240,39 @@ class BlockRunner {
                         });
   }
 
+  /// Calls `body(values, line, place, offset, length)` for each piece of a line of a node whose array has no tensor.
+  template <class Body>
+  void for_each_line(const Node& node, const State& state, const Body& body) const {
+    const Range line = line_of(state);
+    state.walk.for_each_piece(
+        lines_of(state), line, [&](int64_t offset, int64_t lines_done, int64_t done, int64_t count, int64_t length) {
+          for (int64_t i = 0; i < count; ++i) {
+            body(static_cast<float*>(state.values) + (lines_done + i) * line.count + done, lines_done + i, done,
+                 node.array.offset + offset + i * state.walk.across[0].stride, length);
+          }
+        });
+  }
+
+  void number(const Node& node, const State& state) const {
+    const auto step = static_cast<int>(state.walk.along[0].stride);
+    for_each_line(node, state, [&](float* values, int64_t /*line*/, int64_t /*place*/, int64_t first, int64_t length) {
+#pragma omp simd
+      for (int i = 0; i < static_cast<int>(length); ++i)
+        values[i] = static_cast<float>(static_cast<int>(first) + i * step);
+    });
+  }
+
+  void check(const Node& node, const State& state) const {
+    const Lines indices = as_lines(states_[node.operands[0]]);
+    for_each_line(node, state, [&](float* values, int64_t line, int64_t place, int64_t first, int64_t length) {
+      for (int64_t i = 0; i < length; ++i) {
+        const int64_t index = static_cast<int64_t*>(indices.data)[line * indices.across + (place + i) * indices.along];
+        node.check(index, first + i * state.walk.along[0].stride);
+        values[i] = static_cast<float>(index);
+      }
+    });
+  }
+
   void reduce(const Node& node, State& state, bool starts_totals) {
     const bool is_total = matrix_.is_total(node);
     reduce_lines(node, is_total ? state.values : state.spare, spread(node.operands[0]), lines_.count, line_.count,
@@ -318,7 +352,7 @@ void run_fused_on_cpu(const Call& call) {
   const Tensor* inputs = call.inputs().data();
   for (const Formula& formula : call.attrs<FusedAttrs>().fusion->formulas) {
     run_formula(formula, inputs);
-    inputs += std::ranges::count_if(formula.nodes, &Node::has_array) + std::ssize(formula.stores);
+    inputs += std::ranges::count_if(formula.nodes, &Node::has_input) + std::ssize(formula.stores);
   }
 }
 

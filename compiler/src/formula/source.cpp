@@ -153,6 +153,13 @@ class FormulaWriter : KernelWriter {
 
   std::string value(const Node& node) {
     if (node.kind == Node::Kind::load) return loaded(node);
+    if (node.kind == Node::Kind::position)
+      return concat("tile.template numbered<", node.array.strides[-1], ", ", node.array.offset, ">(", walk(node.array),
+                    ')');
+    if (node.kind == Node::Kind::check) {
+      return concat("tile.template checked<", node.array.strides[-1], ", ", node.array.offset, ", ", node.limit, ">(v",
+                    node.operands[0], ", &", error_words(node), ", ", walk(node.array), ')');
+    }
     if (node.kind == Node::Kind::reduction) {
       return finished(node, concat("tile.template along_rows<", name_of(node.reducer), ">(v", node.operands[0], ", ",
                                    identity_of(node), ')'));
@@ -264,12 +271,13 @@ FusedKernel generate_holding_kernel(const FormulaList& formulas, const Host& hos
 }  // namespace
 
 size_t count_words(const Formula& formula) {
-  constexpr size_t of_dropout = 6;
+  constexpr size_t of_dropout = 6, of_check = sizeof(IndexError) / sizeof(uint64_t);
   const bool reduces = formula.reduces();
   const bool rounds = std::ranges::any_of(formula.nodes, &Node::must_round);
   size_t words = 2 + (reduces ? 1 : 0) + (rounds ? 1 : 0) + formula.stores.size();  // with its entry in the directory
   for (const Node& node : formula.nodes) {
-    words += node.kind == Node::Kind::dropout ? of_dropout : node.has_array() || node.divisor != 1 ? 1 : 0;
+    words += node.kind == Node::Kind::dropout ? of_dropout : node.has_input() || node.divisor != 1 ? 1 : 0;
+    words += node.error ? of_check : 0;
     words += std::ranges::count(node.operands, Node::number);
   }
   return words;

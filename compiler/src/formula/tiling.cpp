@@ -316,6 +316,10 @@ double estimate_seconds(const FormulaList& formulas, bool is_handwritten) {
   // Each further formula is more code to compile and to fetch.
   double total = prices.launch * (0.75 + 0.25 * static_cast<double>(formulas.size()));
   for (const Formula& formula : formulas) {
+    if (is_handwritten && formula.stands_for_a_lookup) {
+      total += prices.byte * static_cast<double>(line_bytes * formula.count(formula.stores.front().array.axes()));
+      continue;
+    }
     const Matrix matrix = matrix_of(formula);
     double own = 0;
     // What changes only from row to row, or from column to column, is found once for many positions.
@@ -349,13 +353,15 @@ double estimate_seconds(const FormulaList& formulas, bool is_handwritten) {
       const Node& node = formula.nodes[i];
       if (node.kind == Node::Kind::load) move(node.array);
       if (node.kind == Node::Kind::functor) work += positions(axes[i]) * (node.is_costly ? 8 : 1);
+      if (node.kind == Node::Kind::position || node.kind == Node::Kind::check) work += positions(axes[i]);
       if (node.kind == Node::Kind::reduction) work += positions(formula.all_axes());
       // One draw serves four neighbours. A CPU makes many at once, for a long run of them.
       const bool draws_together = node.kind == Node::Kind::dropout && run_of(node.array) >= (is_gpu ? 4 : 64);
       if (node.kind == Node::Kind::dropout) work += positions(axes[i]) * (draws_together ? 10 : is_gpu ? 40 : 120);
     }
     for (const Store& store : formula.stores) move(store.array);
-    own += prices.functor * work * (is_handwritten && std::ranges::any_of(formula.nodes, is_reduction) ? 0.4 : 1);
+    const bool is_composite = formula.reduces() || std::ranges::count(formula.nodes, Node::Kind::position, &Node::kind) > 0;
+    own += prices.functor * work * (is_handwritten && is_composite ? 0.4 : 1);
     total += own / (is_gpu ? busy_share(formula, matrix) : 1);
   }
   return total * 1e-12;

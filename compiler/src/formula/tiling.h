@@ -65,7 +65,7 @@ FormulaList split_totals(Formula& formula, int64_t parts);
 bool needs_splitting(const Formula& formula);
 
 /// A guess at the time of one launch, by which to compare two ways to do the same work. A kernel that was written by
-/// hand for its reductions does them with less effort.
+/// hand for its reductions or its index does them with less effort.
 double estimate_seconds(const FormulaList& formulas, bool is_handwritten = false);
 
 }  // namespace kiln::detail

@@ -1,5 +1,8 @@
 #include "writer.h"
 
+#include <array>
+#include <bit>
+
 #include "kiln/kernel/require.h"
 
 namespace kiln::detail {
@@ -78,6 +81,14 @@ std::string KernelWriter::dropout_words(const Formula::Node& node) {
   word(static_cast<uint32_t>(node.dropout.p * 0x1p31));
   word(word_of(node.dropout.p < 1 ? 1 / (1 - node.dropout.p) : 0, node.compute));
   word(node.array.offset);
+  return first;
+}
+
+std::string KernelWriter::error_words(const Formula::Node& node) {
+  const auto error = std::bit_cast<std::array<uint64_t, 3>>(node.error.value());
+  std::string first = word(error[0]);
+  word(error[1]);
+  word(error[2]);
   return first;
 }
 

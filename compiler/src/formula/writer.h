@@ -39,6 +39,8 @@ class KernelWriter {
   std::string number_word(Scalar value, DType compute);
   /// The first of those that `dropout_factor` in device.cuh describes.
   std::string dropout_words(const Formula::Node& node);
+  /// The first of those that hold a check's `IndexError`.
+  std::string error_words(const Formula::Node& node);
   /// The -0 that `Sum` must add to this node to round it; empty if it needs none.
   std::string rounding_zero(const Formula::Node& node);
   std::string functor_name(const Op* op);

@@ -36,7 +36,8 @@ void generate_lone_calls(Rewriter& rewriter, Formulas& formulas) {
     FormulaList own = formulas.at(rewriter, step);
     if (own.size() != 1 || own.front().count() < large || own.front().nodes.size() == 1) continue;
     const Matrix matrix = matrix_of(own.front());
-    if (matrix.transposes || (!matrix.holds_rows && has_totals(own.front(), matrix)))
+    if (matrix.transposes ||
+        (!matrix.holds_rows && has_totals(own.front(), matrix) && !own.front().stands_for_a_lookup))
       formulas.fuse(rewriter, {step}, std::move(own));
   }
 }

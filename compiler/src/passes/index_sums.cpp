@@ -1,5 +1,5 @@
-// Sums by an index, as in a graph network's `index_add(x, 0, targets, x[sources] * weights)` and in its gradient. Each
-// index is sorted once, and a sum reads the rows where they lie, so that no tensor has a row for each edge.
+// Sums by an index, as in a graph network's `index_add(x, 0, targets, x[sources] * weights)` and in its gradient. A
+// sum reads the rows where they lie, so that no tensor has a row for each edge.
 #include <algorithm>
 
 #include "kiln/detail/index_ops.h"
@@ -97,22 +97,6 @@ struct TermsOfSum {
 };
 
 }  // namespace
-
-void share_index_sorts(Rewriter& rewriter) {
-  std::vector<int> kept;
-  for (int step = 0; step < rewriter.size(); ++step) {
-    const Link sort = link_at(rewriter, step, "sort_index");
-    if (!sort) continue;
-    const auto takes_its_place = [&](int earlier) {
-      const Call& other = *rewriter.call(earlier);
-      const auto &own = sort->attrs<SelectAttrs>(), &others = other.attrs<SelectAttrs>();
-      return own.dim == others.dim && own.size == others.size && is_same_view(sort->input(0), other.input(0)) &&
-             rewriter.is_unchanged(other.input(0), earlier, step) &&
-             rewriter.bypass(step, Tensor(sort->output()), other.output());
-    };
-    if (std::ranges::none_of(kept, takes_its_place)) kept.push_back(step);
-  }
-}
 
 void choose_base_of_index_add(Rewriter& rewriter, const Link& sum) {
   const Tensor out = sum->output(), given = sum.optional_input(IndexAddInput::base);

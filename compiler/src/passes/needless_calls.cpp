@@ -1,6 +1,5 @@
 // Calls that a replay need not run.
 #include <algorithm>
-#include <bit>
 
 #include "../formula/formula.h"
 #include "kiln/detail/cat_pieces.h"
@@ -14,43 +13,30 @@ constexpr size_t most_constant_bytes = size_t{1} << 14;
 
 using Key = std::vector<int64_t>;
 
-void add_array(Key& key, const Formula::Array& array) {
-  key.push_back(array.offset);
-  key.insert(key.end(), array.strides.begin(), array.strides.end());
+void add_view(Key& key, const Tensor& view) {
+  key.insert(key.end(), {static_cast<int64_t>(view.dtype()), impl_of(view).offset, view.rank()});
+  for (int dim = 0; dim < view.rank(); ++dim) key.insert(key.end(), {view.size(dim), view.stride(dim)});
 }
 
-/// The call's formula, if it has just one, with one store and no dropout.
-std::optional<Formula> plain_formula_of(const Call* call) {
-  FormulaList formulas = call != nullptr && call->outputs().size() <= 1 ? formulas_of(*call) : FormulaList();
-  if (formulas.size() != 1 || formulas.front().stores.size() != 1) return {};
-  if (std::ranges::count(formulas.front().nodes, Formula::Node::Kind::dropout, &Formula::Node::kind) > 0) return {};
-  return std::move(formulas.front());
-}
-
-// Only calls that have a formula are known to depend on nothing but their operands.
-Key key_of_formula(const Rewriter& rewriter, int step) {
-  const std::optional<Formula> formula = plain_formula_of(rewriter.call(step));
-  if (!formula) return {};
-  Key key = {formula->sizes.rank()};
-  key.insert(key.end(), formula->sizes.begin(), formula->sizes.end());
-  add_array(key, formula->stores.front().array);
-  for (const Formula::Node& node : formula->nodes) {
-    key.insert(key.end(), {static_cast<int64_t>(node.kind), static_cast<int64_t>(node.dtype)});
-    if (node.kind == Formula::Node::Kind::load) {
-      const Tensor& tensor = node.array.tensor;
-      key.insert(key.end(), {reinterpret_cast<intptr_t>(&storage_of(tensor)), rewriter.last_writer(step, tensor)});
-      add_array(key, node.array);
-    }
-    key.insert(key.end(), {reinterpret_cast<intptr_t>(node.op), static_cast<int64_t>(node.compute),
-                           static_cast<int64_t>(node.reducer), node.reduced, node.divisor});
-    for (size_t i = 0; i < node.operands.size(); ++i) {
-      key.insert(key.end(), {node.operands[i], node.numbers[i].as<int64_t>(),
-                             std::bit_cast<int64_t>(node.numbers[i].as<double>())});
-    }
+// Only a kernel that may fuse is known to depend on nothing but its operands and its attributes.
+Key key_of_call(const Rewriter& rewriter, int step) {
+  const Call& call = *rewriter.call(step);
+  if (!CallAccess::kernel(call).may_fuse || CallAccess::writes_inputs(call)) return {};
+  const std::span<const std::byte> attrs = CallAccess::take_apart(CallAccess::attrs(call)).second;
+  Key key(Recording::words_for(attrs.size()));
+  std::ranges::copy(attrs, reinterpret_cast<std::byte*>(key.data()));
+  key.insert(key.end(), {reinterpret_cast<intptr_t>(&call.op()), call.device().is_cuda() ? call.device().index() : -1});
+  add_view(key, call.output());
+  for (const Tensor& input : call.inputs()) {
+    key.push_back(input.defined() ? reinterpret_cast<intptr_t>(&storage_of(input)) : 0);
+    if (!input.defined()) continue;
+    key.push_back(rewriter.last_writer(step, input));
+    add_view(key, input);
   }
   return key;
 }
 
+// Joins of the same runs are the same bytes in any shape.
 Key key_of_cat(const Rewriter& rewriter, int step) {
   const Link cat = link_at(rewriter, step, "cat");
   if (!cat || cat->output().numel() == 0) return {};
@@ -124,7 +110,7 @@ void drop_dead_calls(Rewriter& rewriter) {
   }
 }
 
-void merge_repeated_calls(Rewriter& rewriter) { merge_repeats(rewriter, key_of_formula); }
+void merge_repeated_calls(Rewriter& rewriter) { merge_repeats(rewriter, key_of_call); }
 void merge_repeated_cats(Rewriter& rewriter) { merge_repeats(rewriter, key_of_cat); }
 
 // The copy that is left keeps the sign of a -0, which the sum would lose.
@@ -148,17 +134,18 @@ void drop_copy(Rewriter& rewriter, const Link& copy) {
 void fold_constants(Rewriter& rewriter) {
   std::unordered_set<const Storage*> constants;
   const auto is_constant = [&](const Formula::Node& node) {
-    return node.kind != Formula::Node::Kind::load || constants.contains(&storage_of(node.array.tensor));
+    return node.kind == Formula::Node::Kind::functor ||
+           (node.kind == Formula::Node::Kind::load && constants.contains(&storage_of(node.array.tensor)));
   };
   for (int step = 0; step < rewriter.size(); ++step) {
-    const std::optional<Formula> formula = plain_formula_of(rewriter.call(step));
-    if (!formula || !std::ranges::all_of(formula->nodes, is_constant)) continue;
-    const Tensor& out = formula->stores.front().array.tensor;
+    const FormulaList own = rewriter.call(step) != nullptr ? formulas_of(*rewriter.call(step)) : FormulaList();
+    if (own.size() != 1 || own[0].stores.size() != 1 || !std::ranges::all_of(own[0].nodes, is_constant)) continue;
+    const Tensor& out = own[0].stores.front().array.tensor;
     if (out.nbytes() > most_constant_bytes || !covers_storage(out) || rewriter.is_visible(out)) continue;
     if (!rewriter.is_new_at(step, out) || !rewriter.is_left_alone(step, out)) continue;
 
     Call call = *rewriter.call(step);
-    if (call.scratch_bytes() > 0 || formula->reduces()) continue;
+    if (call.scratch_bytes() > 0 || call.outputs().size() > 1) continue;
     rewriter.make_permanent(out);
     CallAccess::launch(call, Stream::current(call.device()));
     rewriter.remove(step);

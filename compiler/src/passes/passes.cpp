@@ -39,7 +39,6 @@ constexpr Pass first_passes[] = {
 };
 
 constexpr Pass later_passes[] = {
-    {.whole = share_index_sorts},
     {.whole = merge_products},
     {.whole = merge_repeated_cats},
     {.whole = drop_dead_calls},

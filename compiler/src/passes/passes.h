@@ -22,7 +22,7 @@ void start_calls_early(Program& program);
 // needless_calls.cpp
 /// Removes calls whose writes nothing needs.
 void drop_dead_calls(Rewriter& rewriter);
-/// Does once an elementwise op or a cast that the step repeats on the same values.
+/// Does once what the step repeats on the same values, such as a cast, a table of positions or the sort of an index.
 void merge_repeated_calls(Rewriter& rewriter);
 /// Does once a `cat` that the step repeats on the same values.
 void merge_repeated_cats(Rewriter& rewriter);
@@ -34,8 +34,6 @@ void drop_copy(Rewriter& rewriter, const Link& copy);
 void fold_constants(Rewriter& rewriter);
 
 // index_sums.cpp
-/// Sorts an index once for all the sums that use it.
-void share_index_sorts(Rewriter& rewriter);
 /// Has a sum by an index start from what would be added to it next, or from nothing in place of zeros.
 void choose_base_of_index_add(Rewriter& rewriter, const Link& sum);
 /// Has it select and scale its own terms.

@@ -42,7 +42,7 @@ struct CrossEntropy {
   static constexpr size_t normalisers = 2;  // an output
 };
 struct CrossEntropyGrad {
-  static constexpr size_t dy = 0, target = 1, totals = 4, normalisers = 5;
+  static constexpr size_t dy = 0, target = 1, weight = 2, logits = 3, totals = 4, normalisers = 5;
 };
 struct ClipNorm {
   static constexpr size_t norm = 0, first_gradient = 1;

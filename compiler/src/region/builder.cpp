@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "../formula/sketch.h"
 #include "kiln/ops.h"
 
 namespace kiln::detail {
@@ -58,6 +59,13 @@ void keep_products_wide(Region& region) {
   }
 }
 
+/// Whether the array's offset is the number of each position along these axes.
+bool counts_along(const Formula& formula, const Formula::Array& array, Axes axes) {
+  const std::vector<Run> runs = runs_of(formula, array, axes);
+  return array.offset == 0 && (array.axes() & ~axes) == 0 && runs.size() == 1 &&
+         (runs[0].stride == 1 || runs[0].size == 1);
+}
+
 }  // namespace
 
 bool RegionBuilder::add(int step, const RowCall& call) {
@@ -70,13 +78,6 @@ bool RegionBuilder::add(int step, const RowCall& call) {
   std::vector<std::vector<int>> values(call.formulas.size());
   for (size_t i = 0; i < values.size(); ++i) {
     if (!add_formula(call.formulas[i], values[i])) return false;
-  }
-  if (call.check) {
-    const RowFormula& first = call.formulas.front();
-    append({.kind = Kind::check,
-            .node = plain_node(DType::i64, {values.front()[call.check->node]}),
-            .span = static_cast<int>(first.formula.count(first.columns())),
-            .error = call.check->error});
   }
   for (size_t i = 0; i < values.size(); ++i) {
     for (const Formula::Store& store : call.formulas[i].formula.stores) {
@@ -137,9 +138,17 @@ bool RegionBuilder::add_formula(const RowFormula& formula, std::vector<int>& val
     if (is_total) {
       values.push_back(-1);
     } else if (node.kind == RowNode::Kind::load) {
-      values.push_back(node.array.tensor.defined() ? read(formula, node.array)
-                                                   : append({Kind::column, plain_node(DType::i64), columns, false}));
+      values.push_back(read(formula, node.array));
       if (values.back() < 0) return false;
+    } else if (node.kind == RowNode::Kind::position) {
+      if (!counts_along(formula.formula, node.array, formula.columns())) return false;
+      values.push_back(append({Kind::column, node, columns, false}));
+    } else if (node.kind == RowNode::Kind::check) {
+      if (!counts_along(formula.formula, node.array, formula.rows) || step.width > 1) return false;
+      append({Kind::check, step.node});
+      step.node = sketching::functor_node(nullptr, DType::i64, DType::f32, false);
+      step.node.operands = {values[node.operands[0]]};
+      values.push_back(append(std::move(step)));
     } else if (node.kind == RowNode::Kind::dropout) {
       if (node.array.tensor.defined() && !is_from_outside(node.array.tensor)) return false;
       step = {Kind::dropout, step.node, columns, true, access_of(formula, node.array)};

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "copy/async_copy.cuh"
-#include "kiln/kernel/index_error.h"
 #include "src/region/products.cuh"
 
 // What the source of a region's kernel is made of; only NVRTC compiles it. Every value lies in registers as the matrix
@@ -125,7 +124,8 @@ class RowTile {
 
   template <int Columns>
   __device__ __forceinline__ auto numbered() const {
-    return Value<int64_t, Columns, false>::of([&](int, int j, int e) { return column<Columns>(j, e); });
+    return Value<float, Columns, false>::of(
+        [&](int, int j, int e) { return static_cast<float>(column<Columns>(j, e)); });
   }
 
   /// Writes a value to shared memory, with zeros past its ends.

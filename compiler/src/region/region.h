@@ -4,7 +4,6 @@
 
 #include "../formula/fusion.h"
 #include "../formula/tiling.h"
-#include "kiln/kernel/index_error.h"
 
 namespace kiln::detail {
 
@@ -67,7 +66,7 @@ struct Region {
       reduce,     // along `span` columns of the row
       product,    // of the first operand and a weight, plus any second operand
       store,
-      check,  // that an index is from 0 to `span`
+      check,  // of an index, as its node says
       total,  // takes its operand into a total
       outer,  // likewise the outer product of its two
     };
@@ -81,7 +80,6 @@ struct Region {
     std::vector<Piece> pieces = {};
     size_t index = 0;        // of the weight or the total
     bool is_turned = false;  // the weight's rows are the product's terms, and not its columns
-    std::optional<IndexError> error = {};
   };
 
   Device device;

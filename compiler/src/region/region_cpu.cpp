@@ -169,7 +169,7 @@ class TileRunner {
           move_lines(bytes, in_memory(offset), lines_of(node.operands[0], row, column), rows, columns);
         });
       case Kind::column:
-        return std::iota(reinterpret_cast<int64_t*>(out), reinterpret_cast<int64_t*>(out) + step.width, 0);
+        return std::iota(reinterpret_cast<float*>(out), reinterpret_cast<float*>(out) + step.width, 0.0F);
       case Kind::functor: return apply(step, out, functor);
       case Kind::dropout: {
         const bool has_base = call_.has_input(step.access.input);
@@ -189,10 +189,8 @@ class TileRunner {
         return finish_results(out, node.dtype, spares_[1], node.compute, rows_.count, node.divisor);
       case Kind::product: return multiply(step, out);
       case Kind::check:
-        for (int64_t row = 0; row < rows_.count; ++row) {
-          const int64_t index = *static_cast<int64_t*>(lines_of(node.operands[0], row).data);
-          if (step.error && (index < 0 || index >= step.span)) step.error->report(index, rows_.first + row, step.span);
-        }
+        for (int64_t row = 0; row < rows_.count; ++row)
+          node.check(*static_cast<int64_t*>(lines_of(node.operands[0], row).data), rows_.first + row);
         return;
       case Kind::total:
       case Kind::outer: return add_to_total(step);

@@ -213,13 +213,7 @@ class RegionWriter : KernelWriter {
                        ", ", step.width, ">(", layout_.steps[i].is_from_registers ? first : concat('B', operands[0]),
                        ", W", step.index, ", ", operands.size() > 1 ? names_[operands[1]] : "single(0.F)", ')');
       case Kind::store: return stored(i, step, first);
-      case Kind::check: {
-        const auto error = std::bit_cast<std::array<uint64_t, 3>>(*step.error);  // NOLINT(*-unchecked-optional-access)
-        const std::string words = word(error[0]);
-        word(error[1]);
-        word(error[2]);
-        return concat("tile.check<", step.span, ">(", first, ", &", words, ')');
-      }
+      case Kind::check: return concat("tile.check<", step.node.limit, ">(", first, ", &", error_words(step.node), ')');
       case Kind::total:
         return concat("tile.gather<", name_of(region_.totals[step.index].reduction.reducer), ">(t", step.index, ", ",
                       first, ')');

@@ -10,7 +10,7 @@ namespace kiln::detail {
 /// No value of a region is wider.
 inline constexpr int64_t most_region_columns = 512;
 
-/// A formula whose outer axes count the rows of a region. A load with no tensor gives each column its number.
+/// A formula whose outer axes count the rows of a region.
 struct RowFormula {
   Formula formula;
   Axes rows;
@@ -23,13 +23,6 @@ struct RowCall {
   std::optional<Product> product = {};
   bool is_outer = false;
   std::vector<RowFormula> formulas = {};
-
-  /// A node of the first formula that must be from 0 to the number of its columns.
-  struct Check {
-    int node;
-    IndexError error;
-  };
-  std::optional<Check> check = {};
 
   /// These call ops that must run before the region, and that read only this tensor.
   std::vector<std::function<void()>> preparations = {};

@@ -47,7 +47,7 @@ struct Kernel {
   /// Whether it mostly waits for other devices, and so had best keep out of the way of kernels that compute.
   bool is_remote = false;
   /// Whether it does just what its op's functor does, or the built-in op's definition, so that a compiled step may fuse
-  /// the call with its neighbours and run generated code in its place.
+  /// the call with its neighbours and run generated code in its place, or run it once for equal calls.
   bool may_fuse = false;
   /// Of a built-in product or convolution: whether a compiled step may give it an epilogue, which is the elementwise
   /// work on its result, done before that is stored.
