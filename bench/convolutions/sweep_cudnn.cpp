@@ -1,7 +1,6 @@
 // Checks and times the three passes of ordinary convolutions, in both layouts, beside the best that a search among
 // cuDNN's engines finds. fit.py makes the rates of kiln's estimates from its --counts.
 #include <fcntl.h>
-#include <kiln/detail/dispatch.h>
 #include <kiln/detail/gpu.h>
 #include <kiln/kiln.h>
 #include <sys/file.h>
@@ -159,7 +158,7 @@ class Trial {
   }
 
   void time_kernels(Stopwatch& stopwatch, std::ostream& counts) {
-    const auto works = conv::work_of_kernels(detail::CallAccess::infer(op_, inputs(), task_.attrs));
+    const auto works = conv::work_of_kernels(op_, inputs(), task_.attrs);
     for (const Kernel& kernel : op_.kernels()) {
       if (kernel.device != DeviceType::cuda) continue;
       const ForceKernel force(op_.name(), kernel.name);

@@ -2,7 +2,6 @@
 #include <set>
 
 #include "conv2d/estimate/work.h"
-#include "kiln/detail/dispatch.h"
 #include "support/support.h"
 
 namespace kiln::test {
@@ -46,7 +45,7 @@ TEST_F(ConvEstimateOnGpu, EachOfKilnsKernelsHasRatesForEachPass) {
     const std::pair<const char*, TensorList> calls[] = {
         {"conv2d", {x, weight}}, {"conv2d_input_grad", {y, weight}}, {"conv2d_weight_grad", {x, y}}};
     for (const auto& [op, inputs] : calls) {
-      for (const auto& [kernel, work] : work_of_kernels(detail::CallAccess::infer(find_op(op), inputs, attrs))) {
+      for (const auto& [kernel, work] : work_of_kernels(find_op(op), inputs, attrs)) {
         EXPECT_TRUE(work.microseconds() > 1 && work.microseconds() < 1000) << work.method << ' ' << work.microseconds();
         methods.insert(work.method);
       }

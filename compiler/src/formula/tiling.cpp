@@ -360,7 +360,8 @@ double estimate_seconds(const FormulaList& formulas, bool is_handwritten) {
       if (node.kind == Node::Kind::dropout) work += positions(axes[i]) * (draws_together ? 10 : is_gpu ? 40 : 120);
     }
     for (const Store& store : formula.stores) move(store.array);
-    const bool is_composite = formula.reduces() || std::ranges::count(formula.nodes, Node::Kind::position, &Node::kind) > 0;
+    const bool is_composite =
+        formula.reduces() || std::ranges::count(formula.nodes, Node::Kind::position, &Node::kind) > 0;
     own += prices.functor * work * (is_handwritten && is_composite ? 0.4 : 1);
     total += own / (is_gpu ? busy_share(formula, matrix) : 1);
   }

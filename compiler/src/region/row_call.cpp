@@ -38,7 +38,7 @@ std::optional<RowCall> row_product(Product product, int64_t rows) {
 /// since the gradient needs it in every row. So only a region can do all this as a formula.
 std::optional<RowCall> loss_call(const Call& call, int64_t rows, ClassPicker& picker,
                                  const std::function<Term(const Term&)>& loss) {
-  const Tensor target = call.input(slot::CrossEntropy::target), total = picker.divisor;
+  const Tensor &target = call.input(slot::CrossEntropy::target), &total = picker.divisor;
   const Term is_target =
       picker.is_at(where(picker.counts, picker.target), picker.beside_scores(target), call, "target");
   const Term share = picker.share_of(loss(is_target));

@@ -4,6 +4,7 @@
 #include "conv2d/direct/direct.h"
 #include "conv2d/estimate/work.h"
 #include "conv2d/kernels.h"
+#include "kiln/detail/dispatch.h"
 
 namespace kiln::detail::conv {
 namespace {
@@ -101,6 +102,10 @@ std::vector<std::pair<Kernel (*)(), Work>> work_of_kernels(const Call& call) {
     if (const auto accepts = kernel().accepts; !accepts || accepts(call)) all.emplace_back(kernel, count(call));
   }
   return all;
+}
+
+std::vector<std::pair<Kernel (*)(), Work>> work_of_kernels(const Op& op, const TensorList& inputs, const Attrs& attrs) {
+  return work_of_kernels(CallAccess::infer(op, inputs, attrs));
 }
 
 }  // namespace kiln::detail::conv

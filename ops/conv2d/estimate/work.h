@@ -96,6 +96,8 @@ constexpr double times(Numbers... factors) {
 
 /// Of each of kiln's general kernels that accepts the call, which must not be empty.
 std::vector<std::pair<Kernel (*)(), Work>> work_of_kernels(const Call& call);
+/// The same for a call that is not made.
+std::vector<std::pair<Kernel (*)(), Work>> work_of_kernels(const Op& op, const TensorList& inputs, const Attrs& attrs);
 /// For a call that `window` accepts.
 Work window_work(const Call& call);
 
