@@ -88,7 +88,7 @@ class ShapelyProgram {
       case 25: return tanh(a - logsumexp(b, dim, keep)) / (norm(a + 3, another, {.keepdim = true}) + 1);
       case 26: return a * rsqrt(mean(a * a, dim, keep) + 0.5);
       case 27: return a.rank() > 4 ? a : a * one_hot(line_index(a, -1).squeeze(-1), a.size(-1)) - b;
-      case 28: return a.rank() < 2 ? a : b + cross_entropy(a * 2, line_index(a, 1).squeeze(1), each).unsqueeze(1);
+      case 28: return a.rank() < 2 ? a : b + cross_entropy(tanh(a) * 2, line_index(a, 1).squeeze(1), each).unsqueeze(1);
       case 29:
         return a.rank() < 2 ? a : b * nll_loss(log_softmax(a, 1), line_index(a, 1).squeeze(1), {.ignore_index = 1});
       case 30: return tanh(a) - mean(b, dim == another ? Dims(dim) : Dims{dim, another}, keep);
