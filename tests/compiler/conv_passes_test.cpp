@@ -157,6 +157,14 @@ TEST_P(ConvPasses, ABatchNormFindsItsStatisticsBeforeAShiftOfEachChannel) {
   EXPECT_EQ(ops.find(" add "), std::string::npos) << ops;
 }
 
+TEST_P(ConvPasses, ABatchNormMakesZerosOfAConstantChannelAfterAShift) {
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+    const Tensor x = full({4, 3, 8, 8}, 0.3, on_device(dtype)), shift = floats({1, 2, 5}, {3, 1, 1}).to(dtype);
+    auto step = compile([&] { return batch_norm(x + shift, {}, {}, {}, {}, {.training = true}); });
+    EXPECT_TRUE(is_close(step(), zeros_like(x), 1e-3)) << dtype;
+  }
+}
+
 TEST_P(ConvPasses, SumsOfWholeImagesComeFromThePooledGradient) {
   const Tensor x = whole_numbers({4, 4, 4, 4}, on_device());
   const Net net = [&](const TensorList& in) { return TensorList{max_pool2d(x + in[0], 2)}; };

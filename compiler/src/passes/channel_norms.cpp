@@ -91,9 +91,11 @@ TensorList statistics_from(const Tensor& moments, const Link& norm) {
   return {moments[0], rsqrt(moments[1] + options.eps)};
 }
 
-/// The `add` of a value for each channel that made a norm's input, as of a bias that cuDNN has left out.
+/// The `add` of a value for each channel that made a norm's input, as of a bias that cuDNN has left out. Not in 16
+/// bits, where the sum is rounded and the mean is not, and the norm would magnify the difference.
 Link shift_before(const Rewriter& rewriter, const Link& norm) {
   const Tensor& x = norm->input(Slot::x);
+  if (x.dtype() != compute_dtype(x.dtype())) return {};
   const Link add = maker_of(rewriter, norm.step, x, "add");
   if (!add || !add->has_input(0) || !add->has_input(1) || !covers_storage(x)) return {};
   const Tensor &images = add->input(0), &shift = add->input(1);
