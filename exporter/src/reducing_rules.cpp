@@ -1,6 +1,7 @@
 // The rules of the ops that work along dimensions: reductions, scans, softmaxes and the losses of classes.
 #include <bit>
 
+#include "kiln/detail/nll_loss_grad.h"
 #include "kiln/kernel/builtin_attrs.h"
 #include "rules.h"
 
@@ -91,10 +92,8 @@ Tensor softmax_slope(const Site& s, bool is_log) {
   return is_log ? dy - exp(y) * sum(dy, dim, {.keepdim = true}) : y * (dy - sum(dy * y, dim, {.keepdim = true}));
 }
 
-int class_dim_of(const Site& s) { return s.in[0].rank() == 1 ? 0 : 1; }
-
 Tensor class_loss(const Site& s, const Tensor& log_probs, const NllLossAttrs& attrs, double smoothing) {
-  const int dim = class_dim_of(s);
+  const int dim = nll::class_dim(s.in[0].shape());
   const int64_t classes = log_probs.size(dim);
   const Tensor counts = s.in[1] != attrs.ignore_index, target = where(counts, s.in[1], 0).unsqueeze(dim);
   Shape along = Shape::filled(log_probs.rank(), 1);
@@ -114,7 +113,7 @@ Tensor class_loss(const Site& s, const Tensor& log_probs, const NllLossAttrs& at
 
 Tensor loss_of_logits(const Site& s) {
   const auto& attrs = s.attrs<CrossEntropyAttrs>();
-  return class_loss(s, log_softmax(wide(s.in[0]), class_dim_of(s)), attrs.loss, attrs.smoothing);
+  return class_loss(s, log_softmax(wide(s.in[0]), nll::class_dim(s.in[0].shape())), attrs.loss, attrs.smoothing);
 }
 
 }  // namespace

@@ -19,8 +19,6 @@ namespace kiln::nll {
 
 using Attributes = NllLossAttrs;
 
-inline int class_dim(const Shape& log_probs) { return log_probs.rank() == 1 ? 0 : 1; }
-
 /// Checks the target and the weight, inputs 1 and 2, against the scores that errors call `name`.
 void check_labels(const Call& call, const char* name, const Shape& scores, DType dtype);
 

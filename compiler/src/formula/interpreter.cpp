@@ -221,54 +221,52 @@ class BlockRunner {
     state.run(loop_);
   }
 
-  void drop(const Node& node, const State& state) {
-    const Range lines = lines_of(state), line = line_of(state);
-    const State& operand = states_[node.operands[0]];
-    move_lines(size_of(node.dtype), {state.values, line.count, 1}, as_lines(operand), lines.count, line.count);
-    const auto drop_run = [&](int64_t place, int64_t index, int64_t stride, int64_t count) {
-      void* const values = advanced(state.values, place, node.dtype);
-      drop_on_cpu(node.dtype, values, values, node.array.offset + index, stride, count, node.dropout,
-                  static_cast<const int64_t*>(state.walk.data));
-    };
-    const Walk& walk = state.walk;
-    if (const int64_t index = walk.whole(lines, line); index >= 0) return drop_run(0, index, 1, count_of(state));
-    walk.for_each_piece(lines, line,
-                        [&](int64_t index, int64_t lines_done, int64_t done, int64_t count, int64_t length) {
-                          for (int64_t i = 0; i < count; ++i)
-                            drop_run((lines_done + i) * line.count + done, index + i * walk.across[0].stride,
-                                     walk.along[0].stride, length);
-                        });
-  }
-
-  /// Calls `body(values, line, place, offset, length)` for each piece of a line of a node whose array has no tensor.
+  /// Calls `body(values, line, place, offset, length)` for each piece of a line of a node that uses only the offsets of
+  /// its array.
   template <class Body>
   void for_each_line(const Node& node, const State& state, const Body& body) const {
     const Range line = line_of(state);
     state.walk.for_each_piece(
         lines_of(state), line, [&](int64_t offset, int64_t lines_done, int64_t done, int64_t count, int64_t length) {
           for (int64_t i = 0; i < count; ++i) {
-            body(static_cast<float*>(state.values) + (lines_done + i) * line.count + done, lines_done + i, done,
+            body(advanced(state.values, (lines_done + i) * line.count + done, node.dtype), lines_done + i, done,
                  node.array.offset + offset + i * state.walk.across[0].stride, length);
           }
         });
   }
 
+  void drop(const Node& node, const State& state) {
+    const Range lines = lines_of(state), line = line_of(state);
+    const State& operand = states_[node.operands[0]];
+    move_lines(size_of(node.dtype), {state.values, line.count, 1}, as_lines(operand), lines.count, line.count);
+    const Walk& walk = state.walk;
+    const auto drop_run = [&](void* values, int64_t index, int64_t stride, int64_t count) {
+      drop_on_cpu(node.dtype, values, values, index, stride, count, node.dropout,
+                  static_cast<const int64_t*>(walk.data));
+    };
+    if (const int64_t index = walk.whole(lines, line); index >= 0)
+      return drop_run(state.values, node.array.offset + index, 1, count_of(state));
+    for_each_line(node, state, [&](void* values, int64_t /*line*/, int64_t /*place*/, int64_t first, int64_t length) {
+      drop_run(values, first, walk.along[0].stride, length);
+    });
+  }
+
   void number(const Node& node, const State& state) const {
     const auto step = static_cast<int>(state.walk.along[0].stride);
-    for_each_line(node, state, [&](float* values, int64_t /*line*/, int64_t /*place*/, int64_t first, int64_t length) {
+    for_each_line(node, state, [&](void* values, int64_t /*line*/, int64_t /*place*/, int64_t first, int64_t length) {
 #pragma omp simd
       for (int i = 0; i < static_cast<int>(length); ++i)
-        values[i] = static_cast<float>(static_cast<int>(first) + i * step);
+        static_cast<float*>(values)[i] = static_cast<float>(static_cast<int>(first) + i * step);
     });
   }
 
   void check(const Node& node, const State& state) const {
     const Lines indices = as_lines(states_[node.operands[0]]);
-    for_each_line(node, state, [&](float* values, int64_t line, int64_t place, int64_t first, int64_t length) {
+    for_each_line(node, state, [&](void* values, int64_t line, int64_t place, int64_t first, int64_t length) {
       for (int64_t i = 0; i < length; ++i) {
         const int64_t index = static_cast<int64_t*>(indices.data)[line * indices.across + (place + i) * indices.along];
         node.check(index, first + i * state.walk.along[0].stride);
-        values[i] = static_cast<float>(index);
+        static_cast<float*>(values)[i] = static_cast<float>(index);
       }
     });
   }

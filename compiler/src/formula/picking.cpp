@@ -23,8 +23,6 @@ bool can_pick(const Tensor& lines, int dim) {
   return lines.rank() > 0 && is_floating(lines.dtype()) && lines.size(dim) <= longest_picked_line;
 }
 
-int class_dim_of(const Tensor& scores) { return scores.rank() == 1 ? 0 : 1; }
-
 /// The first of equal values wins, and so does the first NaN.
 FormulaList position_of_extreme(const Call& call, Reducer reducer) {
   const auto& attrs = call.attrs<ReduceAttrs>();
@@ -82,8 +80,8 @@ Term Picker::is_at(const Term& index, const Tensor& like, const Call& call, cons
 }
 
 ClassPicker::ClassPicker(const Tensor& scores, const Tensor& labels, const NllLossAttrs& options, Tensor total)
-    : Picker(scores, class_dim_of(scores)),
-      class_dim(class_dim_of(scores)),
+    : Picker(scores, nll::class_dim(scores.shape())),
+      class_dim(nll::class_dim(scores.shape())),
       divisor(std::move(total)),
       attrs(options),
       target(read(beside_scores(labels))),
@@ -135,7 +133,7 @@ FormulaList scatter_add_formula(const Call& call) {
 
 // The forward op of a loss has reported any bad target.
 FormulaList nll_loss_grad_formula(const Call& call) {
-  if (call.has_input(2) || !can_pick(call.output(), class_dim_of(call.output()))) return {};
+  if (call.has_input(2) || !can_pick(call.output(), nll::class_dim(call.output().shape()))) return {};
   ClassPicker picker(call.output(), call.input(1), call.attrs<nll::GradAttributes>().loss,
                      call.has_input(3) ? call.input(3) : Tensor());
   const Term share = picker.share_of(picker.read(picker.beside_scores(call.input(0))));
@@ -148,7 +146,7 @@ FormulaList cross_entropy_grad_formula(const Call& call) {
   using Slot = slot::CrossEntropyGrad;
   const auto& attrs = call.attrs<CrossEntropyAttrs>();
   const Tensor &logits = call.input(Slot::logits), &totals = call.input(Slot::totals);
-  if (call.has_input(Slot::weight) || !can_pick(logits, class_dim_of(logits))) return {};
+  if (call.has_input(Slot::weight) || !can_pick(logits, nll::class_dim(logits.shape()))) return {};
   ClassPicker picker(logits, call.input(Slot::target), attrs.loss, totals.select(0, 0));
   const Term x = picker.read(logits);
   const auto normaliser = [&](int64_t i) {

@@ -1,6 +1,5 @@
 // Writes the CUDA source of a region out of the parts in device.cuh: a line for each step.
 #include <algorithm>
-#include <bit>
 #include <numeric>
 
 #include "../formula/writer.h"
