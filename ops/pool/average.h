@@ -33,7 +33,11 @@ struct AverageAxis {
  private:
   /// The cells, of `to` on a line, that overlap one of `from` cells on the same line.
   KILN_HOST_DEVICE static Span stretched(int64_t cell, int64_t from, int64_t to) {
-    return {static_cast<int>(cell * to / from), static_cast<int>(ceil_div((cell + 1) * to, from))};
+    const auto divided = [&](int64_t number) {  // 32 bits divide several times as fast
+      return static_cast<int>(number <= UINT32_MAX ? static_cast<uint32_t>(number) / static_cast<uint32_t>(from)
+                                                   : number / from);
+    };
+    return {divided(cell * to), divided((cell + 1) * to + from - 1)};
   }
 };
 

@@ -14,6 +14,11 @@ struct Span {
   int begin, end;
 };
 
+/// `ceil_div`, with no division for the usual steps: a GPU has no instruction for one.
+KILN_HOST_DEVICE int steps_to(int distance, int step) {
+  return step <= 2 ? distance - (distance >> 1) * (step - 1) : ceil_div(distance, step);
+}
+
 /// The windows along the height or the width.
 struct PoolAxis {
   int input, output;
@@ -26,14 +31,14 @@ struct PoolAxis {
   /// The taps of a window that lie inside the image.
   KILN_HOST_DEVICE Span taps(int window) const {
     const int start = input_at(window, 0);
-    return {start >= 0 ? 0 : ceil_div(-start, dilation),
-            input_at(window, size - 1) < input ? size : ceil_div(input - start, dilation)};
+    return {start >= 0 ? 0 : steps_to(-start, dilation),
+            input_at(window, size - 1) < input ? size : steps_to(input - start, dilation)};
   }
 
   /// The windows whose first and last taps enclose an input.
   KILN_HOST_DEVICE Span windows_over(int place) const {
-    const int beyond_first = place - input_at(0, size - 1), end = (place + padding) / stride + 1;
-    return {beyond_first <= 0 ? 0 : ceil_div(beyond_first, stride), end < output ? end : output};
+    const int beyond_first = place - input_at(0, size - 1), end = steps_to(place + padding + 1, stride);
+    return {beyond_first <= 0 ? 0 : steps_to(beyond_first, stride), end < output ? end : output};
   }
 
   /// The tap by which one of those windows reads the input, or -1 if its dilation steps over it.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "pool/average.h"
+#include "view/greatest_offset.h"
 
 namespace kiln::detail {
 
@@ -12,7 +13,8 @@ inline bool has_channel_packs(const Call& call, int pack) {
       const bool fits = dim == tensor.rank() - 3 ? stride == 1 && size % pack == 0 : size == 1 || stride % pack == 0;
       if (!fits) return false;
     }
-    return is_aligned(tensor, 16) && tensor.dtype() != DType::i32;
+    return is_aligned(tensor, 16) && tensor.dtype() != DType::i32 &&
+           std::max(tensor.numel(), greatest_offset(tensor)) <= INT32_MAX;
   };
   return all_tensors(call, packed);
 }

@@ -15,11 +15,11 @@ struct PackOrder {
 template <int Pack, class Functor>
 __global__ void __launch_bounds__(block_size) pixels_kernel(const Functor functor, const PackOrder order) {
   for (int64_t i = cuda::thread_index(); i < order.count; i += cuda::thread_count()) {
-    const auto [pixel, pack] = order.packs(i);
+    const auto [pixel, pack] = order.packs(static_cast<PixelIndex<Pack>>(i));
     const auto [line, column] = order.columns(pixel);
     const auto [plane, row] = order.rows(line);
     const auto [image, channel] = order.planes(plane);
-    functor({image, static_cast<int>(row), static_cast<int>(column)}, channel + pack * Pack, Pack);
+    functor({image, static_cast<int>(row), static_cast<int>(column)}, int64_t{channel + pack * Pack}, Pack);
   }
 }
 

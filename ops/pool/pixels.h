@@ -13,16 +13,22 @@ struct Pixel {
   int row, column;
 };
 
+/// Packed tensors must have offsets below 2^31. On a GPU, arithmetic on wider ones would take longer than the memory.
+template <int Pack>
+using PixelIndex = std::conditional_t<(Pack > 1), uint32_t, int64_t>;
+
 /// Reads and writes the channels of [N, C, H, W] or [C, H, W], with any strides.
 template <class T, int Pack>
 class PixelPacks {
+  using Index = PixelIndex<Pack>;
+
  public:
   explicit PixelPacks(const Tensor& tensor)
       : data_(tensor.data<T>()),
-        image_(tensor.rank() == 4 ? tensor.strides()[0] : 0),
-        channel_(tensor.strides()[-3]),
-        row_(tensor.strides()[-2]),
-        column_(tensor.strides()[-1]) {}
+        image_(static_cast<Index>(tensor.rank() == 4 ? tensor.strides()[0] : 0)),
+        channel_(static_cast<Index>(tensor.strides()[-3])),
+        row_(static_cast<Index>(tensor.strides()[-2])),
+        column_(static_cast<Index>(tensor.strides()[-1])) {}
 
   template <class As>
   KILN_HOST_DEVICE std::array<As, Pack> load(Pixel pixel, int64_t channel) const {
@@ -48,12 +54,12 @@ class PixelPacks {
 
  private:
   KILN_HOST_DEVICE T* at(Pixel pixel, int64_t channel) const {
-    return data_ + pixel.image * image_ + pixel.row * row_ + pixel.column * column_ +
-           channel * (Pack > 1 ? 1 : channel_);
+    return data_ + (static_cast<Index>(pixel.image) * image_ + pixel.row * row_ + pixel.column * column_ +
+                    static_cast<Index>(channel) * (Pack > 1 ? 1 : channel_));
   }
 
   T* data_;
-  int64_t image_, channel_, row_, column_;
+  Index image_, channel_, row_, column_;
 };
 
 /// Calls `body(i)` for each element of a pack, in vector instructions on a CPU.
