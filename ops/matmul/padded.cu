@@ -67,14 +67,15 @@ class PaddedProduct {
     }
   }
 
-  /// The figures are an H100's, in microseconds. The library is slowest where it cannot even load pairs.
+  /// The figures are an H100's, in microseconds. The library is slowest where it cannot even load pairs. For a vector
+  /// it has kernels with no tiles.
   bool pays() const {
     constexpr double launch = 2.5, copy_rate = 1.4e6, fast_rate = 260e6;  // bytes, and terms
     const double slow_rate = has_single_elements_ ? 40e6 : 100e6;
     const auto tiled = [](int64_t size) { return static_cast<double>(ceil_div(size, int64_t{64}) * 64); };
     const double terms =
         static_cast<double>(given_.batch) * tiled(given_.m) * tiled(given_.n) * static_cast<double>(given_.k);
-    return copies_ > (offsets_[bias] ? 1 : 0) &&
+    return copies_ > (offsets_[bias] ? 1 : 0) && std::min(given_.m, given_.n) > 1 &&
            terms / slow_rate > terms / fast_rate + copies_ * launch + static_cast<double>(bytes_) / copy_rate;
   }
 
