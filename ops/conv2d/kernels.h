@@ -12,7 +12,7 @@ Kernel cpu_depthwise_conv();    ///< One filter for each channel, on the CPU.
 Kernel direct_conv();           ///< Few channels, without the matrix units.
 Kernel few_channels_conv();     ///< A network's first layer.
 Kernel depthwise_conv();        ///< One filter for each channel.
-Kernel depthwise_lines_conv();  ///< The same for sequences.
+Kernel depthwise_tiles_conv();  ///< The same in any layout, and for large filters.
 Kernel pointwise_conv();        ///< 1 by 1 filters, as one matrix product.
 Kernel mma_conv();              ///< 3 by 3 filters on the tensor cores.
 Kernel window_conv();           ///< Any filter on the tensor cores, for narrow layers.

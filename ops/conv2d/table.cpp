@@ -1,7 +1,7 @@
 // Which kernel runs a convolution. Dispatch tries them from the highest priority down, and takes the first that both
 // accepts the call (it can run it, which its own folder decides) and suits it (it should, which is decided here).
 //
-// Three kernels are each made for one kind of layer, and bounds say where. Of the others, the fastest by the estimates
+// Two kernels are each made for one kind of layer, and bounds say where. Of the others, the fastest by the estimates
 // of estimate/work.h suits the call. `./dev bench convolutions --each` times them all; a case in backquotes is one of
 // its layers.
 #include <algorithm>
@@ -25,23 +25,19 @@ constexpr bool has_cudnn = false;
 
 /// The work for each tap and pixel. The matrix units multiply tiles of channels by channels, and few leave them empty.
 int64_t channel_pairs(const ConvGeometry& g) { return g.in_per_group() * g.out_per_group(); }
-bool is_16_bit(const Call& call) { return size_of(call.input(0).dtype()) == 2; }
-bool has_tensor_cores(const Call& call) { return is_16_bit(call) || allow_tf32(); }
 
 bool is_weight_grad(const Call& call) { return pass_of(call) == ConvPass::weight_grad; }
 
 /// With fewer outputs, gathering the patches takes longer than the arithmetic, and most threads have none to do. A
 /// block takes all channels, so many need enough pixels to fill the GPU. A large weight's gradient is faster on the
-/// tensor cores, if its patches can fill them: `2d 3->64 k3`.
+/// tensor cores, if its patches can fill them: `2d 3->64 k3`. So is any pass of a wide filter, which `window` folds.
 bool few_channels_suits(const Call& call) {
-  const ConvGeometry g = geometry_of(call);
+  const Layer g = layer_of(call);
+  if (g.has_tensor_cores && g.filter_width >= 5 && g.patch_size() > 24) return false;
   if (g.out_channels > 64 && g.batch * g.out_pixels() < 1 << 14) return false;
-  return g.out_channels >= 16 && (!is_weight_grad(call) || !has_tensor_cores(call) || g.patch_size() <= 9 ||
+  return g.out_channels >= 16 && (!is_weight_grad(call) || !g.has_tensor_cores || g.patch_size() <= 9 ||
                                   g.patch_size() * g.out_channels <= 25 * 32);
 }
-
-/// A block takes 32 channels.
-bool depthwise_lines_suits(const Call& call) { return geometry_of(call).groups >= 4; }
 
 /// It leads up to `2d 64->64 k3` in the forward pass, and in twice and four times as many pairs in the two gradients;
 /// cuDNN has faster instructions for wider layers. Other filters, few or odd channels and small images would leave much
@@ -113,7 +109,7 @@ bool pipelined_suits(const Call& call, const Savings& savings) {
 bool cpu_depthwise_suits(const Call& call) { return geometry_of(call).in_channels >= 16; }
 
 /// From this one on, a GPU's kernels are made for one kind of layer.
-[[maybe_unused]] constexpr int least_special_priority = 27;
+[[maybe_unused]] constexpr int least_special_priority = 28;
 
 struct TableRow {
   Kernel (*kernel)();
@@ -129,7 +125,7 @@ constexpr TableRow kernel_table[] = {
 #ifdef KILN_WITH_CUDA
     {few_channels_conv, 30, few_channels_suits, plan_few_channels_epilogue, false},
     {mma_conv, 28, mma_suits, plan_mma_epilogue},
-    {depthwise_lines_conv, 27, depthwise_lines_suits},
+    {depthwise_tiles_conv, 25, is_fastest<depthwise_tiles_conv>},
     {depthwise_conv, 25, is_fastest<depthwise_conv>},
     {pointwise_conv, 25, is_fastest<pointwise_conv>},
     {direct_conv, 20, is_fastest<direct_conv>},

@@ -97,36 +97,63 @@ TEST_F(SeparableKernels, DepthwiseKeepsAnInfinityAtTheEndOfARow) {
   EXPECT_TRUE(has_same_bits(results[2], full({4, 1, 3, 3}, infinity, gpu)));
 }
 
-TEST_F(SeparableKernels, DepthwiseLinesOnSeededShapesInEachLayout) {
-  const std::array<Tensor (*)(const Tensor&), 4> layouts{to_channels_last, [](const Tensor& x) { return x; },
-                                                         [](const Tensor& x) { return scattered(x); },
-                                                         [](const Tensor& x) {
-                                                           return chunk(to_channels_last(cat({x, x}, 1)), 2, 1)[1];
-                                                         }};
+constexpr std::array<Tensor (*)(const Tensor&), 4> layouts{to_channels_last, [](const Tensor& x) { return x; },
+                                                           [](const Tensor& x) { return scattered(x); },
+                                                           [](const Tensor& x) {
+                                                             return chunk(to_channels_last(cat({x, x}, 1)), 2, 1)[1];
+                                                           }};
+
+TEST_F(SeparableKernels, DepthwiseTilesOnSeededSequencesInEachLayout) {
   for (int i = 0; i < case_count(60, 600); ++i) {
     const int64_t channels = between(1, 70), dilation = i % 5 < 3 ? 1 : between(2, 9), taps = between(1, 36);
-    const int64_t reach = (taps - 1) * dilation;
-    const Conv2dOptions options{.padding = {0, between(0, reach + 2)}, .dilation = {1, dilation}, .groups = channels};
+    const int64_t reach = (taps - 1) * dilation, stride = i % 5 == 0 ? between(2, 9) : 1;
+    const Conv2dOptions options{{1, stride}, {0, between(0, reach + 2)}, {1, dilation}, channels};
     const Shape x{between(1, 3), channels, 1, reach + between(1, 300)};
-    expect_exact("depthwise_lines",
+    expect_exact("depthwise_tiles",
                  {x, {channels, 1, 1, taps}, options, dtypes.at(i % 3), i % 7 != 0, i % 11 == 0, layouts.at(i % 4)});
   }
 }
 
-TEST_F(SeparableKernels, DepthwiseLinesWithUnevenPaddingAndSeveralTurns) {
-  expect_exact("depthwise_lines", {{900, 5, 1, 200}, {5, 1, 1, 4}, {.padding = Padding::same, .groups = 5}});
+TEST_F(SeparableKernels, DepthwiseTilesOnSeededImagesInEachLayout) {
+  for (int i = 0; i < case_count(120, 1200); ++i) {
+    const int64_t channels = between(1, 70), most_taps = i % 5 == 0 ? 13 : 5;
+    const int64_t rows = between(1, most_taps), columns = between(1, most_taps);
+    Conv2dOptions options{.padding = {between(0, rows + 1), between(0, columns + 1)}, .groups = channels};
+    if (i % 5 < 3) options.stride = Size2d(between(1, 3), between(1, 4));
+    if (i % 5 == 3) options.dilation = Size2d(between(1, 4), between(1, 4));
+    const Shape x{between(1, 9), channels, (rows - 1) * options.dilation.height + between(1, 20),
+                  (columns - 1) * options.dilation.width + between(1, 40)};
+    expect_exact(
+        "depthwise_tiles",
+        {x, {channels, 1, rows, columns}, options, dtypes.at(i % 3), i % 7 != 0, i % 11 == 0, layouts.at(i % 4)});
+  }
 }
 
-TEST_F(SeparableKernels, DepthwiseLinesKeepAnInfinityInItsPlaces) {
+TEST_F(SeparableKernels, DepthwiseTilesWithUnevenPaddingAndSeveralTurns) {
+  expect_exact("depthwise_tiles", {{900, 5, 1, 200}, {5, 1, 1, 4}, {.padding = Padding::same, .groups = 5}});
+  expect_exact("depthwise_tiles", {{1501, 33, 7, 7}, {33, 1, 2, 4}, {.padding = Padding::same, .groups = 33}});
+}
+
+TEST_F(SeparableKernels, DepthwiseTilesKeepAnInfinityInItsPlaces) {
   const TensorOptions gpu{.device = Device::cuda()};
   const double infinity = std::numeric_limits<double>::infinity();
   const Tensor x = ones({1, 4, 1, 9}, gpu);
   x.slice(3, 8).fill_(infinity);
-  const KernelLog log;
+  const ForceKernel forward(passes[0], "depthwise_tiles"), weight_grad(passes[2], "depthwise_tiles");
   const TensorList results = all_passes(x, ones({4, 1, 1, 3}, gpu), {}, ones({1, 4, 1, 7}, gpu), {.groups = 4});
-  for (const char* pass : passes) EXPECT_EQ(log.count(pass, "depthwise_lines"), 1) << pass;
   EXPECT_EQ(results[0][0][3][0].to_vector<double>(), (std::vector<double>{3, 3, 3, 3, 3, 3, infinity}));
   EXPECT_EQ(results[2][3][0][0].to_vector<double>(), (std::vector<double>{7, 7, infinity}));
+}
+
+TEST_F(SeparableKernels, PointwiseTakesPatchesThatFollowOneAnother) {
+  for (int i = 0; i < case_count(12, 200); ++i) {
+    const int64_t in = between(1, 20), out = between(1, 20), rows = between(1, 4), columns = between(1, 4);
+    const DType dtype = dtypes.at(i % 3);
+    expect_exact(
+        "pointwise",
+        {{between(1, 9), in, rows, columns}, {out, in, rows, columns}, {}, dtype, i % 2 == 0, false, layouts[1]});
+    expect_exact("pointwise", {{3, 1, rows, 5 * columns}, {1, 1, 1, columns}, {.stride = {1, columns}}, dtype});
+  }
 }
 
 TEST_F(SeparableKernels, PointwiseOnSeededShapes) {

@@ -64,6 +64,27 @@ TEST_F(WindowConv2d, SeededShapes) {
   }
 }
 
+TEST_F(WindowConv2d, FewChannelsOnEitherSideUnderWideFilters) {
+  std::mt19937 random(2);
+  const auto pick = [&](int64_t low, int64_t high) { return std::uniform_int_distribution(low, high)(random); };
+  for (int i = 0; i < case_count(180, 2000); ++i) {
+    const int64_t groups = i % 7 == 0 ? 3 : 1, rows = pick(1, 5), columns = pick(1, i % 10 == 5 ? 90 : 11);
+    const int64_t in = pick(1, i % 2 == 0     ? 70
+                               : columns > 11 ? 2
+                                              : 7),
+                  out = pick(1, i % 4 == 0   ? 4
+                                : i % 2 == 0 ? 16
+                                             : 70);
+    Conv2dOptions options{.padding = {pick(0, 3), pick(0, columns)}, .groups = groups};
+    if (i % 11 < 5) options.stride = Size2d(pick(1, 4), pick(1, 8));
+    if (i % 11 > 8) options.dilation = Size2d(pick(1, 3), pick(1, 5));
+    const Shape x{pick(1, 3), groups * in, (rows - 1) * options.dilation.height + pick(1, 20),
+                  (columns - 1) * options.dilation.width + pick(1, 60)};
+    expect_as_on_cpu(integers(x), {groups * out, in, rows, columns}, options,
+                     std::array{DType::f32, DType::bf16, DType::f16}[i % 3], pick(0, 1) == 0);
+  }
+}
+
 TEST_F(WindowConv2d, LargeTilesAndBlocksThatTakeSeveral) {
   expect_as_on_cpu(integers({70, 8, 32, 32}), {32, 8, 3, 3}, {.padding = 1}, DType::bf16, true);
   expect_as_on_cpu(integers({40, 5, 1, 2000}), {64, 5, 1, 3}, {.dilation = {1, 200}}, DType::f32, false);

@@ -63,6 +63,9 @@ class EngineWork {
     return layer_.is_input_grad() && layer_.strides() > 1 ? method + " strided" : method;
   }
 
+  /// How an engine packs groups into its tiles is not known, so they have rates of their own.
+  std::string grouped(const std::string& method) const { return layer_.groups > 1 ? method + " groups" : method; }
+
   /// The workspace holds copies in the engine's layout, which it writes and reads.
   Work with_copies(const std::string& method) const {
     Work work = plain_work(layer_, "cudnn " + method);
@@ -101,7 +104,7 @@ class EngineWork {
 
   /// It keeps its inputs in registers only under a small, dense filter.
   Work generated() const {
-    Work work = without_tiles("cudnn depthwise");
+    Work work = without_tiles(layer_.is_channels_last ? "cudnn depthwise pixels" : "cudnn depthwise planes");
     const bool reloads = layer_.dilation_height * layer_.dilation_width > 1 || layer_.filter_taps() > 49 || tries() > 1;
     work.loaded = times(reloads, work.products, tries());
     work.rounds = times(layer_.is_input_grad() && layer_.is_channels_last, work.products);
@@ -133,7 +136,7 @@ class EngineWork {
     const int64_t together = groups_in_tile(16);
     if (layer_.is_weight_grad() && tiles_.rows >= tiles_.columns) std::swap(tiles_.rows, tiles_.columns);
     tiles_.batch = layer_.groups / together;
-    Work work = with_copies(strided("ampere"));
+    Work work = with_copies(tries() > 1 ? "ampere strided" : grouped("ampere"));
     count_tiles(work, layer_, product_of(layer_, together, depth), tiles_);
     if (knob(CUDNN_KNOB_TYPE_REDUCTION_MODE) == 0) work.rounds = times(tiles_.splits);  // they add up in turn
     return work;
@@ -171,9 +174,10 @@ class EngineWork {
                              : times(tiles_.rows) / times(across) + times(tiles_.columns) / times(down);
 
     const bool gathers = layer_.is_input_grad() && knob(CUDNN_KNOB_TYPE_IDX_MODE) > 0;
-    Work work = with_copies(gathers                                          ? "hopper strided"
-                            : layer_.is_weight_grad() && layer_.element == 4 ? "hopper tf32"
-                                                                             : "hopper");
+    const std::string kind = layer_.is_weight_grad() && layer_.element == 4 ? "hopper tf32" : "hopper";
+    Work work = with_copies(gathers                        ? "hopper strided"
+                            : splits && layer_.groups == 1 ? kind + " split"
+                                                           : grouped(kind));
     const double area = times(tiles_.rows, tiles_.columns), length = times(product.terms, layer_.element);
     work.rounds = splits ? times(area, std::min<int64_t>(parts, 8)) : 0;
     work.products = waves * area * length;

@@ -85,14 +85,15 @@ Work pointwise_work(const Call& call) {
   const Layer layer = layer_of(call);
   Work work = plain_work(layer, "pointwise");
   count_library_product(work, layer, product_of(layer));
-  if (layer.in_channels % layer.pack() != 0 || layer.out_channels % layer.pack() != 0) work.copied = work.bytes;
+  if (layer.patch_size() % layer.pack() != 0 || layer.out_channels % layer.pack() != 0) work.copied = work.bytes;
   return work;
 }
 
 }  // namespace
 
 std::vector<std::pair<Kernel (*)(), Work>> work_of_kernels(const Call& call) {
-  constexpr std::pair<Kernel (*)(), Work (*)(const Call&)> counters[] = {{depthwise_conv, depthwise_work},
+  constexpr std::pair<Kernel (*)(), Work (*)(const Call&)> counters[] = {{depthwise_tiles_conv, depthwise_tiles_work},
+                                                                         {depthwise_conv, depthwise_work},
                                                                          {pointwise_conv, pointwise_work},
                                                                          {direct_conv, direct_work},
                                                                          {window_conv, window_work},

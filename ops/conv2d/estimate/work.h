@@ -11,7 +11,7 @@
 // How long a convolution takes on a GPU, from its sizes alone. Each way to run one counts its work, and each count has
 // a rate for that way: the time is the sum of their products. So a choice never depends on a timing, and repeats.
 //
-//   kernels_cuda.cpp   the counts of kiln's kernels; those of `window` are in its folder
+//   kernels_cuda.cpp   the counts of kiln's kernels; those that choose tiles count in their own folders
 //   engines_cudnn.cpp  the counts of cuDNN's engines, from their settings
 //   rates.h            the rates, which bench/convolutions/fit.py fits to a sweep
 namespace kiln::detail::conv {
@@ -98,8 +98,9 @@ constexpr double times(Numbers... factors) {
 std::vector<std::pair<Kernel (*)(), Work>> work_of_kernels(const Call& call);
 /// The same for a call that is not made.
 std::vector<std::pair<Kernel (*)(), Work>> work_of_kernels(const Op& op, const TensorList& inputs, const Attrs& attrs);
-/// For a call that `window` accepts.
+/// Each for a call that its kernel accepts.
 Work window_work(const Call& call);
+Work depthwise_tiles_work(const Call& call);
 
 /// A time that cuDNN hardly beats. Asking it for more takes up to a tenth of a second, and a second the first time.
 double least_cudnn_microseconds(const Layer& layer);

@@ -1,6 +1,8 @@
 // A 1 by 1 filter on channels-last images is one matrix product on the tensors as they lie, with a row for each pixel:
 //
 //   y = x weight' + bias        dx = dy weight        dweight = dy' x
+//
+// So is any filter whose patches follow one another in memory, such as one that covers its whole image.
 #include "conv2d/common/images.h"
 #include "conv2d/kernels.h"
 #include "matmul/cublas.h"
@@ -14,19 +16,30 @@ constexpr int alignment = MatrixLayout().alignment;
 
 bool is_matrix(const Tensor& tensor) { return has_packed_pixels(tensor, alignment, INT32_MAX); }
 
+/// Whether the windows along one side hold each pixel once.
+bool cuts_up(int64_t in, int64_t out, int64_t taps, int64_t stride, int64_t dilation, int64_t pad) {
+  return pad == 0 && in == out * taps && (out == 1 || stride == taps) && (taps == 1 || dilation == 1);
+}
+
 bool accepts(const Call& call) {
   const ConvGeometry g = geometry_of(call);
-  const bool is_pointwise = g.groups == 1 && g.filter_taps() == 1 && g.stride_height == 1 && g.stride_width == 1 &&
-                            g.pad_top == 0 && g.pad_left == 0 && g.out_pixels() == g.in_pixels();
+  const auto [x, weight, y] = operands_of(call);
   if (call.has_input(2) && !(call.input(2).is_contiguous() && is_aligned(call.input(2), alignment))) return false;
-  return is_pointwise && is_matrix(call.input(0)) && is_matrix(call.input(1)) && is_matrix(call.output());
+  if (g.groups > 1 || !is_matrix(y) || (g.filter_height > 1 && g.out_width > 1) ||
+      !cuts_up(g.in_height, g.out_height, g.filter_height, g.stride_height, g.dilation_height, g.pad_top) ||
+      !cuts_up(g.in_width, g.out_width, g.filter_width, g.stride_width, g.dilation_width, g.pad_left))
+    return false;
+  const auto is_whole = [](const Tensor& tensor) {
+    return tensor.is_contiguous() && tensor.numel() > 0 && tensor.numel() <= INT32_MAX && is_aligned(tensor, alignment);
+  };
+  return (is_matrix(x) && is_matrix(weight)) || (g.out_pixels() == 1 && is_whole(x) && is_whole(weight));
 }
 
 Gemm gemm_of(const Call& call) {
   const ConvPass pass = pass_of(call);
   const ConvGeometry g = geometry_of(call);
   const DType dtype = call.output().dtype();
-  const int64_t pixels = g.batch * g.in_pixels(), in = g.in_channels, out = g.out_channels;
+  const int64_t pixels = g.batch * g.out_pixels(), in = g.patch_size(), out = g.out_channels;
   const MatrixLayout x{.leading = in};
   const MatrixLayout weight{.leading = in, .transposed = pass == ConvPass::forward};
   const MatrixLayout y{.leading = out, .transposed = pass == ConvPass::weight_grad};

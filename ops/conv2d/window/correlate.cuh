@@ -22,10 +22,9 @@ __device__ __forceinline__ Phased phased(const CorrelationTiling& t, int index) 
 template <int Channels, class T>
 __device__ __forceinline__ void stage_filters(Four* to, const T* weight, const CorrelationTiling& t, int first_channel,
                                               int chunk) {
-  const int first = chunk * t.chunk.size * cuda::pack_size<T>;
   const auto find = [&](int index) {
     int filter = index, tap = index / Channels;
-    if (t.weight.outer == 1) {
+    if (t.weight.outer == 1 && !t.is_folded()) {
       filter %= Channels;
     } else {
       tap = take(filter, t.taps);
@@ -35,10 +34,15 @@ __device__ __forceinline__ void stage_filters(Four* to, const T* weight, const C
     const int column = take(tap, t.columns.taps) * t.columns.phases.size + phase.column;
     const int row = tap * t.rows.phases.size + phase.row;
     const bool exists = phase.channel < t.out_channels && row < t.rows.filter_taps && column < t.columns.filter_taps;
-    const int offset = t.first_tap + phase.channel * t.weight.outer + row * t.weight.row + column * t.weight.column;
-    return Move{exists ? offset : -1, place};
+    return Move{exists ? t.first_tap + phase.channel * t.weight.outer + row * t.weight.row : -1, place, column};
   };
-  stage(to, weight + first * t.weight.channel, t.weight, Channels * t.taps.size, t.chunk, t.in_channels - first, find);
+  const int count = Channels * t.taps.size, first = chunk * t.chunk.size * cuda::pack_size<T>;
+  if (t.is_folded())
+    return stage_folded(to, weight, t.weight, count, t, chunk, t.columns.phases.size, t.columns.filter_taps, find);
+  stage(to, weight + first * t.weight.channel, t.weight, count, t.chunk, t.in_channels - first, [&](int index) {
+    const Move move = find(index);
+    return Move{move.from < 0 ? -1 : move.from + move.column * t.weight.column, move.to};
+  });
 }
 
 /// Where the first of a pack of sums goes, and how many of them exist.
@@ -93,31 +97,63 @@ __device__ __forceinline__ void write_sums(const Store& store, const float* sums
   }
 }
 
-/// The same for channels-last pixels that are no whole packs. The lanes find the places of packs, and then share each
-/// out, so that neighbouring lanes still store neighbouring channels.
+/// The same with a lane for each channel, where neighbouring channels or phases lie side by side, but in no whole
+/// packs. Each lane finds one of its warp's pixels, and tells the others.
 template <class T, int Pixels, int Channels, class Store>
-__device__ __forceinline__ void write_odd_pixels(const Store& store, const float* sums, const CorrelationTiling& t,
+__device__ __forceinline__ void write_by_channel(const Store& store, const float* sums, const CorrelationTiling& t,
                                                  Position corner, int group, int first_channel) {
-  constexpr int pack = cuda::pack_size<T>, packs = Channels / pack;
+  constexpr int across = Channels < warp_size ? Channels : warp_size, down = warp_size / across;
+  constexpr int found_at_once = Pixels < threads ? Pixels / warps : warp_size, together = 4;
 #pragma unroll 1
-  for (int first = warp() * warp_size; first < Pixels * packs; first += threads) {
-    const int own = first + lane(), within = lane() % pack;
-    const Target found = target_of(t, corner, group, own / packs, first_channel + own % packs * pack);
-    const auto finder = [](int turn) { return (turn * warp_size + lane()) / pack; };
-    Target targets[pack];
-    decltype(store.template fetch<1>(0, 0)) fetched[pack];
+  for (int first = warp() * found_at_once; first < Pixels; first += threads) {
+    const Output at = output_of(t, corner, first + lane() % found_at_once);
+    const int own_row = at.in_window == nowhere ? -1 : at.row * t.rows.phases.size + t.rows.shift;
+    const int own_column = at.column * t.columns.phases.size + t.columns.shift;
+    const int own_place = at.image * t.out.outer + own_row * t.out.row + own_column * t.out.column;
+#pragma unroll 1
+    for (int channel = lane() % across; channel < Channels; channel += across) {
+      const Phased phase = phased(t, first_channel + channel);
+      const int rows = phase.row < t.rows.phases.size ? t.rows.out : 0;
+      const int offset = (group * t.out_channels + phase.channel) * t.out.channel - phase.row * t.out.row -
+                         phase.column * t.out.column;
+#pragma unroll 1
+      for (int pixel = lane() / across; pixel < found_at_once; pixel += together * down) {
+        Target targets[together];
+        decltype(store.template fetch<1>(0, 0)) fetched[together];
 #pragma unroll
-    for (int i = 0; i < pack; ++i) {
-      targets[i] = {__shfl_sync(~0U, found.place, finder(i)) + within,
-                    __shfl_sync(~0U, found.count, finder(i)) - within};
-      fetched[i] = store.template fetch<1>(targets[i].place, targets[i].count);
-    }
+        for (int i = 0; i < together; ++i) {
+          const auto found = [&](int own) { return __shfl_sync(~0U, own, pixel + i * down); };
+          const int row = found(own_row) - phase.row, column = found(own_column) - phase.column;
+          targets[i] = {static_cast<unsigned>(found(own_place) + offset),
+                        is_below(row, rows) && is_below(column, t.columns.out)};
+          fetched[i] = store.template fetch<1>(targets[i].place, targets[i].count);
+        }
 #pragma unroll
-    for (int i = 0; i < pack; ++i) {
-      const int item = first + finder(i);
-      const float sum = sums[item / packs * sum_pitch(Channels) + item % packs * pack + within];
-      store.finish(targets[i].place, targets[i].count, cuda::Pack<T, 1>{{convert<T>(sum)}}, fetched[i]);
+        for (int i = 0; i < together; ++i) {
+          const float sum = sums[(first + pixel + i * down) * sum_pitch(Channels) + channel];
+          store.finish(targets[i].place, targets[i].count, cuda::Pack<T, 1>{{convert<T>(sum)}}, fetched[i]);
+        }
+      }
     }
+  }
+}
+
+/// Adds up the sums of each of the filter's columns, which lie a tap further on each.
+template <class T, int Pixels, int Channels, class Store>
+__device__ __forceinline__ void write_shifted(const Store& store, const float* sums, const CorrelationTiling& t,
+                                              Position corner, int group) {
+#pragma unroll 1
+  for (int item = static_cast<int>(threadIdx.x); item < Pixels * t.out_channels; item += threads) {
+    const int pixel = item % Pixels, channel = item / Pixels;
+    const Output at = output_of(t, corner, pixel);
+    if (at.in_window == nowhere || at.column >= math::min(corner.column + t.columns.step, t.columns.out)) continue;
+    const unsigned place = at.image * t.out.outer + (group * t.out_channels + channel) * t.out.channel +
+                           at.row * t.out.row + at.column * t.out.column;
+    const auto fetched = store.template fetch<1>(place, 1);
+    float sum = 0;
+    for (int tap = 0; tap < t.columns.filter_taps; ++tap)
+      sum += sums[(pixel + tap * t.columns.dilation) * sum_pitch(Channels) + tap * t.out_channels + channel];
+    store.finish(place, 1, cuda::Pack<T, 1>{{convert<T>(sum)}}, fetched);
   }
 }
 
@@ -201,8 +237,9 @@ __device__ __forceinline__ void correlate_tile(const CorrelationTiling& t, const
       return write_sums<T, pixels, channels, cuda::pack_size<T>>(store, all_sums, t, corner, group, first_channel);
   }
   if constexpr (Width <= 1) {
-    if (t.out.channel == 1 && t.out_channels > 4)
-      return write_odd_pixels<T, pixels, channels>(store, all_sums, t, corner, group, first_channel);
+    if (t.shifts_sums) return write_shifted<T, pixels, channels>(store, all_sums, t, corner, group);
+    if (t.stores_by_channel)
+      return write_by_channel<T, pixels, channels>(store, all_sums, t, corner, group, first_channel);
     write_sums<T, pixels, channels, 1>(store, all_sums, t, corner, group, first_channel);
   }
 }

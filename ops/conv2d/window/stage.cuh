@@ -47,7 +47,7 @@ struct Position {
 
 __device__ __forceinline__ Position corner_of(const Tiling& t, int tile) {
   const int column = take(tile, t.columns.tiles), row = take(tile, t.rows.tiles);
-  return {tile * t.tile_images, row * t.rows.tile.size, column * t.columns.tile.size};
+  return {tile * t.tile_images, row * t.rows.step, column * t.columns.step};
 }
 
 /// One of a tile's outputs, with the offset of its first tap in the window. That is `nowhere` if it does not exist.
@@ -71,8 +71,9 @@ __device__ __forceinline__ int offset_in_patch(const Tiling& t, int index) {
 }
 
 /// Where a pixel lies in a tensor, or -1 if it is zeros, and the pack of shared memory that it goes to.
+/// A folded pixel also needs its first column, which may lie outside: `from` is then the offset of its row.
 struct Move {
-  int from, to;
+  int from, to, column = 0;
 };
 
 /// Reads `packs` packs of one pixel, whose channels lie `step` apart. Only 32-bit values can be copied asynchronously.
@@ -110,13 +111,17 @@ template <class T, class Find>
 __device__ __forceinline__ void stage(Four* to, const T* from, const Steps& steps, int count, const Extent& packs,
                                       int channels, const Find& find) {
   constexpr int pack = cuda::pack_size<T>;
+  // Warps that would have no pixel share out the packs of the others.
+  const int halvings = steps.is_packed || count > threads / 2 ? 0 : count > threads / 4 ? 1 : 2;
+  const int each = (packs.size + (1 << halvings) - 1) >> halvings, own = (warp() & ((1 << halvings) - 1)) * each;
 #pragma unroll 1
-  for (int first = warp() * warp_size; first < count; first += threads) {
+  for (int first = (warp() >> halvings) * warp_size; first < count; first += threads) {
     const bool has_pixel = first + lane() < count;
     const Move move = has_pixel ? find(first + lane()) : Move{-1, 0};
     if (!steps.is_packed) {
       if (!has_pixel) continue;
-      gather_pixel(to + move.to, from + move.from, steps.channel, move.from < 0 ? 0 : channels, packs.size);
+      gather_pixel(to + move.to + own, from + move.from + own * pack * steps.channel, steps.channel,
+                   move.from < 0 ? 0 : channels - own * pack, math::min(each, packs.size - own));
       continue;
     }
 #pragma unroll(has_constant_tiling ? 16 : 2)
@@ -133,9 +138,58 @@ __device__ __forceinline__ void stage(Four* to, const T* from, const Steps& step
   }
 }
 
+/// The same for one chunk of folded pixels, whose taps lie `spacing` columns apart in rows of `width`. A thread keeps
+/// to one pack of them, so that it finds that pack's taps and channels only once.
+template <class T, class Find>
+__device__ __forceinline__ void stage_folded(Four* to, const T* from, const Steps& steps, int count, const Tiling& t,
+                                             int chunk, int spacing, int width, const Find& find) {
+  constexpr int pack = cuda::pack_size<T>, in_flight = std::is_same_v<T, float> ? 1 : 2;
+  int first = static_cast<int>(threadIdx.x), together = threads;
+  const int own = take(first, t.chunk);
+  take(together, t.chunk);
+  int reaches[pack], offsets[pack];
+#pragma unroll
+  for (int j = 0; j < pack; ++j) {
+    int tap = (chunk * t.chunk.size + own) * pack + j;
+    const int channel = take(tap, t.fold.channels);
+    reaches[j] = tap < t.fold.taps ? tap * spacing : 4 * nowhere;
+    offsets[j] = channel * steps.channel + tap * spacing * steps.column;
+  }
+#pragma unroll 1
+  for (first = first < together ? first : count; first < count; first += in_flight * together) {
+    cuda::Pack<uint16_t, 8> values[in_flight] = {};
+    Four* targets[in_flight];
+#pragma unroll
+    for (int i = 0; i < in_flight; ++i) {
+      const Move move = find(math::min(first + i * together, count - 1));
+      const int source = move.from + move.column * steps.column;
+      targets[i] = to + move.to + own;
+#pragma unroll
+      for (int j = 0; j < pack; ++j) {
+        const bool exists = is_below(move.column + reaches[j], move.from < 0 ? 0 : width);
+        if constexpr (std::is_same_v<T, float>) {
+          copy_async<1>(targets[i]->values + j, from + (source + offsets[j]), exists);
+        } else if (exists) {
+          values[i][j] = reinterpret_cast<const uint16_t*>(from)[source + offsets[j]];
+        }
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < in_flight && !std::is_same_v<T, float>; ++i) {
+      if (first + i * together < count) cuda::store(reinterpret_cast<uint16_t*>(targets[i]), values[i]);
+    }
+  }
+}
+
 __device__ __forceinline__ int input_at(const TiledAxis& axis, int first_position, int slot) {
   const int place = take(slot, axis.period), band = slot;
   return axis.origin + (first_position + place) * axis.stride + band * (axis.has_band_for_each_tap ? axis.dilation : 1);
+}
+
+__device__ __forceinline__ Position input_of(const Tiling& t, Position corner, int pixel) {
+  const int column = input_at(t.columns, corner.column, take(pixel, t.columns.slots));
+  const int row = input_at(t.rows, corner.row, take(pixel, t.rows.slots));
+  return {corner.image + pixel, row, column};
 }
 
 /// Where one of the window's pixels lies in the input, or -1 in the padding. Windows overlap, and the last tile that
@@ -146,8 +200,7 @@ struct WindowPixel {
 };
 
 __device__ __forceinline__ WindowPixel window_pixel(const Tiling& t, Position corner, int pixel) {
-  const int column = input_at(t.columns, corner.column, take(pixel, t.columns.slots));
-  const int row = input_at(t.rows, corner.row, take(pixel, t.rows.slots)), image = corner.image + pixel;
+  const auto [image, row, column] = input_of(t, corner, pixel);
   const bool exists = image < t.batch && is_below(row, t.rows.in) && is_below(column, t.columns.in);
   const auto owns = [](const TiledAxis& axis, int first_position, int input) {
     const int next = first_position + axis.tile.size;
@@ -160,11 +213,18 @@ __device__ __forceinline__ WindowPixel window_pixel(const Tiling& t, Position co
 template <class T>
 __device__ __forceinline__ void stage_window(Four* to, const T* in, const Tiling& t, Position corner, int group,
                                              int chunk) {
+  in += group * t.fold.channels.size * t.in.channel;
+  if (t.is_folded()) {
+    return stage_folded(to, in, t.in, t.window_pixels, t, chunk, t.columns.dilation, t.columns.in, [&](int pixel) {
+      const Position at = input_of(t, corner, pixel);
+      const bool has_row = at.image < t.batch && is_below(at.row, t.rows.in);
+      return Move{has_row ? at.image * t.in.outer + at.row * t.in.row : -1, pixel * t.pitch(), at.column};
+    });
+  }
   const int first = chunk * t.chunk.size * cuda::pack_size<T>;
-  stage(to, in + (group * t.in_channels + first) * t.in.channel, t.in, t.window_pixels, t.chunk, t.in_channels - first,
-        [&](int pixel) {
-          return Move{window_pixel(t, corner, pixel).offset, pixel * t.pitch()};
-        });
+  stage(to, in + first * t.in.channel, t.in, t.window_pixels, t.chunk, t.in_channels - first, [&](int pixel) {
+    return Move{window_pixel(t, corner, pixel).offset, pixel * t.pitch()};
+  });
 }
 
 /// Fills the window from a load. A thread takes several packs at a time, so that it waits for their operands once.

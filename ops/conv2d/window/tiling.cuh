@@ -9,6 +9,12 @@
 // lie channels-last whatever the tensor's layout, in packs of 16 bytes, a few packs of each pixel at a time: a chunk.
 // The tensor cores take an address for each row of a matrix, so a tap is only an offset, and no patch is ever copied.
 //
+// A few channels, as in a first layer, would leave the packs mostly empty. There the filter's columns are *folded* into
+// the channels: a pixel of the window holds all the values under one row of the filter, which is then one tap wide.
+// A few output channels would leave the sums mostly empty. There each column of the filter gets sums of its own, as
+// phases do below, and the block adds those up, shifted, as it stores them. Their weight gradient is *turned*: the
+// window is of dy, and so can be folded.
+//
 //   tiling.cu         chooses the tiles and chunks
 //   stage.cuh         copies to shared memory
 //   correlate.cuh     the forward pass and the input gradient
@@ -53,6 +59,7 @@ struct TiledAxis {
   int in, out, positions, origin, stride, dilation, shift, filter_taps;
   Extent taps, phases, tile, tiles, period, slots;
   int has_band_for_each_tap;
+  int step;  // from a tile's first position to the next's: less than a tile where shifted sums need the rest
 
   constexpr int slot_of_tap(int tap) const {
     const int reach = tap * dilation;
@@ -66,9 +73,16 @@ struct Steps {
   int is_packed;
 };
 
-/// What both kernels know of a call. Channels are those of one group.
+/// Folded channel `tap * channels + c` is channel c under that tap. With one tap, nothing is folded.
+struct Fold {
+  int taps;
+  Extent channels;
+};
+
+/// What both kernels know of a call. Channels are those of one group, and `in_channels` those after folding.
 struct Tiling {
   TiledAxis rows, columns;
+  Fold fold;
   int batch, tile_images, tiles, window_pixels;
   int groups, in_channels, out_channels;
   Steps in, out;
@@ -77,6 +91,7 @@ struct Tiling {
   int stage_packs;  // all that a block keeps of one chunk of one tile
   int blocks, shared_bytes;
 
+  constexpr bool is_folded() const { return fold.taps > 1; }
   /// From a pixel of the window to the next. An odd number of packs puts any eight neighbours in different banks.
   constexpr int pitch() const { return chunk.size | 1; }
   /// The packs under one output, in one chunk.
@@ -93,7 +108,9 @@ struct CorrelationTiling : Tiling {
   int warp_tile;
   Steps weight;               // `outer` is the output channel's
   int first_tap, group_step;  // in the weight
-  Extent phase_channels;      // the output channels, rounded up to whole packs
+  Extent phase_channels;      // the output channels, rounded up to whole packs unless they are stored by channel
+  int shifts_sums;
+  int stores_by_channel;  // whether neighbouring lanes store neighbouring channels, one each
   Extent channel_blocks;
 
   /// From a filter in shared memory to the next, with room for a last pack of zeros.
@@ -111,6 +128,7 @@ struct WeightGradTiling : Tiling {
   Extent filter_blocks, strip_blocks, group_blocks;
   Extent filter_packs;
   int parts;
+  int is_turned;
 };
 
 /// The input, and then the weight and any bias, or dy and the parts.

@@ -7,7 +7,8 @@
 // filters in registers, and walks through a share of the tiles. That gives one of the parts of common/add_parts.h.
 //
 // Shared memory holds two stages. Each has a window, a pack of ones, the tile of dy, and where each output's patch
-// starts. The ones follow the last tap, and so give the bias's gradient.
+// starts. The ones follow the last tap, and so give the bias's gradient. Where the gradient is turned, x and dy here
+// stand for each other, and so do channels and filters.
 namespace kiln::detail::conv::window {
 
 inline constexpr int filter_eights = block_filters / 8;
@@ -87,7 +88,8 @@ struct StripSums {
 
 template <class T>
 __device__ __forceinline__ void sum_part(const WeightGradTiling& t, const Addresses& addresses) {
-  const T *const x = static_cast<const T*>(addresses.in), *const dy = static_cast<const T*>(addresses.factors);
+  const T* const x = static_cast<const T*>(t.is_turned ? addresses.factors : addresses.in);
+  const T* const dy = static_cast<const T*>(t.is_turned ? addresses.in : addresses.factors);
   float* const parts = static_cast<float*>(addresses.third);
   constexpr int pack = cuda::pack_size<T>, strip_packs = side / pack, strip_floats = side * sum_pitch(block_filters);
   int part = static_cast<int>(blockIdx.x);
@@ -131,15 +133,17 @@ __device__ __forceinline__ void sum_part(const WeightGradTiling& t, const Addres
   own.save(sums + (share * t.strips + first_strip) * strip_floats,
            (t.strips - first_strip + t.strip_warps - 1) / t.strip_warps, t.strip_warps * strip_floats);
   __syncthreads();
-  const int all_filters = t.groups * t.out_channels, patch_size = t.in_channels * t.taps.size;
+  const int taps = t.taps.size * t.fold.taps, own_filters = t.is_turned ? t.fold.channels.size : t.out_channels;
+  const int all_filters = t.groups * own_filters,
+            patch_size = (t.is_turned ? t.out_channels : t.fold.channels.size) * taps;
   const int four = static_cast<int>(threadIdx.x) % (block_filters / 4) * 4, filter = first_filter + four;
-  float* const first = parts + int64_t{part} * (patch_size + 1) * all_filters + group * t.out_channels + filter;
+  float* const first = parts + int64_t{part} * (patch_size + 1) * all_filters + group * own_filters;
 #pragma unroll 2
   for (int weight = static_cast<int>(threadIdx.x) / (block_filters / 4); weight < t.strips * side;
        weight += threads / (block_filters / 4)) {
     int tap = first_pack + weight / pack;
     const int within = take(tap, t.chunk) * pack + weight % pack, channel = chunk * t.chunk.size * pack + within;
-    const bool is_bias = tap == t.taps.size && channel == 0;
+    const bool is_bias = tap == t.taps.size && channel == 0 && !t.is_turned;
     if (filter >= t.out_channels || !(is_bias || (tap < t.taps.size && channel < t.in_channels))) continue;
     Four total{};
     for (int i = 0; i < shares; ++i) {
@@ -147,14 +151,18 @@ __device__ __forceinline__ void sum_part(const WeightGradTiling& t, const Addres
 #pragma unroll
       for (int j = 0; j < 4; ++j) total[j] += terms[j];
     }
-    float* const to = first + (is_bias ? patch_size : channel * t.taps.size + tap) * all_filters;
-    if (t.out_channels % 4 == 0) {
+    int column = channel;
+    const int unfolded = take(column, t.fold.channels);
+    tap = tap * t.fold.taps + column;
+    float* const to = t.is_turned ? first + ((filter + 1) * taps - 1 - tap) * all_filters + unfolded
+                                  : first + (is_bias ? patch_size : unfolded * taps + tap) * all_filters + filter;
+    if (t.out_channels % 4 == 0 && !t.is_turned) {
       cuda::store(to, total);
       continue;
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if (filter + i < t.out_channels) to[i] = total[i];
+      if (filter + i < t.out_channels) to[t.is_turned ? i * taps * all_filters : i] = total[i];
     }
   }
 }

@@ -73,7 +73,8 @@ bool covers_input(const TiledAxis& axis) {
 bool load_pays(const CorrelationTiling& t, const LoadWork& work, int multiprocessors) {
   constexpr int most_operations = 32, of_a_store = 4, operations_in_a_launch = 120'000;
   const auto overlap = [](const TiledAxis& axis) { return 1.0 * axis.slots.size / axis.tile.size / axis.stride; };
-  if (overlap(t.rows) * overlap(t.columns) > 2 || work.operations > most_operations) return false;
+  if (t.is_folded() || t.shifts_sums || overlap(t.rows) * overlap(t.columns) > 2 || work.operations > most_operations)
+    return false;
   if (work.stores && !(covers_input(t.rows) && covers_input(t.columns))) return false;
   const int operations = (work.operations + (work.stores ? of_a_store : 0)) * t.channel_blocks.size;
   const double elements = 1.0 * t.batch * t.groups * t.in_channels * t.rows.in * t.columns.in;

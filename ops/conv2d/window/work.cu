@@ -21,7 +21,7 @@ Work work_of(const Call& call, const CorrelationTiling& t) {
   const double packs = times(t.window_pixels + taps, t.chunk.size, t.chunks.size);
   const double singles = times((t.in.is_packed ? 0 : t.window_pixels) + (t.weight.is_packed ? 0 : taps), t.in_channels);
   const double products = times(pixels, channels, padded(t.patch_packs(), 2), t.chunks.size);
-  Work work = plain_work(layer, layer.is_input_grad() ? "window dx" : "window");
+  Work work = plain_work(layer, t.is_folded() ? "window folded" : layer.is_input_grad() ? "window dx" : "window");
   work.copied = blocks * singles;
   work.rounds = turns * t.chunks.size;
   work.products = blocks * products;
@@ -39,7 +39,7 @@ Work work_of(const Call& call, const WeightGradTiling& t) {
   const double singles =
       times(!t.in.is_packed, t.window_pixels, std::min<int64_t>(t.chunk.size * layer.pack(), t.in_channels)) +
       times(!t.out.is_packed, t.tile_pixels, std::min(block_filters, t.out_channels));
-  Work work = plain_work(layer, "window");
+  Work work = plain_work(layer, t.is_folded() ? "window folded" : "window");
   work.copied = blocks * tiles * singles;
   work.rounds = turns * tiles;
   work.products = times(blocks, tiles, t.tile_pixels, padded(t.strips, t.strip_warps), layer.element);
