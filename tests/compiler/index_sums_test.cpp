@@ -50,6 +50,20 @@ TEST_P(IndexSums, MessagePassingSortsEachIndexOnceAndStoresNoMessages) {
   EXPECT_EQ(counts.fused, 6);
 }
 
+TEST_P(IndexSums, ARepeatedIndexIsReadAsAnExpandedOne) {
+  const Tensor x = whole({3, nodes, 4}).requires_grad_(), index = randint(0, nodes, {3, 300, 1}, on_device(DType::i64));
+  const Counts counts = run([&] {
+    const Tensor rows = gather(x, 1, repeat(index, {1, 1, 4}));
+    return with_gradients(scatter_add(x, 1, repeat(index, {1, 1, 4}), rows * 2), {x});
+  });
+  EXPECT_EQ(counts.sorts, 1);
+  run([&]() -> TensorList {
+    const Tensor own = index * 1, repeated = repeat(own, {1, 1, 4});
+    own.fill_(0);
+    return {gather(x.detach(), 1, repeated), own};
+  });
+}
+
 TEST_P(IndexSums, ScoresOfEdgesAndTheirGradientsStoreNoMessages) {
   const Tensor x = whole({nodes, 2, 4}).requires_grad_(), sources = edges(), targets = edges();
   const Counts counts = run([&] {

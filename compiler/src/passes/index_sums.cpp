@@ -2,8 +2,10 @@
 // sum reads the rows where they lie, so that no tensor has a row for each edge.
 #include <algorithm>
 
+#include "attention_pattern.h"
 #include "kiln/detail/index_ops.h"
 #include "kiln/detail/op_attrs.h"
+#include "kiln/ops.h"
 #include "passes.h"
 
 namespace kiln::detail {
@@ -97,6 +99,19 @@ struct TermsOfSum {
 };
 
 }  // namespace
+
+void read_index_unrepeated(Rewriter& rewriter, const Link& user) {
+  const Link copy = plain_copy_behind(rewriter, {user.step, user->input(1)});
+  if (!copy || !rewriter.is_unchanged(copy->input(0), copy.step - 1, user.step + 1)) return;
+  const std::optional<Tensor> index = same_elements(user->input(1), copy->output(), copy->input(0));
+  if (!index || unexpanded(*index).numel() == index->numel() || user->input(0).dtype() != user->output().dtype())
+    return;
+  rewriter.replace({user.step}, user->outputs(), [&]() -> TensorList {
+    const int dim = user->attrs<SelectAttrs>().dim;
+    if (user->op().name() == "gather") return {gather(user->input(0), dim, *index)};
+    return {scatter_add(user->has_input(2) ? user->input(2) : zeros_like(user->output()), dim, *index, user->input(0))};
+  });
+}
 
 void choose_base_of_index_add(Rewriter& rewriter, const Link& sum) {
   const Tensor out = sum->output(), given = sum.optional_input(IndexAddInput::base);

@@ -35,6 +35,7 @@ constexpr Pass first_passes[] = {
     {{"copy", drop_copy_after_attention}},
     {{"attention", share_repeated_heads}, {"attention_grad", share_repeated_heads}},
     {{"conv2d", multiply_patches}, {"conv2d_weight_grad", multiply_patches}},
+    {{"gather", read_index_unrepeated}, {"scatter_add", read_index_unrepeated}},
     {.whole = merge_repeated_calls},
 };
 

@@ -34,6 +34,9 @@ void drop_copy(Rewriter& rewriter, const Link& copy);
 void fold_constants(Rewriter& rewriter);
 
 // index_sums.cpp
+/// Gives `gather` or `scatter_add` its index from before a `repeat`, since an expanded one costs only what its row
+/// does.
+void read_index_unrepeated(Rewriter& rewriter, const Link& user);
 /// Has a sum by an index start from what would be added to it next, or from nothing in place of zeros.
 void choose_base_of_index_add(Rewriter& rewriter, const Link& sum);
 /// Has it select and scale its own terms.
