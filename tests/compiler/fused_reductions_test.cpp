@@ -95,6 +95,17 @@ TEST_P(FusedReductions, ASoftmaxIsOneLaunchAlongAnyDimension) {
   }
 }
 
+TEST_P(FusedReductions, AStatisticDownTheLongColumnsOfALargeTensorTakesInWhatMakesIt) {
+  const Tensor x = normal({9, 500, 500}), shift = normal({9, 500, 1});
+  EXPECT_EQ(calls_of([&] { return TensorList{logsumexp(x + shift, 1)}; }), 1);
+}
+
+TEST_P(FusedReductions, ASmallOperandInAnotherOrderIsCopiedOnceForALargeFormula) {
+  const Tensor x = normal({600, 60, 64}), factors = normal({64, 600, 1}).permute({1, 2, 0});
+  const Tensor offsets = normal({64, 61}).slice(1, 1).transpose(0, 1);
+  EXPECT_EQ(calls_of([&] { return TensorList{x * factors + offsets}; }), device().is_cuda() ? 3 : 1);
+}
+
 TEST_P(FusedReductions, ARotationOfHalvesIsOneLaunchEachWay) {
   const Tensor x = leaf({2, 5, 3, 16}, DType::bf16), cosines = normal({5, 8}), sines = normal({5, 8});
   const auto rotated = [&] {

@@ -36,9 +36,16 @@ Matrix with_columns(const Formula& formula, Axes columns, bool holds_rows) {
 /// A turned matrix holds several rows side by side, which are then shorter.
 bool fits_a_block(const Formula& formula, const Matrix& matrix) {
   const int64_t most = threads * easy_values * (has_totals(formula, matrix) ? 1 : 2);
-  if (!matrix.is_turned) return matrix.column_count <= most;
-  const bool is_small = formula.count() <= int64_t{1} << 21;  // it is likely to be in the cache
-  return matrix.column_count * least_run * (is_small ? 1 : 4) <= most;
+  return matrix.column_count * (matrix.is_turned ? least_run : 1) <= most;
+}
+
+/// Of long turned rows a block holds so few that it reads only part of each line. That matters where the formula is
+/// too large for the cache to keep the rest.
+bool wastes_lines(const Formula& formula, const Matrix& matrix) {
+  Matrix with_whole_lines = matrix;
+  with_whole_lines.column_count *= 4;
+  return matrix.holds_rows && matrix.is_turned && formula.count() > int64_t{1} << 21 &&
+         !fits_a_block(formula, with_whole_lines);
 }
 
 /// A store may repeat its element along whole rows or columns, where the first position writes it. It must then not be
@@ -146,10 +153,12 @@ struct Prices {
   double launch, byte, functor, access;
 };
 constexpr int64_t line_bytes = 32;
+constexpr double scattered_price = 1.5;  // a multiprocessor looks up one line in each cycle
 constexpr Prices gpu_prices{1.5e6, 0.33, 0.05, 0.3}, cpu_prices{1e6, 50, 80, 5000};
 
 /// A block keeps a row to itself, so a few long rows leave most of a GPU idle.
 double busy_share(const Formula& formula, const Matrix& matrix) {
+  if (wastes_lines(formula, matrix)) return 0.6;
   if (!matrix.holds_rows || matrix.column_count <= 4 * threads) return 1;
   return std::min(1.0, static_cast<double>(matrix.row_count) / gpu::properties(formula.device).multiprocessors);
 }
@@ -161,14 +170,17 @@ std::optional<Matrix> find_matrix(const Formula& formula) {
     return suits(formula, matrix) ? std::optional(matrix) : std::nullopt;
   };
   if (std::ranges::none_of(formula.nodes, is_reduction)) return checked(elementwise_matrix(formula));
+  std::optional<Matrix> last_resort;
   for (const bool holds_rows : {true, false}) {
     for (const Node& node : formula.nodes) {
       if (!is_reduction(node)) continue;
       const Axes columns = holds_rows ? node.reduced : formula.all_axes() & ~node.reduced;
-      if (const std::optional<Matrix> matrix = checked(with_columns(formula, columns, holds_rows))) return matrix;
+      const std::optional<Matrix> matrix = checked(with_columns(formula, columns, holds_rows));
+      if (matrix && !wastes_lines(formula, *matrix)) return matrix;
+      if (matrix) last_resort = matrix;
     }
   }
-  return {};
+  return last_resort;
 }
 
 Matrix matrix_of(const Formula& formula) {
@@ -203,6 +215,14 @@ bool is_packed(const Array& array, int width) {
   const size_t bytes = size_of(array.tensor.dtype());
   const auto base = reinterpret_cast<uintptr_t>(storage_of(array.tensor).data());  // null now means aligned later
   return (base + array.offset * bytes) % std::min<size_t>(16, width * bytes) == 0;
+}
+
+// What changes only from row to row, or from column to column, is read once for many positions.
+bool is_scattered(const Formula& formula, const Array& array) {
+  const auto step = array.strides[-1] * static_cast<int64_t>(size_of(array.tensor.dtype()));
+  if (step < line_bytes || formula.sizes[-1] < least_run || formula.count(~array.axes()) < 4) return false;
+  const Matrix matrix = matrix_of(formula);
+  return matrix.columns == 0 || ((array.axes() & matrix.rows) != 0 && (array.axes() & matrix.columns) != 0);
 }
 
 GpuTile gpu_tile(const Formula& formula, const Matrix& matrix) {
@@ -346,6 +366,8 @@ double estimate_seconds(const FormulaList& formulas, bool is_handwritten) {
       own += prices.byte * static_cast<double>(formula.count(array.axes()) * size_of(array.tensor.dtype())) *
              waste_of(array);
       own += prices.access * positions(array.axes()) / static_cast<double>(run_of(array));
+      if (is_gpu && is_scattered(formula, array))  // or else it is copied first
+        own += std::min(scattered_price * static_cast<double>(formula.count()), 2 * prices.launch);
     };
     const std::vector<Axes> axes = formula.axes_of_nodes();
     double work = 0;

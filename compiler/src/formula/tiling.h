@@ -49,6 +49,10 @@ GpuTile held_tile(const Formula& formula, const Matrix& matrix);
 /// Whether the array's elements at `width` neighbouring positions can move in one access.
 bool is_packed(const Formula::Array& array, int width);
 
+/// Whether the array repeats, and yet a GPU's neighbouring threads would fetch its elements from different lines each
+/// time. The order of the axes follows the large arrays.
+bool is_scattered(const Formula& formula, const Formula::Array& array);
+
 /// The rows and columns that a CPU's thread takes at a time.
 struct CpuTile {
   int64_t rows, columns;

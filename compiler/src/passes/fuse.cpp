@@ -42,6 +42,25 @@ void generate_lone_calls(Rewriter& rewriter, Formulas& formulas) {
   }
 }
 
+/// On a GPU, has a large formula read, in place of each scattered array, a copy in its own order.
+void gather_scattered_loads(Rewriter& rewriter, Formulas& formulas) {
+  constexpr int64_t large = int64_t{1} << 21;
+  for (int step = 0; step < rewriter.size(); ++step) {
+    FormulaList own = formulas.at(rewriter, step);
+    if (own.size() != 1 || !own.front().device.is_cuda() || own.front().count() < large) continue;
+    Formula& formula = own.front();
+    std::vector<Formula::Array*> scattered;
+    for (Formula::Node& node : formula.nodes) {
+      if (node.kind == Formula::Node::Kind::load && is_scattered(formula, node.array)) scattered.push_back(&node.array);
+    }
+    if (scattered.empty()) continue;
+    rewriter.replace({step}, [&] {
+      for (Formula::Array* array : scattered) *array = formula.array_of(formula.view_of(*array).contiguous());
+      formulas.call(std::move(own));
+    });
+  }
+}
+
 /// Gives each fused launch whose totals take several parts a second one, which adds those up.
 void split_launches(Rewriter& rewriter, Formulas& formulas) {
   for (int step = 0; step < rewriter.size(); ++step) {
@@ -88,15 +107,25 @@ void choose_directions(const std::vector<Call>& calls, const std::vector<std::sh
 
 // Computing a value again can let more launches join, and so can the sums of a total's parts.
 constexpr void (*stages[])(Rewriter&, Formulas&) = {
-    expand_channel_norms, [](Rewriter& rewriter, Formulas& /*formulas*/) { drop_dead_calls(rewriter); },
-    take_side_sums,       expand_pooling,
-    join_formulas,        recompute_values,
-    expand_unpooling,     join_formulas,
-    recompute_values,     take_held_readers,
-    generate_lone_calls,  split_launches,
-    join_formulas,        split_launches,
-    take_epilogues,       take_loads,
-    widen_products,       batch_formulas,
+    expand_channel_norms,
+    [](Rewriter& rewriter, Formulas& /*formulas*/) { drop_dead_calls(rewriter); },
+    take_side_sums,
+    expand_pooling,
+    join_formulas,
+    recompute_values,
+    expand_unpooling,
+    join_formulas,
+    recompute_values,
+    take_held_readers,
+    gather_scattered_loads,
+    generate_lone_calls,
+    split_launches,
+    join_formulas,
+    split_launches,
+    take_epilogues,
+    take_loads,
+    widen_products,
+    batch_formulas,
 };
 
 }  // namespace
