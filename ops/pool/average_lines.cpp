@@ -97,7 +97,7 @@ template <bool is_gradient>
 Kernel lines_kernel() {
   const auto accepts = [](const Call& call) {
     const bool channels_last = call.attrs<PoolAttrs>().channels_last;
-    return !(channels_last && has_channel_packs(call, 8)) && all_tensors(call, [&](const Tensor& tensor) {
+    return !lies_in_packs(call, 8) && all_tensors(call, [&](const Tensor& tensor) {
       return channels_last ? is_channels_last(tensor) : tensor.is_contiguous();
     });
   };

@@ -5,18 +5,18 @@
 
 namespace kiln::detail {
 
-/// Whether the call's tensors hold their channels in aligned packs of `pack` neighbours, and any positions are bytes.
-inline bool has_channel_packs(const Call& call, int pack) {
-  const auto packed = [&](const Tensor& tensor) {
-    for (int dim = 0; dim < tensor.rank(); ++dim) {
-      const int64_t size = tensor.shape()[dim], stride = tensor.strides()[dim];
-      const bool fits = dim == tensor.rank() - 3 ? stride == 1 && size % pack == 0 : size == 1 || stride % pack == 0;
-      if (!fits) return false;
-    }
-    return is_aligned(tensor, 16) && tensor.dtype() != DType::i32 &&
+/// Whether the call's channels make whole packs, its offsets fit a `PixelIndex`, and any positions are bytes.
+inline bool can_take_packs(const Call& call, int pack) {
+  return all_tensors(call, [&](const Tensor& tensor) {
+    return tensor.size(-3) % pack == 0 && tensor.dtype() != DType::i32 &&
            std::max(tensor.numel(), greatest_offset(tensor)) <= INT32_MAX;
-  };
-  return all_tensors(call, packed);
+  });
+}
+
+/// The same, where each pack also moves in one access.
+inline bool lies_in_packs(const Call& call, int pack) {
+  return call.attrs<PoolAttrs>().channels_last && can_take_packs(call, pack) &&
+         all_tensors(call, [&](const Tensor& tensor) { return has_channel_packs(tensor, pack); });
 }
 
 /// Makes kernels of the functors of pixels.h and average.h. A `Walk` is a device's part in them:
@@ -28,28 +28,37 @@ template <class Walk>
 class PixelKernels {
  public:
   static bool add_all() {
-    add("max_pool2d", run_strided<FindMaxima>, run_packed_maxima);
-    add("max_pool2d_grad", run_strided<GatherGradient>, run_packed_gradient);
-    add("max_pool2d_pick", run_strided<PickWinners>, nullptr);
-    add("avg_pool2d", run_average<false, false>, run_average<true, false>);
-    add("avg_pool2d_grad", run_average<false, true>, run_average<true, true>);
+    add<run_strided<FindMaxima>, run_packed_maxima>("max_pool2d");
+    add<run_strided<GatherGradient>, run_packed_gradient>("max_pool2d_grad");
+    add_kernel("max_pool2d_pick", strided_kernel(run_strided<PickWinners>));
+    add<run_average<false, false>, run_average<true, false>>("avg_pool2d");
+    add<run_average<false, true>, run_average<true, true>>("avg_pool2d_grad");
     return true;
   }
 
  private:
-  static void add(const char* op, void (*strided)(const Call&), void (*packed)(const Call&)) {
-    Kernel kernel{.name = "strided", .device = Walk::device, .strided = true, .run = strided, .may_overlap = true};
-    add_kernel(op, kernel);
-    if (packed == nullptr) return;
+  using Run = void (*)(const Call&);
+
+  static int pack_of(const Call& call) { return Walk::pack(size_of(call.input(0).dtype())); }
+
+  template <Run single, Run packed>
+  static void add(const char* op) {
+    const Run any = [](const Call& call) {
+      const bool has_small_windows =
+          call.input(0).numel() <= 16 * call.output().numel();  // large ones need the threads
+      (Walk::device == DeviceType::cuda && has_small_windows && can_take_packs(call, pack_of(call)) ? packed
+                                                                                                    : single)(call);
+    };
+    add_kernel(op, strided_kernel(any));
+    Kernel kernel = strided_kernel(packed);
     kernel.name = "channels_last";
     kernel.priority = 1;
-    kernel.accepts = can_pack;
-    kernel.run = packed;
+    kernel.accepts = [](const Call& call) { return lies_in_packs(call, pack_of(call)); };
     add_kernel(op, kernel);
   }
 
-  static bool can_pack(const Call& call) {
-    return call.attrs<PoolAttrs>().channels_last && has_channel_packs(call, Walk::pack(size_of(call.input(0).dtype())));
+  static Kernel strided_kernel(Run run) {
+    return {.name = "strided", .device = Walk::device, .strided = true, .run = run, .may_overlap = true};
   }
 
   template <template <class, class, int> class Functor>

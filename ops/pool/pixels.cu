@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(block_size) pixels_kernel(const Functor functo
     const auto [line, column] = order.columns(pixel);
     const auto [plane, row] = order.rows(line);
     const auto [image, channel] = order.planes(plane);
-    functor({image, static_cast<int>(row), static_cast<int>(column)}, int64_t{channel + pack * Pack}, Pack);
+    functor({image, static_cast<int>(row), static_cast<int>(column)}, int64_t{(channel + pack) * Pack}, Pack);
   }
 }
 
@@ -32,7 +32,7 @@ struct CudaWalk {
     const bool channels_last = call.attrs<PoolAttrs>().channels_last;
     const PackOrder order{shape.numel() / Pack, cuda::Divider(channels_last ? shape[-3] / Pack : 1),
                           cuda::Divider(shape[-1]), cuda::Divider(shape[-2]),
-                          cuda::Divider(channels_last ? 1 : shape[-3])};
+                          cuda::Divider(channels_last ? 1 : shape[-3] / Pack)};
     cuda::launch(call, pixels_kernel<Pack, Functor>, {cuda::blocks_for(order.count, block_size), block_size}, functor,
                  order);
   }

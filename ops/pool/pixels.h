@@ -5,7 +5,8 @@
 #include "pool/geometry.h"
 
 /// The ops of max pooling for any window and any strides, on every device. Each is a functor that writes some channels
-/// of one pixel of the output, `Pack` at a time. With `Pack` above 1, channels must be neighbours in memory.
+/// of one pixel of the output, `Pack` at a time. With `Pack` above 1, a CPU needs channels that are neighbours in
+/// memory. A GPU gathers others, since a pack then still shares the search for its windows.
 namespace kiln::detail {
 
 struct Pixel {
@@ -16,6 +17,16 @@ struct Pixel {
 /// Packed tensors must have offsets below 2^31. On a GPU, arithmetic on wider ones would take longer than the memory.
 template <int Pack>
 using PixelIndex = std::conditional_t<(Pack > 1), uint32_t, int64_t>;
+
+/// Whether the tensor holds its channels in aligned packs of `pack` neighbours.
+inline bool has_channel_packs(const Tensor& tensor, int pack) {
+  for (int dim = 0; dim < tensor.rank(); ++dim) {
+    const int64_t size = tensor.shape()[dim], stride = tensor.strides()[dim];
+    const bool fits = dim == tensor.rank() - 3 ? stride == 1 && size % pack == 0 : size == 1 || stride % pack == 0;
+    if (!fits) return false;
+  }
+  return is_aligned(tensor, 16);
+}
 
 /// Reads and writes the channels of [N, C, H, W] or [C, H, W], with any strides.
 template <class T, int Pack>
@@ -28,12 +39,18 @@ class PixelPacks {
         image_(static_cast<Index>(tensor.rank() == 4 ? tensor.strides()[0] : 0)),
         channel_(static_cast<Index>(tensor.strides()[-3])),
         row_(static_cast<Index>(tensor.strides()[-2])),
-        column_(static_cast<Index>(tensor.strides()[-1])) {}
+        column_(static_cast<Index>(tensor.strides()[-1])),
+        is_packed_(Pack == 1 || has_channel_packs(tensor, Pack)) {}
 
   template <class As>
   KILN_HOST_DEVICE std::array<As, Pack> load(Pixel pixel, int64_t channel) const {
 #ifdef __CUDA_ARCH__
-    const auto stored = cuda::load<Pack>(at(pixel, channel));
+    cuda::Pack<T, Pack> stored;
+    if (Pack == 1 || is_packed_) {
+      stored = cuda::load<Pack>(at(pixel, channel));
+    } else {
+      for (int i = 0; i < Pack; ++i) stored[i] = *at(pixel, channel + i);
+    }
 #else
     const T* stored = at(pixel, channel);
 #endif
@@ -45,7 +62,9 @@ class PixelPacks {
   template <class From>
   KILN_HOST_DEVICE void store(Pixel pixel, int64_t channel, const std::array<From, Pack>& values) const {
 #ifdef __CUDA_ARCH__
-    cuda::store(at(pixel, channel), cuda::convert_pack<T>(bit_cast<cuda::Pack<From, Pack>>(values)));
+    const auto stored = cuda::convert_pack<T>(bit_cast<cuda::Pack<From, Pack>>(values));
+    if (Pack == 1 || is_packed_) return cuda::store(at(pixel, channel), stored);
+    for (int i = 0; i < Pack; ++i) *at(pixel, channel + i) = stored[i];
 #else
     T* stored = at(pixel, channel);
     for (int i = 0; i < Pack; ++i) stored[i] = convert<T>(values[i]);
@@ -55,11 +74,12 @@ class PixelPacks {
  private:
   KILN_HOST_DEVICE T* at(Pixel pixel, int64_t channel) const {
     return data_ + (static_cast<Index>(pixel.image) * image_ + pixel.row * row_ + pixel.column * column_ +
-                    static_cast<Index>(channel) * (Pack > 1 ? 1 : channel_));
+                    static_cast<Index>(channel) * channel_);
   }
 
   T* data_;
   Index image_, channel_, row_, column_;
+  bool is_packed_;
 };
 
 /// Calls `body(i)` for each element of a pack, in vector instructions on a CPU.

@@ -67,7 +67,7 @@ TEST_P(AvgPool2d, MatchesPlainLoops) {
                                    .ceil_mode = cases.below(2) == 0,
                                    .count_include_pad = cases.below(2) == 0};
     const int64_t height = size.height + cases.below(6), width = size.width + cases.below(9);
-    const Tensor stored = randn({up_to(2), height, width, i % 4 == 0 ? 16 : 3}, on_device(cases.floating_dtype()));
+    const Tensor stored = randn({up_to(2), height, width, i % 4 < 2 ? 16 : 3}, on_device(cases.floating_dtype()));
     const Tensor images = stored.permute({0, 3, 1, 2});
     const Tensor x = (i % 2 == 0 ? images : cases.layout_of(images.contiguous())).requires_grad_();
     SCOPED_TRACE(::testing::Message() << "case " << i << ": window " << size << ", stride " << *options.stride
