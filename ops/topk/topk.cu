@@ -5,6 +5,7 @@
 
 // A merge sort that keeps only the best k of each run. Blocks sort stretches of a row in shared memory. Each further
 // launch then merges eight runs into one, in which an element's place is the number of lesser ones among all eight.
+// For a small k, the first stage only selects: a warp keeps a stretch's best so far, which few elements then beat.
 namespace kiln::detail {
 namespace {
 
@@ -12,6 +13,13 @@ constexpr int tile = 1024;
 constexpr int sort_threads = tile / 2;
 constexpr int merge_threads = 256;
 constexpr int fan = 8;
+
+/// A lane holds each of the best, and shuffles move at most 64 bits.
+bool selects(const Call& call) {
+  const int64_t k = call.attrs<TopkAttrs>().k;
+  return k <= cuda::warp_size && call.input(0).size(-1) >= std::max<int64_t>(4 * k, 2 * cuda::warp_size) &&
+         with_rank(call, []<class Rank>() { return sizeof(Rank) == 8; });
+}
 
 /// One stage's sorted runs, [rows, count, pitch]. Each is the best of `span` elements, or of what the row has left.
 struct Runs {
@@ -28,8 +36,13 @@ struct Runs {
         by_count(count),
         by_pitch(pitch) {}
 
+  /// A warp that selects takes as long a stretch as leaves 16 warps for each multiprocessor.
   static Runs first(const Call& call) {
-    return {call, static_cast<int64_t>(std::bit_ceil(std::min<uint64_t>(call.input(0).size(-1), tile)))};
+    const Tensor& x = call.input(0);
+    if (selects(call))
+      return {call, std::clamp<int64_t>(x.numel() / (16 * cuda::multiprocessors(call)),
+                                        std::min<int64_t>(tile, x.size(-1)), x.size(-1))};
+    return {call, static_cast<int64_t>(std::bit_ceil(std::min<uint64_t>(x.size(-1), tile)))};
   }
 
   __host__ __device__ int64_t slots() const { return rows * count * pitch; }
@@ -89,6 +102,40 @@ __global__ void __launch_bounds__(sort_threads)
   }
 }
 
+/// Lane i has the best but i. A rank that beats the last that counts takes its place, and the worse ones move up.
+__global__ void __launch_bounds__(merge_threads)
+    select_kernel(LoopArray x, bool largest, Runs runs, uint64_t* out, int64_t* indices) {
+  constexpr int in_flight = 8;
+  constexpr uint64_t gap = ~uint64_t{0};
+  const auto found = runs.by_count(cuda::thread_index() / cuda::warp_size);
+  const int64_t row = found.quotient, run = found.remainder, end = min((run + 1) * runs.span, runs.row_length);
+  const auto lane = static_cast<int>(threadIdx.x % cuda::warp_size);
+  if (row >= runs.rows) return;
+  uint64_t own = gap, last = gap;
+  for (int64_t first = run * runs.span; first < end; first += in_flight * cuda::warp_size) {
+    uint64_t ranks[in_flight];
+    with_data(x, [&](auto* values) {
+#pragma unroll
+      for (int i = 0; i < in_flight; ++i) {
+        const int64_t index = first + i * cuda::warp_size + lane;
+        const auto rank = rank_of<uint64_t>(values[row * runs.row_length + min(index, end - 1)], index, largest);
+        ranks[i] = index < end ? rank : gap;
+      }
+    });
+#pragma unroll
+    for (uint64_t& offered : ranks) {
+      while (const unsigned better = __ballot_sync(~0U, offered < last)) {
+        const int giver = __ffs(static_cast<int>(better)) - 1;
+        const uint64_t rank = __shfl_sync(~0U, offered, giver), before = __shfl_up_sync(~0U, own, 1);
+        if (lane == giver) offered = gap;
+        if (own > rank) own = lane > 0 && before > rank ? before : rank;
+        last = __shfl_sync(~0U, own, static_cast<int>(runs.k) - 1);
+      }
+    }
+  }
+  runs.put(out, indices, row, run, lane, own);
+}
+
 template <class Rank>
 __global__ void __launch_bounds__(merge_threads)
     merge_kernel(Runs from, const Rank* __restrict__ ranks, Runs to, Rank* out, int64_t* indices) {
@@ -131,8 +178,16 @@ void sort_and_merge(const Call& call) {
   Rank *written = call.scratch<Rank>(), *spare = written + buffer_slots(call);
   auto* indices = call.out<int64_t>();
   Runs runs = Runs::first(call);
-  cuda::launch(call, sort_kernel<Rank>, {cuda::blocks_for(runs.rows * runs.count, tile / runs.span), sort_threads},
-               LoopArray{x.raw_data(), x.dtype()}, call.attrs<TopkAttrs>().largest, runs, written, indices);
+  const LoopArray values{x.raw_data(), x.dtype()};
+  const bool largest = call.attrs<TopkAttrs>().largest;
+  if (selects(call)) {
+    const unsigned blocks = cuda::blocks_for(runs.rows * runs.count, merge_threads / cuda::warp_size);
+    cuda::launch(call, select_kernel, {blocks, merge_threads}, values, largest, runs, call.scratch<uint64_t>(),
+                 indices);
+  } else {
+    cuda::launch(call, sort_kernel<Rank>, {cuda::blocks_for(runs.rows * runs.count, tile / runs.span), sort_threads},
+                 values, largest, runs, written, indices);
+  }
   while (runs.count > 1) {
     const Runs merged(call, runs.span * fan);
     cuda::launch(call, merge_kernel<Rank>, {cuda::blocks_for(runs.slots(), merge_threads), merge_threads}, runs,

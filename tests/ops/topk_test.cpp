@@ -38,6 +38,17 @@ TEST_P(Topk, AgreesWithAStableSort) {
   }
 }
 
+TEST_P(Topk, SelectsAFewOfManyInAnyOrder) {
+  RandomCases cases(2);
+  for (int i = 0; i < case_count(40, 1000); ++i) {
+    const int64_t length = 64 + cases.below(int64_t{2} << cases.below(15));
+    const Tensor x = (randn({1 + cases.below(length < 999 ? 70 : 3), length}, on_device()) * 20);
+    const Tensor rising = x + arange(length, on_device());
+    check_rows((i % 3 == 0 ? rising : x).to(static_cast<DType>(i % 8)), 1 + cases.below(32), cases.below(2) == 0);
+  }
+  check_rows(randn({1100, 2500}, on_device()), 3, true);
+}
+
 TEST_P(Topk, TakesLongRows) {
   check_rows(randn({2, 100003}, on_device()), 50, true);
   check_rows(randn({70001}, on_device(DType::bf16)), 70001, true);
