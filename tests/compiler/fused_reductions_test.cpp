@@ -126,6 +126,30 @@ TEST_P(FusedReductions, CatAndPadAreStoresAndLoadsOfTheirNeighbours) {
   EXPECT_EQ(calls_of([&]() -> TensorList { return {sigmoid(pad(b * 2, {1, -2, 0, 3}, {.value = 0.5}))}; }), 1);
 }
 
+TEST_P(FusedReductions, ANormOfAFewStackedTensorsNeedsNoStack) {
+  const Tensor a = normal({30, 20}), b = normal({30, 20});
+  EXPECT_EQ(calls_of([&] { return TensorList{norm(stack({a * 2, a - b}), 0)}; }), 1);
+}
+
+TEST_P(FusedReductions, TheGradientsOfManySlicesAreJoinedAndNotAdded) {
+  const Tensor x = leaf({40, 12, 8});
+  for (const int64_t dim : {0, 1}) {
+    const auto step = [&] {
+      Tensor loss = sum(sin(x)) + sum(x.slice(dim, 1, 3)) + sum(exp(x.slice(2, 0, 5))) + sum(x.slice(dim, 0, 6, 2));
+      for (int64_t t = 0; t < x.size(dim); ++t) {
+        if (t != 4) loss = loss + sum(tanh(x.select(dim, t) * t));
+      }
+      return grad(loss, {x});
+    };
+    calls_of(step);
+    auto compiled = compile(step);
+    compiled();
+    const KernelLog log;
+    compiled();
+    EXPECT_EQ(log.count("cat"), 1) << compiled.explain();
+  }
+}
+
 TEST_P(FusedReductions, LargeTotalsAreAddedUpInParts) {
   for (const DType dtype : {DType::f32, DType::bf16}) {
     for (const Shape& shape : {Shape{1999, 136}, Shape{5, 40008}, Shape{70001, 3}}) {

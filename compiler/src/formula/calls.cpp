@@ -106,7 +106,7 @@ Formula::Array reduced_output(const Formula& formula, const Call& call) {
 }
 
 /// A reduction of a few terms, as in a small pooling or a repeat's gradient, is written out. It then joins anything.
-template <Reducer reducer, bool is_mean = false>
+template <Reducer reducer, bool is_mean = false, bool is_norm = false>
 FormulaList reduction_formula(const Call& call) {
   constexpr int64_t most_written_out = 4;
   const auto& attrs = call.attrs<ReduceAttrs>();
@@ -115,8 +115,14 @@ FormulaList reduction_formula(const Call& call) {
   const Formula::Array x = formula.array_of(call.input(0));
   const Formula::Array out = reduced_output(formula, call);
   const int64_t length = formula.count(attrs.reduced);
+  const auto term_at = [&](const Formula::Array& entry) {
+    const Term value = sketch.read(entry);
+    return is_norm ? value * value : value;
+  };
+  const auto finished = [](const Term& total) { return is_norm ? apply("sqrt", {total}) : total; };
   if (length > most_written_out) {
-    sketch.write(out, reduced(sketch.read(x), attrs.reduced, reducer, is_mean ? length : 1, call.output().dtype()));
+    const std::optional<DType> dtype = is_norm ? std::nullopt : std::optional(call.output().dtype());
+    sketch.write(out, finished(reduced(term_at(x), attrs.reduced, reducer, is_mean ? length : 1, dtype)));
     return {std::move(formula)};
   }
   const Shape sizes = formula.sizes;
@@ -131,10 +137,10 @@ FormulaList reduction_formula(const Call& call) {
       rest /= sizes[axis];
       formula.sizes[axis] = 1;
     }
-    total = term == 0 ? sketch.read(entry) : apply(op, {total, sketch.read(entry)});
+    total = term == 0 ? term_at(entry) : apply(op, {total, term_at(entry)});
   }
   const auto divisor = static_cast<double>(is_mean ? length : 1);
-  sketch.write(out, length == 3 && is_mean ? total / divisor : divisor > 1 ? total * (1 / divisor) : total);
+  sketch.write(out, length == 3 && is_mean ? total / divisor : divisor > 1 ? total * (1 / divisor) : finished(total));
   return {std::move(formula)};
 }
 
@@ -158,8 +164,6 @@ Term std_of(const Term& x, const ReduceAttrs& attrs) {
   const Term unit = apply("maximum", {largest, x.dtype() == DType::f64 ? 1e-300 : 1e-37});
   return apply("sqrt", {variance(deviations * (1.0 / unit), attrs)}) * unit;
 }
-
-Term norm_of(const Term& x, const ReduceAttrs& attrs) { return apply("sqrt", {reduced(x * x, attrs.reduced)}); }
 
 /// The shift is finite, since an infinity minus itself is NaN.
 Term logsumexp_of(const Term& x, const ReduceAttrs& attrs) {
@@ -234,7 +238,7 @@ constexpr std::pair<std::string_view, FormulaList (*)(const Call&)> formulas_by_
     {"amin", reduction_formula<Reducer::min>},
     {"var", statistic_formula<var_of>},
     {"std", statistic_formula<std_of>},
-    {"norm", statistic_formula<norm_of>},
+    {"norm", reduction_formula<Reducer::sum, false, true>},
     {"logsumexp", statistic_formula<logsumexp_of>},
     {"softmax", softmax_formula<false>},
     {"log_softmax", softmax_formula<true>},

@@ -30,7 +30,7 @@ struct Pass {
 // These make the step simpler for all the others.
 constexpr Pass first_passes[] = {
     {.whole = drop_dead_calls},
-    {{"softmax", fuse_written_attention}},
+    {{"softmax", fuse_written_attention}, {"add", join_slice_gradients}},
     {.whole = drop_dead_calls},
     {{"copy", drop_copy_after_attention}},
     {{"attention", share_repeated_heads}, {"attention_grad", share_repeated_heads}},

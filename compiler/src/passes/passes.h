@@ -44,6 +44,9 @@ void fold_terms_into_index_add(Rewriter& rewriter, const Link& sum);
 /// Has a sum along the rows of a product select those rows itself.
 void fold_selections_into_sum(Rewriter& rewriter, const Link& sum);
 
+// slice_sums.cpp: makes one `cat` of the adds that sum the gradients of a tensor's slices.
+void join_slice_gradients(Rewriter& rewriter, const Link& add);
+
 // merge_products.cpp: makes one of products that share an operand, or that are added up.
 void merge_products(Rewriter& rewriter);
 
