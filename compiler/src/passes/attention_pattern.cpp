@@ -223,13 +223,6 @@ std::optional<WrittenAttention> find_written_attention(const Rewriter& rewriter,
   return AttentionSearch(rewriter, softmax).run();
 }
 
-Link plain_copy_behind(const Rewriter& rewriter, const Reading& reading) {
-  const Link copy = maker_of(rewriter, reading.step, reading.tensor, "copy");
-  if (!copy || !covers_storage(reading.tensor)) return {};
-  const Tensor &from = copy->input(0), &to = copy->output();
-  return from.dtype() == to.dtype() && from.shape() == to.shape() ? copy : Link();
-}
-
 std::optional<double> number_in(const Rewriter& rewriter, const ScoreStage& stage) {
   const Tensor other = stage.other();
   if (!other.defined()) return stage.link->attrs<Numbers>().values[stage.other_slot()].as<double>();

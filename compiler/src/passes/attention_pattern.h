@@ -9,12 +9,6 @@
 /// Each part is checked for what it computes, so a backward pass matches only if it is the true one.
 namespace kiln::detail {
 
-/// A tensor as the call at `step` reads it.
-struct Reading {
-  int step = -1;
-  Tensor tensor = {};
-};
-
 /// A call of `matmul`, or the same product with both sides transposed.
 struct MatrixProduct {
   int step = -1;
@@ -57,14 +51,7 @@ struct WrittenAttention {
 /// the backward pass is over.
 std::optional<WrittenAttention> find_written_attention(const Rewriter& rewriter, const Link& softmax);
 
-/// The copy that made a tensor which covers its storage, if it changed neither dtype nor shape.
-Link plain_copy_behind(const Rewriter& rewriter, const Reading& reading);
-
 /// The stage's other operand, if that is a number, or a single element that was filled with one.
 std::optional<double> number_in(const Rewriter& rewriter, const ScoreStage& stage);
-
-/// `view` and `from` each cover the same storage. This gives the elements of `to`, which has the shape of `from`, in
-/// the arrangement of `view`; or nothing, if no strides do that.
-std::optional<Tensor> same_elements(const Tensor& view, const Tensor& from, const Tensor& to);
 
 }  // namespace kiln::detail

@@ -2,7 +2,6 @@
 // sum reads the rows where they lie, so that no tensor has a row for each edge.
 #include <algorithm>
 
-#include "attention_pattern.h"
 #include "kiln/detail/index_ops.h"
 #include "kiln/detail/op_attrs.h"
 #include "kiln/ops.h"

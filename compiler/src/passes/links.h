@@ -40,4 +40,17 @@ Link private_source_of(const Rewriter& rewriter, const Link& reader, size_t inpu
 /// As `private_source_of`, where both tensors are whole, and may differ in shape.
 Link private_whole_source_of(const Rewriter& rewriter, const Link& reader, size_t input, std::string_view op);
 
+/// A tensor as the call at `step` reads it.
+struct Reading {
+  int step = -1;
+  Tensor tensor = {};
+};
+
+/// The copy that made a tensor which covers its storage, if it changed neither dtype nor shape.
+Link plain_copy_behind(const Rewriter& rewriter, const Reading& reading);
+
+/// `view` and `from` each cover the same storage. This gives the elements of `to`, which has the shape of `from`, in
+/// the arrangement of `view`; or nothing, if no strides do that.
+std::optional<Tensor> same_elements(const Tensor& view, const Tensor& from, const Tensor& to);
+
 }  // namespace kiln::detail
