@@ -88,7 +88,7 @@ bool is_fastest(const Call& call) {
 
 /// With its sizes built in, and the work after it taken in, the window kernel leads in more layers.
 bool window_stands_in(const Call& call, const Savings& savings) {
-  constexpr double share_when_compiled = 0.8;
+  constexpr double share_when_compiled = 0.9;
   constexpr double launch_microseconds = 2, bytes_in_a_microsecond = 2.5e6;
   const double saved = savings.launches * launch_microseconds + savings.bytes / bytes_in_a_microsecond;
   return window_conv().accepts(call) &&

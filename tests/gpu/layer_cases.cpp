@@ -85,12 +85,17 @@ std::vector<CaseGroup> layer_cases() {
       convolution({2, 16, 1, 301}, {24, 8, 1, 5}, {.dilation = {1, 3}, .groups = 2}),
       convolution({2, 37, 1, 301}, {37, 1, 1, 19}, {.padding = {0, 9}, .groups = 37}),
       convolution({2, 37, 1, 257}, {37, 1, 1, 3}, {.padding = {0, 5}, .dilation = {1, 40}, .groups = 37}),
+      convolution({3, 37, 15, 13}, {37, 1, 5, 9}, {.stride = 2, .padding = 3, .groups = 37}),
+      convolution({2, 3, 23, 29}, {70, 3, 4, 11}, {.stride = 4, .padding = 2}),
+      convolution({2, 24, 13, 41}, {3, 24, 3, 7}, {.padding = 1, .dilation = 2}),
       attention(32, {.is_causal = true}),
       attention(48, {.dropout_p = 0.1}),
       attention(64, {.window = 90}),
       attention(128, {}),
       layer_group("pooling", {{3, 24, 18, 22}},
                   [](const TensorList& in) { return avg_pool2d(max_pool2d(max_pool2d(in[0], 2), 3), 2); }),
+      layer_group(
+          "the top 5", {{3, 2500}}, [](const TensorList& in) { return topk(in[0], 5).values; }, false),
   };
 }
 
