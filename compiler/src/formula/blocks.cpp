@@ -8,7 +8,18 @@ namespace {
 template <class T>
 void move_elements(const Lines& to, const Lines& from, int64_t lines, int64_t length) {
   with_vectors_for<T>([=](auto /*bytes*/) {
-    for (int64_t line = 0; line < lines; ++line) {
+    int64_t line = 0;
+    // Short lines that follow one another are each filled a whole vector long, which the next ones overwrite.
+    constexpr int64_t lanes = 16;
+    if (from.along == 0 && to.along == 1 && to.across == length && length < lanes) {
+      for (; (lines - line) * length >= lanes; ++line) {
+        T* const out = static_cast<T*>(to.data) + line * length;
+        const T value = static_cast<const T*>(from.data)[line * from.across];
+#pragma omp simd
+        for (int64_t i = 0; i < lanes; ++i) out[i] = value;
+      }
+    }
+    for (; line < lines; ++line) {
       T* const out = static_cast<T*>(to.data) + line * to.across;
       const T* const in = static_cast<const T*>(from.data) + line * from.across;
       if (to.along == 1 && from.along == 1) {

@@ -94,7 +94,10 @@ Matrix elementwise_matrix(const Formula& formula) {
   }
   const Axes inside = ~(std::bit_ceil(repeats + 1) - 1);
   const bool keeps_columns = formula.count(inside) >= 4 * least_run && formula.count(repeats) >= 16;
-  return with_columns(formula, keeps_columns ? formula.all_axes() & ~repeats : 0, false);
+  if (keeps_columns) return with_columns(formula, formula.all_axes() & ~repeats, false);
+  // A CPU moves a block's short lines in one loop, but would find each run of one long line anew.
+  const bool has_short_runs = formula.device.is_cpu() && inner > 0 && formula.sizes[inner] < 8 * least_run;
+  return with_columns(formula, has_short_runs ? 1U << inner : 0, false);
 }
 
 /// Accesses of 16 bytes for the widest of the large arrays.
