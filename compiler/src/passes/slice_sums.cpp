@@ -1,5 +1,6 @@
 // The gradient of a slice is zeros but for that slice. A loop over `x[t]` would so add up a whole tensor for each t.
 #include <algorithm>
+#include <numeric>
 
 #include "kiln/detail/op_attrs.h"
 #include "kiln/ops.h"
@@ -46,47 +47,58 @@ std::optional<Addends> addends_of(const Rewriter& rewriter, const Link& last) {
   return addends;
 }
 
-/// Leaves slices that lie apart, in their order. The thinnest go first, since they waste most.
-void keep_slices_apart(Addends& addends) {
-  std::ranges::stable_sort(addends.slices, {}, [](const Link& slice) { return slice->input(0).numel(); });
-  std::vector<Link> kept;
-  for (const Link& slice : addends.slices) {
-    const auto clashes = [&own = slice_of(slice)](const SliceAttrs& other) {
-      return other.dim != own.dim || (other.start < own.start + own.length && own.start < other.start + other.length);
+/// Slices along one dimension that lie apart, in their order.
+using Layer = std::vector<Link>;
+
+int64_t end_of(const Link& slice) { return slice_of(slice).start + slice_of(slice).length; }
+
+/// It stops at one more than `most`.
+std::vector<Layer> layers_of(std::vector<Link> slices, size_t most) {
+  std::ranges::stable_sort(slices, {}, [](const Link& slice) { return slice_of(slice).start; });
+  std::vector<Layer> layers;
+  for (const Link& slice : slices) {
+    const auto has_room = [&](const Layer& layer) {
+      return slice_of(layer.back()).dim == slice_of(slice).dim && end_of(layer.back()) <= slice_of(slice).start;
     };
-    std::ranges::any_of(kept, clashes, slice_of) ? addends.others.push_back(slice->output()) : kept.push_back(slice);
+    const auto found = std::ranges::find_if(layers, has_room);
+    (found != layers.end() ? *found : layers.emplace_back()).push_back(slice);
+    if (layers.size() > most) break;
   }
-  std::ranges::sort(kept, {}, [](const Link& slice) { return slice_of(slice).start; });
-  addends.slices = std::move(kept);
+  return layers;
+}
+
+Tensor joined(const Layer& layer, const Tensor& like) {
+  const int dim = slice_of(layer.front()).dim;
+  TensorList pieces;
+  int64_t end = 0;
+  const auto fill_up_to = [&](int64_t start) {
+    if (start > end) pieces.push_back(zeros_like(like.slice(dim, end, start)));
+  };
+  for (const Link& slice : layer) {
+    fill_up_to(slice_of(slice).start);
+    pieces.push_back(slice->input(0));
+    end = end_of(slice);
+  }
+  fill_up_to(like.size(dim));
+  return cat(pieces, dim);
 }
 
 }  // namespace
 
-// The earlier adds and the gradients are then dead.
+// The earlier adds, and the slices' gradients, are then dead.
 void join_slice_gradients(Rewriter& rewriter, const Link& add) {
-  constexpr size_t fewest = 4;  // fewer fuse with their adds
+  constexpr size_t fewest_slices = 4;  // fewer fuse with their adds
+  constexpr size_t most_wholes = 8;    // all of them are in memory at the last add
   if (!is_plain_sum(add)) return;
   const Tensor total = add->output();
   if (is_plain_sum(link_at(rewriter, rewriter.only_reader(add.step, total).value_or(-1), "add"))) return;
   Addends addends = addends_of(rewriter, add).value_or(Addends());
-  keep_slices_apart(addends);
-  if (addends.slices.size() < fewest) return;
+  const std::vector<Layer> layers = layers_of(addends.slices, most_wholes);
+  const auto is_long = [](const Layer& layer) { return layer.size() >= fewest_slices; };
+  if (layers.size() + addends.others.size() > most_wholes || std::ranges::none_of(layers, is_long)) return;
   rewriter.replace({add.step}, {total}, [&]() -> TensorList {
-    const int dim = slice_of(addends.slices.front()).dim;
-    TensorList pieces;
-    int64_t end = 0;
-    const auto fill_up_to = [&](int64_t start) {
-      if (start > end) pieces.push_back(zeros_like(total.slice(dim, end, start)));
-    };
-    for (const Link& slice : addends.slices) {
-      fill_up_to(slice_of(slice).start);
-      pieces.push_back(slice->input(0));
-      end = slice_of(slice).start + slice_of(slice).length;
-    }
-    fill_up_to(total.size(dim));
-    Tensor result = cat(pieces, dim);
-    for (const Tensor& other : addends.others) result = result + other;
-    return {result};
+    for (const Layer& layer : layers) addends.others.push_back(joined(layer, total));
+    return {std::accumulate(addends.others.begin() + 1, addends.others.end(), addends.others.front())};
   });
 }
 
