@@ -95,6 +95,11 @@ TEST_F(WindowConv2d, APixelThatIsNotFiniteReachesOnlyTheTapsThatCoverIt) {
   x[0][1][0][10].fill_(NAN);
   x[1][2][9][4].fill_(HUGE_VAL);
   for (const int64_t stride : {1, 2}) expect_as_on_cpu(x, {16, 3, 3, 3}, {.stride = stride}, DType::f32, true);
+  const Tensor wide = ones({2, 32, 5, 5}, {.dtype = DType::f64});
+  wide[0][0][0][0].fill_(HUGE_VAL);
+  wide[1][19][1][1].fill_(NAN);
+  for (const int64_t dilation : {1, 2})
+    expect_as_on_cpu(wide, {4, 16, 3, 3}, {.dilation = dilation, .groups = 2}, DType::f16, dilation == 1);
 }
 
 }  // namespace

@@ -108,7 +108,7 @@ struct CorrelationTiling : Tiling {
   int warp_tile;
   Steps weight;               // `outer` is the output channel's
   int first_tap, group_step;  // in the weight
-  Extent phase_channels;      // the output channels, rounded up to whole packs unless they are stored by channel
+  Extent phase_channels;      // the output channels, rounded up to whole packs unless they are stored singly
   int shifts_sums;
   int stores_by_channel;  // whether neighbouring lanes store neighbouring channels, one each
   Extent channel_blocks;

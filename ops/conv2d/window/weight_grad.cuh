@@ -8,7 +8,7 @@
 //
 // Shared memory holds two stages. Each has a window, a pack of ones, the tile of dy, and where each output's patch
 // starts. The ones follow the last tap, and so give the bias's gradient. Where the gradient is turned, x and dy here
-// stand for each other, and so do channels and filters.
+// stand for each other, and so do channels and filters; the ones then serve nothing.
 namespace kiln::detail::conv::window {
 
 inline constexpr int filter_eights = block_filters / 8;
@@ -86,6 +86,28 @@ struct StripSums {
   }
 };
 
+/// One sum of a turned gradient, by the definition. The matrix units also multiply x by the zeros round dy, which makes
+/// NaN of a pixel that is not finite, even under a tap that never meets it.
+template <class T>
+__device__ __forceinline__ float sum_plainly(const WeightGradTiling& t, const T* window, const T* other, int part,
+                                             int tap) {
+  const int down = tap / t.columns.filter_taps * t.rows.dilation,
+            across = tap % t.columns.filter_taps * t.columns.dilation;
+  float sum = 0;
+#pragma unroll 1
+  for (int tile = part; tile < t.tiles; tile += t.parts) {
+#pragma unroll 1
+    for (int pixel = 0; pixel < t.tile_pixels; ++pixel) {
+      const Output at = output_of(t, corner_of(t, tile), pixel);
+      const int row = t.rows.origin + at.row + down, column = t.columns.origin + at.column + across;
+      if (at.in_window == nowhere || !is_below(row, t.rows.in) || !is_below(column, t.columns.in)) continue;
+      sum += convert<float>(window[at.image * t.in.outer + row * t.in.row + column * t.in.column]) *
+             convert<float>(other[at.image * t.out.outer + at.row * t.out.row + at.column * t.out.column]);
+    }
+  }
+  return sum;
+}
+
 template <class T>
 __device__ __forceinline__ void sum_part(const WeightGradTiling& t, const Addresses& addresses) {
   const T* const x = static_cast<const T*>(t.is_turned ? addresses.factors : addresses.in);
@@ -162,7 +184,12 @@ __device__ __forceinline__ void sum_part(const WeightGradTiling& t, const Addres
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if (filter + i < t.out_channels) to[t.is_turned ? i * taps * all_filters : i] = total[i];
+      if (filter + i >= t.out_channels) break;
+      if (t.is_turned && math::is_nan(total[i])) {
+        total[i] = sum_plainly(t, x + (group * own_filters + unfolded) * t.in.channel,
+                               dy + (group * t.out_channels + filter + i) * t.out.channel, part, tap);
+      }
+      to[t.is_turned ? i * taps * all_filters : i] = total[i];
     }
   }
 }
