@@ -66,11 +66,13 @@ class EngineWork {
   /// How an engine packs groups into its tiles is not known, so they have rates of their own.
   std::string grouped(const std::string& method) const { return layer_.groups > 1 ? method + " groups" : method; }
 
-  /// The workspace holds copies in the engine's layout, which it writes and reads.
+  bool needs_copies() const { return !layer_.is_channels_last || !layer_.has_whole_packs(); }
+
+  /// The workspace holds copies in the engine's layout, or the parts of split sums, which it writes and reads.
   Work with_copies(const std::string& method) const {
     Work work = plain_work(layer_, "cudnn " + method);
     work.copied = workspace_;
-    work.repacks = workspace_ > work.bytes / 8 ? 1 : 0;
+    work.repacks = needs_copies() && workspace_ > work.bytes / 8 ? 1 : 0;
     return work;
   }
 
@@ -125,8 +127,12 @@ class EngineWork {
   /// cuBLAS multiplies the tensors as they lie, or else their transforms, in 36 products.
   Work library_product() {
     const bool is_plain = layer_.filter_taps() == 1 && layer_.strides() == 1;
-    tiles_.splits = !is_plain ? 16 : layer_.is_weight_grad() && knob(CUDNN_KNOB_TYPE_WORKSPACE) > 0 ? 0 : 1;
-    return in_turn(is_plain ? "product" : "winograd", 1);
+    const bool has_parts =
+        knob(CUDNN_KNOB_TYPE_WORKSPACE) > 0 && workspace_ >= times(4, layer_.weights(), sizeof(float));
+    tiles_.splits = !is_plain ? 16 : layer_.is_weight_grad() && has_parts ? 0 : 1;
+    Work work = in_turn(is_plain ? "product" : "winograd", 1);
+    if (is_plain && !layer_.has_whole_packs()) work.copied += work.bytes;
+    return work;
   }
 
   Work ampere() {
@@ -146,10 +152,10 @@ class EngineWork {
   bool has_room_for_parts() const {
     const int64_t in = padded(layer_.in_per_group(), layer_.pack()),
                   out = padded(layer_.out_per_group(), layer_.pack());
-    const bool copies = !layer_.is_channels_last || in != layer_.in_per_group() || out != layer_.out_per_group();
     const int64_t of_group =
         layer_.batch * (layer_.in_pixels() * in + layer_.out_pixels() * out) + layer_.filter_taps() * in * out;
-    return workspace_ > times(copies, layer_.groups, of_group, layer_.element) + times(tiles_.rows, tiles_.columns, 4);
+    return workspace_ >
+           times(needs_copies(), layer_.groups, of_group, layer_.element) + times(tiles_.rows, tiles_.columns, 4);
   }
 
   /// A block stays on its multiprocessor, and takes tile after tile. The blocks of a cluster share their loads, and
@@ -213,11 +219,10 @@ double least_cudnn_microseconds(const Layer& layer) {
   constexpr double streamed = 3e4, copied = 1.1e4, multiplied = 6e6;  // bytes, by a multiprocessor in a microsecond
   const double bytes = layer.shared_out(plain_work(layer, "").bytes);
   const double terms = layer.shared_out(times(layer.y_size(), layer.patch_size(), layer.element));
-  const bool has_packs = layer.in_per_group() % layer.pack() == 0 && layer.out_per_group() % layer.pack() == 0;
   const bool takes_any = (layer.groups > 1 && layer.in_per_group() == 1) || layer.filter_taps() * layer.strides() == 1;
   const double least = (layer.is_weight_grad() ? 7 : 4) + bytes / streamed +
                        terms / multiplied * (layer.is_weight_grad() && layer.element == 4 ? 2 : 1);
-  return takes_any || (layer.is_channels_last && has_packs) ? least : least + 4 + bytes / copied;
+  return takes_any || (layer.is_channels_last && layer.has_whole_packs()) ? least : least + 4 + bytes / copied;
 }
 
 }  // namespace kiln::detail::conv

@@ -27,6 +27,7 @@ struct Layer : ConvGeometry {
   bool is_input_grad() const { return pass == ConvPass::input_grad; }
   /// The elements in 16 bytes.
   int64_t pack() const { return 16 / element; }
+  bool has_whole_packs() const { return in_per_group() % pack() == 0 && out_per_group() % pack() == 0; }
   int64_t strides() const { return stride_height * stride_width; }
   int64_t x_size() const { return batch * in_channels * in_pixels(); }
   int64_t y_size() const { return batch * out_channels * out_pixels(); }
