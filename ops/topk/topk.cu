@@ -18,7 +18,7 @@ constexpr int fan = 8;
 bool selects(const Call& call) {
   const int64_t k = call.attrs<TopkAttrs>().k;
   return k <= cuda::warp_size && call.input(0).size(-1) >= std::max<int64_t>(4 * k, 2 * cuda::warp_size) &&
-         with_rank(call, []<class Rank>() { return sizeof(Rank) == 8; });
+         with_rank(call, [&]<class Rank>() { return sizeof(Rank) == 8; });
 }
 
 /// One stage's sorted runs, [rows, count, pitch]. Each is the best of `span` elements, or of what the row has left.

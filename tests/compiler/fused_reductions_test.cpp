@@ -163,7 +163,7 @@ TEST_P(FusedReductions, ALoopOverSlicesNeedsMemoryInProportionToItsLength) {
       return grad(loss, {x});
     };
     calls_of(step);
-    auto compiled = compile(step);
+    auto compiled = compile(step, {.overlap = false});
     compiled();
     EXPECT_LE(compiled.stats().planned_bytes, 40 * x.nbytes()) << reads_all;
   }
