@@ -63,8 +63,11 @@ class PixelPacks {
   KILN_HOST_DEVICE void store(Pixel pixel, int64_t channel, const std::array<From, Pack>& values) const {
 #ifdef __CUDA_ARCH__
     const auto stored = cuda::convert_pack<T>(bit_cast<cuda::Pack<From, Pack>>(values));
-    if (Pack == 1 || is_packed_) return cuda::store(at(pixel, channel), stored);
-    for (int i = 0; i < Pack; ++i) *at(pixel, channel + i) = stored[i];
+    if (Pack == 1 || is_packed_) {
+      cuda::store(at(pixel, channel), stored);
+    } else {
+      for (int i = 0; i < Pack; ++i) *at(pixel, channel + i) = stored[i];
+    }
 #else
     T* stored = at(pixel, channel);
     for (int i = 0; i < Pack; ++i) stored[i] = convert<T>(values[i]);
