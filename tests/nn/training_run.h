@@ -70,8 +70,7 @@ struct TrainingRun {
                          {"losses", losses}}};
 };
 
-/// Whether both have the same names, and the same bits under each.
-/// Bit for bit, unless there is a tolerance.
+/// Whether both have the same names, and the same values under each: bit for bit, unless there is a tolerance.
 inline ::testing::AssertionResult are_same(const StateDict& actual, const StateDict& wanted, double tolerance = 0) {
   if (actual.size() != wanted.size())
     return ::testing::AssertionFailure() << actual.size() << " entries, not " << wanted.size();

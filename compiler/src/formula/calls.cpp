@@ -105,16 +105,20 @@ Formula::Array reduced_output(const Formula& formula, const Call& call) {
   return formula.array_of(make_tensor(kept, impl_of(call.output()).storage));
 }
 
+/// What a reduction gives: its total, that over its length, or the root of the total of its terms' squares.
+enum class Outcome { total, mean, norm };
+
 /// A reduction of a few terms, as in a small pooling or a repeat's gradient, is written out. It then joins anything.
-template <Reducer reducer, bool is_mean = false, bool is_norm = false>
+template <Reducer reducer, Outcome outcome = Outcome::total>
 FormulaList reduction_formula(const Call& call) {
+  constexpr bool is_norm = outcome == Outcome::norm;
   constexpr int64_t most_written_out = 4;
   const auto& attrs = call.attrs<ReduceAttrs>();
   Sketch sketch(call.input(0));
   Formula& formula = sketch.formula;
   const Formula::Array x = formula.array_of(call.input(0));
   const Formula::Array out = reduced_output(formula, call);
-  const int64_t length = formula.count(attrs.reduced);
+  const int64_t length = formula.count(attrs.reduced), divisor = outcome == Outcome::mean ? length : 1;
   const auto term_at = [&](const Formula::Array& entry) {
     const Term value = sketch.read(entry);
     return is_norm ? value * value : value;
@@ -122,7 +126,7 @@ FormulaList reduction_formula(const Call& call) {
   const auto finished = [](const Term& total) { return is_norm ? apply("sqrt", {total}) : total; };
   if (length > most_written_out) {
     const std::optional<DType> dtype = is_norm ? std::nullopt : std::optional(call.output().dtype());
-    sketch.write(out, finished(reduced(term_at(x), attrs.reduced, reducer, is_mean ? length : 1, dtype)));
+    sketch.write(out, finished(reduced(term_at(x), attrs.reduced, reducer, divisor, dtype)));
     return {std::move(formula)};
   }
   const Shape sizes = formula.sizes;
@@ -139,8 +143,8 @@ FormulaList reduction_formula(const Call& call) {
     }
     total = term == 0 ? term_at(entry) : apply(op, {total, term_at(entry)});
   }
-  const auto divisor = static_cast<double>(is_mean ? length : 1);
-  sketch.write(out, length == 3 && is_mean ? total / divisor : divisor > 1 ? total * (1 / divisor) : finished(total));
+  if (divisor > 1) total = divisor == 3 ? total / 3.0 : total * (1 / static_cast<double>(divisor));
+  sketch.write(out, finished(total));
   return {std::move(formula)};
 }
 
@@ -233,12 +237,12 @@ constexpr std::pair<std::string_view, FormulaList (*)(const Call&)> formulas_by_
     {"pad", pad_formulas},
     {"slice_grad", slice_grad_formulas},
     {"sum", reduction_formula<Reducer::sum>},
-    {"mean", reduction_formula<Reducer::sum, true>},
+    {"mean", reduction_formula<Reducer::sum, Outcome::mean>},
     {"amax", reduction_formula<Reducer::max>},
     {"amin", reduction_formula<Reducer::min>},
     {"var", statistic_formula<var_of>},
     {"std", statistic_formula<std_of>},
-    {"norm", reduction_formula<Reducer::sum, false, true>},
+    {"norm", reduction_formula<Reducer::sum, Outcome::norm>},
     {"logsumexp", statistic_formula<logsumexp_of>},
     {"softmax", softmax_formula<false>},
     {"log_softmax", softmax_formula<true>},
